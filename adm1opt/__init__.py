@@ -1,0 +1,1 @@
+"""Estimate what is happening inside an anaerobic digester."""

@@ -1,0 +1,1 @@
+"""The equations of ADM1da, written once for every back end."""

@@ -1,0 +1,19 @@
+"""The named parameters of ADM1da and their dependence on temperature."""
+
+from adm1opt.core.dae import Ops, Scalar, Values
+from adm1opt.files import shipped
+
+_TABLES = shipped("models", "adm1da")
+_ENTRIES = {name: entry for table in _TABLES.values() for name, entry in table.items()}
+
+DEFAULTS: dict[str, float] = {name: value for name, (value, _) in _ENTRIES.items()}
+KINETICS: tuple[str, ...] = tuple(_TABLES["kinetics"])
+
+ZERO_CELSIUS = 273.15
+T_BASE = 308.15
+
+
+def at_temperature(values: Values, T: Scalar, ops: Ops) -> dict[str, Scalar]:
+    """The parameters at `T` kelvin, from their values at 35 °C."""
+    warmer = {theta: ops.exp(theta * (T - T_BASE)) for theta in dict.fromkeys(t for _, t in _ENTRIES.values())}
+    return {name: values[name] * warmer[theta] if theta else values[name] for name, (_, theta) in _ENTRIES.items()}

@@ -1,0 +1,55 @@
+"""The 41 states of ADM1da, and what each is made of."""
+
+POLYMERS = ("ch", "pr", "li")
+GROUPS = ("su", "aa", "fa", "c4", "pro", "ac", "h2")
+
+DISSOLVED = ("S_su", "S_aa", "S_fa", "S_va", "S_bu", "S_pro", "S_ac", "S_h2", "S_ch4", "S_IC", "S_IN", "S_I")
+POOLS = {polymer: (f"X_PS_{polymer}", f"X_PF_{polymer}", f"X_S_{polymer}") for polymer in POLYMERS}
+PARTICULATE = (*(POOLS[polymer][stage] for stage in range(3) for polymer in POLYMERS), "X_I")
+BIOMASS = tuple(f"X_{group}" for group in GROUPS)
+STRONG_IONS = ("S_cat", "S_an")
+BASE_OF = {
+    "S_va": "S_va_ion",
+    "S_bu": "S_bu_ion",
+    "S_pro": "S_pro_ion",
+    "S_ac": "S_ac_ion",
+    "S_IC": "S_hco3",
+    "S_IN": "S_nh3",
+}
+GASES = ("p_h2", "p_ch4", "p_co2")
+
+TOTALS = (*DISSOLVED, *PARTICULATE, *BIOMASS, *STRONG_IONS)
+LIQUID = (*TOTALS, *BASE_OF.values())
+STATES = (*LIQUID, *GASES, "p_total")
+
+# kg COD per kmol
+ACIDS = {"S_va": 208.0, "S_bu": 160.0, "S_pro": 112.0, "S_ac": 64.0}
+# The states that are measured in kg COD/m³, without the acid ions, which their totals include.
+ORGANIC = tuple(name for name in TOTALS if name not in ("S_IC", "S_IN", *STRONG_IONS))
+
+
+def _by_polymer(**content: float) -> dict[str, float]:
+    return {pool: value for polymer, value in content.items() for pool in POOLS[polymer]}
+
+
+# kmol per kg COD, zero where not named
+CARBON = {
+    **{"S_su": 0.0313, "S_aa": 0.03, "S_fa": 0.0217, "S_va": 0.024, "S_bu": 0.025, "S_pro": 0.0268},
+    **{"S_ac": 0.0313, "S_ch4": 0.0156, "S_I": 0.03, "X_I": 0.03},
+    **_by_polymer(ch=0.0313, pr=0.0306, li=0.022),
+    **dict.fromkeys(BIOMASS, 0.030381),
+}
+NITROGEN = {
+    **{"S_aa": 0.0076, "S_I": 0.06 / 14, "X_I": 0.06 / 14},
+    **_by_polymer(pr=0.0076),
+    **dict.fromkeys(BIOMASS, 0.005353),
+}
+
+# Everything that a sensor can measure, with its unit. Organic states count kilograms of COD.
+UNITS = {
+    **{name: "kg/m3" if name in ORGANIC or name.endswith("_ion") else "kmol/m3" for name in LIQUID},
+    **dict.fromkeys((*GASES, "p_total"), "bar"),
+    **dict.fromkeys(("Q_gas", "Q_ch4", "Q_co2"), "m3/d"),
+    **{"pH": "", "TS": "%", "VFA": "kg/m3", "TAC": "kg/m3", "FOS_TAC": "", "VS": "%", "CH4": "%", "CO2": "%"},
+    **dict.fromkeys(("acetate", "propionate", "NH4_N"), "kg/m3"),
+}

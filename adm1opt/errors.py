@@ -1,0 +1,21 @@
+"""The two ways in which a job can fail."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A file or argument is wrong. The message names the file, the place and the cause."""
+
+
+class SolverError(RuntimeError):
+    """The input was understood, but a solver found no answer."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one or, failing that, some of them."""
+    spelled = {candidate.casefold(): candidate for candidate in known}
+    if nearest := difflib.get_close_matches(name.casefold(), spelled, n=1, cutoff=0.5):
+        return f"did you mean {spelled[nearest[0]]!r}?"
+    names = list(spelled.values())
+    return f"choose from {', '.join(names[:12])}{', ...' if len(names) > 12 else ''}" if names else "there are none"

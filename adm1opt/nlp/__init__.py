@@ -1,0 +1,1 @@
+"""Solve Pyomo models with IPOPT."""

@@ -1,0 +1,1 @@
+"""Plant files, substrates, units and logs."""

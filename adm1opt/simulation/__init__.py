@@ -1,0 +1,1 @@
+"""Models bound to a plant, and the compiled integrator that runs them."""

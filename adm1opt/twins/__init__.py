@@ -1,0 +1,1 @@
+"""Simulated plants whose truth is known, and the scorer."""

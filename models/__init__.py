@@ -1,0 +1,1 @@
+"""Shipped data: the parameter set, substrates and plant presets."""

@@ -1,0 +1,1 @@
+"""Shipped data: IPOPT option profiles and integrator tolerances."""
