@@ -1,0 +1,43 @@
+"""What a laboratory would find in a sample of the liquid."""
+
+from dataclasses import replace
+
+from adm1opt.core.chemistry import Solution
+from adm1opt.core.dae import Scalar, Values
+from adm1opt.core.processes import TINY, total_nitrogen
+from adm1opt.core.species import ACIDS, BASE_OF, BIOMASS, POOLS
+
+_COD_PER_VS = {"ch": 1.03, "pr": 1.5, "li": 2.9}
+_OTHER_SOLIDS = ("X_I", *BIOMASS, "S_su", "S_aa", "S_fa", "S_I")
+_H_END_POINT = 1e-5  # TAC is titrated to pH 5
+
+
+def volatile_solids(c: Values) -> Scalar:
+    """In kg/m³."""
+    polymers = sum(sum(c[pool] for pool in POOLS[polymer]) / cod for polymer, cod in _COD_PER_VS.items())
+    return polymers + sum(c[name] for name in _OTHER_SOLIDS) / 1.42
+
+
+def _alkalinity(c: Values, water: Solution, kappa: Scalar) -> Scalar:
+    """In kmol/m³."""
+    titrated = replace(water, H=_H_END_POINT)
+    totals = {**c, "S_IN": total_nitrogen(c, kappa)}
+    taken_up = ((c[base] - totals[pair] * titrated.base_share(pair)) / ACIDS.get(pair, 1) for pair, base in BASE_OF.items())
+    return sum(taken_up) + kappa * (c["S_an"] - c["S_cat"])
+
+
+def analyses(c: Values, water: Solution, kappa: Scalar) -> dict[str, Scalar]:
+    """Solids in percent of mass, VFA as acetic acid, TAC as CaCO₃ and the rest as themselves, in kg/m³."""
+    VS = volatile_solids(c) / 10
+    VFA = 60 * sum(c[acid] / cod for acid, cod in ACIDS.items())
+    TAC = 50 * _alkalinity(c, water, kappa)
+    return {
+        "TS": VS / 0.8,
+        "VFA": VFA,
+        "TAC": TAC,
+        "FOS_TAC": VFA / (TAC + TINY),
+        "VS": VS,
+        "acetate": 60 / ACIDS["S_ac"] * c["S_ac"],
+        "propionate": 74 / ACIDS["S_pro"] * c["S_pro"],
+        "NH4_N": 14 * c["S_IN"],
+    }

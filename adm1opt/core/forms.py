@@ -1,0 +1,130 @@
+"""ADM1da in three forms, which differ in what they treat as instantaneous.
+
+- `KINETIC`: nothing. The 41 ODEs.
+- `EQUILIBRIUM`: the acid–base reactions.
+- `QUASI_STEADY`: those and the total pressure. Estimators use it, because gas flow is then a tame function of the
+  state. It does not hold while the liquid absorbs gas, as a fresh inoculum does.
+
+In all three, pH is a variable with its own equation: computed from the ions, it cancels over five decades.
+"""
+
+import math
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from adm1opt.core.balances import INPUTS, Digester
+from adm1opt.core.chemistry import Solution, charge
+from adm1opt.core.dae import NUMPY, Dae, Equations, Ops, Scalar, Values
+from adm1opt.core.gas import Headspace, pressure_rates
+from adm1opt.core.processes import TINY
+from adm1opt.core.species import BASE_OF, BIOMASS, GASES, LIQUID, STATES, STRONG_IONS, TOTALS
+
+# With the bases in equilibrium, what is conserved is a total plus κ times its base.
+_SUMS = {"S_IC": "sum_IC", "S_IN": "sum_IN"}
+_CONSERVED = tuple(_SUMS.get(name, name) for name in TOTALS)
+# At constant pressure the headspace has two degrees of freedom. As ratios to CO₂, any positive pair is a valid gas.
+_RATIOS = {"p_h2": "h2_per_co2", "p_ch4": "ch4_per_co2"}
+
+
+def _water(v: Values, ops: Ops) -> Solution:
+    return Solution.at(v["T"], ops.share("H", ops.exp(-math.log(10) * v["pH"])), ops)
+
+
+def _speciated(v: Values, water: Solution, ops: Ops, **totals: Scalar) -> dict[str, Scalar]:
+    """The liquid states in acid–base equilibrium, from the conserved ones and any `totals` that are known."""
+    c = {name: v[name] for name in TOTALS if name not in _SUMS}
+    for pair, total in _SUMS.items():
+        c[pair] = ops.share(pair, totals[pair] if pair in totals else v[total] / (1 + v["kappa"] * water.base_share(pair)))
+    return c | {base: ops.share(base, c[pair] * water.base_share(pair)) for pair, base in BASE_OF.items()}
+
+
+def _conserved_rates(digester: Digester) -> dict[str, Scalar]:
+    rates = {name: digester.change(name) for name in TOTALS}
+    for pair, total in _SUMS.items():
+        rates[total] = rates.pop(pair) + digester.v["kappa"] * digester.change(BASE_OF[pair])
+    return rates
+
+
+def _vented(digester: Digester, liquid_rates: Values, ops: Ops) -> Equations:
+    """Complete a form whose headspace is dynamic."""
+    vent = digester.gas.vent(digester.c["p_total"], ops)
+    gas_rates = pressure_rates(digester.c, digester.release, vent, digester.V / digester.v["V_gas"])
+    rates = {**liquid_rates, **gas_rates, **digester.level_rates(ops)}
+    return Equations(rates, {"pH": digester.water.imbalance(digester.c)}, digester.outputs(vent))
+
+
+def _kinetic(v: Values, ops: Ops) -> Equations:
+    c, water = {name: v[name] for name in STATES}, _water(v, ops)
+    digester = Digester.of(v, c, water, Headspace.at(v["T"], ops), ops)
+    rates = {name: digester.change(name) for name in LIQUID}
+    for pair, base in BASE_OF.items():
+        protonation = water.protonation(pair, c)
+        rates[base] = rates[base] - protonation
+        if pair in _SUMS:
+            rates[pair] = rates[pair] + v["kappa"] * protonation
+    return _vented(digester, rates, ops)
+
+
+def _equilibrium(v: Values, ops: Ops) -> Equations:
+    water = _water(v, ops)
+    c = _speciated(v, water, ops) | {name: v[name] for name in (*GASES, "p_total")}
+    digester = Digester.of(v, c, water, Headspace.at(v["T"], ops), ops)
+    return _vented(digester, _conserved_rates(digester), ops)
+
+
+def _quasi_steady(v: Values, ops: Ops) -> Equations:
+    water, gas = _water(v, ops), Headspace.at(v["T"], ops)
+    c = _speciated(v, water, ops, S_IC=v["S_co2"] * (1 + water.Ka["S_IC"] / water.H))
+    c["p_co2"] = ops.share("p_co2", gas.p_rest / (1 + sum(v[ratio] for ratio in _RATIOS.values())))
+    c |= {name: v[ratio] * c["p_co2"] for name, ratio in _RATIOS.items()}
+    c["p_total"] = gas.p_rest
+    digester = Digester.of(v, c, water, gas, ops)
+
+    # Venting takes each gas in proportion, so it leaves their ratios alone.
+    dp = pressure_rates(c, digester.release, 0.0, digester.V / v["V_gas"])
+    gas_rates = {ratio: (dp[name] - v[ratio] * dp["p_co2"]) / c["p_co2"] for name, ratio in _RATIOS.items()}
+    residuals = {"pH": water.imbalance(c), "S_co2": c["S_IC"] + v["kappa"] * c["S_hco3"] - v["sum_IC"]}
+
+    vent = ops.share("vent", sum(digester.release.values()))
+    swell = gas.pressure(vent) / gas.p_rest
+    pressures = {name: swell * c[name] for name in (*GASES, "p_total")}
+    return Equations(_conserved_rates(digester) | gas_rates, residuals, digester.outputs(vent) | pressures)
+
+
+_POSITIVE = frozenset({*STATES, *_SUMS.values(), *_RATIOS.values(), "S_co2", "VFA", "acetate", "propionate"}) - {*STRONG_IONS}
+_FLOORS = {"S_h2": 1e-9, "p_h2": 1e-7, "h2_per_co2": 1e-7, "S_nh3": 1e-5, "S_co2": 1e-4, **dict.fromkeys(BIOMASS, 1e-6)}
+
+KINETIC = Dae(STATES, INPUTS, _kinetic, {"pH": 7.0}, _POSITIVE, _FLOORS)
+EQUILIBRIUM = replace(KINETIC, states=(*_CONSERVED, *GASES, "p_total"), equations=_equilibrium)
+# Dissolved CO₂ is a small difference of large totals and lies within a percent of its equilibrium with the gas.
+# A belief about it, not about total carbon, keeps every plausible state close to that equilibrium.
+QUASI_STEADY = replace(
+    KINETIC,
+    states=(*_CONSERVED, *_RATIOS.values()),
+    equations=_quasi_steady,
+    algebraics={"pH": 7.0, "S_co2": 0.01},
+    stand_ins={"sum_IC": "S_co2"},
+)
+FORMS = {"equilibrium": EQUILIBRIUM, "kinetic": KINETIC}
+
+
+@cache
+def with_dynamic_volume(form: Dae) -> Dae:
+    """`KINETIC` or `EQUILIBRIUM` with a level and a retention time as further states. `V` is then the weir's level."""
+    return replace(form, states=(*form.states, "V_liquid", "HRT"), floors={**form.floors, "V_liquid": 1e-6})
+
+
+def coordinates_of(state: Values, kappa: Scalar) -> dict[str, Scalar]:
+    """The coordinates of all three forms, from the 41 states."""
+    sums = {total: state[pair] + kappa * state[BASE_OF[pair]] for pair, total in _SUMS.items()}
+    ratios = {ratio: state[name] / (state["p_co2"] + TINY) for name, ratio in _RATIOS.items()}
+    return {**state, **sums, **ratios, "S_co2": state["S_IC"] - state["S_hco3"]}
+
+
+def kinetic_ode(v: Values) -> Equations:
+    """The kinetic form in NumPy as plain ODEs, with the charge balance solved for pH in closed form."""
+    neutral = np.sqrt(Solution.at(v["T"], None, NUMPY).Kw)
+    H = neutral * np.exp(-np.arcsinh(charge(v) / (2 * neutral)))  # the quadratic's root, without cancellation
+    return _kinetic({**v, "pH": -np.log10(H)}, NUMPY)

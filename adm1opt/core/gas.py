@@ -1,0 +1,69 @@
+"""The headspace: transfer from the liquid, venting, and gas flows."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from adm1opt.core.chemistry import T_STANDARD, R, van_t_hoff
+from adm1opt.core.dae import Ops, Scalar, Values
+from adm1opt.core.parameters import T_BASE, ZERO_CELSIUS
+from adm1opt.core.processes import TINY
+from adm1opt.core.species import GASES
+
+# gas: (the state that it leaves, that state's units per kmol, Henry constant at 35 °C in kmol/(m³·bar), J/mol)
+SOLUBLE = {
+    "p_h2": ("S_h2", 16.0, 7.38e-4, -4180.0),
+    "p_ch4": ("S_ch4", 64.0, 0.00116, -14240.0),
+    "p_co2": ("S_IC", 1.0, 0.0271, -19410.0),
+}
+_K_VENT = 1e4  # per bar and day
+_P_NORM = 1.01325  # bar
+
+
+@dataclass(frozen=True)
+class Headspace:
+    """The gas phase at one temperature. A gas flow `vent` is in bar per day, relative to the liquid volume."""
+
+    T: Scalar
+    henry: Values
+    p_h2o: Scalar
+    p_rest: Scalar  # the dry pressure at which venting starts
+
+    @classmethod
+    def at(cls, T: Scalar, ops: Ops) -> Self:
+        henry = {gas: He * van_t_hoff(enthalpy, T_BASE, T, ops) for gas, (_, _, He, enthalpy) in SOLUBLE.items()}
+        p_h2o = 0.0313 * ops.exp(5290 * (1 / T_STANDARD - 1 / T))
+        p_ext = 1.013 - 0.0084147 * ops.exp(0.054 * (T - ZERO_CELSIUS))
+        return cls(T, henry, p_h2o, p_ext - p_h2o)
+
+    def transfer(self, c: Values, k_La: Scalar, ops: Ops) -> dict[str, Scalar]:
+        """For each gas, the rate at which it leaves its state in the liquid."""
+        dissolved = {"p_h2": c["S_h2"], "p_ch4": c["S_ch4"], "p_co2": c["S_IC"] - c["S_hco3"]}
+        return {
+            gas: ops.share(f"transfer_{gas}", k_La * (dissolved[gas] - m * self.henry[gas] * c[gas]))
+            for gas, (_, m, _, _) in SOLUBLE.items()
+        }
+
+    def release(self, transfer: Values) -> dict[str, Scalar]:
+        """The transfer of each gas in the units of `vent`."""
+        return {gas: R * self.T / m * transfer[gas] for gas, (_, m, _, _) in SOLUBLE.items()}
+
+    def vent(self, p_total: Scalar, ops: Ops) -> Scalar:
+        return ops.ramp(_K_VENT * (p_total - self.p_rest))
+
+    def pressure(self, vent: Scalar) -> Scalar:
+        """The total pressure that drives `vent`."""
+        return self.p_rest + vent / _K_VENT
+
+    def flows(self, c: Values, vent: Scalar, V: Scalar, T_ref: Scalar, kappa: Scalar) -> dict[str, Scalar]:
+        """Gas flows in m³/d at `T_ref` and 1.01325 bar, and the composition of the dry gas in percent."""
+        Q_gas = vent * (V * T_ref / (self.T * _P_NORM))
+        dry = sum(c[gas] for gas in GASES) + TINY
+        per_bar = Q_gas / (dry + kappa * self.p_h2o)
+        flows = {"Q_gas": Q_gas, "Q_ch4": per_bar * c["p_ch4"], "Q_co2": per_bar * c["p_co2"]}
+        return {**flows, "CH4": 100 * c["p_ch4"] / dry, "CO2": 100 * c["p_co2"] / dry}
+
+
+def pressure_rates(c: Values, release: Values, vent: Scalar, volume_ratio: Scalar) -> dict[str, Scalar]:
+    """The derivatives of the partial and total pressures; `volume_ratio` is liquid over gas."""
+    partial = {gas: volume_ratio * (release[gas] - vent * c[gas] / (c["p_total"] + TINY)) for gas in GASES}
+    return {**partial, "p_total": volume_ratio * (sum(release.values()) - vent)}

@@ -1,0 +1,56 @@
+"""ADM1da bound to a plant."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from adm1opt.core.dae import Array, Dae, Values
+from adm1opt.core.forms import coordinates_of
+from adm1opt.core.parameters import DEFAULTS, ZERO_CELSIUS
+from adm1opt.core.processes import PROCESSES
+from adm1opt.core.species import BIOMASS, LIQUID, PARTICULATE
+from adm1opt.plant.plant import Plant
+from adm1opt.simulation.model import Instrument, Model, Parameter
+
+_KAPPA = {"conservative": 0.0, "pyadm1ode": 1.0}
+# What only the feed can bring, and so may be absent altogether.
+_SEEDED = (*PARTICULATE, *BIOMASS, "S_I")
+
+
+def digester_model(plant: Plant, form: Dae, parameters: tuple[Parameter, ...] = (), trace: float = 0.0) -> Model:
+    """The plant's digester, driven by its feeds in m³/d.
+
+    Args:
+        parameters: the ones that stay variable. The others take the plant file's values.
+        trace: a steady supply of every solid and microbe in kg COD/(m³·d), which gives each of them a logarithm.
+    """
+    tank = plant.digester
+    fixed = {
+        **DEFAULTS,
+        **plant.parameters,
+        **{f"f_{process}": 1.0 for process in PROCESSES},
+        **{"V": tank.liquid_volume_m3, "V_gas": tank.gas_volume_m3, "kappa": _KAPPA[tank.convention]},
+        **{"T": tank.temperature_c + ZERO_CELSIUS, "T_ref": tank.gas_reference_c + ZERO_CELSIUS},
+    }
+    inlets = {name: feed.inlet for name, feed in plant.feeds.items()}
+    seeds = dict.fromkeys(_SEEDED, trace * tank.liquid_volume_m3)
+
+    def bind(flows: Values, variable: Values) -> Values:
+        doses = {name: flows[name] * variable.get(f"{name}.strength", feed.strength) for name, feed in plant.feeds.items()}
+        brought = {
+            f"in_{state}": sum((inlet[state] * doses[name] for name, inlet in inlets.items() if inlet[state]), seeds.get(state, 0.0))
+            for state in LIQUID
+        }
+        return {**fixed, **variable, **brought, "q": sum(flows.values())}
+
+    instruments = tuple(
+        Instrument(name, s.measures, s.std, s.rel_std, s.scale, s.gain, s.offset) for name, s in plant.sensors.items()
+    )
+    return Model(form, tuple(plant.feeds), parameters, instruments, bind)
+
+
+def variables_at(model: Model, state: Mapping[str, float]) -> Array:
+    """(1, variables) of a digester model, settled, from the 41 states."""
+    inputs = model.inputs(np.zeros((1, len(model.controls))), model.nominal)
+    values = {**model.dae.algebraics, **coordinates_of(state, inputs[0, model.dae.inputs.index("kappa")])}
+    return model.integrator.settle(np.array([[values[name] for name in model.dae.variables]]), inputs)

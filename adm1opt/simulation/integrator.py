@@ -1,0 +1,160 @@
+"""The tuned path: a DAE as compiled, batched functions, with error control."""
+
+from functools import cache, cached_property
+
+import casadi as ca
+import numpy as np
+
+from adm1opt.backends import casadi_ops
+from adm1opt.core.dae import Array, Dae
+from adm1opt.simulation.kernel import call, compiled
+from adm1opt.simulation.rosenbrock import ERROR_ORDER, rodas4
+
+_DEFAULT_FLOOR = 1e-3
+_SHORTEST_STEP = 1e-14  # days; acid–base reactions take about 1e-8
+_WINDOW = 128  # attempts that a lone trajectory makes between returns to Python
+_NEWTON_ITERATIONS = 100
+
+
+class Integrator:
+    """Rows `y` hold `dae.variables`, and rows `u` hold `dae.inputs`. A row that fails comes back as NaN."""
+
+    def __init__(self, dae: Dae) -> None:
+        self.dae = dae
+        self._y, self._u = ca.SX.sym("y", len(dae.variables)), ca.SX.sym("u", len(dae.inputs))
+        symbols = ca.vertsplit(ca.vertcat(self._y, self._u))
+        rates, residuals, outputs = dae.equations(dict(zip(dae.variables + dae.inputs, symbols, strict=True)), casadi_ops())
+        right = [rates[name] for name in dae.states] + [residuals[name] for name in dae.algebraics]
+        self._right = self._function("right", ca.vertcat(*right))
+        self.output_names = tuple(outputs)
+        self._observe = self._function("observe", ca.vertcat(*outputs.values()))
+        self.floors = np.array([dae.floors.get(name, _DEFAULT_FLOOR) for name in dae.variables])
+
+    def right(self, y: Array, u: Array) -> Array:
+        """The derivatives, then the residuals."""
+        return call(self._right, y, u)
+
+    def outputs(self, y: Array, u: Array) -> Array:
+        return call(self._outputs, y, u)
+
+    def settle(self, y: Array, u: Array) -> Array:
+        """Keep `dae.coordinates`, and solve the algebraic equations for the other variables, starting from `y`."""
+        if not self.dae.algebraics:
+            return y
+        for _ in range(_NEWTON_ITERATIONS):
+            stepped = call(self._newton, y, u)
+            y, moving = stepped[:, :-1], stepped[:, -1] > 1e-6  # the step after that is below rounding
+            if not moving.any():
+                break
+        return np.where(moving[:, None], np.nan, y)
+
+    def integrate(self, y: Array, u: Array, widths: Array, rtol: float, patience: int = 10_000) -> Array:
+        """Run each of a batch through intervals of constant input, with its own step sizes.
+
+        Args:
+            y: (batch, variables), settled.
+            u: (batch, intervals, inputs).
+            widths: (intervals,) or (batch, intervals), in days.
+            patience: the attempts after which an interval counts as failed.
+
+        Returns:
+            (batch, intervals, variables): the values at the end of each interval.
+        """
+        batch, intervals, _ = u.shape
+        size = y.shape[1]
+        table = np.empty((batch, intervals, u.shape[2] + 2))
+        table[..., :-2], table[..., -2], table[..., -1] = u, widths, rtol
+        window = _WINDOW if batch == 1 and intervals > 4 else 1
+        ends = np.full((batch, intervals, size), np.nan)
+
+        members = np.flatnonzero(np.isfinite(y).all(axis=1))
+        reached = np.zeros(len(members), dtype=int)
+        carry = np.zeros((len(members), size + 4))
+        carry[:, :size], carry[:, size] = y[members], table[members, 0, -2]
+        while len(members):
+            ahead = np.minimum(reached[:, None] + np.arange(window), intervals - 1)
+            tried = call(self._attempts(window), carry, table[members[:, None], ahead]).reshape(len(members), window, -1)
+            passed = reached[:, None] + tried[..., -1].astype(int)
+            row, attempt = np.nonzero((tried[..., -2] == 0) & (passed <= intervals))
+            ends[members[row], passed[row, attempt] - 1] = tried[row, attempt, :size]
+
+            carry, reached = tried[:, -1], passed[:, -1]
+            going = (reached < intervals) & (carry[:, size] > _SHORTEST_STEP) & (carry[:, -2] < patience)
+            members, reached, carry = members[going], reached[going], carry[going]
+            carry[:, -1] = 0
+        return ends
+
+    def _function(self, name: str, result: ca.SX) -> ca.Function:
+        return ca.Function(name, [self._y, self._u], [ca.densify(ca.SX(result))], {"cse": True})
+
+    @cached_property
+    def _outputs(self) -> ca.Function:
+        return compiled(self._observe)
+
+    @cached_property
+    def _newton(self) -> ca.Function:
+        """One damped Newton step, followed by its size."""
+        dae = self.dae
+        unknown = [i for i, name in enumerate(dae.variables) if name not in dae.coordinates]
+        residuals = self._right(self._y, self._u)[len(dae.states) :]
+        steps = ca.vertsplit(-ca.inv(ca.jacobian(residuals, self._y[unknown])) @ residuals)
+        y, size = ca.vertsplit(self._y), 0
+        for i, step in zip(unknown, steps, strict=True):
+            # Titration curves are flat on both sides of a steep part, and an undamped step leaps across it.
+            scale = ca.fabs(y[i]) + 1
+            lowest, highest = (-0.9 * y[i], 9 * y[i] + self.floors[i]) if dae.variables[i] in dae.positive else (-0.05 * scale, 0.05 * scale)
+            size = size + ca.fabs(step) / (ca.fabs(y[i]) + self.floors[i])
+            y[i] = y[i] + ca.fmin(ca.fmax(step, lowest), highest)
+        return compiled(self._function("newton", ca.vertcat(*y, ca.if_else(size < ca.inf, size, ca.inf))))
+
+    @cached_property
+    def _attempt(self) -> ca.Function:
+        """Try one step, keep it if it is accurate, and choose the next.
+
+        It takes (u, the interval's width, rtol), and carries (y, step, time into the interval, attempts in the interval,
+        intervals passed).
+        """
+        y, u = self._y, self._u
+        h, elapsed, attempts, passed, width, rtol = ca.vertsplit(ca.SX.sym("control", 6))
+        left = width - elapsed
+        last = left <= 1.1 * h
+        step = ca.if_else(last, left, ca.fmin(h, left / 2))
+        new, error = rodas4(lambda point: self._right(point, u), y, step, len(self.dae.states))
+
+        # A positive variable that undershoots zero is reflected, and the reflection counts as error.
+        positive = [name in self.dae.positive for name in self.dae.variables]
+        kept = ca.vertcat(*(ca.fabs(x) if flag else x for x, flag in zip(ca.vertsplit(new), positive, strict=True)))
+        scaled = (ca.fabs(error) + kept - new) / (rtol * (ca.fmax(ca.fabs(y), ca.fabs(new)) + self.floors))
+        norm = ca.if_else(ca.sum1(scaled) < ca.inf, ca.mmax(scaled), ca.inf)  # mmax alone would skip a NaN
+
+        good = norm <= 1
+        done = ca.logic_and(good, last)
+        proposed = step * ca.fmin(6, ca.fmax(0.1, 0.85 * norm ** (-1 / ERROR_ORDER)))
+        carried = ca.vertcat(
+            ca.if_else(good, kept, y),
+            ca.if_else(done, ca.fmax(proposed, h), proposed),
+            ca.if_else(done, 0, elapsed + good * step),
+            ca.if_else(done, 0, attempts + 1),
+            passed + done,
+        )
+        arguments = [ca.vertcat(y, h, elapsed, attempts, passed), ca.vertcat(u, width, rtol)]
+        return compiled(ca.Function("attempt", arguments, [ca.densify(carried)], {"cse": True}))
+
+    def _attempts(self, count: int) -> ca.Function:
+        return self._attempt if count == 1 else self._window
+
+    @cached_property
+    def _window(self) -> ca.Function:
+        """Attempts in a row, each on the interval that the ones before it have reached."""
+        length = self._attempt.size1_in(1)
+        start, table = ca.MX.sym("carry", self._attempt.size1_in(0)), ca.MX.sym("table", length * _WINDOW)
+        carries = [start]
+        for _ in range(_WINDOW):
+            carries.append(self._attempt(carries[-1], table.nz[carries[-1][-1] * length + np.arange(length)]))
+        return ca.Function("window", [start, table], [ca.vertcat(*carries[1:])])
+
+
+@cache
+def integrator(dae: Dae) -> Integrator:
+    """The one integrator of a DAE."""
+    return Integrator(dae)

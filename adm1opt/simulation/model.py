@@ -1,0 +1,144 @@
+"""The model as estimators see it: a DAE, what drives it, what is unknown in it, and how it is observed."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import casadi as ca
+import numpy as np
+
+from adm1opt.core.dae import Array, Dae, Scalar, Values
+from adm1opt.simulation.integrator import Integrator, integrator
+from adm1opt.simulation.kernel import call
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """An unknown of the model. For a positive one, `std` and `drift` apply to its logarithm.
+
+    Attributes:
+        value, std: what is known before any reading.
+        drift: the standard deviation of its random walk after one day.
+    """
+
+    name: str
+    value: float
+    std: float
+    drift: float = 0.0
+    positive: bool = True
+
+
+@dataclass(frozen=True)
+class Instrument:
+    """A sensor on one output. Parameters named `NAME.gain` and `NAME.offset` take the place of those fields."""
+
+    name: str
+    output: str
+    std: float = 0.0
+    rel_std: float = 0.0
+    scale: float = 1.0
+    gain: float = 1.0
+    offset: float = 0.0
+
+    def read(self, outputs: Values, parameters: Values) -> Scalar:
+        """The reading without its noise, in the sensor's own unit."""
+        gain = parameters.get(f"{self.name}.gain", self.gain)
+        return gain * self.scale * outputs[self.output] + parameters.get(f"{self.name}.offset", self.offset)
+
+    def noise(self, level: Array) -> Array:
+        """The standard deviation of a reading about its true `level`."""
+        return np.hypot(self.std, self.rel_std * level)
+
+
+def _by_name(controls: Values, parameters: Values) -> Values:
+    return {**controls, **parameters}
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A DAE bound to one system.
+
+    Estimators work on *points*: the DAE's coordinates, then the parameters, each as a logarithm if it is positive.
+
+    Attributes:
+        controls: the inputs that a schedule gives.
+        bind: the DAE's inputs from the controls and parameters, in plain arithmetic.
+        noise: for a state, its random walk after one day; relative if it is positive.
+    """
+
+    dae: Dae
+    controls: tuple[str, ...] = ()
+    parameters: tuple[Parameter, ...] = ()
+    instruments: tuple[Instrument, ...] = ()
+    bind: Callable[[Values, Values], Values] = _by_name
+    noise: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def integrator(self) -> Integrator:
+        return integrator(self.dae)
+
+    @cached_property
+    def parameter_names(self) -> tuple[str, ...]:
+        return tuple(parameter.name for parameter in self.parameters)
+
+    @cached_property
+    def nominal(self) -> Array:
+        return np.array([parameter.value for parameter in self.parameters])
+
+    @cached_property
+    def point_names(self) -> tuple[str, ...]:
+        return self.dae.coordinates + self.parameter_names
+
+    @cached_property
+    def logarithmic(self) -> Array:
+        """Which entries of a point are logarithms."""
+        return np.array([name in self.dae.positive for name in self.dae.coordinates] + [p.positive for p in self.parameters])
+
+    @cached_property
+    def positive_outputs(self) -> Array:
+        return np.array([name in self.dae.positive for name in self.integrator.output_names], dtype=bool)
+
+    @cached_property
+    def diffusion(self) -> Array:
+        """The random walk of each entry of a point after one day."""
+        return np.array([self.noise.get(name, 0.0) for name in self.dae.states] + [p.drift for p in self.parameters])
+
+    def inputs(self, controls: Array, parameters: Array) -> Array:
+        """(..., inputs) from (..., controls) and (..., parameters), whose leading axes broadcast."""
+        shape = np.broadcast_shapes(controls.shape[:-1], parameters.shape[:-1])
+        given = np.concatenate([np.broadcast_to(a, (*shape, a.shape[-1])) for a in (controls, parameters)], axis=-1)
+        return call(self._bind, given.reshape(int(np.prod(shape)), given.shape[-1])).reshape(*shape, len(self.dae.inputs))
+
+    def encode(self, y: Array, parameters: Array) -> Array:
+        """Points from rows of the DAE's variables and of parameters."""
+        values = np.hstack([y[:, self._coordinates], parameters])
+        return np.log(values, out=values, where=self.logarithmic)
+
+    def values(self, points: Array) -> Array:
+        """Points with their logarithms undone."""
+        return np.exp(points, out=points.copy(), where=self.logarithmic)
+
+    def decode(self, points: Array, controls: Array, near: Array) -> tuple[Array, Array]:
+        """The DAE's variables and the parameters at `points`. The search for the former starts at the row `near`."""
+        values = self.values(points)
+        y, parameters = np.broadcast_to(near, (len(points), near.shape[-1])).copy(), values[:, len(self.dae.states) :]
+        y[:, self._coordinates] = values[:, : len(self.dae.states)]
+        return self.integrator.settle(y, self.inputs(controls, parameters)), parameters
+
+    def read(self, outputs: Array, parameters: Array) -> Array:
+        """(rows, instruments): what each would show for rows of outputs and parameters."""
+        named = dict(zip(self.integrator.output_names, outputs.T, strict=True))
+        values = dict(zip(self.parameter_names, parameters.T, strict=True))
+        return np.array([sensor.read(named, values) for sensor in self.instruments]).reshape(-1, len(outputs)).T
+
+    @cached_property
+    def _coordinates(self) -> list[int]:
+        return [self.dae.variables.index(name) for name in self.dae.coordinates]
+
+    @cached_property
+    def _bind(self) -> ca.Function:
+        controls = {name: ca.SX.sym("control") for name in self.controls}
+        parameters = {name: ca.SX.sym("parameter") for name in self.parameter_names}
+        inputs = self.bind(controls, parameters)
+        given = ca.vertcat(ca.SX(0, 1), *controls.values(), *parameters.values())
+        return ca.Function("bind", [given], [ca.densify(ca.vertcat(ca.SX(0, 1), *(inputs[n] for n in self.dae.inputs)))])

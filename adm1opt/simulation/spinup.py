@@ -1,0 +1,67 @@
+"""Digesters grown from an inoculum, and the living steady state."""
+
+import numpy as np
+import pandas as pd
+
+from adm1opt.core.dae import Array
+from adm1opt.core.forms import EQUILIBRIUM
+from adm1opt.core.species import BIOMASS, STATES
+from adm1opt.errors import SolverError
+from adm1opt.files import shipped
+from adm1opt.plant.plant import Plant
+from adm1opt.simulation.digester import digester_model, variables_at
+from adm1opt.simulation.model import Model
+
+# (share of the load, days): an inoculum that gets the whole load at once may sour for good.
+_START_UP = np.array([(0.25, 30.0), (0.5, 40.0), (0.75, 40.0)])
+# Shares of the load at which the search for a steady state rests. Near the top the living branch is easily lost.
+_APPROACH = np.array([0.1, 0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 1.0])
+_FOREVER = 1e5  # days
+
+
+def tolerance(purpose: str) -> float:
+    return shipped("solvers", "integrator")["rtol"][purpose]
+
+
+def grow(model: Model, flows: Array, days: Array, parameters: Array, rtol: float) -> Array:
+    """(batch, variables) after a gentle start-up and phases of feeding; NaN where the integration failed.
+
+    Args:
+        flows: (batch, phases, feeds) in m³/d.
+        days: (batch, phases).
+        parameters: (batch, parameters).
+    """
+    shares, waits = _START_UP.T
+    flows = np.concatenate([flows[:, :1] * shares[:, None], flows], axis=1)
+    days = np.hstack([np.tile(waits, (len(days), 1)), days])
+    inoculum = np.repeat(variables_at(model, shipped("models", "inoculum")), len(days), axis=0)
+    return model.integrator.integrate(inoculum, model.inputs(flows, parameters[:, None]), days, rtol, patience=1000)[:, -1]
+
+
+def is_living(model: Model, y: Array) -> Array:
+    """For rows of variables: whether acetate is still being turned into methane."""
+    v = dict(zip(model.dae.variables, y.T, strict=True))
+    return (v["X_ac"] > 0.01 * sum(v[name] for name in BIOMASS)) & (v["X_ac"] > 1e-4) & (v["pH"] > 6.0)
+
+
+def living_steady_state(plant: Plant, flows: Array) -> pd.Series:
+    """The 41 states under constant `flows` in m³/d.
+
+    Washout is always a steady state too, and a root finder is happy with it. So the load is raised step by step, and
+    the digester is left to settle at each.
+    """
+    model = digester_model(plant, EQUILIBRIUM)
+    y = variables_at(model, shipped("models", "inoculum"))
+    microbes = [model.dae.variables.index(name) for name in BIOMASS]
+    for share in _APPROACH:
+        y[:, microbes] = np.maximum(y[:, microbes], 1e-2)  # a group that starved at a lower load gets its chance again
+        inputs = model.inputs(share * flows[None], model.nominal)
+        y = model.integrator.integrate(y, inputs[:, None], np.array([_FOREVER]), tolerance("steady_state"))[:, 0]
+
+    if not np.isfinite(y).all():
+        raise SolverError(f"{plant.source}: the digester does not settle under this feed")
+    if not is_living(model, y)[0]:
+        raise SolverError(
+            f"{plant.source}: this feed ({flows.sum():.4g} m³/d) has no living steady state, only washout of the methanogens"
+        )
+    return pd.Series(model.integrator.outputs(y, inputs)[0], index=model.integrator.output_names)[list(STATES)]
