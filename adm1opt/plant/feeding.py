@@ -1,0 +1,141 @@
+"""From logged rates and doses to a schedule of flows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from adm1opt.core.dae import Array
+from adm1opt.errors import InputError
+from adm1opt.plant.events import Schedule
+from adm1opt.plant.numbers import refuse
+from adm1opt.plant.periods import pauses_by_habit, regularity, row_periods, usual_steps
+from adm1opt.plant.sections import Feed
+from adm1opt.plant.tables import Table
+from adm1opt.plant.times import DAY, in_days, instants
+
+GAP_REL_STD = 0.5
+WEEK = 7.0
+_EVER = np.iinfo(np.int64).max // 4
+
+
+class _Spans(NamedTuple):
+    """Stretches of time, which may overlap. Starts and ends are each sorted."""
+
+    starts: Array
+    ends: Array
+
+    def passed(self, times: Array) -> tuple[Array, Array]:
+        """How many have begun, and how many have ended, by each time."""
+        return np.searchsorted(self.starts, times, "right"), np.searchsorted(self.ends, times, "right")
+
+    def cover(self, times: Array) -> Array:
+        return np.greater(*self.passed(times))
+
+
+@dataclass(frozen=True)
+class _Report:
+    """What a table says about one feed.
+
+    Attributes:
+        flows: m³/d over each of `spans`.
+        periods: of the rows with a value.
+        watched: where nothing was fed that is not listed.
+    """
+
+    spans: _Spans
+    flows: Array
+    periods: _Spans
+    watched: _Spans
+    is_amount: bool
+
+
+class _Course(NamedTuple):
+    """One feed's flow from each start to the next. Every start begins a record."""
+
+    starts: Array
+    flows: Array
+    known: Array
+
+
+def schedule(
+    feeds: Mapping[str, Feed], tables: Sequence[Table], first: int, last: int, source: str
+) -> tuple[Schedule, Array]:
+    """The feeding from `first` to at least `last`, and the (start, end) instants of the gaps up to `last`."""
+    reports = [_report(feed, Table.carrying(feed.column, tables), feeds) for feed in feeds.values()]
+    end = max([last, *(report.periods.ends[-1] for report in reports if len(report.flows))])
+    end = end if end > first else first + DAY
+    courses = [_course(report, first, end) for report in reports]
+    for name, course in zip(feeds, courses, strict=True):
+        if not course.known.any():
+            hint = "; if none was fed, set gaps = false on it" if feeds[name].is_amount else ""
+            raise InputError(f"{source}: feed {name!r} has no value for the time in use{hint}")
+    courses = [_with_gaps_filled(course, end) for course in courses]
+    edges = np.unique(np.concatenate([[end], *(course.starts for course in courses)]))
+    records = [np.searchsorted(course.starts, edges[:-1], "right") - 1 for course in courses]
+    flows = np.column_stack([course.flows[rows] for course, rows in zip(courses, records, strict=True)])
+    known = np.column_stack([course.known[rows] for course, rows in zip(courses, records, strict=True)])
+    stated = np.array([feed.rel_std for feed in feeds.values()])
+    rel_std = np.where(known, stated, np.maximum(stated, GAP_REL_STD))
+    gaps = edges[np.flatnonzero(np.diff(~known.all(axis=1), prepend=False, append=False))].reshape(-1, 2)
+    feeding = Schedule(tuple(feeds), in_days(edges - first), flows, rel_std, np.column_stack(records))
+    return feeding, np.minimum(gaps[gaps[:, 0] < last], last)
+
+
+def _is_regular(table: Table, feeds: Mapping[str, Feed]) -> bool:
+    """Whether rows come by the clock, so that missing ones are a gap, and not only with a dose or a change."""
+    times, own = instants(table.times), [feed for feed in feeds.values() if feed.column in table.values]
+    doses = table.values[[feed.column for feed in own if feed.is_amount]]
+    rates = table.values[[feed.column for feed in own if not feed.is_amount]].ffill().fillna(-1)
+    dosed, changed = (doses > 0).any(axis=1).to_numpy(), (rates != rates.shift()).any(axis=1).to_numpy()
+    if dosed.all() and pauses_by_habit(times):
+        return False
+    has_sensors = bool(table.columns - {feed.column for feed in own})
+    if has_sensors or not (dosed | changed).all():
+        return regularity(times) > 0.5
+    return len(times) > 7 and regularity(times) >= 0.9 and np.median(usual_steps(times)) < 1.5 * DAY
+
+
+def _report(feed: Feed, table: Table, feeds: Mapping[str, Feed]) -> _Report:
+    times, values = instants(table.times), table.values[feed.column].to_numpy()
+    refuse(table.values[feed.column], values < 0, "is negative, which a feed cannot be")
+    gaps = (not len(times) or _is_regular(table, feeds)) if feed.gaps is None else feed.gaps
+    given = values > 0 if feed.is_amount else ~np.isnan(values)
+    spans = periods = _Spans(*(bound[given] for bound in row_periods(times, feed.stamp, gaps, feed.period)))
+    flows = values[given] * feed.to_m3
+    if feed.is_amount:
+        flows = flows / in_days(periods.ends - periods.starts)
+    elif feed.stamp == "start":
+        spans = _Spans(times[given], np.append(times[given], _EVER)[1:])
+    else:
+        spans = _Spans(np.append(periods.starts[:1], times[given][:-1]), times[given])
+    watched = _Spans(*row_periods(times, feed.stamp, gaps)) if gaps else _Spans(np.array([-_EVER]), np.array([_EVER]))
+    return _Report(spans, flows, periods, watched, feed.is_amount)
+
+
+def _course(report: _Report, first: int, end: int) -> _Course:
+    starts = np.unique(np.concatenate([[first], *report.spans, *report.periods, *report.watched]))
+    starts = starts[(starts >= first) & (starts < end)]
+    begun, ended = report.spans.passed(starts)
+    running = np.append(0, np.cumsum(report.flows))
+    # Overlapping doses add up. A lone value is taken as it is, free of the running sum's rounding.
+    flows = np.where(begun == ended + 1, np.append(0, report.flows)[begun], running[begun] - running[ended])
+    known = (report.watched.cover(starts) | report.periods.cover(starts)) & (report.is_amount | (begun > ended))
+    new = np.diff(np.where(known, begun + ended, -1), prepend=-2) != 0
+    return _Course(starts[new], flows[new], known[new])
+
+
+def _with_gaps_filled(course: _Course, end: int) -> _Course:
+    """Give each gap the mean of the known week before it, or else after it, with a record for each day."""
+    starts, flows, known = course
+    ends = np.append(starts[1:], end)
+    days = in_days(ends - starts) * known
+    clock, fed = np.append(0, np.cumsum(days)), np.append(0, np.cumsum(days * flows))
+    until = np.where(clock[:-1] > 0, clock[:-1], min(WEEK, clock[-1]))
+    since = np.maximum(until - WEEK, 0)
+    means = (np.interp(until, clock, fed) - np.interp(since, clock, fed)) / (until - since)
+    daily = [np.arange(start, stop, DAY) for start, stop in zip(starts[~known], ends[~known], strict=True)]
+    finer = np.unique(np.concatenate([starts, *daily]))
+    rows = np.searchsorted(starts, finer, "right") - 1
+    return _Course(finer, np.where(known, flows, means)[rows], known[rows])

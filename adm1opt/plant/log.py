@@ -1,0 +1,101 @@
+"""A plant's log: when it was fed what, and what its sensors read."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from adm1opt.core.dae import Array
+from adm1opt.errors import InputError
+from adm1opt.plant.events import Readings, Schedule
+from adm1opt.plant.feeding import schedule
+from adm1opt.plant.periods import regularity, row_periods
+from adm1opt.plant.sections import Feed, LogFormat, Sensor
+from adm1opt.plant.sheets import Source
+from adm1opt.plant.tables import Table, read_tables
+from adm1opt.plant.times import Moment, in_days, instants
+
+
+class _Rows(NamedTuple):
+    """A log before it is interpreted."""
+
+    tables: Sequence[Table]
+    feeds: Mapping[str, Feed]
+    sensors: Mapping[str, Sensor]
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    """Feeding and readings, timed in days since the first row.
+
+    Attributes:
+        times, days: the distinct times of all rows.
+        feed: in m³/d, in the plant's order.
+        readings: in each sensor's own unit.
+        sensors: the names that `readings.sensor` counts.
+        source: the files' names, for messages.
+        gaps: the spans in which a feed is unknown.
+    """
+
+    times: pd.DatetimeIndex = field(repr=False)
+    days: Array = field(repr=False)
+    feed: Schedule = field(repr=False)
+    readings: Readings = field(repr=False)
+    sensors: tuple[str, ...]
+    source: str
+    gaps: tuple[tuple[pd.Timestamp, pd.Timestamp], ...]
+    _rows: _Rows = field(repr=False)
+
+    def between(self, start: Moment = None, end: Moment = None) -> "Log":
+        """The log as if it had only the rows from `start` to `end`, both included."""
+        tables = [table.between(start, end) for table in self._rows.tables]
+        return _interpreted(self._rows._replace(tables=tables), self.source, start, end)
+
+
+def read_log(
+    sources: Sequence[Source],
+    form: LogFormat,
+    feeds: Mapping[str, Feed],
+    sensors: Mapping[str, Sensor],
+    *,
+    start: Moment,
+    end: Moment,
+    with_readings: bool,
+) -> Log:
+    """The work behind `Plant.read_log`."""
+    fed, measured = [feed.column for feed in feeds.values()], [sensor.column for sensor in sensors.values()]
+    needed, unread = ([*fed, *measured], []) if with_readings else (fed, measured)
+    tables, source = read_tables(sources, form, needed, unread, (start, end))
+    return _interpreted(_Rows(tables, feeds, sensors), source, start, end)
+
+
+def _interpreted(rows: _Rows, source: str, start: Moment, end: Moment) -> Log:
+    tables = rows.tables
+    times = pd.DatetimeIndex(tables[0].times.append([table.times for table in tables[1:]]), name="time")
+    times = times.unique().sort_values()
+    if times.empty:
+        window = "".join(f" {word} {time}" for word, time in (("from", start), ("up to", end)) if time is not None)
+        raise InputError(f"{source}: has no rows{window}")
+    ticks = instants(times)
+    parts, last = [], ticks[-1]
+    for position, sensor in enumerate(rows.sensors.values()):
+        if any(sensor.column in table.values for table in tables):
+            starts, ends, values = _readings(sensor, Table.carrying(sensor.column, tables), ticks[0])
+            parts.append(Readings.of(position, in_days(starts - ticks[0]), in_days(ends - ticks[0]), values))
+            last = ends.max(initial=last)
+    feed, gaps = schedule(rows.feeds, tables, ticks[0], last, source)
+    bounds = times[0] + pd.to_timedelta(gaps.ravel() - ticks[0], unit="us")
+    spans = tuple(zip(bounds[::2], bounds[1::2], strict=True))
+    return Log(times, in_days(ticks - ticks[0]), feed, Readings.merge(*parts), tuple(rows.sensors), source, spans, rows)
+
+
+def _readings(sensor: Sensor, table: Table, first: int) -> tuple[Array, Array, Array]:
+    """The start, end and value of each reading."""
+    starts = ends = times = instants(table.times)
+    if sensor.averaged:
+        starts, ends = row_periods(times, sensor.stamp, regularity(times) > 0.5, sensor.period)
+    values = table.values[sensor.column].to_numpy()
+    usable = ~np.isnan(values) & (starts >= first)
+    return starts[usable], ends[usable], values[usable]

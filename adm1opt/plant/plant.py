@@ -1,0 +1,163 @@
+"""A plant: its digester, feeds and sensors."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import tomli_w
+from pydantic import Field, ValidationInfo, field_validator, model_validator
+
+from adm1opt.core.dae import Array
+from adm1opt.core.parameters import DEFAULTS
+from adm1opt.files import StrPath, replacing
+from adm1opt.plant.documents import Positive, Section, check_names, checking, read_toml
+from adm1opt.plant.log import Log, read_log
+from adm1opt.plant.sections import Digester, Estimate, Feed, LogFormat, Phase, Prior, Sensor
+from adm1opt.plant.sheets import Source, plain
+from adm1opt.plant.times import Moment
+
+FORMAT = 1
+
+
+class Plant(Section):
+    """All that a plant file says. It never changes: `updated` and `with_values` return another."""
+
+    digester: Digester
+    parameters: dict[str, Positive] = Field(default_factory=dict)
+    feeds: dict[str, Feed]
+    sensors: dict[str, Sensor] = Field(default_factory=dict)
+    log: LogFormat = Field(default_factory=LogFormat)
+    estimate: Estimate = Field(default_factory=Estimate)
+    prior: Prior = Field(default_factory=Prior)
+    _source: str = "plant"
+
+    @classmethod
+    def load(cls, path: StrPath) -> Self:
+        """Read a plant file."""
+        return cls.from_dict(read_toml(Path(path)), Path(path).parent, source=str(path))
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any], folder: StrPath = ".", *, source: str = "plant") -> Self:
+        """Make a plant from tables shaped like the file. Substrate files are looked for in `folder`."""
+        with checking(source):
+            _check_format(data.get("format", FORMAT))
+            check_names(data, ["format", *cls.model_fields], "key")
+            plant = cls.model_validate({key: data[key] for key in data if key != "format"}, context=folder)
+        plant._source = source
+        return plant
+
+    def to_dict(self) -> dict[str, Any]:
+        """The inverse of `from_dict`, with the figures of substrate files written out."""
+        return {"format": FORMAT, **self.model_dump(exclude_unset=True, exclude_none=True)}
+
+    def save(self, path: StrPath) -> None:
+        """Write a plant file that needs no other file."""
+        with replacing(path) as scratch:
+            scratch.write_text(tomli_w.dumps(self.to_dict()), encoding="utf-8")
+
+    def updated(self, **tables: Any) -> Self:
+        """This plant with `tables` merged into its own. A value of None removes its key."""
+        return self.from_dict(_merged(self.to_dict(), tables), Path(self.source).parent, source=self.source)
+
+    @property
+    def source(self) -> str:
+        """The file's name, for messages."""
+        return self._source
+
+    def read_log(self, *sources: Source, start: Moment = None, end: Moment = None, sensors: bool = True) -> Log:
+        """Read files or DataFrames, using only the rows from `start` to `end`, and only feeds unless `sensors`."""
+        return read_log(sources, self.log, self.feeds, self.sensors, start=start, end=end, with_readings=sensors)
+
+    def flows(self, feed: Mapping[str, float]) -> Array:
+        """Each feed's flow in m³/d, from rates in its own unit (per day for an amount). Those not named are zero."""
+        with checking(self.source):
+            check_names(feed, self.feeds, "feed")
+            rates = Phase(days=1, feed=dict(feed)).feed
+        return np.array([rates.get(name, 0.0) * entry.to_m3 for name, entry in self.feeds.items()])
+
+    def value(self, name: str) -> float:
+        """The value of a parameter, or of FEED.strength, SENSOR.gain or SENSOR.offset."""
+        table, *keys = self._place(name)
+        if table == "parameters":
+            return self.parameters.get(name, DEFAULTS[name])
+        return float(getattr(getattr(self, table)[keys[0]], keys[1]))
+
+    def with_values(self, values: Mapping[str, float]) -> Self:
+        """This plant with other values for names that `value` knows."""
+        tables: dict[str, Any] = {}
+        for name, value in values.items():
+            change: Any = value
+            for key in reversed(self._place(name)):
+                change = {key: change}
+            tables = _merged(tables, change)
+        return self.updated(**tables)
+
+    def _places(self) -> dict[str, tuple[str, ...]]:
+        """The keys that lead to each value that can be estimated."""
+        return {
+            **{name: ("parameters", name) for name in DEFAULTS},
+            **{f"{name}.strength": ("feeds", name, "strength") for name in self.feeds},
+            **{f"{name}.{key}": ("sensors", name, key) for name in self.sensors for key in ("gain", "offset")},
+        }
+
+    def _place(self, name: str) -> tuple[str, ...]:
+        places = self._places()
+        with checking(self.source):
+            check_names([name], places, "parameter")
+        return places[name]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Plant) and self._content() == other._content()
+
+    def __hash__(self) -> int:
+        return hash((self.digester, *self.feeds, *self.sensors))
+
+    def _content(self) -> tuple[Any, ...]:
+        return self.model_dump(), list(self.feeds), list(self.sensors)
+
+    @field_validator("feeds", "sensors", mode="before")
+    @classmethod
+    def _default_to_name(cls, entries: Any, info: ValidationInfo) -> Any:
+        if not isinstance(entries, Mapping):
+            return entries
+        keys = ("column", "measures") if info.field_name == "sensors" else ("column",)
+        return {
+            name: {**dict.fromkeys(keys, name), **entry} if isinstance(entry, Mapping) else entry
+            for name, entry in entries.items()
+        }
+
+    @field_validator("parameters")
+    @classmethod
+    def _known_parameters(cls, parameters: dict[str, float]) -> dict[str, float]:
+        check_names(parameters, DEFAULTS, "parameter")
+        if yields := [name for name, value in parameters.items() if name.startswith("Y_") and value >= 1]:
+            raise ValueError(f"{yields[0]} is a yield, so it must be below 1")
+        return parameters
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.feeds:
+            raise ValueError("feeds: a plant needs at least one")
+        with checking("estimate"):
+            check_names([*self.estimate.parameters, *self.estimate.std], [*self._places(), "kinetics"], "parameter")
+        with checking("prior.history"):
+            check_names([name for phase in self.prior.history for name in phase.feed], self.feeds, "feed")
+        for name, entry in (*self.feeds.items(), *self.sensors.items()):
+            if plain(entry.column) in map(plain, self.log.time):
+                raise ValueError(f"{name}: column {entry.column!r} is the log's time")
+        return self
+
+
+def _check_format(version: Any) -> None:
+    if type(version) is int and version > FORMAT:
+        raise ValueError(f"format {version} is newer than this version of adm1opt reads ({FORMAT}); upgrade adm1opt")
+    if str(version) != str(FORMAT):
+        raise ValueError(f"format: should be {FORMAT}, not {version!r:.60}")
+
+
+def _merged(old: Any, new: Any) -> Any:
+    if not (isinstance(old, Mapping) and isinstance(new, Mapping)):
+        return new
+    merged = {**old, **{key: _merged(old.get(key), value) for key, value in new.items()}}
+    return {key: value for key, value in merged.items() if value is not None}

@@ -1,0 +1,228 @@
+"""The tables of a plant file."""
+
+from collections.abc import Iterable
+from datetime import timedelta
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo, available_timezones
+
+from pydantic import Field, PlainSerializer, PlainValidator, ValidationInfo, field_validator, model_validator
+
+from adm1opt.core import weender
+from adm1opt.core.parameters import KINETICS
+from adm1opt.core.species import UNITS
+from adm1opt.plant import substrates, units
+from adm1opt.plant.documents import NonNegative, Number, Positive, Section, Texts, check_names
+
+# The error of a sensor whose file states none: `std` in the quantity's own unit, and `rel_std`.
+TYPICAL_ERROR = {
+    "pH": (0.05, 0.0),
+    **dict.fromkeys(("CH4", "CO2"), (1.0, 0.0)),
+    **dict.fromkeys(("Q_gas", "Q_ch4", "Q_co2", "TS", "VS", "TAC", "NH4_N"), (0.0, 0.05)),
+}
+OTHER_ERROR = (0.0, 0.1)
+
+
+def _substrate(entry: Any, info: ValidationInfo) -> str | weender.Weender:
+    return substrates.resolve(entry, Path(info.context or "."))
+
+
+Duration = Annotated[timedelta, PlainValidator(units.duration), PlainSerializer(units.duration_text)]
+Substrate = Annotated[str | weender.Weender, PlainValidator(_substrate), PlainSerializer(substrates.as_written)]
+RelativeError = Annotated[Number, Field(ge=0, le=1)]
+
+
+class Digester(Section):
+    """The tank, and the conventions that its figures follow."""
+
+    liquid_volume_m3: Annotated[Number, Field(ge=1e-6, le=1e6)]
+    gas_volume_m3: Annotated[Number, Field(ge=1e-6, le=1e6)]
+    temperature_c: Annotated[Number, Field(ge=5, le=70)]
+    gas_reference_c: Annotated[Number, Field(ge=0, le=70)] = 0.0
+    convention: Literal["conservative", "pyadm1ode"] = "conservative"
+
+
+class Logged(Section):
+    """Something with a column in the log."""
+
+    column: str
+    period: Duration | None = None
+    stamp: Literal["start", "end"] = "start"
+
+
+class Feed(Logged):
+    """A substrate, and how its feeding is logged."""
+
+    substrate: Substrate
+    unit: str
+    rel_std: RelativeError = 0.05
+    usual: NonNegative | None = None
+    strength: Positive = 1.0
+    gaps: bool | None = None
+
+    @model_validator(mode="after")
+    def _usable_unit(self) -> Self:
+        units.feed_unit(self.unit, self.density)
+        return self
+
+    @cached_property
+    def analysis(self) -> weender.Weender:
+        return substrates.analysis_of(self.substrate)
+
+    @property
+    def inlet(self) -> dict[str, float]:
+        """The concentration of each liquid state, before `strength` is applied."""
+        return weender.inlet(self.analysis)
+
+    @property
+    def density(self) -> float:
+        """kg/m³."""
+        return weender.density(self.analysis)
+
+    @property
+    def to_m3(self) -> float:
+        """The multiplier from a logged rate to m³/d, or from a logged amount to m³."""
+        return units.feed_unit(self.unit, self.density)[0]
+
+    @property
+    def is_amount(self) -> bool:
+        return units.feed_unit(self.unit, self.density)[1]
+
+
+class Sensor(Logged):
+    """A measured quantity. `std` and `offset` are in the sensor's unit."""
+
+    measures: str
+    unit: str = ""
+    std: NonNegative = 0.0
+    rel_std: RelativeError = 0.0
+    averaged: bool = False
+    gain: Positive = 1.0
+    offset: Number = 0.0
+
+    @model_validator(mode="after")
+    def _resolve(self) -> Self:
+        check_names([self.measures], UNITS, "quantity for `measures`:")
+        self._default(unit=UNITS[self.measures])
+        std, rel_std = TYPICAL_ERROR.get(self.measures, OTHER_ERROR)
+        typical = {"std": std * self.scale, "rel_std": rel_std}
+        if self.model_fields_set.isdisjoint(typical):
+            self._default(**typical)
+        if not (self.std or self.rel_std):
+            raise ValueError("no sensor is exact: give a std or rel_std above 0")
+        return self
+
+    @property
+    def scale(self) -> float:
+        """The reading per unit of the quantity."""
+        own = UNITS[self.measures]
+        if size := units.factor(self.unit, own):
+            return 1 / size
+        raise ValueError(f"unit {self.unit!r} does not suit {self.measures}, which is in {own or 'no unit'}")
+
+
+class LogFormat(Section):
+    """What a log's files can leave ambiguous."""
+
+    time: Texts = ("time",)
+    time_format: str | None = None
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    zone: str | None = None
+    decimal: Literal[".", ","] | None = None
+    delimiter: Annotated[str, Field(pattern=r'^[^"\r\n]$')] | None = None
+    encoding: str = "utf-8-sig"
+    missing: Texts = ()
+    sheets: Texts = ()
+
+    @field_validator("time")
+    @classmethod
+    def _few_columns(cls, time: tuple[str, ...]) -> tuple[str, ...]:
+        if not 1 <= len(set(time)) == len(time) <= 6:
+            raise ValueError("should name one to six different columns")
+        return time
+
+    @field_validator("zone")
+    @classmethod
+    def _known_zone(cls, zone: str | None) -> str | None:
+        try:
+            return zone if zone is None else ZoneInfo(zone).key
+        except (LookupError, ValueError, OSError):
+            check_names([zone], available_timezones(), "time zone")
+            raise
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str) -> str:
+        try:
+            "a".encode(encoding)
+        except LookupError:
+            raise ValueError(f"unknown encoding {encoding!r:.60}; common ones are cp1252 and utf-16") from None
+        return encoding
+
+
+def _expanded(names: Iterable[str]) -> list[str]:
+    return [member for name in names for member in (KINETICS if name == "kinetics" else [name])]
+
+
+class Estimate(Section):
+    """What to estimate besides the states."""
+
+    parameters: Texts = KINETICS
+    std: dict[str, Positive] = Field(default_factory=dict)
+    drift: NonNegative | None = None
+
+    @field_validator("parameters")
+    @classmethod
+    def _expand_parameters(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(_expanded(names)))
+
+    @field_validator("std", mode="before")
+    @classmethod
+    def _undo_dotted_keys(cls, std: Any) -> Any:
+        """TOML reads `maize.strength = 0.1` as a table in a table."""
+        if not isinstance(std, dict):
+            return std
+        tables = {name: table for name, table in std.items() if isinstance(table, dict)}
+        dotted = {f"{name}.{key}": value for name, table in tables.items() for key, value in table.items()}
+        return {name: value for name, value in std.items() if name not in tables} | dotted
+
+    def model_post_init(self, context: Any) -> None:
+        if "kinetics" in self.std:
+            self.std.update(dict.fromkeys(KINETICS, self.std.pop("kinetics")) | self.std)
+
+
+class Phase(Section):
+    """A stretch of steady feeding, in each feed's unit (per day for an amount)."""
+
+    days: Annotated[Number, Field(gt=0, le=10_000)]
+    feed: dict[str, NonNegative]
+
+
+class Known(Section):
+    """A quantity's value at the log's first time, in its own unit."""
+
+    value: Number
+    std: NonNegative = 0.0
+    rel_std: RelativeError = 0.0
+
+    @model_validator(mode="after")
+    def _not_exact(self) -> Self:
+        if not (self.std or self.rel_std * self.value):
+            raise ValueError("no value is exact: give a std or rel_std above 0")
+        return self
+
+
+class Prior(Section):
+    """What is known about the digester before the log."""
+
+    history: tuple[Phase, ...] = ()
+    state: dict[str, Known] = Field(default_factory=dict)
+
+    @field_validator("state")
+    @classmethod
+    def _possible(cls, state: dict[str, Known]) -> dict[str, Known]:
+        check_names(state, UNITS, "quantity")
+        if negative := [name for name, known in state.items() if known.value < 0 and name != "S_an"]:
+            raise ValueError(f"{negative[0]} cannot be negative")
+        return state

@@ -1,0 +1,127 @@
+"""A log's tables: numbers by time, from any number of sources."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from adm1opt.errors import InputError, suggest
+from adm1opt.plant.numbers import read_numbers
+from adm1opt.plant.sections import LogFormat
+from adm1opt.plant.sheets import Sheet, Source, place, read_sheets
+from adm1opt.plant.times import Moment, instants, read_times, within
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows with distinct, increasing times.
+
+    Attributes:
+        values: NaN for an empty cell, indexed by source and row number.
+        columns: the plant's columns that it has, whether or not they were read.
+    """
+
+    times: pd.DatetimeIndex
+    values: pd.DataFrame
+    columns: frozenset[str]
+
+    @classmethod
+    def of(cls, times: pd.DatetimeIndex, values: pd.DataFrame, columns: Collection[str]) -> Self:
+        """Sort rows, and merge those with the same time if they agree."""
+        order = np.argsort(instants(times), kind="stable")
+        times, values = times[order], values.iloc[order]
+        if times.has_duplicates:
+            _check_agreement(times, values)
+            first = ~times.duplicated()
+            times, values = times[first], values.groupby(instants(times)).bfill()[first]
+        return cls(times, values, frozenset(columns))
+
+    @classmethod
+    def carrying(cls, column: str, tables: Sequence[Self]) -> Self:
+        """The rows of all tables that have a column."""
+        first, *others = own = [table for table in tables if column in table.values]
+        if not others:
+            return first
+        times = pd.DatetimeIndex(first.times.append([table.times for table in others]))
+        values = pd.concat([table.values for table in own], join="inner")
+        return cls.of(times, values, first.columns.union(*(table.columns for table in others)))
+
+    def between(self, start: Moment, end: Moment) -> Self:
+        inside = within(self.times, start, end)
+        return replace(self, times=self.times[inside], values=self.values[inside])
+
+
+def read_tables(
+    sources: Sequence[Source],
+    form: LogFormat,
+    needed: Collection[str],
+    unread: Collection[str],
+    window: tuple[Moment, Moment],
+) -> tuple[list[Table], str]:
+    """The tables within a window, with the `needed` columns read, and their name for messages."""
+    if not sources:
+        raise InputError("no log was given")
+    names = [f"DataFrame {i}" if len(sources) > 1 else "DataFrame" for i in range(1, len(sources) + 1)]
+    names = [
+        name if isinstance(source, pd.DataFrame) else str(source) for source, name in zip(sources, names, strict=True)
+    ]
+    title = ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1} more"
+    wanted = dict.fromkeys((*form.time, *needed, *unread))
+    alike = defaultdict(list)
+    for source, name in zip(sources, names, strict=True):
+        for sheet in _timed(read_sheets(source, wanted, form, name), form):
+            alike[frozenset(sheet.cells)].append(sheet)
+    sheets = [Sheet.join(group) for group in alike.values()]
+    for column in needed:
+        if not any(column in sheet.cells for sheet in sheets):
+            spare = [cell for sheet in sheets for cell in sheet.header if cell not in wanted]
+            raise InputError(f"{title}: no column {column!r}; {suggest(column, spare or sheets[0].header)}")
+    times = _in_one_zone([read_times(sheet.cells, form) for sheet in sheets], sheets)
+    return [_table(sheet, stamps, form, needed, window) for sheet, stamps in zip(sheets, times, strict=True)], title
+
+
+def _timed(sheets: list[Sheet], form: LogFormat) -> list[Sheet]:
+    """A source's sheets, without those that have none of the plant's columns, such as a workbook's notes."""
+    used = [sheet for sheet in sheets if set(sheet.cells) - set(form.time)]
+    used = used or [max(sheets, key=lambda sheet: sheet.cells.shape[1])]
+    for sheet in used:
+        lacking = [column for column in form.time if column not in sheet.cells]
+        if not sheet.header:
+            raise InputError(f"{sheet.sources[0]}: is empty")
+        if lacking and (form.time[0] in lacking or sheet.cells[form.time[0]].dtype.kind != "M"):
+            raise InputError(
+                f"{sheet.sources[0]}: no time column {lacking[0]!r} (set [log] time"
+                f"{', or [log] sheets' if len(sheets) > 1 else ''}); {suggest(lacking[0], sheet.header)}"
+            )
+    return used
+
+
+def _in_one_zone(times: list[pd.DatetimeIndex], sheets: list[Sheet]) -> list[pd.DatetimeIndex]:
+    zone = next((stamps.tz for stamps in times if stamps.tz), None)
+    for stamps, sheet in zip(times, sheets, strict=True):
+        if zone and not stamps.tz and stamps.notna().any():
+            raise InputError(f"{sheet.sources[0]}: its times have no UTC offset, but others do; set [log] zone")
+    return [stamps.tz_convert(zone) if stamps.tz else stamps.tz_localize(zone) for stamps in times]
+
+
+def _table(
+    sheet: Sheet, times: pd.DatetimeIndex, form: LogFormat, needed: Collection[str], window: tuple[Moment, Moment]
+) -> Table:
+    inside = within(times, *window)
+    cells = sheet.cells.loc[inside, [column for column in sheet.cells if column in needed]]
+    return Table.of(times[inside], read_numbers(cells, form, sheet.point_is_decimal), set(sheet.cells) - set(form.time))
+
+
+def _check_agreement(times: pd.DatetimeIndex, values: pd.DataFrame) -> None:
+    earlier = values.groupby(instants(times)).ffill().groupby(instants(times)).shift()
+    for row, column in np.argwhere((earlier - values).abs().to_numpy(float) > 0)[:1]:
+        name = values.columns[column]
+        other = values[name][times == times[row]].dropna()
+        advice = "" if times.tz else ", or set [log] zone if the clocks went back"
+        raise InputError(
+            f"{place(values.index[row])}: {name} is {values[name].iloc[row]:.15g} at {times[row].isoformat()}, "
+            f"but {other.iloc[0]:.15g} in {place(other.index[0])}; remove one{advice}"
+        )
