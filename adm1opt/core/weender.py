@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 
-from adm1opt.core.chemistry import PKA
+from adm1opt.core.chemistry import KW, PKA
 from adm1opt.core.species import ACIDS, LIQUID
 
 _SHARES = ("fRF", "fRP", "fRFe", "fRA", "fOTSrf", "fsOTS", "ffOTS", "aXI", "aSi")
@@ -102,7 +102,7 @@ def _acids_and_bases(s: Weender) -> dict[str, float]:
     S_ac, S_IN, S_IC = s.FFS / s.M_Sac, s.NH4 / 14, s.KS43 / 1000
     S_ac_ion = S_ac / (1 + H * 10 ** PKA["S_ac"])
     S_nh3 = S_IN / (1 + H * 10 ** PKA["S_IN"])
-    S_an = S_IN - S_nh3 + H - S_IC - S_ac_ion / ACIDS["S_ac"] - 1e-14 / H
+    S_an = S_IN - S_nh3 + H - S_IC - S_ac_ion / ACIDS["S_ac"] - KW / H
     return {
         "S_ac": S_ac,
         "S_IN": S_IN,

@@ -55,6 +55,7 @@ def read_xml(path: Path) -> dict[str, Any]:
 
 @contextmanager
 def _parsing(path: Path, language: str, *errors: type[Exception]) -> Iterator[None]:
+    faults: tuple[type[Exception], ...] = (ValueError, *errors)
     try:
         yield
     except InputError:
@@ -63,7 +64,7 @@ def _parsing(path: Path, language: str, *errors: type[Exception]) -> Iterator[No
         raise InputError(f"{path}: is not UTF-8 text; save it as UTF-8") from error
     except RecursionError as error:
         raise InputError(f"{path}: is nested more than {MAX_DEPTH} levels deep") from error
-    except (ValueError, *errors) as error:
+    except faults as error:
         mark = getattr(error, "problem_mark", None)
         cause = f"{getattr(error, 'problem', '')} at line {mark.line + 1}" if mark else str(error).partition("\n")[0]
         raise InputError(f"{path}: cannot be read as {language}: {cause}") from error

@@ -42,12 +42,14 @@ class _Report:
         flows: m³/d over each of `spans`.
         periods: of the rows with a value.
         watched: where nothing was fed that is not listed.
+        until: the end of the last row's period.
     """
 
     spans: _Spans
     flows: Array
     periods: _Spans
     watched: _Spans
+    until: int
     is_amount: bool
 
 
@@ -64,7 +66,7 @@ def schedule(
 ) -> tuple[Schedule, Array]:
     """The feeding from `first` to at least `last`, and the (start, end) instants of the gaps up to `last`."""
     reports = [_report(feed, Table.carrying(feed.column, tables), feeds) for feed in feeds.values()]
-    end = max([last, *(report.periods.ends[-1] for report in reports if len(report.flows))])
+    end = max(last, *(report.until for report in reports))
     end = end if end > first else first + DAY
     courses = [_course(report, first, end) for report in reports]
     for name, course in zip(feeds, courses, strict=True):
@@ -102,7 +104,8 @@ def _report(feed: Feed, table: Table, feeds: Mapping[str, Feed]) -> _Report:
     refuse(table.values[feed.column], values < 0, "is negative, which a feed cannot be")
     gaps = (not len(times) or _is_regular(table, feeds)) if feed.gaps is None else feed.gaps
     given = values > 0 if feed.is_amount else ~np.isnan(values)
-    spans = periods = _Spans(*(bound[given] for bound in row_periods(times, feed.stamp, gaps, feed.period)))
+    starts, ends = row_periods(times, feed.stamp, gaps, feed.period)
+    spans = periods = _Spans(starts[given], ends[given])
     flows = values[given] * feed.to_m3
     if feed.is_amount:
         flows = flows / in_days(periods.ends - periods.starts)
@@ -111,7 +114,7 @@ def _report(feed: Feed, table: Table, feeds: Mapping[str, Feed]) -> _Report:
     else:
         spans = _Spans(np.append(periods.starts[:1], times[given][:-1]), times[given])
     watched = _Spans(*row_periods(times, feed.stamp, gaps)) if gaps else _Spans(np.array([-_EVER]), np.array([_EVER]))
-    return _Report(spans, flows, periods, watched, feed.is_amount)
+    return _Report(spans, flows, periods, watched, ends.max(initial=-_EVER), feed.is_amount)
 
 
 def _course(report: _Report, first: int, end: int) -> _Course:

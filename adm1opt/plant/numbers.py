@@ -1,6 +1,8 @@
 """From cells to numbers, with either decimal mark."""
 
+import re
 from numbers import Real
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +17,23 @@ _GROUPING = " '’\u00a0\u202f\u2009"
 _LARGEST = 1e15
 
 
+class _Column(NamedTuple):
+    """Cells read with a decimal point and with a decimal comma. A reading that does not work is NaN."""
+
+    point: Array
+    comma: Array
+    filled: Array
+
+    @property
+    def is_number(self) -> Array:
+        return ~(np.isnan(self.point) & np.isnan(self.comma))
+
+    @property
+    def marks(self) -> list[str]:
+        """The decimal marks without which some cell would not be a number."""
+        return [mark for mark, other in ((".", self.comma), (",", self.point)) if np.isnan(other[self.is_number]).any()]
+
+
 def as_text(column: pd.Series, form: LogFormat) -> pd.Series:
     """Cells as trimmed text, which is empty where they hold no value."""
     text = column.astype(TEXT).fillna("").str.strip()
@@ -23,8 +42,8 @@ def as_text(column: pd.Series, form: LogFormat) -> pd.Series:
 
 def holds_numbers(cells: pd.DataFrame, form: LogFormat) -> Array:
     """For each row, whether any of its cells is a number."""
-    found = [~np.isnan(_both_ways(cells[name], form)[:2]).all(axis=0) for name in cells]
-    return np.any([np.zeros(len(cells), bool), *found], axis=0)
+    columns = [_both_ways(cells[name], form) for name in cells]
+    return np.any([np.zeros(len(cells), bool), *(column.is_number for column in columns)], axis=0)
 
 
 def read_numbers(cells: pd.DataFrame, form: LogFormat, point_is_decimal: bool) -> pd.DataFrame:
@@ -33,18 +52,18 @@ def read_numbers(cells: pd.DataFrame, form: LogFormat, point_is_decimal: bool) -
     A cell that reads both ways, such as 1,234, follows the decimal mark that the table's other cells agree on.
     """
     columns = {name: _both_ways(cells[name], form) for name in cells}
-    marks = {form.decimal} if form.decimal else _marks_in_use(list(columns.values()))
+    marks = {form.decimal} if form.decimal else {mark for column in columns.values() for mark in column.marks}
+    advice = "correct it, or list it in [log] missing"
     values = {}
-    for name, (point, comma, filled) in columns.items():
-        value = np.where(np.isnan(point) | (marks == {","}) & ~np.isnan(comma), comma, point)
-        advice = "correct it, or list it in [log] missing"
-        refuse(cells[name], (filled > 0) & np.isnan(value), f"is not a number; {advice}")
-        refuse(cells[name], abs(value) > _LARGEST, f"is infinite or too large; {advice}")
+    for name, column in columns.items():
+        point, comma = column.point, column.comma
+        values[name] = np.where(np.isnan(point) | (marks == {","}) & ~np.isnan(comma), comma, point)
+        refuse(cells[name], column.filled & ~column.is_number, f"is not a number; {advice}")
+        refuse(cells[name], abs(values[name]) > _LARGEST, f"is infinite or too large; {advice}")
         if len(marks) != 1:
-            # Of the two readings, the smaller takes the mark as decimal.
+            # Of a cell's two readings, the smaller is the one that takes its mark as decimal.
             unsure = (abs(comma) < abs(point)) | (abs(point) < abs(comma)) & (bool(marks) or not point_is_decimal)
             refuse(cells[name], unsure, 'can be read in two ways; set [log] decimal to "." or ","')
-        values[name] = value
     return pd.DataFrame(values, index=cells.index)
 
 
@@ -55,29 +74,18 @@ def refuse(column: pd.Series, faulty: Array, cause: str) -> None:
         raise InputError(f"{place(column.index[row])}: {column.name} {str(column.iloc[row]).strip()!r:.60} {cause}")
 
 
-def _marks_in_use(columns: list[Array]) -> set[str | None]:
-    marks: set[str | None] = set()
-    for point, comma, _ in columns:
-        marks |= {
-            mark for mark, own, other in ((".", point, comma), (",", comma, point)) if np.isnan(other[own == own]).any()
-        }
-    return marks
-
-
-def _both_ways(column: pd.Series, form: LogFormat) -> Array:
-    """(3, rows): each cell read with a decimal point and with a decimal comma, and whether it is filled."""
+def _both_ways(column: pd.Series, form: LogFormat) -> _Column:
     if column.dtype.kind in "iuf":
         point = comma = column.to_numpy(float, na_value=np.nan)
         filled = ~np.isnan(point)
     else:
         text = as_text(column, form)
-        filled = (text != "").to_numpy(bool)
-        point, comma = _parsed(text, ".", ","), _parsed(text, ",", ".")
-        typed = column.map(lambda cell: isinstance(cell, Real)).to_numpy(bool) if column.dtype == object else False
-        comma = np.where(typed, point, comma)
-    codes = pd.to_numeric(pd.Series(form.missing, dtype=object), errors="coerce").dropna().to_numpy(float)
+        point, comma, filled = _parsed(text, ".", ","), _parsed(text, ",", "."), (text != "").to_numpy(bool)
+        if column.dtype == object:  # a cell that is stored as a number has no decimal mark
+            comma = np.where([isinstance(cell, Real) for cell in column], point, comma)
+    codes = [float(code) for code in form.missing if re.fullmatch(r"-?\d+\.?\d*", code, re.ASCII)]
     filled = filled & ~np.isin(point, codes) & ~np.isin(comma, codes)
-    return np.where(filled, [point, comma, filled], [[np.nan], [np.nan], [0]])
+    return _Column(np.where(filled, point, np.nan), np.where(filled, comma, np.nan), filled)
 
 
 def _parsed(text: pd.Series, decimal: str, thousands: str) -> Array:

@@ -13,7 +13,7 @@ from adm1opt.core import weender
 from adm1opt.core.parameters import KINETICS
 from adm1opt.core.species import UNITS
 from adm1opt.plant import substrates, units
-from adm1opt.plant.documents import NonNegative, Number, Positive, Section, Texts, check_names
+from adm1opt.plant.documents import NonNegative, Number, Positive, Section, Texts, check_names, checking
 
 # The error of a sensor whose file states none: `std` in the quantity's own unit, and `rel_std`.
 TYPICAL_ERROR = {
@@ -103,7 +103,8 @@ class Sensor(Logged):
 
     @model_validator(mode="after")
     def _resolve(self) -> Self:
-        check_names([self.measures], UNITS, "quantity for `measures`:")
+        with checking("measures"):
+            check_names([self.measures], UNITS, "quantity")
         self._default(unit=UNITS[self.measures])
         std, rel_std = TYPICAL_ERROR.get(self.measures, OTHER_ERROR)
         typical = {"std": std * self.scale, "rel_std": rel_std}
@@ -132,7 +133,7 @@ class LogFormat(Section):
     decimal: Literal[".", ","] | None = None
     delimiter: Annotated[str, Field(pattern=r'^[^"\r\n]$')] | None = None
     encoding: str = "utf-8-sig"
-    missing: Texts = ()
+    missing: tuple[str, ...] = ()
     sheets: Texts = ()
 
     @field_validator("time")
@@ -150,6 +151,11 @@ class LogFormat(Section):
         except (LookupError, ValueError, OSError):
             check_names([zone], available_timezones(), "time zone")
             raise
+
+    @field_validator("missing", mode="before")
+    @classmethod
+    def _codes_as_text(cls, missing: Any) -> list[str]:
+        return [str(code) for code in (missing if isinstance(missing, list | tuple) else [missing])]
 
     @field_validator("encoding")
     @classmethod

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import re
 import unicodedata
 import warnings
@@ -9,13 +10,14 @@ import zipfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
 
-from adm1opt.errors import InputError
+from adm1opt.errors import InputError, suggest
 from adm1opt.files import StrPath
 from adm1opt.plant.documents import read_bytes
 from adm1opt.plant.sections import LogFormat
@@ -51,9 +53,10 @@ class Sheet:
         return cls(sources, sheets[0].header, pd.concat(filled), all(sheet.point_is_decimal for sheet in sheets))
 
 
-def plain(name: object) -> str:
-    """A name without the differences that a reader would not notice: letter case and stray spaces."""
-    return " ".join(unicodedata.normalize("NFKC", str(name)).replace("\ufeff", "").casefold().split())
+@lru_cache(maxsize=4096)
+def plain(name: str) -> str:
+    """A name without the differences that a reader would not notice: letter case, stray spaces, underscores."""
+    return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").strip("\ufeff").casefold().split())
 
 
 def place(label: Any) -> str:
@@ -61,11 +64,18 @@ def place(label: Any) -> str:
     return f"{label[0]}, row {label[1]}"
 
 
+def no_column(column: str, sheets: Sequence[Sheet]) -> str:
+    """The end of a message about a missing column, with the nearest of those that are not in use."""
+    used = {plain(name) for sheet in sheets for name in sheet.cells.columns}
+    spare = [name for sheet in sheets for name in sheet.header if plain(name) not in used]
+    return f"no column {column!r}" + (f"; {suggest(column, spare)}" if spare else "")
+
+
 def read_sheets(source: Source, wanted: Collection[str], form: LogFormat, name: str = "DataFrame") -> list[Sheet]:
     """The tables in a source, with those of the `wanted` columns that each has."""
     if isinstance(source, pd.DataFrame):
         return [_from_frame(source, name, wanted, form)]
-    if not isinstance(source, str) and not hasattr(source, "__fspath__"):
+    if not isinstance(source, str | os.PathLike):
         raise InputError(f"a table should be a path or a DataFrame, not {type(source).__name__}")
     path = Path(source)
     content = read_bytes(path, MAX_BYTES)
@@ -81,7 +91,7 @@ def read_sheets(source: Source, wanted: Collection[str], form: LogFormat, name: 
 
 def _from_frame(frame: pd.DataFrame, name: str, wanted: Collection[str], form: LogFormat) -> Sheet:
     _check_size(name, *frame.shape)
-    if not {plain(column) for column in form.time} <= {plain(column) for column in frame.columns}:
+    if not {plain(column) for column in form.time} <= {plain(str(column)) for column in frame.columns}:
         if isinstance(frame.index, pd.DatetimeIndex):
             frame = frame.rename_axis(form.time[0]).reset_index(allow_duplicates=True)
         elif any(frame.index.names):
@@ -90,7 +100,7 @@ def _from_frame(frame: pd.DataFrame, name: str, wanted: Collection[str], form: L
 
 
 def _from_parquet(content: bytes, name: str, wanted: Collection[str], form: LogFormat) -> Sheet:
-    from pyarrow.parquet import ParquetFile
+    from pyarrow.parquet import ParquetFile  # type: ignore[import-untyped]
 
     with _opening(name, "Parquet"):
         file = ParquetFile(io.BytesIO(content))
@@ -115,7 +125,7 @@ def _from_excel(content: bytes, name: str, wanted: Collection[str], form: LogFor
 
 
 def _worksheets(content: bytes, name: str, form: LogFormat) -> Iterator[tuple[str, list[tuple[Any, ...]]]]:
-    from openpyxl import load_workbook
+    from openpyxl import load_workbook  # type: ignore[import-untyped]
 
     for page in load_workbook(io.BytesIO(content), read_only=True, data_only=True).worksheets:
         if not form.sheets or plain(page.title) in map(plain, form.sheets):
@@ -131,9 +141,8 @@ def _from_csv(content: bytes, name: str, wanted: Collection[str], form: LogForma
     try:
         text = content.decode(form.encoding)
     except UnicodeError as error:
-        raise InputError(
-            f'{name}: is not {form.encoding.removesuffix("-sig")} text; set [log] encoding, such as "cp1252" or "utf-16"'
-        ) from error
+        encoding = form.encoding.removesuffix("-sig")
+        raise InputError(f'{name}: is not {encoding} text; set [log] encoding, such as "cp1252" or "utf-16"') from error
     if "\0" in text:
         raise InputError(f'{name}: is not plain text; if it is UTF-16, set [log] encoding = "utf-16"')
     with _opening(name, "CSV"):
@@ -184,8 +193,8 @@ def _find_header(rows: Iterable[Sequence[Any]], wanted: Collection[str]) -> tupl
 
 def _likeness(row: Sequence[Any], wanted: Collection[str]) -> tuple[int, int]:
     """How much a row looks like the header: by the wanted names in it, and then by its count of words."""
-    words = {plain(cell) for cell in row if isinstance(cell, str) and cell.strip()[:1].isalpha()}
-    return len({plain(cell) for cell in row} & set(map(plain, wanted))), len(words)
+    names = {plain(cell) for cell in row if isinstance(cell, str)}
+    return len(names.intersection(map(plain, wanted))), sum(name[:1].isalpha() for name in names)
 
 
 def _sheet(

@@ -3,10 +3,10 @@
 import numpy as np
 
 from adm1opt.core.species import STATES
-from adm1opt.errors import InputError, suggest
+from adm1opt.errors import InputError
 from adm1opt.plant.numbers import holds_numbers, read_numbers, refuse
 from adm1opt.plant.sections import LogFormat
-from adm1opt.plant.sheets import Source, read_sheets
+from adm1opt.plant.sheets import Source, no_column, read_sheets
 
 
 def read_state(source: Source, form: LogFormat | None = None) -> dict[str, float]:
@@ -15,8 +15,7 @@ def read_state(source: Source, form: LogFormat | None = None) -> dict[str, float
     sheet = max(read_sheets(source, STATES, form), key=lambda sheet: sheet.cells.shape[1])
     name = sheet.sources[0]
     if missing := [state for state in STATES if state not in sheet.cells]:
-        spare = [column for column in sheet.header if column not in STATES]
-        raise InputError(f"{name}: no column {missing[0]!r}" + (f"; {suggest(missing[0], spare)}" if spare else ""))
+        raise InputError(f"{name}: {no_column(missing[0], [sheet])}")
     cells = sheet.cells[holds_numbers(sheet.cells, form)]
     if len(cells) != 1:
         raise InputError(f"{name}: a state is one row of numbers, but there are {len(cells)}")

@@ -11,7 +11,7 @@ import pandas as pd
 from adm1opt.errors import InputError, suggest
 from adm1opt.plant.numbers import read_numbers
 from adm1opt.plant.sections import LogFormat
-from adm1opt.plant.sheets import Sheet, Source, place, read_sheets
+from adm1opt.plant.sheets import Sheet, Source, no_column, place, read_sheets
 from adm1opt.plant.times import Moment, instants, read_times, within
 
 
@@ -64,10 +64,8 @@ def read_tables(
     """The tables within a window, with the `needed` columns read, and their name for messages."""
     if not sources:
         raise InputError("no log was given")
-    names = [f"DataFrame {i}" if len(sources) > 1 else "DataFrame" for i in range(1, len(sources) + 1)]
-    names = [
-        name if isinstance(source, pd.DataFrame) else str(source) for source, name in zip(sources, names, strict=True)
-    ]
+    frame = "DataFrame {}" if len(sources) > 1 else "DataFrame"
+    names = [frame.format(i) if isinstance(item, pd.DataFrame) else str(item) for i, item in enumerate(sources, 1)]
     title = ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1} more"
     wanted = dict.fromkeys((*form.time, *needed, *unread))
     alike = defaultdict(list)
@@ -77,8 +75,7 @@ def read_tables(
     sheets = [Sheet.join(group) for group in alike.values()]
     for column in needed:
         if not any(column in sheet.cells for sheet in sheets):
-            spare = [cell for sheet in sheets for cell in sheet.header if cell not in wanted]
-            raise InputError(f"{title}: no column {column!r}; {suggest(column, spare or sheets[0].header)}")
+            raise InputError(f"{title}: {no_column(column, sheets)}")
     times = _in_one_zone([read_times(sheet.cells, form) for sheet in sheets], sheets)
     return [_table(sheet, stamps, form, needed, window) for sheet, stamps in zip(sheets, times, strict=True)], title
 
@@ -112,7 +109,9 @@ def _table(
 ) -> Table:
     inside = within(times, *window)
     cells = sheet.cells.loc[inside, [column for column in sheet.cells if column in needed]]
-    return Table.of(times[inside], read_numbers(cells, form, sheet.point_is_decimal), set(sheet.cells) - set(form.time))
+    return Table.of(
+        times[inside], read_numbers(cells, form, sheet.point_is_decimal), set(sheet.cells.columns) - set(form.time)
+    )
 
 
 def _check_agreement(times: pd.DatetimeIndex, values: pd.DataFrame) -> None:

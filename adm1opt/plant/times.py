@@ -4,18 +4,18 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
-
+from functools import reduce
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
+import pyarrow as pa  # type: ignore[import-untyped]
 
 from adm1opt.core.dae import Array
 from adm1opt.errors import InputError
 from adm1opt.plant.dates import read_clock, read_dates, read_offset
 from adm1opt.plant.numbers import as_text, holds_numbers, refuse
 from adm1opt.plant.sections import LogFormat
-from adm1opt.plant.sheets import plain
+from adm1opt.plant.sheets import TEXT, plain
 
 Moment = str | date | np.datetime64 | None
 
@@ -24,6 +24,7 @@ _STAMP = (
     r"(?i)^(?P<date>.*?)(?:(?:T|[ ,_-]+)(?P<clock>\d\d?:\d\d?(?::\d\d?(?:[.,]\d+)?)?(?: ?[ap]\.?m\.?)?)"
     r" ?(?P<offset>Z|UTC|GMT|(?:UTC|GMT)?[-+]\d\d?(?::?\d\d)?)?)?$"
 )
+_SUMMARY = r"(?i)(grand )?(totals?|sum|mean|average|avg|min(imum)?|max(imum)?)\W*"
 _EPOCHS = {"excel": ("1899-12-30", 86400), "unix": ("1970-01-01", 1)}
 
 
@@ -37,18 +38,20 @@ def instants(times: pd.DatetimeIndex) -> Array:
 
 
 def read_times(cells: pd.DataFrame, form: LogFormat) -> pd.DatetimeIndex:
-    """Each row's time. It is NaT for rows with neither a time nor a number, such as units, notes and empty rows."""
+    """Each row's time. It is NaT for totals, and for rows with neither a time nor a number, such as units and notes."""
     first = cells[form.time[0]]
     if first.dtype.kind == "M" and not set(form.time[1:]) & set(cells):
         stamps, times = first, pd.DatetimeIndex(first)
     else:
         stamps = _joined(cells, form)
         times = _by_format(stamps, form.time_format) if form.time_format else _by_spelling(stamps, form)
-    times = times.where((times.year >= 1900) & (times.year < 2200)).as_unit("us")
+    times = pd.DatetimeIndex(times.where((times.year >= 1900) & (times.year < 2200))).as_unit("us")
     if times.hasnans:
         lost = times.isna()
         data = holds_numbers(cells[lost].drop(columns=list(form.time), errors="ignore"), form)
-        refuse(stamps[lost], data, "is not a date and time; correct it, or set [log] time_format")
+        data &= ~stamps[lost].astype(TEXT).fillna("").str.fullmatch(_SUMMARY).to_numpy(bool)
+        advice = 'correct it, or set [log] time_format ("excel", "unix" or a pattern such as "%Y%m%d%H%M")'
+        refuse(stamps[lost], data, f"is not a date and time; {advice}")
     if form.zone:
         return times.tz_convert(form.zone) if times.tz else _localized(times, stamps, form.zone)
     return times
@@ -65,13 +68,14 @@ def _joined(cells: pd.DataFrame, form: LogFormat) -> pd.Series:
     # Spreadsheets store a date as its midnight, and a whole number as a float.
     parts = [part.str.replace(r"[ T]00:00:00$|^1(?:899|900)-\d\d-\d\d |\.0$", "", regex=True) for part in parts]
     if form.time_format:
-        return parts[0].str.cat(parts[1:], sep=" ").rename("time")
+        return _glued(parts, " ")
     day, clock = (parts[:1], parts[1:]) if len(parts) == 2 else (parts[:3], parts[3:])
-    text = day[0].str.cat(day[1:], sep="-") if day[1:] else day[0]
-    if clock:
-        hours = clock[0].str.cat(clock[1:], sep=":") if clock[1:] else clock[0]
-        text = text + " " + hours.str.replace(r"^(\d\d?)$", r"\1:00", regex=True)
-    return text.rename("time")
+    hours = [_glued(clock, ":").str.replace(r"^(\d\d?)$", r"\1:00", regex=True)] if clock else []
+    return _glued([_glued(day, "-"), *hours], " ")
+
+
+def _glued(parts: list[pd.Series], mark: str) -> pd.Series:
+    return reduce(lambda left, right: left + mark + right, parts).rename("time")
 
 
 def _by_spelling(stamps: pd.Series, form: LogFormat) -> pd.DatetimeIndex:
@@ -83,9 +87,10 @@ def _by_spelling(stamps: pd.Series, form: LogFormat) -> pd.DatetimeIndex:
     offsets = _each(parts["offset"], read_offset)
     utc = (wall - offsets).tz_localize(UTC)
     if form.zone:
-        return utc.tz_convert(form.zone).where(zoned, _localized(wall.where(~zoned), stamps, form.zone))
+        local = _localized(pd.DatetimeIndex(wall.where(~zoned)), stamps, form.zone)
+        return pd.DatetimeIndex(utc.tz_convert(form.zone).where(zoned, local))
     refuse(stamps, ~zoned & wall.notna(), "has no UTC offset, but other rows do; set [log] zone")
-    return utc.tz_convert(timezone(offsets[utc.argmin()])) if utc.notna().any() else utc
+    return utc.tz_convert(timezone(offsets[int(utc.argmin())])) if utc.notna().any() else utc
 
 
 def _each(texts: pd.Series, read: Callable[[str], timedelta | None]) -> pd.TimedeltaIndex:
@@ -108,9 +113,13 @@ def _by_format(stamps: pd.Series, pattern: str) -> pd.DatetimeIndex:
 def _localized(wall: pd.DatetimeIndex, stamps: pd.Series, zone: str) -> pd.DatetimeIndex:
     """Clock times in a zone. In autumn's repeated hour, a file's rows are in summer time until its clock goes back."""
     summer, winter = (wall.tz_localize(zone, np.full(len(wall), dst), "NaT") for dst in (True, False))
-    refuse(stamps, summer.isna() & wall.notna(), f"does not exist in {zone}, whose clocks skip it; check [log] zone")
+    refuse(
+        stamps,
+        np.logical_and(summer.isna(), wall.notna()),
+        f"does not exist in {zone}, whose clocks skip it; check [log] zone",
+    )
     second = np.zeros(len(wall), bool)
-    rows, files = np.flatnonzero(wall.notna() & (summer != winter)), stamps.index.get_level_values(0)
+    rows, files = np.flatnonzero(summer < winter), stamps.index.get_level_values(0)
     for (file, _), hour in pd.Series(rows).groupby([files[rows], wall[rows].date]):
         own = wall[files == file].dropna()
         order = hour.to_numpy()[:: -1 if own[0] > own[-1] else 1]
@@ -120,7 +129,7 @@ def _localized(wall: pd.DatetimeIndex, stamps: pd.Series, zone: str) -> pd.Datet
 
 def within(times: pd.DatetimeIndex, start: Moment, end: Moment) -> Array:
     """Which times lie from `start` to `end`, both included."""
-    inside = times.notna()
+    inside = np.array(times.notna())
     if start is not None:
         inside &= times >= _moment(start, times.tz, "start")
     if end is not None:

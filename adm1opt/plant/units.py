@@ -6,10 +6,12 @@ from functools import cache
 from typing import Any
 
 _SPELLINGS = {
-    r"\b[Nn](?=m3|m\^3|L\b|mL\b)|(?<=m3)[Nn]\b": "",  # norm volumes: the digester's gas_reference_c says which norm
-    r"(?i)\bs?cf([mhd])\b": r"ft3/\1",
-    r"(?i)\bgp([mhd])\b": r"gal/\1",
-    r"(?<=ft3|gal)/m$": "/min",
+    r"\b[Nn](?=m3|m\^3|m?[Ll]\b)|(?<=m3)[Nn]\b": "",  # norm volumes: the digester's gas_reference_c says which norm
+    r"(?i)\bs?cf(?=[mhd]$)": "ft3/",
+    r"(?i)\bgp(?=[mhd]$)": "gal/",
+    r"(?i)(?<=ft3|gal)/m$": "/min",
+    r"/H$": "/h",
+    r"/D$": "/d",
     r"(?i)\bs?cf\b": "ft3",
     r"(?i)\bmgd\b": "Mgal/d",
     r"(?i)^(vol\.?[- ]?%|% ?vol)$": "%",
