@@ -42,7 +42,7 @@ def _best(readings: dict[str, Array]) -> list[Array]:
 
 
 def _date(text: str, order: str, declared: bool) -> date | None:
-    if not (match := _DATE.fullmatch(text.lower())):
+    if not (match := _DATE.fullmatch(" ".join(text.lower().split()))):
         return None
     parts = [part for part in match.groups() if part]
     if len(parts[0]) == 4 and parts[0].isdigit():

@@ -28,7 +28,7 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 def read_toml(path: Path) -> dict[str, Any]:
     with _parsing(path, "TOML"):
-        return _shallow(tomllib.loads(read_bytes(path, MAX_BYTES).decode("utf-8-sig")))
+        return _shallow(tomllib.loads(_text(path)))
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -36,7 +36,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     import yaml
 
     with _parsing(path, "YAML", yaml.YAMLError):
-        root = yaml.compose(read_bytes(path, MAX_BYTES), yaml.SafeLoader)
+        root = yaml.compose(_text(path), yaml.SafeLoader)
         if not isinstance(root, yaml.MappingNode):
             raise ValueError("expected lines such as 'TS: 80'")
         if nested := [node for pair in root.value for node in pair if not isinstance(node, yaml.ScalarNode)]:
@@ -51,6 +51,11 @@ def read_xml(path: Path) -> dict[str, Any]:
     with _parsing(path, "XML", ElementTree.ParseError, LookupError):
         params = ElementTree.fromstring(read_bytes(path, MAX_BYTES)).iterfind(".//{*}param")
         return _once_each((param.get("name", "").strip(), param.get("value", param.text)) for param in params)
+
+
+def _text(path: Path) -> str:
+    """A file's text with plain line ends, and without the no-break spaces that pasting brings."""
+    return "\n".join(read_bytes(path, MAX_BYTES).decode("utf-8-sig").replace("\u00a0", " ").splitlines())
 
 
 @contextmanager

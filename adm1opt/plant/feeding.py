@@ -74,7 +74,7 @@ def schedule(
             hint = "; if none was fed, set gaps = false on it" if feeds[name].is_amount else ""
             raise InputError(f"{source}: feed {name!r} has no value for the time in use{hint}")
     courses = [_with_gaps_filled(course, end) for course in courses]
-    edges = np.unique(np.concatenate([[end], *(course.starts for course in courses)]))
+    edges = _union(np.array([end]), *(course.starts for course in courses))
     records = [np.searchsorted(course.starts, edges[:-1], "right") - 1 for course in courses]
     flows = np.column_stack([course.flows[rows] for course, rows in zip(courses, records, strict=True)])
     known = np.column_stack([course.known[rows] for course, rows in zip(courses, records, strict=True)])
@@ -88,9 +88,14 @@ def schedule(
 def _is_regular(table: Table, feeds: Mapping[str, Feed]) -> bool:
     """Whether rows come by the clock, so that missing ones are a gap, and not only with a dose or a change."""
     times, own = instants(table.times), [feed for feed in feeds.values() if feed.column in table.values]
-    doses = table.values[[feed.column for feed in own if feed.is_amount]]
-    rates = table.values[[feed.column for feed in own if not feed.is_amount]].ffill().fillna(-1)
-    dosed, changed = (doses > 0).any(axis=1).to_numpy(), (rates != rates.shift()).any(axis=1).to_numpy()
+    dosed, changed = np.zeros((2, len(times)), bool)
+    for feed in own:
+        values = table.values[feed.column].to_numpy()
+        if feed.is_amount:
+            dosed |= values > 0
+        else:
+            given = ~np.isnan(values)
+            changed[given] |= np.diff(values[given], prepend=np.nan) != 0
     if dosed.all() and pauses_by_habit(times):
         return False
     has_sensors = bool(table.columns - {feed.column for feed in own})
@@ -118,7 +123,7 @@ def _report(feed: Feed, table: Table, feeds: Mapping[str, Feed]) -> _Report:
 
 
 def _course(report: _Report, first: int, end: int) -> _Course:
-    starts = np.unique(np.concatenate([[first], *report.spans, *report.periods, *report.watched]))
+    starts = _union(np.array([first]), *report.spans, *report.periods, *report.watched)
     starts = starts[(starts >= first) & (starts < end)]
     begun, ended = report.spans.passed(starts)
     running = np.append(0, np.cumsum(report.flows))
@@ -139,6 +144,12 @@ def _with_gaps_filled(course: _Course, end: int) -> _Course:
     since = np.maximum(until - WEEK, 0)
     means = (np.interp(until, clock, fed) - np.interp(since, clock, fed)) / (until - since)
     daily = [np.arange(start, stop, DAY) for start, stop in zip(starts[~known], ends[~known], strict=True)]
-    finer = np.unique(np.concatenate([starts, *daily]))
+    finer = _union(starts, *daily)
     rows = np.searchsorted(starts, finer, "right") - 1
     return _Course(finer, np.where(known, flows, means)[rows], known[rows])
+
+
+def _union(*times: Array) -> Array:
+    """The distinct times, sorted. A stable sort merges sorted runs, which is much faster than `np.unique`."""
+    merged = np.sort(np.concatenate(times), kind="stable")
+    return merged[np.append(True, np.diff(merged) > 0)]

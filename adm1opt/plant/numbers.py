@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa  # type: ignore[import-untyped]
+import pyarrow.compute as pc  # type: ignore[import-untyped]
 
 from adm1opt.core.dae import Array
 from adm1opt.errors import InputError
@@ -34,10 +36,9 @@ class _Column(NamedTuple):
         return [mark for mark, other in ((".", self.comma), (",", self.point)) if np.isnan(other[self.is_number]).any()]
 
 
-def as_text(column: pd.Series, form: LogFormat) -> pd.Series:
+def as_text(column: pd.Series) -> pd.Series:
     """Cells as trimmed text, which is empty where they hold no value."""
-    text = column.astype(TEXT).fillna("").str.strip()
-    return text.mask(text.str.lower().isin([*EMPTY, *(word.strip().lower() for word in form.missing)]), "")
+    return _trimmed(column, ()).to_pandas(types_mapper=lambda _: TEXT).set_axis(column.index).rename(column.name)
 
 
 def holds_numbers(cells: pd.DataFrame, form: LogFormat) -> Array:
@@ -79,8 +80,8 @@ def _both_ways(column: pd.Series, form: LogFormat) -> _Column:
         point = comma = column.to_numpy(float, na_value=np.nan)
         filled = ~np.isnan(point)
     else:
-        text = as_text(column, form)
-        point, comma, filled = _parsed(text, ".", ","), _parsed(text, ",", "."), (text != "").to_numpy(bool)
+        text = pc.replace_substring(_trimmed(column, form.missing), "−", "-")
+        point, comma, filled = _parsed(text, ".", ","), _parsed(text, ",", "."), np.array(pc.not_equal(text, ""))
         if column.dtype == object:  # a cell that is stored as a number has no decimal mark
             comma = np.where([isinstance(cell, Real) for cell in column], point, comma)
     codes = [float(code) for code in form.missing if re.fullmatch(r"-?\d+\.?\d*", code, re.ASCII)]
@@ -88,9 +89,21 @@ def _both_ways(column: pd.Series, form: LogFormat) -> _Column:
     return _Column(np.where(filled, point, np.nan), np.where(filled, comma, np.nan), filled)
 
 
-def _parsed(text: pd.Series, decimal: str, thousands: str) -> Array:
+def _trimmed(column: pd.Series, missing: tuple[str, ...]) -> pa.Array:
+    """Arrow's own functions are several times faster here than pandas' wrappers around them."""
+    try:
+        cells = pa.table([column.astype(TEXT)], [""])[0].combine_chunks()
+    except UnicodeError as error:
+        raise InputError(f"{column.index[0][0]}: {column.name} holds binary data") from error
+    text = pc.utf8_trim_whitespace(cells.fill_null(""))
+    empty = pa.array([*EMPTY, *(word.strip().lower() for word in missing)])
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), empty), "", text)
+
+
+def _parsed(text: pa.Array, decimal: str, thousands: str) -> Array:
     separator = f"[{thousands}{_GROUPING}]"
-    whole = rf"[1-9]\d{{0,2}}(?:{separator}\d{{3}})+|\d+"
-    valid = text.str.fullmatch(rf"[-+−]?(?:(?:{whole})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?")
-    bare = text.where(valid).str.replace(separator, "", regex=True).str.replace(",", ".").str.replace("−", "-")
-    return bare.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
+    rest = rf"(?:[{decimal}]\d*)?(?:[eE][-+]?\d+)?$"
+    grouped = pc.match_substring_regex(text, rf"^[-+]?[1-9]\d{{0,2}}(?:{separator}\d{{3}})+{rest}")
+    text = pc.replace_with_mask(text, grouped, pc.replace_substring_regex(text.filter(grouped), separator, ""))
+    valid = pc.match_substring_regex(text, rf"^[-+]?(?:\d+{rest}|[{decimal}]\d+$)")
+    return pc.replace_substring(pc.if_else(valid, text, "nan"), ",", ".").cast(pa.float64()).to_numpy()

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 import numpy as np
-import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
 
 from adm1opt.core.dae import Array
 from adm1opt.plant.times import DAY
@@ -14,9 +14,13 @@ LONG_STEP = 1.5
 
 
 def usual_steps(times: Array) -> Array:
-    """The usual spacing around each step."""
-    window = pd.Series(np.diff(times)).rolling(NEIGHBOURS, center=True, min_periods=1)
-    return window.quantile(0.5, interpolation="lower").to_numpy(np.int64)
+    """The usual spacing around each step: the lower median of its neighbours."""
+    steps = np.diff(times)
+    if (steps == steps[:1]).all():
+        return steps
+    width = min(NEIGHBOURS, len(steps))
+    medians = np.sort(sliding_window_view(steps, width))[:, (width - 1) // 2]
+    return np.pad(medians, (width // 2, (width - 1) // 2), mode="edge")
 
 
 def regularity(times: Array) -> float:

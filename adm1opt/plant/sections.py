@@ -1,5 +1,6 @@
 """The tables of a plant file."""
 
+import re
 from collections.abc import Iterable
 from datetime import timedelta
 from functools import cached_property
@@ -142,6 +143,15 @@ class LogFormat(Section):
         if not 1 <= len(set(time)) == len(time) <= 6:
             raise ValueError("should name one to six different columns")
         return time
+
+    @field_validator("time_format")
+    @classmethod
+    def _usable_pattern(cls, pattern: str | None) -> str | None:
+        if pattern is not None and pattern not in ("excel", "unix"):
+            codes = re.findall("%(.?)", pattern)
+            if not codes or len(set(codes)) < len(codes) or not set(codes) <= set("aAbBdfHIjmMpSyYzZ"):
+                raise ValueError(f'should be "excel", "unix" or like "%d.%m.%Y %H:%M", not {pattern!r:.60}')
+        return pattern
 
     @field_validator("zone")
     @classmethod

@@ -164,17 +164,21 @@ def _csv_body(text: str, delimiter: str, above: int, width: int, name: str) -> p
     lines = io.StringIO(text, newline=None)
     for _ in islice(_split(lines, delimiter), above):
         pass
+    start = lines.tell()
+    lengths = [len(row) for row in islice(_split(lines, delimiter), 1, HEADER_ROWS) if any(row)]
+    trailing = 2 * lengths.count(width + 1) > len(lengths)  # some exporters end each row with a delimiter
+    lines.seek(start)
     try:
         body = pd.read_csv(
             lines,
             sep=delimiter,
-            names=range(width + 1),  # one more, for a delimiter at the end of each row
+            names=range(width + trailing),
             dtype=TEXT,
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,
         )
-        too_long = list(body.index[body[width].fillna("").str.strip() != ""] + 1)
+        too_long = list(body.index[body[width].fillna("").str.strip() != ""] + 1) if trailing else []
     except pd.errors.ParserError as error:
         if not (too_long := re.findall(r"fields in line (\d+)", str(error))):
             raise InputError(f"{name}: a quotation mark is never closed") from error

@@ -1,6 +1,5 @@
 """From cells to instants. An instant is a whole number of microseconds, so that equal ones stay equal."""
 
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
@@ -21,8 +20,8 @@ Moment = str | date | np.datetime64 | None
 
 DAY = 86_400_000_000
 _STAMP = (
-    r"(?i)^(?P<date>.*?)(?:(?:T|[ ,_-]+)(?P<clock>\d\d?:\d\d?(?::\d\d?(?:[.,]\d+)?)?(?: ?[ap]\.?m\.?)?)"
-    r" ?(?P<offset>Z|UTC|GMT|(?:UTC|GMT)?[-+]\d\d?(?::?\d\d)?)?)?$"
+    r"(?i)^(?P<date>.*?)(?:(?:T|[ ,_-]+)(?P<clock>\d\d?:\d\d?(?::\d\d?(?:[.,]\d+)?)?(?: *[ap]\.?m\.?)?)"
+    r" *(?P<offset>Z|UTC|GMT|(?:UTC|GMT)?[-+]\d\d?(?::?\d\d)?)?)?$"
 )
 _SUMMARY = r"(?i)(grand )?(totals?|sum|mean|average|avg|min(imum)?|max(imum)?)\W*"
 _EPOCHS = {"excel": ("1899-12-30", 86400), "unix": ("1970-01-01", 1)}
@@ -62,9 +61,9 @@ def _joined(cells: pd.DataFrame, form: LogFormat) -> pd.Series:
     names = list(form.time)
     if sorted(map(plain, names[:3])) == ["day", "month", "year"]:
         names[:3] = sorted(names[:3], key=plain, reverse=True)
-    parts = [as_text(cells[name], form) for name in names]
+    parts = [as_text(cells[name]) for name in names]
     if len(parts) == 1:
-        return parts[0].str.replace("[\\s\u00a0\u202f]+", " ", regex=True)
+        return parts[0]
     # Spreadsheets store a date as its midnight, and a whole number as a float.
     parts = [part.str.replace(r"[ T]00:00:00$|^1(?:899|900)-\d\d-\d\d |\.0$", "", regex=True) for part in parts]
     if form.time_format:
@@ -79,7 +78,8 @@ def _glued(parts: list[pd.Series], mark: str) -> pd.Series:
 
 
 def _by_spelling(stamps: pd.Series, form: LogFormat) -> pd.DatetimeIndex:
-    parts = stamps.astype(pd.ArrowDtype(pa.string())).str.extract(_STAMP).fillna("")
+    spaced = stamps.astype(pd.ArrowDtype(pa.string())).str.replace("\u00a0", " ").str.replace("\u202f", " ")
+    parts = spaced.str.extract(_STAMP).fillna("")
     wall = read_dates(parts["date"].rename("date"), form.date_order) + _each(parts["clock"], read_clock)
     zoned = (parts["offset"] != "").to_numpy(bool) & wall.notna()
     if not zoned.any():
@@ -104,10 +104,7 @@ def _by_format(stamps: pd.Series, pattern: str) -> pd.DatetimeIndex:
         seconds = pd.to_numeric(stamps.str.replace(",", "."), errors="coerce").to_numpy(float, na_value=np.nan) * unit
         spans = np.where(abs(seconds) < 1e10, seconds.round(), np.nan).astype("timedelta64[s]")
         return pd.DatetimeIndex(np.datetime64(epoch, "us") + spans, tz=UTC if pattern == "unix" else None)
-    try:
-        return pd.DatetimeIndex(pd.to_datetime(stamps, format=pattern, errors="coerce", utc="%z" in pattern.lower()))
-    except (ValueError, re.error) as error:
-        raise InputError(f"[log] time_format {pattern!r} cannot be used: {str(error).splitlines()[0]}") from error
+    return pd.DatetimeIndex(pd.to_datetime(stamps, format=pattern, errors="coerce", utc="%z" in pattern.lower()))
 
 
 def _localized(wall: pd.DatetimeIndex, stamps: pd.Series, zone: str) -> pd.DatetimeIndex:

@@ -170,6 +170,7 @@ def test_offsets(plant, write):
         (CLEAN.replace("990", "1e999"), "row 4: Q_gas '1e999' is infinite"),
         (CLEAN.replace(",13,", ",-13,"), "row 3: slurry '-13.0' is negative"),
         (CLEAN.replace("12.5", "12,5"), "row 2: has more cells than the header"),
+        (CLEAN.replace("1201.5", "1201,5"), "row 3: has more cells than the header"),
         ("Title\n" + CLEAN.replace("7.4", "7,4,0"), "row 5: has more cells than the header"),
         (CLEAN.replace("990", '"990'), "never closed"),
         (CLEAN.replace("13T01", "32T01"), "row 4: time '2026-01-32T01:00' is not a date"),
@@ -188,6 +189,11 @@ def test_faults_name_the_row(plant, write, content, message):
 def test_damaged_files(plant, write, name):
     with pytest.raises(InputError, match=f"{name}: .*cannot be read"):
         plant.read_log(write(CLEAN, name))
+
+
+def test_binary_cells(plant):
+    with pytest.raises(InputError, match="DataFrame: pH holds binary data"):
+        plant.read_log(FRAME.assign(pH=b"\xff"))
 
 
 @pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_ROWS", "MAX_CELLS"])

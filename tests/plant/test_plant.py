@@ -138,6 +138,7 @@ def test_durations_survive_being_written(seconds):
         ({"sensors": {"pH": {"unit": "mg/L"}}}, "does not suit pH"),
         ({"sensors": {"pH": {"std": 0}}}, "no sensor is exact"),
         ({"log": {"zone": "Europe/Berln"}}, "did you mean 'Europe/Berlin'"),
+        ({"log": {"time_format": "DD.MM.YYYY"}}, "log.time_format: should be"),
         ({"log": {"encoding": "hex"}}, "unknown encoding"),
         ({"estimate": {"parameters": ["slury.strength"]}}, "estimate: .* did you mean 'slurry.strength'"),
         ({"prior": {"history": [{"days": 9, "feed": {"slury": 1}}]}}, "prior.history: unknown feed"),
@@ -155,7 +156,7 @@ def test_flows_are_checked(plant, feed):
         plant.flows(feed)
 
 
-@pytest.mark.parametrize(("name", "text"), [("a.yaml", YAML), ("a.TOML", TOML), ("a.xml", XML)])
+@pytest.mark.parametrize(("name", "text"), [("a.yaml", YAML), ("a.TOML", TOML.replace(" ", "\u00a0")), ("a.xml", XML)])
 def test_substrate_files(write, name, text):
     assert read_substrate(write(text, name)) == analysis_of("grass_silage")
 
