@@ -1,1 +1,61 @@
-"""Estimate what is happening inside an anaerobic digester."""
+"""Estimate what is happening inside an anaerobic digester.
+
+Names are imported on first use, so that `import adm1opt` is quick and loads no solver.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from adm1opt.collocation.estimator import Collocation as Collocation
+    from adm1opt.core.dae import Dae as Dae
+    from adm1opt.core.dae import Equations as Equations
+    from adm1opt.core.species import STATES as STATES
+    from adm1opt.errors import InputError as InputError
+    from adm1opt.errors import SolverError as SolverError
+    from adm1opt.estimation.estimate import Estimate as Estimate
+    from adm1opt.estimation.gaussian import Gaussian as Gaussian
+    from adm1opt.estimation.problem import Problem as Problem
+    from adm1opt.plant.events import Readings as Readings
+    from adm1opt.plant.events import Schedule as Schedule
+    from adm1opt.plant.log import Log as Log
+    from adm1opt.plant.plant import Plant as Plant
+    from adm1opt.simulation.model import Instrument as Instrument
+    from adm1opt.simulation.model import Model as Model
+    from adm1opt.simulation.model import Parameter as Parameter
+    from adm1opt.simulation.run import simulate as simulate
+    from adm1opt.simulation.run import steady_state as steady_state
+    from adm1opt.twins.generate import Twin as Twin
+    from adm1opt.twins.generate import example_plant as example_plant
+    from adm1opt.twins.generate import twin as twin
+    from adm1opt.twins.score import nrmse as nrmse
+    from adm1opt.twins.score import score as score
+
+_EXPORTS = {
+    "collocation.estimator": ("Collocation",),
+    "core.dae": ("Dae", "Equations"),
+    "core.species": ("STATES",),
+    "errors": ("InputError", "SolverError"),
+    "estimation.estimate": ("Estimate",),
+    "estimation.gaussian": ("Gaussian",),
+    "estimation.problem": ("Problem",),
+    "plant.events": ("Readings", "Schedule"),
+    "plant.log": ("Log",),
+    "plant.plant": ("Plant",),
+    "simulation.model": ("Instrument", "Model", "Parameter"),
+    "simulation.run": ("simulate", "steady_state"),
+    "twins.generate": ("Twin", "example_plant", "twin"),
+    "twins.score": ("nrmse", "score"),
+}
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'adm1opt' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"adm1opt.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

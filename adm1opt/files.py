@@ -3,14 +3,17 @@
 import os
 import tomllib
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from adm1opt.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 StrPath = str | os.PathLike[str]
 
@@ -33,3 +36,25 @@ def replacing(path: StrPath) -> Iterator[Path]:
         raise InputError(f"{path}: cannot be written: {error.strerror or error}") from error
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
+    """Refuse, before any work is done, outputs that cannot be written or would replace an input or each other."""
+    taken = [path.resolve() for path in inputs if path]
+    for path in filter(None, outputs):
+        target = path.resolve()
+        if any(target == other or (target.exists() and other.exists() and target.samefile(other)) for other in taken):
+            raise InputError(f"{path}: is also another of this command's files, and would be overwritten")
+        if target.exists() and not target.is_file():
+            raise InputError(f"{path}: is not a plain file")
+        if not (target.parent.is_dir() and os.access(target.parent, os.W_OK)):
+            raise InputError(f"{path}: cannot be written: its folder does not exist or is read-only")
+        taken.append(target)
+
+
+def write_table(table: "pd.DataFrame", path: StrPath) -> None:
+    """Write a table as CSV, with its index first. Times are ISO 8601, and numbers keep all their digits."""
+    if table.index.name == "time":
+        table = table.set_axis(table.index.map(lambda time: time.isoformat()))
+    with replacing(path) as scratch:
+        table.to_csv(scratch, lineterminator="\n")

@@ -8,6 +8,7 @@ _ENTRIES = {name: entry for table in _TABLES.values() for name, entry in table.i
 
 DEFAULTS: dict[str, float] = {name: value for name, (value, _) in _ENTRIES.items()}
 KINETICS: tuple[str, ...] = tuple(_TABLES["kinetics"])
+KINETICS_STD = 0.25  # of their logarithms, from plant to plant
 
 ZERO_CELSIUS = 273.15
 T_BASE = 308.15

@@ -26,6 +26,11 @@ class Schedule:
     rel_std: Array
     record: Array
 
+    @classmethod
+    def exact(cls, names: tuple[str, ...], edges: Array, values: Array) -> Self:
+        """Inputs that are known without error."""
+        return cls(names, edges, values, np.zeros(values.shape), np.zeros(values.shape, dtype=int))
+
     def on(self, edges: Array) -> Self:
         """The schedule between other edges, which must include all of its own that lie within them."""
         rows = np.clip(np.searchsorted(self.edges, edges[:-1], side="right") - 1, 0, len(self.values) - 1)

@@ -118,10 +118,11 @@ class Model:
         """Points with their logarithms undone."""
         return np.exp(points, out=points.copy(), where=self.logarithmic)
 
-    def decode(self, points: Array, controls: Array, near: Array) -> tuple[Array, Array]:
-        """The DAE's variables and the parameters at `points`. The search for the former starts at the row `near`."""
+    def decode(self, points: Array, controls: Array, near: Array | None = None) -> tuple[Array, Array]:
+        """The DAE's variables and the parameters at `points`. A row of variables `near` them speeds this up."""
         values = self.values(points)
-        y, parameters = np.broadcast_to(near, (len(points), near.shape[-1])).copy(), values[:, len(self.dae.states) :]
+        y, parameters = np.empty((len(points), len(self.dae.variables))), values[:, len(self.dae.states) :]
+        y[:] = [self.dae.algebraics.get(name, 1.0) for name in self.dae.variables] if near is None else near
         y[:, self._coordinates] = values[:, : len(self.dae.states)]
         return self.integrator.settle(y, self.inputs(controls, parameters)), parameters
 

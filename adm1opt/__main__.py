@@ -1,0 +1,3 @@
+from adm1opt.cli.commands import main
+
+main()

@@ -1,0 +1,125 @@
+"""The commands. Each is a thin layer over the Python call of the same name."""
+
+import itertools
+import sys
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import adm1opt as ao
+from adm1opt.cli.console import progress_bar, summary
+from adm1opt.errors import InputError, SolverError, suggest
+from adm1opt.files import check_outputs, replacing, write_table
+
+METHODS = {"collocation": "Collocation"}
+_DEMO_FILES = ("plant.toml", "log.csv", "truth.csv", "kinetics.csv", "estimate.csv", "demo.png")
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+PlantFile = Annotated[Path, typer.Argument(metavar="PLANT", help="The plant file (TOML).")]
+LogFiles = Annotated[list[Path], typer.Argument(metavar="LOG...", help="Tables: CSV, Excel or Parquet.")]
+Out = Annotated[Path, typer.Option(help="The result table to write (CSV).")]
+Start = Annotated[str | None, typer.Option(metavar="TIME", help="Use no row before this, such as 2026-01-13T06:00.")]
+End = Annotated[str | None, typer.Option(metavar="TIME", help="Use no row after this.")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"adm1opt {version('adm1opt')}")
+        raise typer.Exit
+
+
+@app.callback()
+def root(_: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")] = False) -> None:
+    """Estimate what is happening inside an anaerobic digester."""
+
+
+@app.command()
+def estimate(
+    plant_file: PlantFile,
+    log_files: LogFiles,
+    out: Out,
+    method: Annotated[str, typer.Option(help=f"One of: {', '.join(METHODS)}.")] = "collocation",
+    start: Start = None,
+    end: End = None,
+    parameters: Annotated[Path | None, typer.Option(help="Also write the parameters and their correlations (CSV).")] = None,
+    save_plant: Annotated[Path | None, typer.Option(help="Also write a plant file with the fitted parameters.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="Also draw the main states (PNG, SVG or PDF).")] = None,
+    solver: Annotated[str | None, typer.Option(help="An ipopt or pounce executable, in place of the built-in IPOPT.")] = None,
+) -> None:
+    """Estimate states and kinetics from a log."""
+    if method not in METHODS:
+        raise InputError(f"--method {method}: unknown; {suggest(method, METHODS)}")
+    if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"{plot}: a plot's name must end in .png, .svg or .pdf")
+    check_outputs([out, parameters, save_plant, plot], [plant_file, *log_files])
+    plant = ao.Plant.load(plant_file)
+    log = plant.read_log(*log_files, start=start, end=end)
+    with progress_bar() as progress:
+        fit = getattr(ao, METHODS[method])(solver=solver, progress=progress).estimate(plant, log)
+    fit.to_csv(out)
+    if parameters:
+        write_table(fit.parameters.join(fit.correlation), parameters)
+    if save_plant:
+        fit.fitted_plant().save(save_plant)
+    if plot:
+        with replacing(plot) as scratch:
+            fit.plot().savefig(scratch)
+    print(f"{summary(fit)}\nWrote {out}")
+
+
+@app.command()
+def simulate(
+    plant_file: PlantFile,
+    log_files: LogFiles,
+    out: Out,
+    initial: Annotated[Path | None, typer.Option(help="One row under the 41 state names. Default: a steady state.")] = None,
+    form: Annotated[str, typer.Option(help="equilibrium or kinetic.")] = "equilibrium",
+    start: Start = None,
+    end: End = None,
+    fill: Annotated[float | None, typer.Option(help="Let the volume vary, starting at this share of the full one.")] = None,
+) -> None:
+    """Run the model under a log's feed."""
+    from adm1opt.plant.state import read_state
+
+    check_outputs([out], [plant_file, *log_files, initial])
+    plant = ao.Plant.load(plant_file)
+    log = plant.read_log(*log_files, start=start, end=end, sensors=False)
+    write_table(ao.simulate(plant, log, read_state(initial) if initial else None, form=form, fill=fill), out)
+    print(f"Wrote {out}")
+
+
+@app.command()
+def demo(
+    out: Annotated[Path | None, typer.Option(help="The folder to write. Default: a new adm1opt-demo.")] = None,
+    days: Annotated[float, typer.Option(min=1, max=365, help="The length of the run.")] = 30,
+    seed: Annotated[int, typer.Option(min=0, help="Draws another run.")] = 0,
+) -> None:
+    """Simulate a plant, estimate it from its noisy log, and plot both."""
+    names = (Path("adm1opt-demo" + (f"-{count}" if count > 1 else "")) for count in itertools.count(1))
+    folder = out or next(name for name in names if not name.exists())
+    if taken := [folder / name for name in _DEMO_FILES if (folder / name).exists()]:
+        raise InputError(f"{taken[0]}: exists already; choose another folder with --out")
+    with progress_bar() as progress:
+        progress("simulating a plant", None)
+        twin = ao.twin(ao.example_plant(), "low_high", seed, days=days)
+        fit = ao.Collocation(progress=progress).estimate(twin.plant, twin.log)
+    twin.save(folder)
+    fit.to_csv(folder / "estimate.csv")
+    with replacing(folder / "demo.png") as scratch:
+        fit.plot(truth=twin.truth).savefig(scratch)
+    figures = ao.score([(fit.table, twin.truth)])
+    print(summary(fit))
+    print(f"Against the truth: the median state is off by {figures['overall']:.1f}%, and {figures['coverage']:.0f}% of values lie within 2 sigma.")
+    print(f"Wrote {folder / 'demo.png'}, and beside it the plant file, the log and the tables")
+
+
+def main() -> None:
+    """Exit with 2 for bad input and 1 for a failed solve, with a message and no traceback."""
+    try:
+        app(prog_name="adm1opt")
+    except (InputError, SolverError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,49 @@
+"""What the commands show while they run, and when they are done."""
+
+import sys
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from adm1opt.progress import Progress
+
+if TYPE_CHECKING:
+    from adm1opt.estimation.estimate import Estimate
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """A bar on a terminal, which goes away when the work ends. Elsewhere standard error is kept for errors."""
+    from rich import progress
+    from rich.console import Console
+
+    columns = (progress.TextColumn("{task.description}"), progress.BarColumn(), progress.TimeElapsedColumn())
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        stages: dict[str, progress.TaskID] = {}
+
+        def show(stage: str, done: float | None) -> None:
+            if stage not in stages:
+                for task in stages.values():
+                    bar.update(task, total=1, completed=1)
+                stages[stage] = bar.add_task(stage, total=None if done is None else 1)
+            bar.update(stages[stage], completed=done)
+
+        yield show
+
+
+def summary(fit: "Estimate") -> str:
+    """The last state, how well each sensor is followed, and which parameters the log informed."""
+    last, informed = fit.table.iloc[-1], fit.parameters.index[fit.parameters["informed"]]
+    lines = [
+        f"Converged in {fit.statistics['iterations']} iterations. At {fit.times[-1].isoformat()}, with standard deviations:",
+        *(f"  {name:8} {last[name]:10.4g} +- {last[f'{name}_std']:.2g}" for name in ("FOS_TAC", "VFA", "pH", "Q_ch4")),
+        "Readings against the fit, RMS (about 1 sigma is as expected; well above, the bands are too narrow):",
+        *(f"  {name:12} {row['rms']:10.4g} = {row['sigmas']:.2f} sigma, {row['count']:.0f} readings" for name, row in fit.misfit.iterrows()),
+    ]
+    for label, names in (("Informed by the log", informed), ("Not informed", fit.uninformed)):
+        if len(names):
+            lines.append(textwrap.fill(f"{label}: {', '.join(names)}", 100, subsequent_indent="  "))
+    if fit.problem.log and (gaps := fit.problem.log.gaps):
+        lines.append(f"The feed is unknown in {len(gaps)} gap(s), the first from {gaps[0][0]} to {gaps[0][1]}")
+    return "\n".join(lines)

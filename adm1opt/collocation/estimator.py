@@ -1,0 +1,109 @@
+"""Whole-record estimation: the most probable trajectory by IPOPT, and the Laplace approximation about it."""
+
+import time
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any
+
+from adm1opt.collocation.mesh import Mesh
+from adm1opt.collocation.transcription import Transcription
+from adm1opt.errors import InputError, SolverError
+from adm1opt.estimation.estimate import Estimate
+from adm1opt.estimation.posing import pose
+from adm1opt.estimation.problem import Problem
+from adm1opt.estimation.smoothing import smooth
+from adm1opt.nlp.ipopt import BuiltIn, Executable, Options, find_executable, profile
+from adm1opt.plant.log import Log
+from adm1opt.plant.plant import Plant
+from adm1opt.plant.units import duration
+from adm1opt.progress import Progress, silent
+from adm1opt.runtime import focused
+
+MOST_ELEMENTS = 10_000
+
+
+@dataclass(frozen=True)
+class Collocation:
+    """Estimates states and parameters from a whole log at once.
+
+    Attributes:
+        element: the longest finite element. Elements are shorter where the feed changes.
+        solver: the name or path of an `ipopt` or `pounce` executable, to use in place of the built-in IPOPT.
+        options: IPOPT options, laid over the shipped profiles.
+        max_misfit: a fit is a failure if it misses a sensor by more than this many of its standard deviations, RMS.
+    """
+
+    element: str | timedelta = "12h"
+    solver: str | None = None
+    options: Options | None = None
+    max_misfit: float = 5.0
+    progress: Progress = silent
+
+    def __post_init__(self) -> None:
+        if self.solver is not None:
+            find_executable(self.solver)
+        try:
+            duration(self.element)
+        except ValueError as error:
+            raise InputError(f"element: {error}") from None
+
+    def estimate(self, plant: Plant, log: Log) -> Estimate:
+        """Raises `SolverError` rather than return anything but a converged fit."""
+        return self.build(plant, log).solve()
+
+    def build(self, plant: Plant, log: Log) -> "CollocationModel":
+        """The Pyomo model, at its starting guess and not yet solved."""
+        with focused():
+            return self.transcribe(pose(plant, log, self.progress))
+
+    def transcribe(self, problem: Problem) -> "CollocationModel":
+        """As `build`, for a problem about any model."""
+        mesh = Mesh.over(problem.steps, duration(self.element) / timedelta(days=1))
+        if len(mesh) > MOST_ELEMENTS:
+            raise InputError(
+                f"{problem.source}: needs {len(mesh):,} elements to follow its feed; one estimate takes at most "
+                f"{MOST_ELEMENTS:,}. Choose a part with start and end"
+            )
+        with focused():
+            start = replace(problem, prior=problem.likely or problem.prior)
+            guess = smooth(start, advance=lambda done: self.progress("making a first guess", done)).trajectory
+            self.progress("building the Pyomo model", None)
+            return CollocationModel(self, Transcription(problem, mesh, guess))
+
+
+@dataclass(frozen=True)
+class CollocationModel:
+    """A Pyomo.DAE model that users may change before, and between, solves."""
+
+    settings: Collocation
+    transcription: Transcription
+
+    @property
+    def pyomo(self) -> Any:
+        """The `ConcreteModel`. `docs/pyomo.md` lists its components."""
+        return self.transcription.pyomo
+
+    def solve(self) -> Estimate:
+        """Solve the model as it now stands, from its present values."""
+        settings, problem = self.settings, self.transcription.problem
+        with focused():
+            statistics = self._optimise()
+            trajectory = self.transcription.trajectory()
+            spread = smooth(problem, trajectory, lambda done: settings.progress("working out the uncertainty", done)).spread
+        estimate = Estimate("collocation", problem, trajectory, spread, statistics)
+        estimate.require_fit(settings.max_misfit)
+        return estimate
+
+    def _optimise(self) -> dict[str, Any]:
+        settings, started, iterations = self.settings, time.perf_counter(), 0
+        settings.progress("solving with IPOPT", None)
+        solver = BuiltIn(self.pyomo) if settings.solver is None else Executable(self.pyomo, settings.solver)
+        for name in ("warm", "rescue"):
+            outcome = solver.solve({**profile(name), **(settings.options or {})})
+            iterations += outcome.iterations
+            if outcome.converged:
+                break
+        else:
+            raise SolverError(f"{self.transcription.problem.source}: IPOPT found no estimate: {outcome.status}")
+        figures = {"status": outcome.status, "profile": name, "iterations": iterations, "objective": self.pyomo.objective()}
+        return figures | {"elements": len(self.transcription.mesh), "seconds": time.perf_counter() - started}

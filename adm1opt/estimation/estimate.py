@@ -1,0 +1,183 @@
+"""The result of any estimator, labelled by time and name."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from adm1opt.core.dae import Array
+from adm1opt.core.species import STATES
+from adm1opt.errors import InputError, SolverError, suggest
+from adm1opt.estimation.gaussian import sigma_points, slopes
+from adm1opt.estimation.problem import Problem, Spread, Trajectory
+from adm1opt.files import StrPath, write_table
+from adm1opt.plant.plant import Plant
+from adm1opt.simulation.operation import indicators
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_INFORMED = 0.9  # a parameter counts as informed once its standard deviation is below this share of the prior's
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """States, outputs and parameters with their uncertainty. `estimate[name]` is a column of `table`.
+
+    Attributes:
+        method: the estimator's name.
+        statistics: how the solve went.
+    """
+
+    method: str
+    problem: Problem = field(repr=False)
+    trajectory: Trajectory = field(repr=False)
+    spread: Spread = field(repr=False)
+    statistics: Mapping[str, Any]
+
+    def __getitem__(self, name: str) -> pd.Series:
+        if name not in self.table:
+            raise KeyError(f"no column {name!r}: {suggest(name, self.table.columns)}")
+        return self.table[name]
+
+    @cached_property
+    def times(self) -> pd.Index:
+        """The log's times or, for a problem without a log, days."""
+        return pd.Index(self.problem.log.times if self.problem.log else self.problem.times, name="time")
+
+    @cached_property
+    def values(self) -> pd.DataFrame:
+        """Every state and output, by time."""
+        return self._by_output(self.trajectory.outputs)
+
+    @cached_property
+    def std(self) -> pd.DataFrame:
+        """Their standard deviations."""
+        return self._by_output(_half_width(self.trajectory.outputs, self.spread.outputs, self.problem.model.positive_outputs))
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The result table: values, what operators watch, and `NAME_std`."""
+        plant, log = self.problem.plant, self.problem.log
+        watched = indicators(plant, log.feed, log.days, self.values["Q_ch4"].to_numpy()) if plant and log else {}
+        return pd.concat([self.values, pd.DataFrame(watched, self.times), self.std.add_suffix("_std")], axis=1)
+
+    @cached_property
+    def parameters(self) -> pd.DataFrame:
+        """Each estimated parameter at the last time: `value`, `std`, `prior`, `narrowing` and `informed`.
+
+        `narrowing` is its standard deviation over what that would be without any reading.
+        """
+        model, states = self.problem.model, len(self.problem.model.dae.states)
+        spread = np.sqrt(np.diag(self.spread.points[self._rows[-1]]))[states:]
+        unread = np.sqrt(self.problem.prior.variance + model.diffusion**2 * (self.problem.times[-1] - self.problem.start))[states:]
+        value = self.parameter_paths.iloc[-1].to_numpy(dtype=float)
+        columns = {"value": value, "std": _half_width(value, spread, model.logarithmic[states:]), "prior": model.nominal}
+        columns |= {"narrowing": spread / unread, "informed": spread < _INFORMED * unread}
+        return pd.DataFrame(columns, pd.Index(model.parameter_names, name="parameter"))
+
+    @cached_property
+    def parameter_paths(self) -> pd.DataFrame:
+        """The parameters by time, since they may drift."""
+        model = self.problem.model
+        values = model.values(self.trajectory.points[self._rows])
+        return pd.DataFrame(values[:, len(model.dae.states) :], self.times, list(model.parameter_names))
+
+    @property
+    def uninformed(self) -> list[str]:
+        """The parameters that the readings say next to nothing about. Their values are still mostly the prior's."""
+        return list(self.parameters.index[~self.parameters["informed"]])
+
+    @cached_property
+    def correlation(self) -> pd.DataFrame:
+        """Between the parameters at the last time."""
+        states = len(self.problem.model.dae.states)
+        covariance = self.spread.points[self._rows[-1], states:, states:]
+        std, names = np.sqrt(np.diag(covariance)), self.parameters.index
+        return pd.DataFrame(covariance / np.outer(std, std), names, names)
+
+    def covariance(self, time: Any = None, names: Sequence[str] | None = None) -> pd.DataFrame:
+        """Between states, outputs or parameters in their own units, to first order.
+
+        By default at the last time, and between the states and the parameters.
+        """
+        model, solver = self.problem.model, self.problem.model.integrator
+        known = [*solver.output_names, *model.parameter_names]
+        chosen = [*(STATES if self.problem.plant else solver.output_names), *model.parameter_names] if names is None else list(names)
+        for name in set(chosen) - set(known):
+            raise InputError(f"unknown quantity {name!r}: {suggest(name, known)}")
+        row = self._rows[-1 if time is None else self.times.get_loc(time)]
+        variances, directions = np.linalg.eigh(self.spread.points[row])
+        points = sigma_points(self.trajectory.points[row], directions * np.sqrt(variances.clip(min=0)), 1e-3)
+        controls = self.problem.steps.values[row - 1]
+        y, parameters = model.decode(points, controls)
+        factor = slopes(np.hstack([solver.outputs(y, model.inputs(controls, parameters)), parameters]), 1e-3)
+        return pd.DataFrame(factor @ factor.T, known, known).loc[chosen, chosen]
+
+    @cached_property
+    def readings(self) -> pd.DataFrame:
+        """Each reading that was used, at the start of its period: `sensor`, `value`, `fitted` and the sensor's `std`."""
+        problem, used = self.problem, self.problem.used
+        model = problem.model
+        shown = model.read(self.trajectory.outputs, model.values(self.trajectory.points[1:])[:, len(model.dae.states) :])
+        middles = (shown + np.vstack([shown[:1], shown[:-1]])) / 2
+        totals = np.cumsum(np.vstack([0 * shown[:1], middles * np.diff(problem.grid)[:, None]]), axis=0)
+        first, last = np.searchsorted(problem.grid, used.start), np.searchsorted(problem.grid, used.end)
+        summed, length = totals[last, used.sensor] - totals[first, used.sensor], used.end - used.start
+        fitted = np.divide(summed, length, out=shown[last - 1, used.sensor], where=length > 0)
+        noise = np.array([sensor.noise(fitted) for sensor in model.instruments]).reshape(-1, len(used))[used.sensor, np.arange(len(used))]
+        times = problem.log.times[0] + pd.to_timedelta(used.start, unit="D").round("ms") if problem.log else used.start
+        names = [model.instruments[j].name for j in used.sensor]
+        return pd.DataFrame({"sensor": names, "value": used.value, "fitted": fitted, "std": noise}, pd.Index(times, name="time"))
+
+    @cached_property
+    def misfit(self) -> pd.DataFrame:
+        """For each sensor, the `count` of readings and their RMS residual: in its unit (`rms`) and over its noise (`sigmas`)."""
+        residual = self.readings["value"] - self.readings["fitted"]
+        squares = pd.DataFrame({"rms": residual, "sigmas": residual / self.readings["std"]}) ** 2
+        groups = squares.groupby(self.readings["sensor"].to_numpy(), sort=False)
+        return (groups.mean() ** 0.5).assign(count=groups.size()).rename_axis("sensor")
+
+    def require_fit(self, sigmas: float) -> None:
+        """Raise `SolverError` unless all is finite, and each sensor is followed to within `sigmas` of its noise, RMS."""
+        if not (np.isfinite(self.trajectory.outputs).all() and np.isfinite(self.spread.outputs).all()):
+            raise SolverError(f"{self.problem.source}: the estimate is not finite")
+        if (self.misfit["sigmas"] > sigmas).any():
+            name = self.misfit["sigmas"].idxmax()
+            own = self.readings[self.readings["sensor"] == name]
+            worst = int(((own["value"] - own["fitted"]) / own["std"]).abs().argmax())
+            raise SolverError(
+                f"{self.problem.source}: the best fit misses {name} by {self.misfit['sigmas'].max():.0f} times its stated "
+                f"error, most at {own.index[worst]} (read {own['value'].iloc[worst]:.4g}, fitted {own['fitted'].iloc[worst]:.4g}).\n"
+                "Check that reading, the units of feeds and sensors, and the sensor's std."
+            )
+
+    def fitted_plant(self) -> Plant:
+        """The plant with the fitted parameters as its own. `.save(path)` writes it as a plant file."""
+        if self.problem.plant is None:
+            raise InputError("this estimate is not of a plant")
+        return self.problem.plant.with_values({str(name): float(value) for name, value in self.parameters["value"].items()})
+
+    def to_csv(self, path: StrPath) -> None:
+        write_table(self.table, path)
+
+    def plot(self, names: Sequence[str] | None = None, truth: pd.DataFrame | None = None) -> "Figure":
+        """Each of `names` with its 2σ band, the readings of it and, for a twin, its `truth`."""
+        from adm1opt.estimation.plots import plot_estimate
+
+        return plot_estimate(self, names, truth)
+
+    @cached_property
+    def _rows(self) -> Array:
+        return np.searchsorted(self.problem.grid, self.problem.times)
+
+    def _by_output(self, steps: Array) -> pd.DataFrame:
+        return pd.DataFrame(steps[self._rows - 1], self.times, list(self.problem.model.integrator.output_names))
+
+
+def _half_width(value: Array, spread: Array, logarithmic: Array) -> Array:
+    """Half the 1σ interval. For a logarithm that is wider than the first-order figure, and rightly so where σ is large."""
+    return np.where(logarithmic, value * np.sinh(np.minimum(spread, 5.0)), spread)

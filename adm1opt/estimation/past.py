@@ -1,0 +1,94 @@
+"""What may have gone before a log: the prior as a simulation."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import ndtr
+
+from adm1opt.core.dae import Array
+from adm1opt.plant.events import Schedule
+from adm1opt.plant.plant import Plant
+from adm1opt.simulation.model import Model
+from adm1opt.simulation.operation import degradable_cod
+from adm1opt.simulation.spinup import grow, tolerance
+
+# A lognormal quantity is (median, σ).
+_HABIT_DAYS, _HABIT_LOAD, _HABIT_MIX = 200.0, (0.85, 0.45), 0.7
+_SPELL_DAYS, _SPELL_LOAD, _SPELL_MIX = (25.0, 0.6), (1.0, 0.35), 1.0
+_RECENT_DAYS = (12.0, 1.2)
+_EVE_DAYS = 2.0
+_UNSEEN_FEED = 0.2  # of the mean feed: one that the log never uses may have been used before
+_LEAST_LOAD = 0.2  # kg degradable COD/(m³·d): what a digester that the log leaves unfed once lived on
+
+
+@dataclass(frozen=True)
+class Past:
+    """Turns standard normal *draws* into parameters and a feed history, and so into a digester that could exist.
+
+    A history has a long habit and a spell of some weeks, each with a load and mix of its own. Then come the phases that
+    the plant file states or, without them, the log's opening feed for an unknown time and an eve of two days.
+
+    Attributes:
+        first_day, first_week, typical: mean flows in the log.
+        unrest: how much the log's load changes from day to day, as a share.
+    """
+
+    plant: Plant
+    model: Model
+    first_day: Array
+    first_week: Array
+    typical: Array
+    unrest: float
+
+    @classmethod
+    def before(cls, plant: Plant, model: Model, feed: Schedule, days: float) -> Self:
+        """The past of a log, judged by the feed of its first `days`."""
+        daily = np.diff(feed.total(np.arange(max(min(days, feed.edges[-1]), 0) + 1e-9)), axis=0) @ degradable_cod(plant)
+        unrest = np.quantile(np.abs(np.diff(daily)), 0.75) / daily.mean() if len(daily) > 1 and daily.any() else 0.0
+        first_day, first_week, typical = (feed.opening(min(span, days)) for span in (1.0, 7.0, days))
+        return cls(plant, model, first_day, first_week, typical, float(min(unrest, 1.0)))
+
+    @property
+    def size(self) -> int:
+        """The length of a draw."""
+        return len(self.model.parameters) + 3 * len(self.typical) + 6
+
+    def __call__(self, draws: Array) -> tuple[Array, Array]:
+        """The DAE's variables when the log begins, and the parameters, for each row of `draws`."""
+        count = len(self.model.parameters)
+        spread = draws[:, :count] * [parameter.std for parameter in self.model.parameters]
+        positive = self.model.logarithmic[len(self.model.dae.states) :]
+        parameters = np.where(positive, self.model.nominal * np.exp(spread * positive), self.model.nominal + spread)
+        phases = self._phases(draws[:, count:])
+        flows = np.stack([np.broadcast_to(flow, (len(draws), len(self.typical))) for flow, _ in phases], axis=1)
+        days = np.column_stack([np.broadcast_to(days, len(draws)) for _, days in phases])
+        return grow(self.model, flows, days, parameters, tolerance("history")), parameters
+
+    def _phases(self, draws: Array) -> list[tuple[Array, Array | float]]:
+        habit_load, spell_load, spell_days, recent_days, recent_mix, eve = draws[:, :6].T
+        habit_mix, spell_mix, misreport = np.split(draws[:, 6:], 3, axis=1)
+        cod = degradable_cod(self.plant) + 1e-9
+        least = _LEAST_LOAD * self.plant.digester.liquid_volume_m3
+        opening_load, typical_load = (max(flows @ cod, least) for flows in (self.first_week, self.typical))
+        menu = self.typical + _UNSEEN_FEED * self.typical.mean() + 1e-30
+
+        def ration(load: Array, mix: Array) -> Array:
+            flows = menu * np.exp(mix)
+            return flows * (load / (flows @ cod))[:, None]
+
+        unknown = [
+            (ration(np.sqrt(opening_load * typical_load) * _lognormal(_HABIT_LOAD, habit_load), _HABIT_MIX * habit_mix), _HABIT_DAYS),
+            (ration(opening_load * _lognormal(_SPELL_LOAD, spell_load), _SPELL_MIX * spell_mix), _lognormal(_SPELL_DAYS, spell_days)),
+        ]
+        error = np.exp(0.02 * misreport)
+        if history := self.plant.prior.history:
+            return [*unknown, *((self.plant.flows(phase.feed) * error, phase.days) for phase in history)]
+        # Where the load swings from day to day, one day says little about the ones before it.
+        weekly = (self.unrest + (1 - self.unrest) * ndtr(recent_mix - 1))[:, None]
+        recent = (weekly * self.first_week + (1 - weekly) * self.first_day) * error
+        return [*unknown, (recent, _lognormal(_RECENT_DAYS, recent_days)), (recent * np.exp(self.unrest * eve)[:, None], _EVE_DAYS)]
+
+
+def _lognormal(law: tuple[float, float], draw: Array) -> Array:
+    return law[0] * np.exp(law[1] * draw)

@@ -1,0 +1,128 @@
+"""Find the past that best explains the opening of a log.
+
+The same gas flow and pH can come from quite different digesters: one rich in acetate, say, or one in propionate. No
+single Gaussian covers both, and a local solver stays in the one where it starts. So many pasts are tried here on a coarse
+version of the problem, which is cheap because it has no unknowns but the draw.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from adm1opt.core.dae import Array
+from adm1opt.errors import SolverError
+from adm1opt.estimation.gaussian import Gaussian
+from adm1opt.estimation.past import Past
+from adm1opt.plant.events import Readings, Schedule
+from adm1opt.simulation.spinup import tolerance
+
+_STEPS, _STEPS_PER_POOL = 120, 2
+_SCREENED = 400
+# (candidates kept, iterations given to each)
+_ROUNDS = ((12, 2), (6, 3), (3, 15))
+_NUDGE = 0.02
+_DAMPINGS = np.array([0.03, 0.2, 1, 5, 30, 300])
+_SETTLED = 0.05  # a gain in log density below which a descent ends
+
+
+class _CoarseFit:
+    """Readings pooled over equal periods, against a simulation with the feed averaged likewise."""
+
+    def __init__(self, past: Past, feed: Schedule, readings: Readings, days: float) -> None:
+        self.past, self.model = past, past.model
+        self.widths = np.full(_STEPS, days / _STEPS)
+        self.flows = np.diff(feed.total(np.linspace(0, days, _STEPS + 1)), axis=0).clip(min=0) / self.widths[:, None]
+
+        readings, sensors = readings[readings.end <= days], len(self.model.instruments)
+        place = ((readings.start + readings.end) / 2 / days * _STEPS).clip(0, _STEPS - 1e-9)
+        step = place.astype(int)
+        keys, pool, counts = np.unique(readings.sensor * _STEPS + step // _STEPS_PER_POOL, return_inverse=True, return_counts=True)
+        weights = np.concatenate([step + 1 - place, place - step]) / np.tile(counts[pool], 2)
+        columns = np.concatenate([step, step + 1]) * sensors + np.tile(readings.sensor, 2)
+        self.pooling = sparse.csr_array((weights, (np.tile(pool, 2), columns)), (len(keys), (_STEPS + 1) * sensors))
+        self.values = np.bincount(pool, readings.value) / counts
+        sensor = keys // _STEPS
+        noise = np.array([self.model.instruments[j].noise(value) for j, value in zip(sensor, self.values, strict=True)])
+        self.membership = (sensor[:, None] == np.unique(sensor)).astype(float)
+        # Purely relative noise would give a reading near zero all the weight.
+        self.std = np.maximum(noise, 0.2 * self._by_sensor(noise) @ self.membership.T + 1e-30) / np.sqrt(counts)
+
+    def residuals(self, draws: Array) -> Array:
+        """(draws, pools), in standard deviations."""
+        solver = self.model.integrator
+        y, parameters = self.past(draws)
+        inputs = self.model.inputs(np.vstack([self.flows[:1], self.flows]), parameters[:, None])
+        path = np.concatenate([y[:, None], solver.integrate(y, inputs[:, 1:], self.widths, tolerance("history"), 100)], axis=1)
+        outputs = solver.outputs(path.reshape(-1, path.shape[2]), inputs.reshape(-1, inputs.shape[2]))
+        shown = self.model.read(outputs, np.repeat(parameters, _STEPS + 1, axis=0)).reshape(len(draws), -1)
+        return ((self.pooling @ shown.T).T - self.values) / self.std
+
+    def misfit(self, residuals: Array) -> Array:
+        """The negative log likelihood, when each sensor's noise may be larger than stated.
+
+        That allows for all that this coarse model leaves out, and it flattens the landscape far from a good fit.
+        """
+        excess = self._by_sensor(residuals**2)
+        return np.nan_to_num(0.5 * (np.minimum(excess, 1) + np.log(np.maximum(excess, 1))) @ self.membership.sum(axis=0), nan=np.inf)
+
+    def weights(self, residuals: Array) -> Array:
+        """Those of the least-squares problem that has the slope of `misfit` at `residuals`."""
+        return self.membership @ (1 / np.maximum(self._by_sensor(residuals**2), 1))
+
+    def _by_sensor(self, values: Array) -> Array:
+        return values @ self.membership / self.membership.sum(axis=0)
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    draw: Array
+    residuals: Array
+    cost: float
+    precision: Array
+    damping: float = 10.0
+    settled: bool = False
+
+
+def _improved(fit: _CoarseFit, now: _Candidate) -> _Candidate:
+    """A Levenberg–Marquardt iteration. It tries several dampings at once, each with and without a correction for curvature."""
+    identity = np.eye(len(now.draw))
+    jacobian = np.nan_to_num(fit.residuals(now.draw + _NUDGE * identity) - now.residuals, posinf=0, neginf=0) / _NUDGE
+    weighted = jacobian * fit.weights(now.residuals)
+    precision, dampings = weighted @ jacobian.T + identity, now.damping * _DAMPINGS
+    inverses = np.linalg.inv(precision + dampings[:, None, None] * identity)
+
+    steps = -inverses @ (weighted @ now.residuals + now.draw)
+    straight = fit.residuals(now.draw + steps)
+    bends = np.nan_to_num(straight - now.residuals - steps @ jacobian)
+    corrected = steps - np.einsum("dij,dj->di", inverses, bends @ weighted.T)
+    draws, residuals = now.draw + np.vstack([steps, corrected]), np.vstack([straight, fit.residuals(now.draw + corrected)])
+    costs = fit.misfit(residuals) + 0.5 * (draws**2).sum(axis=1)
+    best = int(costs.argmin())
+    if not costs[best] < now.cost - _SETTLED:
+        return replace(now, precision=precision, settled=True)
+    return _Candidate(draws[best], residuals[best], costs[best], precision, dampings[best % len(dampings)])
+
+
+def search(past: Past, feed: Schedule, readings: Readings, days: float, advance: Callable[[float], None]) -> Gaussian:
+    """The belief about the draw, given the first `days` of a log. `advance` is told the share of the work that is done."""
+    fit = _CoarseFit(past, feed, readings, days)
+    draws = np.random.default_rng(0).normal(size=(_SCREENED, past.size))
+    with np.errstate(all="ignore"):
+        residuals = np.vstack([fit.residuals(part) for part in np.array_split(draws, 8)])
+        misfits = fit.misfit(residuals)
+        candidates = [
+            _Candidate(draws[i], residuals[i], misfits[i] + 0.5 * draws[i] @ draws[i], np.eye(past.size))
+            for i in np.argsort(misfits, kind="stable")
+            if np.isfinite(misfits[i])
+        ]
+        if not candidates:
+            raise SolverError("no digester can be simulated under this feed; check the feeds' units and the volume")
+        for done, (kept, iterations) in enumerate(_ROUNDS, 1):
+            advance(done / (len(_ROUNDS) + 1))
+            candidates = candidates[:kept]
+            for _ in range(iterations):
+                candidates = [one if one.settled else _improved(fit, one) for one in candidates]
+            candidates.sort(key=lambda one: one.cost)
+    return Gaussian.of(candidates[0].draw, np.linalg.inv(candidates[0].precision))

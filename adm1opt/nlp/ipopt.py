@@ -1,0 +1,105 @@
+"""IPOPT for Pyomo models: the build inside the CasADi wheel, or an executable."""
+
+import re
+import shutil
+import sysconfig
+import tempfile
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import casadi as ca
+import numpy as np
+import pyomo.environ as pyo
+from pyomo.common.errors import ApplicationError
+
+from adm1opt.errors import InputError
+from adm1opt.files import shipped
+from adm1opt.nlp.program import Program
+
+Options = Mapping[str, float | int | str]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a solve went. The model's variables are changed only if it `converged`."""
+
+    converged: bool
+    status: str
+    iterations: int
+    seconds: float
+
+
+def profile(name: str) -> Options:
+    """A shipped set of IPOPT options: "warm", "cold" or "rescue"."""
+    profiles = shipped("solvers", "ipopt")
+    return {**profiles["common"], **profiles[name]}
+
+
+class BuiltIn:
+    """Solves a model in this process. Build it once, and solve again after values, bounds or parameters change."""
+
+    def __init__(self, model: Any) -> None:
+        self._program = Program(model)
+        self._solvers: dict[tuple[Any, ...], ca.Function] = {}
+
+    def solve(self, options: Options) -> Outcome:
+        started, program = time.perf_counter(), self._program
+        solver = self._solver(options)
+        lbx, ubx = _limits([(v.value, v.value) if v.fixed else v.bounds for v in program.variables])
+        lbg, ubg = _limits([row.to_bounded_expression(evaluate_bounds=True)[::2] for row in program.constraints])
+        start, numbers = [v.value or 0.0 for v in program.variables], [pyo.value(p) for p in program.parameters]
+        solution = solver(x0=start, p=numbers, lbx=lbx, ubx=ubx, lbg=lbg, ubg=ubg)
+        statistics = solver.stats()
+        converged = statistics["return_status"] in ("Solve_Succeeded", "Solved_To_Acceptable_Level")
+        if converged:
+            for variable, value in zip(program.variables, solution["x"].nonzeros(), strict=True):
+                variable.set_value(value, skip_validation=True)
+            for derivative, expression in program.defined:
+                derivative.set_value(expression(exception=False), skip_validation=True)
+        status = statistics["return_status"].replace("_", " ").lower()
+        return Outcome(converged, status, statistics["iter_count"], time.perf_counter() - started)
+
+    def _solver(self, options: Options) -> ca.Function:
+        key = tuple(options.items())
+        if key not in self._solvers:
+            derivatives = dict(self._program.functions)
+            quiet = {"print_time": False, "show_eval_warnings": False, "ipopt": {"print_level": 0, "sb": "yes", **options}}
+            unneeded = {"no_nlp_grad": True, "calc_lam_p": False}
+            self._solvers[key] = ca.nlpsol("ipopt", "ipopt", derivatives.pop("nlp"), derivatives | quiet | unneeded)
+        return self._solvers[key]
+
+
+def _limits(pairs: list[tuple[float | None, float | None]]) -> tuple[list[float], list[float]]:
+    return [-np.inf if low is None else low for low, _ in pairs], [np.inf if up is None else up for _, up in pairs]
+
+
+class Executable:
+    """Solves a model through an NL file, with a program that takes IPOPT's options: `ipopt` or `pounce`."""
+
+    def __init__(self, model: Any, program: str) -> None:
+        self._model, self._path = model, find_executable(program)
+
+    def solve(self, options: Options) -> Outcome:
+        started = time.perf_counter()
+        solver = pyo.SolverFactory("ipopt", executable=self._path)
+        with tempfile.TemporaryDirectory() as scratch:
+            log = Path(scratch, "solver.log")
+            try:
+                results = solver.solve(self._model, options=dict(options), load_solutions=False, logfile=str(log))
+            except ApplicationError as error:
+                return Outcome(False, str(error), 0, time.perf_counter() - started)
+            counted = re.search(r"Number of Iterations\W*(\d+)", log.read_text(errors="replace"))
+        if converged := pyo.check_optimal_termination(results):
+            self._model.solutions.load_from(results)
+        status = str(results.solver.termination_condition)
+        return Outcome(converged, status, int(counted[1]) if counted else 0, time.perf_counter() - started)
+
+
+def find_executable(program: str) -> str:
+    """The path of a solver on the PATH, or beside this Python where pip puts one."""
+    if path := shutil.which(program) or shutil.which(program, path=sysconfig.get_path("scripts")):
+        return path
+    raise InputError(f"the solver {program!r} is not an executable file, and is not on the PATH")

@@ -1,0 +1,174 @@
+"""A Pyomo model as the sparse CasADi functions that IPOPT calls."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import casadi as ca
+import numpy as np
+from pyomo.core import Constraint, Objective, Var
+from pyomo.core.expr import SumExpression
+from pyomo.dae import ContinuousSet, DerivativeVar
+
+from adm1opt.core.dae import Array
+from adm1opt.errors import InputError
+from adm1opt.nlp.tape import Shape, Tape, record, replay
+
+
+@dataclass(frozen=True)
+class _Family:
+    """Tapes of one shape. Each index array has a line per tape."""
+
+    rows: Array  # into the objective, or the constraints
+    variables: Array
+    numbers: Array
+    value: ca.Function
+    jacobian: ca.Function
+    hessian: ca.Function
+
+
+class Program:
+    """The active objective and constraints of a model. Values, bounds and mutable parameters may change afterwards.
+
+    Attributes:
+        variables, parameters, constraints: the Pyomo objects behind `x`, `p` and `g`.
+        defined: (derivative, its expression) for those that were substituted, and so are not in `x`.
+    """
+
+    def __init__(self, model: Any) -> None:
+        objectives = list(model.component_data_objects(Objective, active=True))
+        if len(objectives) != 1:
+            raise InputError(f"the Pyomo model needs one active objective, and has {len(objectives)}")
+        self.objective = objectives[0]
+        defining = list(_discretisations(model))
+        self.defined = [row.expr.args for row in defining]
+        definitions = {id(derivative): expression for derivative, expression in self.defined}
+        groups = list(_groups(model, {id(row) for row in defining}))
+        self.constraints = [row for group in groups for row in group]
+        self.variables: list[Any] = []
+        self.parameters: list[Any] = []
+        self._positions: dict[int, int] = {}
+        self._constants: list[Array] = []
+
+        total = self.objective.expr
+        terms = total.args if isinstance(total, SumExpression) else [total]
+        costs = self._families([(record([term], definitions), [0]) for term in terms])
+        numbering = iter(range(len(self.constraints)))
+        rows = self._families(
+            [(record([row.body for row in group], definitions), [next(numbering) for _ in group]) for group in groups]
+        )
+        self.functions = self._assemble(costs, rows)
+
+    def _families(self, tapes: list[tuple[Tape, list[int]]]) -> list[_Family]:
+        alike = defaultdict(list)
+        for tape, rows in tapes:
+            alike[tape.shape].append((tape, rows))
+        return [self._family(shape, *zip(*members, strict=True)) for shape, members in alike.items()]
+
+    def _family(self, shape: Shape, tapes: Sequence[Tape], rows: Sequence[list[int]]) -> _Family:
+        x = ca.SX.sym("x", len(tapes[0].variables))
+        numbers, varying = [], []
+        for column in zip(*(tape.numbers for tape in tapes), strict=True):
+            plain = set(map(type, column)) <= {float, int, np.float64}
+            if plain and len(set(column)) == 1:
+                numbers.append(ca.SX(column[0]))
+            else:
+                numbers.append(ca.SX.sym("number"))
+                varying.append((numbers[-1], self._number_positions(column, plain)))
+        p = ca.vertcat(ca.SX(0, 1), *(symbol for symbol, _ in varying))
+        value = ca.cse(replay(shape, ca.vertsplit(x), numbers))
+        weights = ca.SX.sym("weights", value.numel())
+        hessian = ca.triu(ca.hessian(ca.dot(weights, value), x)[0])
+        return _Family(
+            np.array(rows),
+            np.array([[self._position(variable, self.variables) for variable in tape.variables] for tape in tapes], dtype=int),
+            np.array([positions for _, positions in varying], dtype=int).reshape(-1, len(tapes)).T,
+            ca.Function("value", [x, p], [value]),
+            ca.Function("jacobian", [x, p], [ca.jacobian(value, x)]),
+            ca.Function("hessian", [x, p, weights], [hessian]),
+        )
+
+    def _position(self, item: Any, among: list[Any]) -> int:
+        position = self._positions.setdefault(id(item), len(among))
+        if position == len(among):
+            among.append(item)
+        return position
+
+    def _number_positions(self, column: Sequence[Any], plain: bool) -> list[int]:
+        if not plain:
+            return [self._position(number, self.parameters) for number in column]
+        self.parameters += column
+        return list(range(len(self.parameters) - len(column), len(self.parameters)))
+
+    def _assemble(self, costs: list[_Family], rows: list[_Family]) -> dict[str, ca.Function]:
+        n, m = len(self.variables), len(self.constraints)
+        x, p = ca.MX.sym("x", n), ca.MX.sym("p", len(self.parameters))
+        lam_f, lam_g = ca.MX.sym("lam_f"), ca.MX.sym("lam_g", m)
+
+        def entries(family: _Family, function: ca.Function, *weights: ca.MX) -> ca.MX:
+            sources = [(x, family.variables), (p, family.numbers), *((w, family.rows) for w in weights)]
+            arguments = [ca.reshape(source.nz[index.ravel().tolist()], *index.T.shape) for source, index in sources]
+            return function.map(len(family.rows))(*arguments).nz[:]
+
+        def values(families: list[_Family], count: int) -> ca.MX:
+            return ca.densify(_summed([(f.rows, 0 * f.rows, entries(f, f.value)) for f in families], count, 1))
+
+        def jacobian(families: list[_Family], count: int) -> ca.MX:
+            pieces = []
+            for f in families:
+                i, j = f.jacobian.sparsity_out(0).get_triplet()
+                pieces.append((f.rows[:, i], f.variables[:, j], entries(f, f.jacobian)))
+            return _summed(pieces, count, n)
+
+        sense, curvature = int(self.objective.sense), []
+        for families, weights in ((costs, sense * lam_f), (rows, lam_g)):
+            for f in families:
+                i, j = (f.variables[:, side] for side in f.hessian.sparsity_out(0).get_triplet())
+                curvature.append((np.minimum(i, j), np.maximum(i, j), entries(f, f.hessian, weights)))
+        cost, g = sense * values(costs, 1), values(rows, m)
+        return {
+            "nlp": ca.Function("nlp", [x, p], [cost, g], ["x", "p"], ["f", "g"]),
+            "grad_f": ca.Function("grad_f", [x, p], [cost, sense * ca.densify(jacobian(costs, 1).T)]),
+            "jac_g": ca.Function("jac_g", [x, p], [g, jacobian(rows, m)]),
+            "hess_lag": ca.Function("hess_lag", [x, p, lam_f, lam_g], [_summed(curvature, n, n)]),
+        }
+
+
+def _summed(pieces: list[tuple[Array, Array, ca.MX]], height: int, width: int) -> ca.MX:
+    """A sparse matrix from (rows, columns, entries). Entries in one place add up."""
+    pieces = [piece for piece in pieces if piece[0].size]
+    if not pieces:
+        return ca.MX(height, width)
+    keys = np.concatenate([(columns * height + rows).ravel() for rows, columns, _ in pieces])
+    places, targets = np.unique(keys, return_inverse=True)
+    starts = np.searchsorted(places, np.arange(width + 1) * height)
+    adding = ca.DM(ca.Sparsity(len(places), len(keys), list(range(len(keys) + 1)), targets.tolist()), 1.0)
+    sums = adding @ ca.vertcat(*(ca.vec(entries) for _, _, entries in pieces))
+    return ca.MX(ca.Sparsity(height, width, starts.tolist(), (places % height).tolist()), sums)
+
+
+def _discretisations(model: Any) -> Iterator[Any]:
+    """Pyomo.DAE's equations `derivative == polynomial`, where the derivative is free and so can be substituted."""
+    for derivative in model.component_objects(Var):
+        rows = derivative.parent_block().component(f"{derivative.local_name}_disc_eq")
+        if isinstance(derivative, DerivativeVar) and rows is not None:
+            for index, row in rows.items():
+                one = derivative[index]
+                if row.active and row.expr.args[0] is one and not one.fixed and one.bounds == (None, None):
+                    yield row
+
+
+def _groups(model: Any, skipped: set[int]) -> Iterator[list[Any]]:
+    """The active constraints. Those of one block at one time share most of their terms, so they are taped together."""
+    at_time = defaultdict(list)
+    for component in model.component_objects(Constraint, active=True):
+        timed = component.is_indexed() and isinstance(list(component.index_set().subsets())[-1], ContinuousSet)
+        for index, row in component.items():
+            if not row.active or id(row) in skipped:
+                continue
+            if timed:
+                at_time[id(component.parent_block()), index[-1] if isinstance(index, tuple) else index].append(row)
+            else:
+                yield [row]
+    yield from at_time.values()

@@ -1,0 +1,80 @@
+"""Simulate a plant under a logged feed."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from adm1opt.core.dae import Array
+from adm1opt.core.forms import FORMS, with_dynamic_volume
+from adm1opt.core.species import STATES
+from adm1opt.errors import InputError, SolverError, suggest
+from adm1opt.plant.events import Schedule
+from adm1opt.plant.log import Log
+from adm1opt.plant.plant import Plant
+from adm1opt.simulation.digester import digester_model, variables_at
+from adm1opt.simulation.model import Model
+from adm1opt.simulation.operation import indicators
+from adm1opt.simulation.spinup import living_steady_state, tolerance
+
+_CHUNK = 4096  # intervals whose inputs are held in memory at once
+
+
+def steady_state(plant: Plant, feed: Mapping[str, float]) -> pd.Series:
+    """The 41 states of a living digester under a constant feed, given in each feed's unit (per day for an amount).
+
+    Raises:
+        SolverError: if this feed leaves only washout.
+    """
+    return living_steady_state(plant, plant.flows(feed))
+
+
+def simulate(
+    plant: Plant,
+    log: Log,
+    initial: Mapping[str, float] | pd.Series | None = None,
+    *,
+    form: str = "equilibrium",
+    fill: float | None = None,
+    rtol: float | None = None,
+) -> pd.DataFrame:
+    """The states and outputs at each time in the log. Its readings are not used.
+
+    Args:
+        initial: the 41 states. By default, the living steady state for the first week's mean feed.
+        form: "equilibrium" or "kinetic".
+        fill: makes the volume dynamic, starting at this share of the plant's liquid volume.
+        rtol: the relative tolerance of each step.
+    """
+    if form not in FORMS:
+        raise InputError(f"unknown form {form!r}: {suggest(form, FORMS)}")
+    if fill is not None and not 0 < fill <= 1:
+        raise InputError(f"fill must be above 0 and at most 1, not {fill}")
+    if rtol is not None and not 1e-13 <= rtol < 1:
+        raise InputError(f"rtol must be between 1e-13 and 1, not {rtol}")
+    state = dict(living_steady_state(plant, log.feed.opening(7.0)) if initial is None else initial)
+    if missing := [name for name in STATES if name not in state]:
+        raise InputError(f"the initial state lacks {', '.join(missing)}")
+    if fill is not None:
+        state |= {"V_liquid": fill * plant.digester.liquid_volume_m3, "HRT": 0.0}
+
+    model = digester_model(plant, FORMS[form] if fill is None else with_dynamic_volume(FORMS[form]))
+    outputs = follow(model, variables_at(model, state), model.nominal, log.feed, log.days, rtol or tolerance("simulation"))
+    if not (finite := np.isfinite(outputs).all(axis=1)).all():
+        raise SolverError(f"{log.source}: the simulation failed before {log.times[finite.argmin()].isoformat()}")
+    columns = dict(zip(model.integrator.output_names, outputs.T, strict=True))
+    watched = indicators(plant, log.feed, log.days, columns["Q_ch4"])
+    return pd.DataFrame(columns | {name: watched[name] for name in watched if name not in columns}, log.times.rename("time"))
+
+
+def follow(model: Model, y: Array, parameters: Array, controls: Schedule, days: Array, rtol: float) -> Array:
+    """(days, outputs) of a model that has the variables `y` on the first of `days`; NaN after a failure."""
+    steps = controls.on(np.union1d(days, controls.edges[(controls.edges > days[0]) & (controls.edges < days[-1])]))
+    widths, solver = np.diff(steps.edges), model.integrator
+    outputs = [solver.outputs(y, model.inputs(controls.values[:1], parameters))]
+    for first in range(0, len(widths), _CHUNK):
+        inputs = model.inputs(steps.values[first : first + _CHUNK], parameters)
+        path = solver.integrate(y, inputs[None], widths[first : first + _CHUNK], rtol)[0]
+        outputs.append(solver.outputs(path, inputs))
+        y = path[-1:]
+    return np.concatenate(outputs)[np.searchsorted(steps.edges, days)]
