@@ -97,7 +97,8 @@ class CollocationModel:
     def _optimise(self) -> dict[str, Any]:
         settings, started, iterations = self.settings, time.perf_counter(), 0
         settings.progress("solving with IPOPT", None)
-        solver = BuiltIn(self.pyomo) if settings.solver is None else Executable(self.pyomo, settings.solver)
+        definitions = self.transcription.definitions
+        solver = Executable(self.pyomo, settings.solver) if settings.solver else BuiltIn(self.pyomo, definitions)
         for name in ("warm", "rescue"):
             outcome = solver.solve({**profile(name), **(settings.options or {})})
             iterations += outcome.iterations

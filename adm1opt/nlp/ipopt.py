@@ -5,7 +5,7 @@ import shutil
 import sysconfig
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -41,8 +41,8 @@ def profile(name: str) -> Options:
 class BuiltIn:
     """Solves a model in this process. Build it once, and solve again after values, bounds or parameters change."""
 
-    def __init__(self, model: Any) -> None:
-        self._program = Program(model)
+    def __init__(self, model: Any, substitute: Sequence[Any] = ()) -> None:
+        self._program = Program(model, substitute)
         self._solvers: dict[tuple[Any, ...], ca.Function] = {}
 
     def solve(self, options: Options) -> Outcome:
@@ -57,8 +57,8 @@ class BuiltIn:
         if converged:
             for variable, value in zip(program.variables, solution["x"].nonzeros(), strict=True):
                 variable.set_value(value, skip_validation=True)
-            for derivative, expression in program.defined:
-                derivative.set_value(expression(exception=False), skip_validation=True)
+            for variable, expression in program.defined:
+                variable.set_value(expression(exception=False), skip_validation=True)
         status = statistics["return_status"].replace("_", " ").lower()
         return Outcome(converged, status, statistics["iter_count"], time.perf_counter() - started)
 

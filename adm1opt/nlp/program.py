@@ -7,9 +7,10 @@ from typing import Any
 
 import casadi as ca
 import numpy as np
-from pyomo.core import Constraint, Objective, Var
+from pyomo.core import Constraint, Objective
+from pyomo.core.base.var import VarData
 from pyomo.core.expr import SumExpression
-from pyomo.dae import ContinuousSet, DerivativeVar
+from pyomo.dae import ContinuousSet
 
 from adm1opt.core.dae import Array
 from adm1opt.errors import InputError
@@ -31,19 +32,22 @@ class _Family:
 class Program:
     """The active objective and constraints of a model. Values, bounds and mutable parameters may change afterwards.
 
+    `substitute` lists constraint components of the form `variable == expression`, each after those that it uses. Their
+    variables are left out of the program, which more than halves the system that IPOPT factorises.
+
     Attributes:
         variables, parameters, constraints: the Pyomo objects behind `x`, `p` and `g`.
-        defined: (derivative, its expression) for those that were substituted, and so are not in `x`.
+        defined: (variable, its expression) for those that were substituted, and so are not in `x`.
     """
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, substitute: Sequence[Any] = ()) -> None:
         objectives = list(model.component_data_objects(Objective, active=True))
         if len(objectives) != 1:
             raise InputError(f"the Pyomo model needs one active objective, and has {len(objectives)}")
         self.objective = objectives[0]
-        defining = list(_discretisations(model))
+        defining = [row for component in substitute for row in component.values() if _defines(row)]
         self.defined = [row.expr.args for row in defining]
-        definitions = {id(derivative): expression for derivative, expression in self.defined}
+        definitions = {id(variable): expression for variable, expression in self.defined}
         groups = list(_groups(model, {id(row) for row in defining}))
         self.constraints = [row for group in groups for row in group]
         self.variables: list[Any] = []
@@ -148,15 +152,11 @@ def _summed(pieces: list[tuple[Array, Array, ca.MX]], height: int, width: int) -
     return ca.MX(ca.Sparsity(height, width, starts.tolist(), (places % height).tolist()), sums)
 
 
-def _discretisations(model: Any) -> Iterator[Any]:
-    """Pyomo.DAE's equations `derivative == polynomial`, where the derivative is free and so can be substituted."""
-    for derivative in model.component_objects(Var):
-        rows = derivative.parent_block().component(f"{derivative.local_name}_disc_eq")
-        if isinstance(derivative, DerivativeVar) and rows is not None:
-            for index, row in rows.items():
-                one = derivative[index]
-                if row.active and row.expr.args[0] is one and not one.fixed and one.bounds == (None, None):
-                    yield row
+def _defines(row: Any) -> bool:
+    """Whether a constraint still reads `variable == expression`, with nothing else asked of the variable."""
+    variable = row.expr.args[0]
+    free = isinstance(variable, VarData) and not variable.fixed and variable.bounds == (None, None)
+    return bool(free and row.active and row.equality)
 
 
 def _groups(model: Any, skipped: set[int]) -> Iterator[list[Any]]:
