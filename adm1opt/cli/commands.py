@@ -32,7 +32,11 @@ def _show_version(wanted: bool) -> None:
 
 
 @app.callback()
-def root(_: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")] = False) -> None:
+def root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
     """Estimate what is happening inside an anaerobic digester."""
 
 
@@ -44,10 +48,14 @@ def estimate(
     method: Annotated[str, typer.Option(help=f"One of: {', '.join(METHODS)}.")] = "collocation",
     start: Start = None,
     end: End = None,
-    parameters: Annotated[Path | None, typer.Option(help="Also write the parameters and their correlations (CSV).")] = None,
+    parameters: Annotated[
+        Path | None, typer.Option(help="Also write the parameters and their correlations (CSV).")
+    ] = None,
     save_plant: Annotated[Path | None, typer.Option(help="Also write a plant file with the fitted parameters.")] = None,
     plot: Annotated[Path | None, typer.Option(help="Also draw the main states (PNG, SVG or PDF).")] = None,
-    solver: Annotated[str | None, typer.Option(help="An ipopt or pounce executable, in place of the built-in IPOPT.")] = None,
+    solver: Annotated[
+        str | None, typer.Option(help="An ipopt or pounce executable, in place of the built-in IPOPT.")
+    ] = None,
 ) -> None:
     """Estimate states and kinetics from a log."""
     if method not in METHODS:
@@ -75,11 +83,15 @@ def simulate(
     plant_file: PlantFile,
     log_files: LogFiles,
     out: Out,
-    initial: Annotated[Path | None, typer.Option(help="One row under the 41 state names. Default: a steady state.")] = None,
+    initial: Annotated[
+        Path | None, typer.Option(help="One row under the 41 state names. Default: a steady state.")
+    ] = None,
     form: Annotated[str, typer.Option(help="equilibrium or kinetic.")] = "equilibrium",
     start: Start = None,
     end: End = None,
-    fill: Annotated[float | None, typer.Option(help="Let the volume vary, starting at this share of the full one.")] = None,
+    fill: Annotated[
+        float | None, typer.Option(help="Let the volume vary, starting at this share of the full one.")
+    ] = None,
 ) -> None:
     """Run the model under a log's feed."""
     from adm1opt.plant.state import read_state
@@ -112,7 +124,10 @@ def demo(
         fit.plot(truth=twin.truth).savefig(scratch)
     figures = ao.score([(fit.table, twin.truth)])
     print(summary(fit))
-    print(f"Against the truth: the median state is off by {figures['overall']:.1f}%, and {figures['coverage']:.0f}% of values lie within 2 sigma.")
+    print(
+        f"Against the truth: the median state is off by {figures['overall']:.1f}%, "
+        f"and {figures['coverage']:.0f}% of values lie within 2 sigma."
+    )
     print(f"Wrote {folder / 'demo.png'}, and beside it the plant file, the log and the tables")
 
 

@@ -19,7 +19,9 @@ def progress_bar() -> Iterator[Progress]:
     from rich.console import Console
 
     columns = (progress.TextColumn("{task.description}"), progress.BarColumn(), progress.TimeElapsedColumn())
-    with progress.Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+    with progress.Progress(
+        *columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
+    ) as bar:
         stages: dict[str, progress.TaskID] = {}
 
         def show(stage: str, done: float | None) -> None:
@@ -36,10 +38,13 @@ def summary(fit: "Estimate") -> str:
     """The last state, how well each sensor is followed, and which parameters the log informed."""
     last, informed = fit.table.iloc[-1], fit.parameters.index[fit.parameters["informed"]]
     lines = [
-        f"Converged in {fit.statistics['iterations']} iterations. At {fit.times[-1].isoformat()}, with standard deviations:",
+        f"Converged in {fit.statistics['iterations']} iterations. At {fit.times[-1].isoformat()}, +- 1 sigma:",
         *(f"  {name:8} {last[name]:10.4g} +- {last[f'{name}_std']:.2g}" for name in ("FOS_TAC", "VFA", "pH", "Q_ch4")),
         "Readings against the fit, RMS (about 1 sigma is as expected; well above, the bands are too narrow):",
-        *(f"  {name:12} {row['rms']:10.4g} = {row['sigmas']:.2f} sigma, {row['count']:.0f} readings" for name, row in fit.misfit.iterrows()),
+        *(
+            f"  {name:12} {row['rms']:10.4g} = {row['sigmas']:.2f} sigma, {row['count']:.0f} readings"
+            for name, row in fit.misfit.iterrows()
+        ),
     ]
     for label, names in (("Informed by the log", informed), ("Not informed", fit.uninformed)):
         if len(names):

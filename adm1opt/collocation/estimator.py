@@ -1,7 +1,7 @@
 """Whole-record estimation: the most probable trajectory by IPOPT, and the Laplace approximation about it."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
@@ -11,6 +11,7 @@ from adm1opt.errors import InputError, SolverError
 from adm1opt.estimation.estimate import Estimate
 from adm1opt.estimation.posing import pose
 from adm1opt.estimation.problem import Problem
+from adm1opt.estimation.residuals import require_fit
 from adm1opt.estimation.smoothing import smooth
 from adm1opt.nlp.ipopt import BuiltIn, Executable, Options, find_executable, profile
 from adm1opt.plant.log import Log
@@ -65,10 +66,8 @@ class Collocation:
                 f"{MOST_ELEMENTS:,}. Choose a part with start and end"
             )
         with focused():
-            start = replace(problem, prior=problem.likely or problem.prior)
-            guess = smooth(start, advance=lambda done: self.progress("making a first guess", done)).trajectory
             self.progress("building the Pyomo model", None)
-            return CollocationModel(self, Transcription(problem, mesh, guess))
+            return CollocationModel(self, Transcription(problem, mesh, problem.guess or smooth(problem).trajectory))
 
 
 @dataclass(frozen=True)
@@ -89,9 +88,11 @@ class CollocationModel:
         with focused():
             statistics = self._optimise()
             trajectory = self.transcription.trajectory()
-            spread = smooth(problem, trajectory, lambda done: settings.progress("working out the uncertainty", done)).spread
+            spread = smooth(
+                problem, trajectory, lambda done: settings.progress("working out the uncertainty", done)
+            ).spread
         estimate = Estimate("collocation", problem, trajectory, spread, statistics)
-        estimate.require_fit(settings.max_misfit)
+        require_fit(estimate.readings, settings.max_misfit, problem.source)
         return estimate
 
     def _optimise(self) -> dict[str, Any]:
@@ -106,5 +107,10 @@ class CollocationModel:
                 break
         else:
             raise SolverError(f"{self.transcription.problem.source}: IPOPT found no estimate: {outcome.status}")
-        figures = {"status": outcome.status, "profile": name, "iterations": iterations, "objective": self.pyomo.objective()}
+        figures = {
+            "status": outcome.status,
+            "profile": name,
+            "iterations": iterations,
+            "objective": self.pyomo.objective(),
+        }
         return figures | {"elements": len(self.transcription.mesh), "seconds": time.perf_counter() - started}

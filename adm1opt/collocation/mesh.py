@@ -71,7 +71,7 @@ class Mesh:
         return np.clip(np.searchsorted(self.edges, times - 1e-12) - 1, 0, len(self) - 1)
 
     def means(self, start: Array, end: Array) -> sparse.csr_array:
-        """Weights that turn values at the nodes into means over periods; into plain values where a period is an instant."""
+        """Weights that turn values at the nodes into means over periods, which may be instants."""
         last = self.element_at(end)
         counts = last - np.minimum(self.element_at(start + 1e-9), last) + 1
         period = np.repeat(np.arange(len(end)), counts)
@@ -82,6 +82,8 @@ class Mesh:
         weights = np.array([np.where(length > 0, (p.integ()(high) - p.integ()(low)) * share, p(high)) for p in _BASIS])
         weights[np.abs(weights) < 1e-9] = 0
         node = POINTS * element + np.arange(len(NODES))[:, None]
-        matrix = sparse.csr_array((weights.ravel(), (np.tile(period, len(NODES)), node.ravel())), (len(end), len(self.nodes)))
+        matrix = sparse.csr_array(
+            (weights.ravel(), (np.tile(period, len(NODES)), node.ravel())), (len(end), len(self.nodes))
+        )
         matrix.eliminate_zeros()
         return matrix

@@ -22,7 +22,9 @@ def _alkalinity(c: Values, water: Solution, kappa: Scalar) -> Scalar:
     """In kmol/m³."""
     titrated = replace(water, H=_H_END_POINT)
     totals = {**c, "S_IN": total_nitrogen(c, kappa)}
-    taken_up = ((c[base] - totals[pair] * titrated.base_share(pair)) / ACIDS.get(pair, 1) for pair, base in BASE_OF.items())
+    taken_up = (
+        (c[base] - totals[pair] * titrated.base_share(pair)) / ACIDS.get(pair, 1) for pair, base in BASE_OF.items()
+    )
     return sum(taken_up) + kappa * (c["S_an"] - c["S_cat"])
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,8 +39,8 @@ class Equations(NamedTuple):
     """A system at one instant: each state's time derivative, one residual per algebraic variable, and the outputs."""
 
     rates: Values
-    residuals: Values = {}
-    outputs: Values = {}
+    residuals: Values = MappingProxyType({})
+    outputs: Values = MappingProxyType({})
 
 
 @dataclass(frozen=True, eq=False)

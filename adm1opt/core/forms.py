@@ -1,16 +1,17 @@
-"""ADM1da in three forms, which differ in what they treat as instantaneous.
+"""ADM1da in four forms, which differ in what they treat as instantaneous.
 
 - `KINETIC`: nothing. The 41 ODEs.
 - `EQUILIBRIUM`: the acid–base reactions.
 - `QUASI_STEADY`: those and the total pressure. Estimators use it, because gas flow is then a tame function of the
   state. It does not hold while the liquid absorbs gas, as a fresh inoculum does.
+- `SLOW_AMMONIA`: as `QUASI_STEADY`, but for the ammonia pair, which in the kinetic form takes hours to settle.
 
-In all three, pH is a variable with its own equation: computed from the ions, it cancels over five decades.
+In all of them, pH is a variable with its own equation: computed from the ions, it cancels over five decades.
 """
 
 import math
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from adm1opt.core.chemistry import Solution, charge
 from adm1opt.core.dae import NUMPY, Dae, Equations, Ops, Scalar, Values
 from adm1opt.core.gas import Headspace, pressure_rates
 from adm1opt.core.processes import TINY
-from adm1opt.core.species import BASE_OF, BIOMASS, GASES, LIQUID, STATES, STRONG_IONS, TOTALS
+from adm1opt.core.species import BASE_OF, BIOMASS, GASES, STATES, STRONG_IONS, TOTALS
 
 # With the bases in equilibrium, what is conserved is a total plus κ times its base.
 _SUMS = {"S_IC": "sum_IC", "S_IN": "sum_IN"}
@@ -32,12 +33,19 @@ def _water(v: Values, ops: Ops) -> Solution:
     return Solution.at(v["T"], ops.share("H", ops.exp(-math.log(10) * v["pH"])), ops)
 
 
-def _speciated(v: Values, water: Solution, ops: Ops, **totals: Scalar) -> dict[str, Scalar]:
-    """The liquid states in acid–base equilibrium, from the conserved ones and any `totals` that are known."""
-    c = {name: v[name] for name in TOTALS if name not in _SUMS}
-    for pair, total in _SUMS.items():
-        c[pair] = ops.share(pair, totals[pair] if pair in totals else v[total] / (1 + v["kappa"] * water.base_share(pair)))
-    return c | {base: ops.share(base, c[pair] * water.base_share(pair)) for pair, base in BASE_OF.items()}
+def _speciated(v: Values, water: Solution, ops: Ops, known: Values) -> dict[str, Scalar]:
+    """The liquid states, from the conserved ones. Totals and bases that are not `known` are in equilibrium."""
+    c = {name: v[name] for name in TOTALS if name not in _SUMS} | dict(known)
+    for pair, base in BASE_OF.items():
+        if pair not in c:
+            c[pair] = ops.share(pair, v[_SUMS[pair]] / (1 + v["kappa"] * water.base_share(pair)))
+        if base not in c:
+            c[base] = ops.share(base, c[pair] * water.base_share(pair))
+    return c
+
+
+def _base_rate(digester: Digester, pair: str) -> Scalar:
+    return digester.change(BASE_OF[pair]) - digester.water.protonation(pair, digester.c)
 
 
 def _conserved_rates(digester: Digester) -> dict[str, Scalar]:
@@ -58,25 +66,26 @@ def _vented(digester: Digester, liquid_rates: Values, ops: Ops) -> Equations:
 def _kinetic(v: Values, ops: Ops) -> Equations:
     c, water = {name: v[name] for name in STATES}, _water(v, ops)
     digester = Digester.of(v, c, water, Headspace.at(v["T"], ops), ops)
-    rates = {name: digester.change(name) for name in LIQUID}
-    for pair, base in BASE_OF.items():
-        protonation = water.protonation(pair, c)
-        rates[base] = rates[base] - protonation
-        if pair in _SUMS:
-            rates[pair] = rates[pair] + v["kappa"] * protonation
+    rates = {name: digester.change(name) for name in TOTALS}
+    rates |= {base: _base_rate(digester, pair) for pair, base in BASE_OF.items()}
+    for pair in _SUMS:
+        rates[pair] = rates[pair] + v["kappa"] * water.protonation(pair, c)
     return _vented(digester, rates, ops)
 
 
 def _equilibrium(v: Values, ops: Ops) -> Equations:
     water = _water(v, ops)
-    c = _speciated(v, water, ops) | {name: v[name] for name in (*GASES, "p_total")}
+    c = _speciated(v, water, ops, {}) | {name: v[name] for name in (*GASES, "p_total")}
     digester = Digester.of(v, c, water, Headspace.at(v["T"], ops), ops)
     return _vented(digester, _conserved_rates(digester), ops)
 
 
-def _quasi_steady(v: Values, ops: Ops) -> Equations:
+def _quasi_steady(v: Values, ops: Ops, slow_ammonia: bool = False) -> Equations:
     water, gas = _water(v, ops), Headspace.at(v["T"], ops)
-    c = _speciated(v, water, ops, S_IC=v["S_co2"] * (1 + water.Ka["S_IC"] / water.H))
+    known = {"S_IC": ops.share("S_IC", v["S_co2"] * (1 + water.Ka["S_IC"] / water.H))}
+    if slow_ammonia:
+        known |= {"S_nh3": v["S_nh3"], "S_IN": v["sum_IN"] - v["kappa"] * v["S_nh3"]}
+    c = _speciated(v, water, ops, known)
     c["p_co2"] = ops.share("p_co2", gas.p_rest / (1 + sum(v[ratio] for ratio in _RATIOS.values())))
     c |= {name: v[ratio] * c["p_co2"] for name, ratio in _RATIOS.items()}
     c["p_total"] = gas.p_rest
@@ -84,16 +93,21 @@ def _quasi_steady(v: Values, ops: Ops) -> Equations:
 
     # Venting takes each gas in proportion, so it leaves their ratios alone.
     dp = pressure_rates(c, digester.release, 0.0, digester.V / v["V_gas"])
-    gas_rates = {ratio: (dp[name] - v[ratio] * dp["p_co2"]) / c["p_co2"] for name, ratio in _RATIOS.items()}
+    rates = _conserved_rates(digester)
+    rates |= {ratio: (dp[name] - v[ratio] * dp["p_co2"]) / c["p_co2"] for name, ratio in _RATIOS.items()}
+    if slow_ammonia:
+        rates["S_nh3"] = _base_rate(digester, "S_IN")
     residuals = {"pH": water.imbalance(c), "S_co2": c["S_IC"] + v["kappa"] * c["S_hco3"] - v["sum_IC"]}
 
     vent = ops.share("vent", sum(digester.release.values()))
     swell = gas.pressure(vent) / gas.p_rest
     pressures = {name: swell * c[name] for name in (*GASES, "p_total")}
-    return Equations(_conserved_rates(digester) | gas_rates, residuals, digester.outputs(vent) | pressures)
+    return Equations(rates, residuals, digester.outputs(vent) | pressures)
 
 
-_POSITIVE = frozenset({*STATES, *_SUMS.values(), *_RATIOS.values(), "S_co2", "VFA", "acetate", "propionate"}) - {*STRONG_IONS}
+_POSITIVE = frozenset({*STATES, *_SUMS.values(), *_RATIOS.values(), "S_co2", "VFA", "acetate", "propionate"}) - {
+    *STRONG_IONS
+}
 _FLOORS = {"S_h2": 1e-9, "p_h2": 1e-7, "h2_per_co2": 1e-7, "S_nh3": 1e-5, "S_co2": 1e-4, **dict.fromkeys(BIOMASS, 1e-6)}
 
 KINETIC = Dae(STATES, INPUTS, _kinetic, {"pH": 7.0}, _POSITIVE, _FLOORS)
@@ -107,6 +121,9 @@ QUASI_STEADY = replace(
     algebraics={"pH": 7.0, "S_co2": 0.01},
     stand_ins={"sum_IC": "S_co2"},
 )
+SLOW_AMMONIA = replace(
+    QUASI_STEADY, states=(*QUASI_STEADY.states, "S_nh3"), equations=partial(_quasi_steady, slow_ammonia=True)
+)
 FORMS = {"equilibrium": EQUILIBRIUM, "kinetic": KINETIC}
 
 
@@ -117,7 +134,7 @@ def with_dynamic_volume(form: Dae) -> Dae:
 
 
 def coordinates_of(state: Values, kappa: Scalar) -> dict[str, Scalar]:
-    """The coordinates of all three forms, from the 41 states."""
+    """The coordinates of every form, from the 41 states."""
     sums = {total: state[pair] + kappa * state[BASE_OF[pair]] for pair, total in _SUMS.items()}
     ratios = {ratio: state[name] / (state["p_co2"] + TINY) for name, ratio in _RATIOS.items()}
     return {**state, **sums, **ratios, "S_co2": state["S_IC"] - state["S_hco3"]}

@@ -13,6 +13,7 @@ from adm1opt.core.species import STATES
 from adm1opt.errors import InputError, SolverError, suggest
 from adm1opt.estimation.gaussian import sigma_points, slopes
 from adm1opt.estimation.problem import Problem, Spread, Trajectory
+from adm1opt.estimation.residuals import fitted_readings, misfit
 from adm1opt.files import StrPath, write_table
 from adm1opt.plant.plant import Plant
 from adm1opt.simulation.operation import indicators
@@ -38,6 +39,10 @@ class Estimate:
     spread: Spread = field(repr=False)
     statistics: Mapping[str, Any]
 
+    def __post_init__(self) -> None:
+        if not (np.isfinite(self.trajectory.outputs).all() and np.isfinite(self.spread.outputs).all()):
+            raise SolverError(f"{self.problem.source}: the estimate is not finite")
+
     def __getitem__(self, name: str) -> pd.Series:
         if name not in self.table:
             raise KeyError(f"no column {name!r}: {suggest(name, self.table.columns)}")
@@ -56,7 +61,9 @@ class Estimate:
     @cached_property
     def std(self) -> pd.DataFrame:
         """Their standard deviations."""
-        return self._by_output(_half_width(self.trajectory.outputs, self.spread.outputs, self.problem.model.positive_outputs))
+        return self._by_output(
+            _half_width(self.trajectory.outputs, self.spread.outputs, self.problem.model.positive_outputs)
+        )
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -73,9 +80,15 @@ class Estimate:
         """
         model, states = self.problem.model, len(self.problem.model.dae.states)
         spread = np.sqrt(np.diag(self.spread.points[self._rows[-1]]))[states:]
-        unread = np.sqrt(self.problem.prior.variance + model.diffusion**2 * (self.problem.times[-1] - self.problem.start))[states:]
+        unread = np.sqrt(
+            self.problem.prior.variance + model.diffusion**2 * (self.problem.times[-1] - self.problem.start)
+        )[states:]
         value = self.parameter_paths.iloc[-1].to_numpy(dtype=float)
-        columns = {"value": value, "std": _half_width(value, spread, model.logarithmic[states:]), "prior": model.nominal}
+        columns = {
+            "value": value,
+            "std": _half_width(value, spread, model.logarithmic[states:]),
+            "prior": model.nominal,
+        }
         columns |= {"narrowing": spread / unread, "informed": spread < _INFORMED * unread}
         return pd.DataFrame(columns, pd.Index(model.parameter_names, name="parameter"))
 
@@ -106,7 +119,11 @@ class Estimate:
         """
         model, solver = self.problem.model, self.problem.model.integrator
         known = [*solver.output_names, *model.parameter_names]
-        chosen = [*(STATES if self.problem.plant else solver.output_names), *model.parameter_names] if names is None else list(names)
+        chosen = (
+            [*(STATES if self.problem.plant else solver.output_names), *model.parameter_names]
+            if names is None
+            else list(names)
+        )
         for name in set(chosen) - set(known):
             raise InputError(f"unknown quantity {name!r}: {suggest(name, known)}")
         row = self._rows[-1 if time is None else self.times.get_loc(time)]
@@ -119,47 +136,21 @@ class Estimate:
 
     @cached_property
     def readings(self) -> pd.DataFrame:
-        """Each reading that was used, at the start of its period: `sensor`, `value`, `fitted` and the sensor's `std`."""
-        problem, used = self.problem, self.problem.used
-        model = problem.model
-        shown = model.read(self.trajectory.outputs, model.values(self.trajectory.points[1:])[:, len(model.dae.states) :])
-        middles = (shown + np.vstack([shown[:1], shown[:-1]])) / 2
-        totals = np.cumsum(np.vstack([0 * shown[:1], middles * np.diff(problem.grid)[:, None]]), axis=0)
-        first, last = np.searchsorted(problem.grid, used.start), np.searchsorted(problem.grid, used.end)
-        summed, length = totals[last, used.sensor] - totals[first, used.sensor], used.end - used.start
-        fitted = np.divide(summed, length, out=shown[last - 1, used.sensor], where=length > 0)
-        noise = np.array([sensor.noise(fitted) for sensor in model.instruments]).reshape(-1, len(used))[used.sensor, np.arange(len(used))]
-        times = problem.log.times[0] + pd.to_timedelta(used.start, unit="D").round("ms") if problem.log else used.start
-        names = [model.instruments[j].name for j in used.sensor]
-        return pd.DataFrame({"sensor": names, "value": used.value, "fitted": fitted, "std": noise}, pd.Index(times, name="time"))
+        """Each reading that was used, by time: `sensor`, `value`, `fitted` and the sensor's `std`."""
+        return fitted_readings(self.problem, self.trajectory)
 
     @cached_property
     def misfit(self) -> pd.DataFrame:
-        """For each sensor, the `count` of readings and their RMS residual: in its unit (`rms`) and over its noise (`sigmas`)."""
-        residual = self.readings["value"] - self.readings["fitted"]
-        squares = pd.DataFrame({"rms": residual, "sigmas": residual / self.readings["std"]}) ** 2
-        groups = squares.groupby(self.readings["sensor"].to_numpy(), sort=False)
-        return (groups.mean() ** 0.5).assign(count=groups.size()).rename_axis("sensor")
-
-    def require_fit(self, sigmas: float) -> None:
-        """Raise `SolverError` unless all is finite, and each sensor is followed to within `sigmas` of its noise, RMS."""
-        if not (np.isfinite(self.trajectory.outputs).all() and np.isfinite(self.spread.outputs).all()):
-            raise SolverError(f"{self.problem.source}: the estimate is not finite")
-        if (self.misfit["sigmas"] > sigmas).any():
-            name = self.misfit["sigmas"].idxmax()
-            own = self.readings[self.readings["sensor"] == name]
-            worst = int(((own["value"] - own["fitted"]) / own["std"]).abs().argmax())
-            raise SolverError(
-                f"{self.problem.source}: the best fit misses {name} by {self.misfit['sigmas'].max():.0f} times its stated "
-                f"error, most at {own.index[worst]} (read {own['value'].iloc[worst]:.4g}, fitted {own['fitted'].iloc[worst]:.4g}).\n"
-                "Check that reading, the units of feeds and sensors, and the sensor's std."
-            )
+        """For each sensor, the RMS residual in its own unit (`rms`) and over its noise (`sigmas`), and the `count`."""
+        return misfit(self.readings)
 
     def fitted_plant(self) -> Plant:
         """The plant with the fitted parameters as its own. `.save(path)` writes it as a plant file."""
         if self.problem.plant is None:
             raise InputError("this estimate is not of a plant")
-        return self.problem.plant.with_values({str(name): float(value) for name, value in self.parameters["value"].items()})
+        return self.problem.plant.with_values(
+            {str(name): float(value) for name, value in self.parameters["value"].items()}
+        )
 
     def to_csv(self, path: StrPath) -> None:
         write_table(self.table, path)
@@ -179,5 +170,5 @@ class Estimate:
 
 
 def _half_width(value: Array, spread: Array, logarithmic: Array) -> Array:
-    """Half the 1σ interval. For a logarithm that is wider than the first-order figure, and rightly so where σ is large."""
+    """Half the 1σ interval. For a logarithm with a large σ, the first-order figure would be too narrow."""
     return np.where(logarithmic, value * np.sinh(np.minimum(spread, 5.0)), spread)

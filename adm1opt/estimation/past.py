@@ -11,12 +11,14 @@ from adm1opt.plant.events import Schedule
 from adm1opt.plant.plant import Plant
 from adm1opt.simulation.model import Model
 from adm1opt.simulation.operation import degradable_cod
-from adm1opt.simulation.spinup import grow, tolerance
+from adm1opt.simulation.spinup import grow
 
-# A lognormal quantity is (median, σ).
-_HABIT_DAYS, _HABIT_LOAD, _HABIT_MIX = 200.0, (0.85, 0.45), 0.7
-_SPELL_DAYS, _SPELL_LOAD, _SPELL_MIX = (25.0, 0.6), (1.0, 0.35), 1.0
-_RECENT_DAYS = (12.0, 1.2)
+_SPELLS = (200.0, 50.0, 25.0)  # days, oldest first
+_HABIT_MIX, _SPELL_MIX = 0.8, 1.0  # σ of each feed's logarithm: the part that all spells share, and each one's own
+# These are lognormal: (median, σ).
+_SPELL_LOAD = (0.9, 0.45)
+_PACE = (1.0, 0.5)  # a factor on the length of the later spells
+_RECENT_DAYS = (12.0, 1.3)
 _EVE_DAYS = 2.0
 _UNSEEN_FEED = 0.2  # of the mean feed: one that the log never uses may have been used before
 _LEAST_LOAD = 0.2  # kg degradable COD/(m³·d): what a digester that the log leaves unfed once lived on
@@ -52,9 +54,9 @@ class Past:
     @property
     def size(self) -> int:
         """The length of a draw."""
-        return len(self.model.parameters) + 3 * len(self.typical) + 6
+        return len(self.model.parameters) + 4 + len(_SPELLS) + (2 + len(_SPELLS)) * len(self.typical)
 
-    def __call__(self, draws: Array) -> tuple[Array, Array]:
+    def __call__(self, draws: Array, rtol: float) -> tuple[Array, Array]:
         """The DAE's variables when the log begins, and the parameters, for each row of `draws`."""
         count = len(self.model.parameters)
         spread = draws[:, :count] * [parameter.std for parameter in self.model.parameters]
@@ -63,31 +65,34 @@ class Past:
         phases = self._phases(draws[:, count:])
         flows = np.stack([np.broadcast_to(flow, (len(draws), len(self.typical))) for flow, _ in phases], axis=1)
         days = np.column_stack([np.broadcast_to(days, len(draws)) for _, days in phases])
-        return grow(self.model, flows, days, parameters, tolerance("history")), parameters
+        return grow(self.model, flows, days, parameters, rtol), parameters
 
     def _phases(self, draws: Array) -> list[tuple[Array, Array | float]]:
-        habit_load, spell_load, spell_days, recent_days, recent_mix, eve = draws[:, :6].T
-        habit_mix, spell_mix, misreport = np.split(draws[:, 6:], 3, axis=1)
+        pace, recent_days, recent_mix, eve, *loads = draws[:, : 4 + len(_SPELLS)].T
+        misreport, habit, *mixes = np.split(draws[:, 4 + len(_SPELLS) :], 2 + len(_SPELLS), axis=1)
         cod = degradable_cod(self.plant) + 1e-9
         least = _LEAST_LOAD * self.plant.digester.liquid_volume_m3
         opening_load, typical_load = (max(flows @ cod, least) for flows in (self.first_week, self.typical))
         menu = self.typical + _UNSEEN_FEED * self.typical.mean() + 1e-30
 
-        def ration(load: Array, mix: Array) -> Array:
-            flows = menu * np.exp(mix)
-            return flows * (load / (flows @ cod))[:, None]
-
-        unknown = [
-            (ration(np.sqrt(opening_load * typical_load) * _lognormal(_HABIT_LOAD, habit_load), _HABIT_MIX * habit_mix), _HABIT_DAYS),
-            (ration(opening_load * _lognormal(_SPELL_LOAD, spell_load), _SPELL_MIX * spell_mix), _lognormal(_SPELL_DAYS, spell_days)),
-        ]
+        unknown: list[tuple[Array, Array | float]] = []
+        for days, load, mix, lateness in zip(_SPELLS, loads, mixes, np.linspace(0.5, 1, len(_SPELLS)), strict=True):
+            flows = menu * np.exp(_HABIT_MIX * habit + _SPELL_MIX * mix)
+            level = opening_load**lateness * typical_load ** (1 - lateness) * _lognormal(_SPELL_LOAD, load)
+            unknown.append(
+                (flows * (level / (flows @ cod))[:, None], days * _lognormal(_PACE, pace) if unknown else days)
+            )
         error = np.exp(0.02 * misreport)
         if history := self.plant.prior.history:
             return [*unknown, *((self.plant.flows(phase.feed) * error, phase.days) for phase in history)]
         # Where the load swings from day to day, one day says little about the ones before it.
         weekly = (self.unrest + (1 - self.unrest) * ndtr(recent_mix - 1))[:, None]
         recent = (weekly * self.first_week + (1 - weekly) * self.first_day) * error
-        return [*unknown, (recent, _lognormal(_RECENT_DAYS, recent_days)), (recent * np.exp(self.unrest * eve)[:, None], _EVE_DAYS)]
+        return [
+            *unknown,
+            (recent, _lognormal(_RECENT_DAYS, recent_days)),
+            (recent * np.exp(self.unrest * eve)[:, None], _EVE_DAYS),
+        ]
 
 
 def _lognormal(law: tuple[float, float], draw: Array) -> Array:

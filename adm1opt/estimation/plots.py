@@ -1,10 +1,11 @@
 """Estimates as pictures."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import matplotlib.dates as dates
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -21,20 +22,21 @@ _TITLES = {
     "S_pro": "Propionate",
     "X_ac": "Acetate degraders",
 }
+_ABOVE: dict[str, Any] = {"loc": "outside upper center"}
 _BLUE, _GREY = "#1f6fb2", "#8c8c8c"
 
 
 def plot_estimate(estimate: "Estimate", names: Sequence[str] | None, truth: pd.DataFrame | None) -> Figure:
     """One panel for each name, two abreast."""
-    names = names or [name for name in _TITLES if name in estimate.values] or list(estimate.values)
+    names = names or [name for name in _TITLES if name in estimate.values] or list(estimate.values.columns)
     rows = (len(names) + 1) // 2
     figure = Figure(figsize=(11, 2.3 * rows + 0.5), layout="constrained")
-    legend = {}
+    legend: dict[str, Artist] = {}
     for position, name in enumerate(names, 1):
         axes = figure.add_subplot(rows, min(len(names), 2), position)
         _panel(axes, estimate, name, truth)
         legend |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
-    figure.legend(legend.values(), legend, loc="outside upper center", ncols=len(legend), frameon=False)
+    figure.legend(legend.values(), legend, ncols=len(legend), frameon=False, **_ABOVE)
     return figure
 
 
@@ -57,4 +59,7 @@ def _panel(axes: Axes, estimate: "Estimate", name: str, truth: pd.DataFrame | No
     axes.spines[["top", "right"]].set_visible(False)
     if isinstance(value.index, pd.DatetimeIndex):
         locator = dates.AutoDateLocator(tz=value.index.tz)
-        axes.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator, value.index.tz, show_offset=False))
+        axes.xaxis.set(
+            major_locator=locator,
+            major_formatter=dates.ConciseDateFormatter(locator, value.index.tz, show_offset=False),
+        )

@@ -16,52 +16,6 @@ from adm1opt.simulation.model import Model
 _LONGEST_STEP = 1 / 8
 
 
-@dataclass(frozen=True, eq=False)
-class Problem:
-    """Estimate a model's states and parameters from readings. Time is in days.
-
-    Attributes:
-        prior: the belief about the model's point at `start`.
-        schedule: the model's controls. Each reported value is off by a lognormal factor.
-        times: where the estimate is wanted. These and all readings must end after `start`.
-        likely: where solvers should begin, if not at the prior. It may have seen readings, so it is never evidence.
-        plant, log: what the problem was posed from, if it is a digester's.
-    """
-
-    model: Model
-    prior: Gaussian
-    schedule: Schedule
-    readings: Readings
-    start: float
-    times: Array
-    likely: Gaussian | None = None
-    plant: Plant | None = None
-    log: Log | None = None
-
-    @property
-    def source(self) -> str:
-        """For messages."""
-        return self.log.source if self.log else "the problem"
-
-    @cached_property
-    def used(self) -> Readings:
-        return self.readings[self.readings.quality == Quality.GOOD]
-
-    @cached_property
-    def steps(self) -> Schedule:
-        """The schedule on a grid that has every time at which something happens."""
-        events = np.concatenate([[self.start], self.times, self.used.start, self.used.end])
-        changes = self.schedule.edges[(self.schedule.edges > self.start) & (self.schedule.edges < events.max())]
-        coarse = np.union1d(events, changes)
-        parts = np.ceil(np.diff(coarse) / _LONGEST_STEP - 1e-6).clip(min=1).astype(int)
-        place = np.concatenate([[0], np.cumsum(parts)])
-        return self.schedule.on(np.interp(np.arange(place[-1] + 1), place, coarse))
-
-    @property
-    def grid(self) -> Array:
-        return self.steps.edges
-
-
 @dataclass(frozen=True)
 class Trajectory:
     """A model's path over a problem's grid.
@@ -88,3 +42,49 @@ class Spread:
 
     points: Array
     outputs: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Estimate a model's states and parameters from readings. Time is in days.
+
+    Attributes:
+        prior: the belief about the model's point at `start`.
+        schedule: the model's controls. Each reported value is off by a lognormal factor.
+        times: where the estimate is wanted. These and all readings must end after `start`.
+        guess: where an iterative solver may begin.
+        plant, log: what the problem was posed from, if it is a digester's.
+    """
+
+    model: Model
+    prior: Gaussian
+    schedule: Schedule
+    readings: Readings
+    start: float
+    times: Array
+    guess: Trajectory | None = None
+    plant: Plant | None = None
+    log: Log | None = None
+
+    @property
+    def source(self) -> str:
+        """For messages."""
+        return self.log.source if self.log else "the problem"
+
+    @cached_property
+    def used(self) -> Readings:
+        return self.readings[self.readings.quality == Quality.GOOD]
+
+    @cached_property
+    def steps(self) -> Schedule:
+        """The schedule on a grid that has every time at which something happens."""
+        events = np.concatenate([[self.start], self.times, self.used.start, self.used.end])
+        changes = self.schedule.edges[(self.schedule.edges > self.start) & (self.schedule.edges < events.max())]
+        coarse = np.union1d(events, changes)
+        parts = np.ceil(np.diff(coarse) / _LONGEST_STEP - 1e-6).clip(min=1).astype(int)
+        place = np.concatenate([[0], np.cumsum(parts)])
+        return self.schedule.on(np.interp(np.arange(place[-1] + 1), place, coarse))
+
+    @property
+    def grid(self) -> Array:
+        return self.steps.edges

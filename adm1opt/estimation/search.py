@@ -1,8 +1,8 @@
 """Find the past that best explains the opening of a log.
 
 The same gas flow and pH can come from quite different digesters: one rich in acetate, say, or one in propionate. No
-single Gaussian covers both, and a local solver stays in the one where it starts. So many pasts are tried here on a coarse
-version of the problem, which is cheap because it has no unknowns but the draw.
+single Gaussian covers both, and a local solver stays in the one where it starts. So many pasts are tried here, on a
+coarse version of the problem that is cheap because it has no unknowns but the draw.
 """
 
 from collections.abc import Callable
@@ -38,13 +38,15 @@ class _CoarseFit:
         readings, sensors = readings[readings.end <= days], len(self.model.instruments)
         place = ((readings.start + readings.end) / 2 / days * _STEPS).clip(0, _STEPS - 1e-9)
         step = place.astype(int)
-        keys, pool, counts = np.unique(readings.sensor * _STEPS + step // _STEPS_PER_POOL, return_inverse=True, return_counts=True)
+        keys, pool, counts = np.unique(
+            readings.sensor * _STEPS + step // _STEPS_PER_POOL, return_inverse=True, return_counts=True
+        )
         weights = np.concatenate([step + 1 - place, place - step]) / np.tile(counts[pool], 2)
         columns = np.concatenate([step, step + 1]) * sensors + np.tile(readings.sensor, 2)
         self.pooling = sparse.csr_array((weights, (np.tile(pool, 2), columns)), (len(keys), (_STEPS + 1) * sensors))
         self.values = np.bincount(pool, readings.value) / counts
         sensor = keys // _STEPS
-        noise = np.array([self.model.instruments[j].noise(value) for j, value in zip(sensor, self.values, strict=True)])
+        noise = self.model.reading_noise(sensor, self.values)
         self.membership = (sensor[:, None] == np.unique(sensor)).astype(float)
         # Purely relative noise would give a reading near zero all the weight.
         self.std = np.maximum(noise, 0.2 * self._by_sensor(noise) @ self.membership.T + 1e-30) / np.sqrt(counts)
@@ -52,9 +54,11 @@ class _CoarseFit:
     def residuals(self, draws: Array) -> Array:
         """(draws, pools), in standard deviations."""
         solver = self.model.integrator
-        y, parameters = self.past(draws)
+        y, parameters = self.past(draws, tolerance("history"))
         inputs = self.model.inputs(np.vstack([self.flows[:1], self.flows]), parameters[:, None])
-        path = np.concatenate([y[:, None], solver.integrate(y, inputs[:, 1:], self.widths, tolerance("history"), 100)], axis=1)
+        path = np.concatenate(
+            [y[:, None], solver.integrate(y, inputs[:, 1:], self.widths, tolerance("history"), 100)], axis=1
+        )
         outputs = solver.outputs(path.reshape(-1, path.shape[2]), inputs.reshape(-1, inputs.shape[2]))
         shown = self.model.read(outputs, np.repeat(parameters, _STEPS + 1, axis=0)).reshape(len(draws), -1)
         return ((self.pooling @ shown.T).T - self.values) / self.std
@@ -65,7 +69,9 @@ class _CoarseFit:
         That allows for all that this coarse model leaves out, and it flattens the landscape far from a good fit.
         """
         excess = self._by_sensor(residuals**2)
-        return np.nan_to_num(0.5 * (np.minimum(excess, 1) + np.log(np.maximum(excess, 1))) @ self.membership.sum(axis=0), nan=np.inf)
+        return np.nan_to_num(
+            0.5 * (np.minimum(excess, 1) + np.log(np.maximum(excess, 1))) @ self.membership.sum(axis=0), nan=np.inf
+        )
 
     def weights(self, residuals: Array) -> Array:
         """Those of the least-squares problem that has the slope of `misfit` at `residuals`."""
@@ -84,9 +90,14 @@ class _Candidate:
     damping: float = 10.0
     settled: bool = False
 
+    @property
+    def implausibility(self) -> float:
+        """The negative log evidence, after Laplace. A past that fits only on a knife's edge pays for its narrowness."""
+        return self.cost + 0.5 * float(np.linalg.slogdet(self.precision)[1])
+
 
 def _improved(fit: _CoarseFit, now: _Candidate) -> _Candidate:
-    """A Levenberg–Marquardt iteration. It tries several dampings at once, each with and without a correction for curvature."""
+    """A Levenberg–Marquardt iteration. It tries several dampings, each also with a correction for curvature."""
     identity = np.eye(len(now.draw))
     jacobian = np.nan_to_num(fit.residuals(now.draw + _NUDGE * identity) - now.residuals, posinf=0, neginf=0) / _NUDGE
     weighted = jacobian * fit.weights(now.residuals)
@@ -97,7 +108,10 @@ def _improved(fit: _CoarseFit, now: _Candidate) -> _Candidate:
     straight = fit.residuals(now.draw + steps)
     bends = np.nan_to_num(straight - now.residuals - steps @ jacobian)
     corrected = steps - np.einsum("dij,dj->di", inverses, bends @ weighted.T)
-    draws, residuals = now.draw + np.vstack([steps, corrected]), np.vstack([straight, fit.residuals(now.draw + corrected)])
+    draws, residuals = (
+        now.draw + np.vstack([steps, corrected]),
+        np.vstack([straight, fit.residuals(now.draw + corrected)]),
+    )
     costs = fit.misfit(residuals) + 0.5 * (draws**2).sum(axis=1)
     best = int(costs.argmin())
     if not costs[best] < now.cost - _SETTLED:
@@ -106,7 +120,7 @@ def _improved(fit: _CoarseFit, now: _Candidate) -> _Candidate:
 
 
 def search(past: Past, feed: Schedule, readings: Readings, days: float, advance: Callable[[float], None]) -> Gaussian:
-    """The belief about the draw, given the first `days` of a log. `advance` is told the share of the work that is done."""
+    """The belief about the draw, given the first `days` of a log. `advance` is told the share that is done."""
     fit = _CoarseFit(past, feed, readings, days)
     draws = np.random.default_rng(0).normal(size=(_SCREENED, past.size))
     with np.errstate(all="ignore"):
@@ -124,5 +138,5 @@ def search(past: Past, feed: Schedule, readings: Readings, days: float, advance:
             candidates = candidates[:kept]
             for _ in range(iterations):
                 candidates = [one if one.settled else _improved(fit, one) for one in candidates]
-            candidates.sort(key=lambda one: one.cost)
+            candidates.sort(key=lambda one: one.implausibility)
     return Gaussian.of(candidates[0].draw, np.linalg.inv(candidates[0].precision))

@@ -95,7 +95,9 @@ class _Filter:
         rel_std, carried = self.problem.steps.rel_std[k], len(start.mean)
         fresh = np.setdiff1d(np.flatnonzero(rel_std), kept, assume_unique=True)
         # Lay the carried entries and the fresh errors out as (point, errors, running means).
-        rows = np.concatenate([np.arange(self.size), self.size + kept, self.first_output + np.arange(carried - self.size - len(kept))])
+        rows = np.concatenate(
+            [np.arange(self.size), self.size + kept, self.first_output + np.arange(carried - self.size - len(kept))]
+        )
         mean = np.zeros(self.first_output + len(running))
         factor = np.zeros((len(mean), carried + len(fresh)))
         mean[rows], factor[rows, :carried] = start.mean, start.factor
@@ -105,7 +107,9 @@ class _Filter:
         if self.around is not None:
             centre[: self.first_output] = np.concatenate([self.around.points[k], self.around.errors[k]])
         images, radius = self._images(k, centre, factor, _NUDGE, running)
-        offset = np.concatenate([lower_solve(start.factor, (mean - centre)[rows]), -centre[self.size + fresh] / rel_std[fresh]])
+        offset = np.concatenate(
+            [lower_solve(start.factor, (mean - centre)[rows]), -centre[self.size + fresh] / rel_std[fresh]]
+        )
         linear = slopes(images, radius)
         end = Gaussian(images[0] + linear @ offset, linear)
         own = np.eye(carried, end.factor.shape[1])
@@ -132,7 +136,13 @@ class _Filter:
         for y, weight in zip(path.swapaxes(0, 1), weights, strict=True):
             outputs = model.integrator.outputs(y, inputs)
             shown = model.read(outputs, parameters)
-            means = means + weight * width / (readings.end[running] - readings.start[running]) * shown[:, readings.sensor[running]]
+            means = (
+                means
+                + weight
+                * width
+                / (readings.end[running] - readings.start[running])
+                * shown[:, readings.sensor[running]]
+            )
         if np.isfinite(y[0]).all():
             self.near = y[0]
         np.log(outputs, out=outputs, where=model.positive_outputs)
@@ -144,13 +154,15 @@ class _Filter:
         readings = self.problem.used
         means = {reading: self.first_mean + i for i, reading in enumerate(running)}
         rows = np.array([means.get(i, self.first_instrument + readings.sensor[i]) for i in due])
-        std = [self.model.instruments[s].noise(level) for s, level in zip(readings.sensor[due], belief.mean[rows], strict=True)]
-        belief, shrunk, density = belief.given(rows, readings.value[due], np.array(std))
+        std = self.model.reading_noise(readings.sensor[due], belief.mean[rows])
+        belief, shrunk, density = belief.given(rows, readings.value[due], std)
         self.evidence += density
         return belief, shrunk
 
 
-def smooth(problem: Problem, around: Trajectory | None = None, advance: Callable[[float], None] = lambda done: None) -> Smoothed:
+def smooth(
+    problem: Problem, around: Trajectory | None = None, advance: Callable[[float], None] = lambda done: None
+) -> Smoothed:
     """Filter forward and smooth back. `advance` is told the share of the work that is done."""
     forward = _Filter(problem, around)
     links = []

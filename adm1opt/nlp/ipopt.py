@@ -66,7 +66,11 @@ class BuiltIn:
         key = tuple(options.items())
         if key not in self._solvers:
             derivatives = dict(self._program.functions)
-            quiet = {"print_time": False, "show_eval_warnings": False, "ipopt": {"print_level": 0, "sb": "yes", **options}}
+            quiet = {
+                "print_time": False,
+                "show_eval_warnings": False,
+                "ipopt": {"print_level": 0, "sb": "yes", **options},
+            }
             unneeded = {"no_nlp_grad": True, "calc_lam_p": False}
             self._solvers[key] = ca.nlpsol("ipopt", "ipopt", derivatives.pop("nlp"), derivatives | quiet | unneeded)
         return self._solvers[key]

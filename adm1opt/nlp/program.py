@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import casadi as ca
 import numpy as np
@@ -18,15 +18,35 @@ from adm1opt.nlp.tape import Shape, Tape, record, replay
 
 
 @dataclass(frozen=True)
+class _Entries:
+    """A function for the nonzeros of a small matrix, and their rows and columns."""
+
+    function: ca.Function
+    i: list[int]
+    j: list[int]
+
+    @classmethod
+    def of(cls, matrix: ca.SX, *arguments: ca.SX) -> Self:
+        nonzeros = ca.vertcat(ca.SX(0, 1), *matrix.nonzeros())
+        return cls(ca.Function("entries", arguments, [nonzeros]), *matrix.sparsity().get_triplet())
+
+
+@dataclass(frozen=True)
 class _Family:
     """Tapes of one shape. Each index array has a line per tape."""
 
     rows: Array  # into the objective, or the constraints
     variables: Array
     numbers: Array
-    value: ca.Function
-    jacobian: ca.Function
-    hessian: ca.Function
+    value: _Entries
+    jacobian: _Entries
+    hessian: _Entries
+
+    def evaluate(self, entries: _Entries, x: ca.MX, p: ca.MX, *weights: ca.MX) -> ca.MX:
+        """The entries of every tape, one tape after the other."""
+        sources = [(x, self.variables), (p, self.numbers), *((w, self.rows) for w in weights)]
+        arguments = [ca.reshape(source.nz[index.ravel().tolist()], *index.T.shape) for source, index in sources]
+        return ca.vec(ca.densify(entries.function.map(len(self.rows))(*arguments)))
 
 
 class Program:
@@ -62,6 +82,8 @@ class Program:
         rows = self._families(
             [(record([row.body for row in group], definitions), [next(numbering) for _ in group]) for group in groups]
         )
+        for discrete in (v for v in self.variables if not (v.is_continuous() or v.fixed)):
+            raise InputError(f"IPOPT solves for continuous variables only, and {discrete.name} is not one")
         self.functions = self._assemble(costs, rows)
 
     def _families(self, tapes: list[tuple[Tape, list[int]]]) -> list[_Family]:
@@ -86,11 +108,13 @@ class Program:
         hessian = ca.triu(ca.hessian(ca.dot(weights, value), x)[0])
         return _Family(
             np.array(rows),
-            np.array([[self._position(variable, self.variables) for variable in tape.variables] for tape in tapes], dtype=int),
+            np.array(
+                [[self._position(variable, self.variables) for variable in tape.variables] for tape in tapes], dtype=int
+            ),
             np.array([positions for _, positions in varying], dtype=int).reshape(-1, len(tapes)).T,
-            ca.Function("value", [x, p], [value]),
-            ca.Function("jacobian", [x, p], [ca.jacobian(value, x)]),
-            ca.Function("hessian", [x, p, weights], [hessian]),
+            _Entries.of(value, x, p),
+            _Entries.of(ca.jacobian(value, x), x, p),
+            _Entries.of(hessian, x, p, weights),
         )
 
     def _position(self, item: Any, among: list[Any]) -> int:
@@ -110,26 +134,20 @@ class Program:
         x, p = ca.MX.sym("x", n), ca.MX.sym("p", len(self.parameters))
         lam_f, lam_g = ca.MX.sym("lam_f"), ca.MX.sym("lam_g", m)
 
-        def entries(family: _Family, function: ca.Function, *weights: ca.MX) -> ca.MX:
-            sources = [(x, family.variables), (p, family.numbers), *((w, family.rows) for w in weights)]
-            arguments = [ca.reshape(source.nz[index.ravel().tolist()], *index.T.shape) for source, index in sources]
-            return function.map(len(family.rows))(*arguments).nz[:]
-
         def values(families: list[_Family], count: int) -> ca.MX:
-            return ca.densify(_summed([(f.rows, 0 * f.rows, entries(f, f.value)) for f in families], count, 1))
+            return ca.densify(_summed([(f.rows, 0 * f.rows, f.evaluate(f.value, x, p)) for f in families], count, 1))
 
         def jacobian(families: list[_Family], count: int) -> ca.MX:
-            pieces = []
-            for f in families:
-                i, j = f.jacobian.sparsity_out(0).get_triplet()
-                pieces.append((f.rows[:, i], f.variables[:, j], entries(f, f.jacobian)))
+            pieces = [
+                (f.rows[:, f.jacobian.i], f.variables[:, f.jacobian.j], f.evaluate(f.jacobian, x, p)) for f in families
+            ]
             return _summed(pieces, count, n)
 
         sense, curvature = int(self.objective.sense), []
         for families, weights in ((costs, sense * lam_f), (rows, lam_g)):
             for f in families:
-                i, j = (f.variables[:, side] for side in f.hessian.sparsity_out(0).get_triplet())
-                curvature.append((np.minimum(i, j), np.maximum(i, j), entries(f, f.hessian, weights)))
+                i, j = f.variables[:, f.hessian.i], f.variables[:, f.hessian.j]
+                curvature.append((np.minimum(i, j), np.maximum(i, j), f.evaluate(f.hessian, x, p, weights)))
         cost, g = sense * values(costs, 1), values(rows, m)
         return {
             "nlp": ca.Function("nlp", [x, p], [cost, g], ["x", "p"], ["f", "g"]),
@@ -148,7 +166,7 @@ def _summed(pieces: list[tuple[Array, Array, ca.MX]], height: int, width: int) -
     places, targets = np.unique(keys, return_inverse=True)
     starts = np.searchsorted(places, np.arange(width + 1) * height)
     adding = ca.DM(ca.Sparsity(len(places), len(keys), list(range(len(keys) + 1)), targets.tolist()), 1.0)
-    sums = adding @ ca.vertcat(*(ca.vec(entries) for _, _, entries in pieces))
+    sums = adding @ ca.vertcat(*(entries for _, _, entries in pieces))
     return ca.MX(ca.Sparsity(height, width, starts.tolist(), (places % height).tolist()), sums)
 
 

@@ -62,7 +62,9 @@ def _classify(node: Any) -> str:
     elif node.is_named_expression_type():
         kind = _NAMED
     elif not (kind := next((name for base, name in _KINDS.items() if isinstance(node, base)), "")):
-        raise InputError(f"the built-in IPOPT cannot evaluate Pyomo's {type(node).__name__}; choose an executable instead")
+        raise InputError(
+            f"the built-in IPOPT cannot evaluate Pyomo's {type(node).__name__}; choose an executable instead"
+        )
     _kind_of_class[type(node)] = kind
     return kind
 

@@ -34,7 +34,9 @@ class Schedule:
     def on(self, edges: Array) -> Self:
         """The schedule between other edges, which must include all of its own that lie within them."""
         rows = np.clip(np.searchsorted(self.edges, edges[:-1], side="right") - 1, 0, len(self.values) - 1)
-        return replace(self, edges=edges, values=self.values[rows], rel_std=self.rel_std[rows], record=self.record[rows])
+        return replace(
+            self, edges=edges, values=self.values[rows], rel_std=self.rel_std[rows], record=self.record[rows]
+        )
 
     def total(self, times: Array) -> Array:
         """(times, inputs): the integral of each input from the first edge."""

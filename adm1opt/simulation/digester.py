@@ -36,9 +36,13 @@ def digester_model(plant: Plant, form: Dae, parameters: tuple[Parameter, ...] = 
     seeds = dict.fromkeys(_SEEDED, trace * tank.liquid_volume_m3)
 
     def bind(flows: Values, variable: Values) -> Values:
-        doses = {name: flows[name] * variable.get(f"{name}.strength", feed.strength) for name, feed in plant.feeds.items()}
+        doses = {
+            name: flows[name] * variable.get(f"{name}.strength", feed.strength) for name, feed in plant.feeds.items()
+        }
         brought = {
-            f"in_{state}": sum((inlet[state] * doses[name] for name, inlet in inlets.items() if inlet[state]), seeds.get(state, 0.0))
+            f"in_{state}": sum(
+                (inlet[state] * doses[name] for name, inlet in inlets.items() if inlet[state]), seeds.get(state, 0.0)
+            )
             for state in LIQUID
         }
         return {**fixed, **variable, **brought, "q": sum(flows.values())}

@@ -23,7 +23,9 @@ class Integrator:
         self.dae = dae
         self._y, self._u = ca.SX.sym("y", len(dae.variables)), ca.SX.sym("u", len(dae.inputs))
         symbols = ca.vertsplit(ca.vertcat(self._y, self._u))
-        rates, residuals, outputs = dae.equations(dict(zip(dae.variables + dae.inputs, symbols, strict=True)), casadi_ops())
+        rates, residuals, outputs = dae.equations(
+            dict(zip(dae.variables + dae.inputs, symbols, strict=True)), casadi_ops()
+        )
         right = [rates[name] for name in dae.states] + [residuals[name] for name in dae.algebraics]
         self._right = self._function("right", ca.vertcat(*right))
         self.output_names = tuple(outputs)
@@ -73,7 +75,9 @@ class Integrator:
         carry[:, :size], carry[:, size] = y[members], table[members, 0, -2]
         while len(members):
             ahead = np.minimum(reached[:, None] + np.arange(window), intervals - 1)
-            tried = call(self._attempts(window), carry, table[members[:, None], ahead]).reshape(len(members), window, -1)
+            tried = call(self._attempts(window), carry, table[members[:, None], ahead]).reshape(
+                len(members), window, -1
+            )
             passed = reached[:, None] + tried[..., -1].astype(int)
             row, attempt = np.nonzero((tried[..., -2] == 0) & (passed <= intervals))
             ends[members[row], passed[row, attempt] - 1] = tried[row, attempt, :size]
@@ -102,7 +106,11 @@ class Integrator:
         for i, step in zip(unknown, steps, strict=True):
             # Titration curves are flat on both sides of a steep part, and an undamped step leaps across it.
             scale = ca.fabs(y[i]) + 1
-            lowest, highest = (-0.9 * y[i], 9 * y[i] + self.floors[i]) if dae.variables[i] in dae.positive else (-0.05 * scale, 0.05 * scale)
+            lowest, highest = (
+                (-0.9 * y[i], 9 * y[i] + self.floors[i])
+                if dae.variables[i] in dae.positive
+                else (-0.05 * scale, 0.05 * scale)
+            )
             size = size + ca.fabs(step) / (ca.fabs(y[i]) + self.floors[i])
             y[i] = y[i] + ca.fmin(ca.fmax(step, lowest), highest)
         return compiled(self._function("newton", ca.vertcat(*y, ca.if_else(size < ca.inf, size, ca.inf))))
@@ -111,8 +119,8 @@ class Integrator:
     def _attempt(self) -> ca.Function:
         """Try one step, keep it if it is accurate, and choose the next.
 
-        It takes (u, the interval's width, rtol), and carries (y, step, time into the interval, attempts in the interval,
-        intervals passed).
+        It takes (u, the interval's width, rtol), and carries (y, step, time into the interval,
+        attempts in the interval, intervals passed).
         """
         y, u = self._y, self._u
         h, elapsed, attempts, passed, width, rtol = ca.vertsplit(ca.SX.sym("control", 6))

@@ -66,7 +66,7 @@ def _build(function: ca.Function, folder: Path, stem: str) -> Path | None:
 
 
 def call(function: ca.Function, *arguments: Array) -> Array:
-    """Evaluate a function with one dense result on each row of its arguments, which all have the same number of rows."""
+    """Evaluate a function with one dense result for each row of its equally long arguments."""
     rows = [np.ascontiguousarray(argument, dtype=float) for argument in arguments]
     result = np.empty((len(rows[0]), function.nnz_out(0)))
     if result.size:

@@ -92,7 +92,9 @@ class Model:
     @cached_property
     def logarithmic(self) -> Array:
         """Which entries of a point are logarithms."""
-        return np.array([name in self.dae.positive for name in self.dae.coordinates] + [p.positive for p in self.parameters])
+        return np.array(
+            [name in self.dae.positive for name in self.dae.coordinates] + [p.positive for p in self.parameters]
+        )
 
     @cached_property
     def positive_outputs(self) -> Array:
@@ -107,7 +109,9 @@ class Model:
         """(..., inputs) from (..., controls) and (..., parameters), whose leading axes broadcast."""
         shape = np.broadcast_shapes(controls.shape[:-1], parameters.shape[:-1])
         given = np.concatenate([np.broadcast_to(a, (*shape, a.shape[-1])) for a in (controls, parameters)], axis=-1)
-        return call(self._bind, given.reshape(int(np.prod(shape)), given.shape[-1])).reshape(*shape, len(self.dae.inputs))
+        return call(self._bind, given.reshape(int(np.prod(shape)), given.shape[-1])).reshape(
+            *shape, len(self.dae.inputs)
+        )
 
     def encode(self, y: Array, parameters: Array) -> Array:
         """Points from rows of the DAE's variables and of parameters."""
@@ -132,6 +136,10 @@ class Model:
         values = dict(zip(self.parameter_names, parameters.T, strict=True))
         return np.array([sensor.read(named, values) for sensor in self.instruments]).reshape(-1, len(outputs)).T
 
+    def reading_noise(self, sensors: Array, levels: Array) -> Array:
+        """The standard deviation of readings by the instruments at the positions `sensors`."""
+        return np.array([self.instruments[j].noise(level) for j, level in zip(sensors, levels, strict=True)])
+
     @cached_property
     def _coordinates(self) -> list[int]:
         return [self.dae.variables.index(name) for name in self.dae.coordinates]
@@ -142,4 +150,6 @@ class Model:
         parameters = {name: ca.SX.sym("parameter") for name in self.parameter_names}
         inputs = self.bind(controls, parameters)
         given = ca.vertcat(ca.SX(0, 1), *controls.values(), *parameters.values())
-        return ca.Function("bind", [given], [ca.densify(ca.vertcat(ca.SX(0, 1), *(inputs[n] for n in self.dae.inputs)))])
+        return ca.Function(
+            "bind", [given], [ca.densify(ca.vertcat(ca.SX(0, 1), *(inputs[n] for n in self.dae.inputs)))]
+        )

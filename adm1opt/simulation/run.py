@@ -59,12 +59,16 @@ def simulate(
         state |= {"V_liquid": fill * plant.digester.liquid_volume_m3, "HRT": 0.0}
 
     model = digester_model(plant, FORMS[form] if fill is None else with_dynamic_volume(FORMS[form]))
-    outputs = follow(model, variables_at(model, state), model.nominal, log.feed, log.days, rtol or tolerance("simulation"))
+    outputs = follow(
+        model, variables_at(model, state), model.nominal, log.feed, log.days, rtol or tolerance("simulation")
+    )
     if not (finite := np.isfinite(outputs).all(axis=1)).all():
-        raise SolverError(f"{log.source}: the simulation failed before {log.times[finite.argmin()].isoformat()}")
+        raise SolverError(f"{log.source}: the simulation failed before {log.times[int(finite.argmin())].isoformat()}")
     columns = dict(zip(model.integrator.output_names, outputs.T, strict=True))
     watched = indicators(plant, log.feed, log.days, columns["Q_ch4"])
-    return pd.DataFrame(columns | {name: watched[name] for name in watched if name not in columns}, log.times.rename("time"))
+    return pd.DataFrame(
+        columns | {name: watched[name] for name in watched if name not in columns}, log.times.rename("time")
+    )
 
 
 def follow(model: Model, y: Array, parameters: Array, controls: Schedule, days: Array, rtol: float) -> Array:

@@ -16,7 +16,8 @@ from adm1opt.simulation.model import Model
 _START_UP = np.array([(0.25, 30.0), (0.5, 40.0), (0.75, 40.0)])
 # Shares of the load at which the search for a steady state rests. Near the top the living branch is easily lost.
 _APPROACH = np.array([0.1, 0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 1.0])
-_FOREVER = 1e5  # days
+# Days. The short intervals follow the true course; a step as long as the last ones is a Newton iteration.
+_SETTLING = np.array([1, 10, 100, 1e3, 1e4, 1e5, 1e6, 1e6])
 
 
 def tolerance(purpose: str) -> float:
@@ -35,7 +36,9 @@ def grow(model: Model, flows: Array, days: Array, parameters: Array, rtol: float
     flows = np.concatenate([flows[:, :1] * shares[:, None], flows], axis=1)
     days = np.hstack([np.tile(waits, (len(days), 1)), days])
     inoculum = np.repeat(variables_at(model, shipped("models", "inoculum")), len(days), axis=0)
-    return model.integrator.integrate(inoculum, model.inputs(flows, parameters[:, None]), days, rtol, patience=1000)[:, -1]
+    return model.integrator.integrate(inoculum, model.inputs(flows, parameters[:, None]), days, rtol, patience=1000)[
+        :, -1
+    ]
 
 
 def is_living(model: Model, y: Array) -> Array:
@@ -56,12 +59,14 @@ def living_steady_state(plant: Plant, flows: Array) -> pd.Series:
     for share in _APPROACH:
         y[:, microbes] = np.maximum(y[:, microbes], 1e-2)  # a group that starved at a lower load gets its chance again
         inputs = model.inputs(share * flows[None], model.nominal)
-        y = model.integrator.integrate(y, inputs[:, None], np.array([_FOREVER]), tolerance("steady_state"))[:, 0]
+        held = np.repeat(inputs[:, None], len(_SETTLING), axis=1)
+        y = model.integrator.integrate(y, held, _SETTLING, tolerance("steady_state"))[:, -1]
 
     if not np.isfinite(y).all():
         raise SolverError(f"{plant.source}: the digester does not settle under this feed")
     if not is_living(model, y)[0]:
         raise SolverError(
-            f"{plant.source}: this feed ({flows.sum():.4g} m³/d) has no living steady state, only washout of the methanogens"
+            f"{plant.source}: this feed ({flows.sum():.4g} m³/d) has no living steady state, "
+            "only washout of the methanogens"
         )
     return pd.Series(model.integrator.outputs(y, inputs)[0], index=model.integrator.output_names)[list(STATES)]

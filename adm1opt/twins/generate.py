@@ -64,7 +64,13 @@ def example_plant() -> Plant:
 
 
 def twin(
-    plant: Plant, mode: str = "low_high", seed: int = 0, *, days: float = 60, step: str = "1h", every: Mapping[str, str] = {}
+    plant: Plant,
+    mode: str = "low_high",
+    seed: int = 0,
+    *,
+    days: float = 60,
+    step: str = "1h",
+    every: Mapping[str, str] = {},
 ) -> Twin:
     """Draw kinetics, a past, a feed plan and noise, and run the plant in the kinetic form.
 
@@ -96,14 +102,18 @@ def twin(
     since = edges[:-1, None] - scenario.changes
     truth["transient"] = ((since >= 0) & (since <= _TRANSIENT_DAYS)).any(axis=1).astype(int)
     shown = model.read(outputs, np.tile(kinetics, (len(outputs), 1)))
-    table = pd.DataFrame(_reported(plant, flows, spacing, rng) | _readings(plant, model, shown, substeps, spacing, every, rng), times)
+    table = pd.DataFrame(
+        _reported(plant, flows, spacing, rng) | _readings(plant, model, shown, substeps, spacing, every, rng), times
+    )
     plant = _plainly_logged(plant)
     factors = pd.Series(kinetics / model.nominal, pd.Index(KINETICS, name="parameter"), name="factor")
     return Twin(plant, plant.read_log(table), table, truth, factors)
 
 
-def _choose(plant: Plant, model: Model, mode: Mode, days: float, rng: np.random.Generator) -> tuple[Scenario, Array, Array]:
-    """A scenario, kinetics and starting variables whose run fits the mode or, on a plant where none does, comes nearest."""
+def _choose(
+    plant: Plant, model: Model, mode: Mode, days: float, rng: np.random.Generator
+) -> tuple[Scenario, Array, Array]:
+    """A scenario, kinetics and start whose run fits the mode or, on a plant where none does, comes nearest."""
     edges, ratio = np.linspace(0, days, 61), model.integrator.output_names.index("FOS_TAC")
     best: tuple[float, tuple[Scenario, Array, Array]] | None = None
     for _ in range(_ROUNDS):
@@ -113,7 +123,9 @@ def _choose(plant: Plant, model: Model, mode: Mode, days: float, rng: np.random.
         y = grow(model, past, past_days, kinetics, tolerance("estimation"))
         inputs = model.inputs(np.array([s.at(edges[:-1]) for s in scenarios]), kinetics[:, None])
         path = model.integrator.integrate(y, inputs, np.diff(edges), tolerance("estimation"))
-        fos_tac = model.integrator.outputs(np.concatenate(path), np.concatenate(inputs))[:, ratio].reshape(_CANDIDATES, -1)
+        fos_tac = model.integrator.outputs(np.concatenate(path), np.concatenate(inputs))[:, ratio].reshape(
+            _CANDIDATES, -1
+        )
         miss = np.where(is_living(model, y) & is_living(model, path[:, -1]), mode.miss(fos_tac), np.inf)
         if miss[i := miss.argmin()] < (best[0] if best else np.inf):
             best = miss[i], (scenarios[i], kinetics[i], y[i : i + 1])
@@ -127,7 +139,9 @@ def _choose(plant: Plant, model: Model, mode: Mode, days: float, rng: np.random.
 def _plainly_logged(plant: Plant) -> Plant:
     """The plant with a log of one table, whose columns carry the feeds' and sensors' own names."""
     plain = dict.fromkeys(("column", "period", "stamp"))
-    return plant.updated(log=None, prior=None, feeds=dict.fromkeys(plant.feeds, plain), sensors=dict.fromkeys(plant.sensors, plain))
+    return plant.updated(
+        log=None, prior=None, feeds=dict.fromkeys(plant.feeds, plain), sensors=dict.fromkeys(plant.sensors, plain)
+    )
 
 
 def _dosed(plant: Plant, flows: Array, rows_a_day: int) -> Array:
@@ -145,11 +159,19 @@ def _reported(plant: Plant, flows: Array, spacing: pd.Timedelta, rng: np.random.
 
 
 def _readings(
-    plant: Plant, model: Model, shown: Array, substeps: int, spacing: pd.Timedelta, every: Mapping[str, str], rng: np.random.Generator
+    plant: Plant,
+    model: Model,
+    shown: Array,
+    substeps: int,
+    spacing: pd.Timedelta,
+    every: Mapping[str, str],
+    rng: np.random.Generator,
 ) -> dict[str, Array]:
     columns = {}
     for instrument, sensor, fine in zip(model.instruments, plant.sensors.values(), shown.T, strict=True):
-        level = ((fine[1:] + fine[:-1]) / 2).reshape(-1, substeps).mean(axis=1) if sensor.averaged else fine[:-1:substeps]
+        level = (
+            ((fine[1:] + fine[:-1]) / 2).reshape(-1, substeps).mean(axis=1) if sensor.averaged else fine[:-1:substeps]
+        )
         cadence = pd.Timedelta(every.get(instrument.name, _DAY if sensor.measures in _TITRATED else spacing))
         due = np.arange(len(level)) % max(round(cadence / spacing), 1) == 0
         columns[instrument.name] = np.where(due, rng.normal(level, instrument.noise(level)), np.nan)

@@ -38,8 +38,12 @@ class Mode:
 _LOW = (0.34, 0.64)
 MODES = {
     "stable_low": Mode(lambda rng: rng.uniform(*_LOW, PHASES), _LOW, (0, 0.3), (0, 0.3)),
-    "low_high": Mode(lambda rng: np.linspace(rng.uniform(0.35, 0.5), rng.uniform(1.37, 1.92), PHASES), _LOW, (0, 0.3), (0.6, 1.3)),
-    "oscillating": Mode(lambda rng: rng.uniform((0.34, 1.2), (0.6, 1.92), (PHASES // 2, 2)).ravel(), _LOW, (0, 0.3), (0.35, 1.3)),
+    "low_high": Mode(
+        lambda rng: np.linspace(rng.uniform(0.35, 0.5), rng.uniform(1.37, 1.92), PHASES), _LOW, (0, 0.3), (0.6, 1.3)
+    ),
+    "oscillating": Mode(
+        lambda rng: rng.uniform((0.34, 1.2), (0.6, 1.92), (PHASES // 2, 2)).ravel(), _LOW, (0, 0.3), (0.35, 1.3)
+    ),
     "stable_high": Mode(lambda rng: rng.uniform(0.94, 1.54, PHASES), (1.1, 2.0), (0.4, 1.5), (0.4, 1.5)),
 }
 
@@ -84,10 +88,11 @@ def draw_scenario(plant: Plant, mode: Mode, days: float, rng: np.random.Generato
         return flows * (usual @ cod) / max(flows @ cod, 1e-300)
 
     flows = np.array([load * mix() for load in mode.loads(rng)])
-    habit = usual if rng.random() < 0.7 else (mix() + mix()) / 2
+    # Some plants keep to one ration, some change it all the time, and some have had today's for months.
+    habit, faithful = usual if rng.random() < 0.5 else (mix() + mix()) / 2, rng.choice([0.0, 0.5, 1.0])
     past_loads = (rng.uniform(0.35, 0.9), *rng.uniform(0.35, 1.2, 2), *rng.uniform(*mode.lead_up, 2))
-    past = np.array([load * (mix() if phase and rng.random() < 0.5 else habit) for phase, load in enumerate(past_loads)])
-    past_days = np.array([rng.uniform(40, 300), *rng.uniform(5, 25, 4), np.exp(rng.uniform(0, np.log(40)))])
+    past = np.array([load * (habit if rng.random() < faithful else mix()) for load in past_loads])
+    past_days = np.array([rng.uniform(40, 300), *rng.uniform(5, rng.uniform(20, 60), 4), np.exp(rng.uniform(0, 5))])
     length = days / PHASES
     changes = length * (np.arange(1, PHASES) + rng.uniform(-0.2, 0.2, PHASES - 1))
     return Scenario(np.vstack([past, flows[0]]), past_days, flows, changes, min(1.0, length / 2))

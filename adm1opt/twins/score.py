@@ -34,7 +34,7 @@ def score(runs: Iterable[tuple[pd.DataFrame, pd.DataFrame]]) -> dict[str, float]
         table = table.reindex(truth.index)
         deviations = (table[_VARYING] - truth[_VARYING]).abs().to_numpy()
         std = table[[f"{name}_std" for name in _VARYING]].to_numpy()
-        if not np.isfinite(deviations + std).all():
+        if not (np.isfinite(std).all() and np.isfinite(table[list(STATES)]).all(axis=None)):
             raise InputError("an estimate has holes, or values that are not finite")
         errors, ratio = nrmse(table, truth), truth["VFA"] / truth["TAC"]
         figures.append(
@@ -50,4 +50,6 @@ def score(runs: Iterable[tuple[pd.DataFrame, pd.DataFrame]]) -> dict[str, float]
         alarms.append(pd.DataFrame({"true": ratio, "said": table["FOS_TAC"]}) > CRITICAL_FOS_TAC)
     alarm = pd.concat(alarms, ignore_index=True)
     accuracy = (alarm["true"] == alarm["said"]).groupby(alarm["true"]).mean().mean()
-    return {str(name): float(value) for name, value in pd.DataFrame(figures).mean().items()} | {"alarm_accuracy": float(accuracy)}
+    return {str(name): float(value) for name, value in pd.DataFrame(figures).mean().items()} | {
+        "alarm_accuracy": float(accuracy)
+    }

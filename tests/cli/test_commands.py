@@ -1,0 +1,105 @@
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+import adm1opt as ao
+from adm1opt.cli.commands import main
+
+
+@pytest.fixture
+def run(short_twin, tmp_path, monkeypatch, capsys):
+    """Run a command in a folder that holds the short twin. Returns its exit status and its standard error."""
+    short_twin.save(tmp_path)
+    monkeypatch.chdir(tmp_path)
+
+    def run(command):
+        monkeypatch.setattr(sys, "argv", ["adm1opt", *command.split()])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, capsys.readouterr().err
+
+    return run
+
+
+def read(path):
+    return pd.read_csv(path, index_col=0, parse_dates=str(path).startswith("out"))
+
+
+def test_estimate_equals_the_python_call_and_writes_what_is_asked(run, short_fit, tmp_path):
+    command = "estimate plant.toml log.csv --out out.csv --parameters p.csv --save-plant fitted.toml --plot fit.png"
+    assert run(command) == (0, "")
+    assert ao.nrmse(read("out.csv"), short_fit.table).drop("S_cat").max() < 1e-3
+    assert read("p.csv").loc["k_m_ac", "value"] == pytest.approx(ao.Plant.load("fitted.toml").value("k_m_ac"))
+    assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_rows_outside_the_window_are_not_used(run, short_twin):
+    window = "--start 2026-01-06T00:00 --end 2026-01-07T00:00"
+    spoiled = short_twin.table.copy()
+    spoiled.iloc[:24] *= 3
+    spoiled.iloc[49:] *= 3
+    spoiled.to_csv("spoiled.csv")
+    assert run(f"estimate plant.toml log.csv --out out.csv {window}")[0] == 0
+    assert run(f"estimate plant.toml spoiled.csv --out out2.csv {window}")[0] == 0
+    assert len(read("out.csv")) == 25 and read("out.csv").equals(read("out2.csv"))
+
+
+def test_simulate_starts_from_the_given_state(run, data, living):
+    assert (
+        run(f"simulate plant.toml log.csv --out out.csv --form kinetic --initial {data}/initial_conservative.csv")[0]
+        == 0
+    )
+    assert read("out.csv").iloc[0, :41].to_numpy() == pytest.approx(living.to_numpy())
+
+
+def test_demo_draws_its_plot_and_overwrites_nothing(run, tmp_path):
+    assert run("demo --days 3")[0] == 0
+    assert (tmp_path / "adm1opt-demo/demo.png").stat().st_size > 10_000
+    status, message = run("demo --out .")
+    assert status == 2 and "plant.toml: exists already" in message
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("estimate absent.toml log.csv --out out.csv", "absent.toml"),
+        ("estimate plant.toml kinetics.csv --out out.csv", "kinetics.csv"),
+        ("estimate plant.toml log.csv --out log.csv", "overwritten"),
+        ("estimate plant.toml log.csv --out out.csv --save-plant plant.toml", "overwritten"),
+        ("estimate plant.toml log.csv --out absent/out.csv", "folder"),
+        ("estimate plant.toml log.csv --out out.csv --method colocation", "'collocation'"),
+        ("estimate plant.toml log.csv --out out.csv --solver absent", "absent"),
+        ("estimate plant.toml log.csv --out out.csv --start 2030-01-01", "no rows"),
+        ("estimate plant.toml log.csv", "--out"),
+        ("simulate plant.toml log.csv --out out.csv --form kinetik", "'kinetic'"),
+        ("simulate plant.toml log.csv --out out.csv --initial truth.csv", "truth.csv"),
+    ],
+)
+def test_bad_input_exits_with_2_and_changes_nothing(run, tmp_path, command, cause):
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    status, message = run(command)
+    assert status == 2 and cause in message and len(message.splitlines()) <= 2
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_failed_solver_exits_with_1_and_keeps_the_old_result(run, short_twin, tmp_path):
+    short_twin.table.assign(slurry=5000).to_csv("flood.csv")
+    (tmp_path / "out.csv").write_text("old")
+    status, message = run("simulate plant.toml flood.csv --out out.csv")
+    assert status == 1 and "washout" in message
+    assert (tmp_path / "out.csv").read_text() == "old"
+
+
+@pytest.mark.parametrize(
+    ("use", "absent"), [("ao.Plant, ao.simulate", "torch pyomo idaes"), ("ao.Collocation", "torch idaes")]
+)
+def test_heavy_libraries_load_only_on_use(use, absent):
+    script = f"import sys, adm1opt as ao; {use}; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert "adm1opt" in loaded and not set(absent.split()) & set(loaded)
+
+
+def test_every_public_name_exists():
+    assert all(getattr(ao, name) is not None for name in ao.__all__)

@@ -1,0 +1,121 @@
+import numpy as np
+import pandas as pd
+import pyomo.environ as pyo
+import pytest
+from pyomo.dae import ContinuousSet, DerivativeVar
+
+import adm1opt as ao
+from adm1opt.estimation.smoothing import smooth
+
+
+def estimate(plant, table, **settings):
+    return ao.Collocation(**settings).estimate(plant, plant.read_log(table))
+
+
+@pytest.mark.parametrize("options", [{}, {"noise": 0.02}])
+def test_a_linear_model_gives_the_kalman_smoother(linear_problem, options):
+    problem = linear_problem(**options)
+    fit, exact = ao.Collocation(element="3h").transcribe(problem).solve(), smooth(problem)
+    assert fit.values.to_numpy() == pytest.approx(exact.trajectory.outputs, abs=1e-3)
+    assert fit.std.to_numpy() == pytest.approx(exact.spread.outputs, rel=1e-4)
+    assert fit.parameters.loc["leak", "value"] == pytest.approx(exact.trajectory.points[-1, 2], abs=1e-3)
+    assert fit.covariance().loc["sum", "sum"] == pytest.approx(fit.std["sum"].iloc[-1] ** 2, rel=1e-4)
+
+
+def test_control_errors_and_drift_are_weighed_as_in_the_smoother(linear_problem):
+    problem = linear_problem(drift=0.01, rel_std=0.2)
+    fit = ao.Collocation(element="3h").transcribe(problem).solve()
+    assert np.abs(fit.trajectory.errors).max() > 0.1
+    assert smooth(problem, fit.trajectory).trajectory.errors == pytest.approx(fit.trajectory.errors, abs=3e-3)
+
+
+@pytest.mark.parametrize("mode", ["stable_low", "low_high", "oscillating", "stable_high"])
+def test_twins_are_recovered_within_their_bands(mode):
+    twin = ao.twin(ao.example_plant(), mode, seed=11, days=20, step="3h")
+    fit = ao.Collocation().estimate(twin.plant, twin.log)
+    figures = ao.score([(fit.table, twin.truth)])
+    assert figures["overall"] < 16 and figures["coverage"] > 75
+    assert ao.nrmse(fit.table, twin.truth)[["p_ch4", "S_hco3", "X_I"]].max() < 5
+    assert fit.misfit["sigmas"].between(0.8, 1.2).all()
+
+
+@pytest.fixture
+def built(short_twin, short_fit):
+    return ao.Collocation().transcribe(short_fit.problem)
+
+
+def test_the_model_is_pyomo_dae(built):
+    m = built.pyomo
+    assert isinstance(m.t, ContinuousSet) and isinstance(m.dxdt, DerivativeVar)
+    assert m.t.get_discretization_info()["scheme"] == "LAGRANGE-RADAU"
+    assert all(width.parent_component().mutable for width in m.width.values())
+    built.solve()
+    assert max(abs(row.body() - row.upper) for row in m.component_data_objects(pyo.Constraint)) < 1e-4
+
+
+def test_a_users_constraint_and_variable_change_the_solution(built, short_fit):
+    m, limit = built.pyomo, 0.8 * short_fit["S_ac"].max()
+    m.cap = pyo.Constraint(m.t, rule=lambda m, t: m.output["S_ac", t] <= limit)
+    m.made = pyo.Var(initialize=1)
+    m.sum_up = pyo.Constraint(expr=m.made == sum(m.width[k] * m.output["Q_ch4", k + 1] for k in m.elements))
+    fit = built.solve()
+    assert fit["S_ac"].max() == pytest.approx(limit, rel=0.01)
+    assert fit.statistics["objective"] > short_fit.statistics["objective"]
+    assert m.made.value == pytest.approx(6 * fit["Q_ch4"].mean(), rel=0.1)
+
+    m.cap.deactivate()
+    assert built.solve()["S_ac"].to_numpy() == pytest.approx(short_fit["S_ac"].to_numpy(), rel=1e-3)
+
+
+def test_editing_our_own_equations_changes_the_solution(built, short_fit):
+    m = built.pyomo
+    for t in list(m.t)[1:]:
+        m.balance["S_I", t].set_value(m.dxdt["S_I", t] == 0)
+    assert built.solve()["S_I"].std() < 1e-6 < short_fit["S_I"].std()
+
+
+@pytest.mark.parametrize("program", ["pounce", "ipopt"])
+def test_an_executable_finds_the_same_estimate(short_fit, program):
+    try:
+        settings = ao.Collocation(solver=program)
+    except ao.InputError:
+        pytest.skip(f"{program} is not installed")
+    fit = settings.transcribe(short_fit.problem).solve()
+    assert ao.nrmse(fit.table, short_fit.table).drop("S_cat").max() < 0.1
+
+
+def test_a_failed_solve_is_never_an_estimate(short_fit):
+    with pytest.raises(ao.SolverError, match="maximum iterations"):
+        ao.Collocation(options={"max_iter": 1}).transcribe(short_fit.problem).solve()
+
+
+def test_a_wrong_unit_is_never_an_estimate(short_twin):
+    with pytest.raises(ao.SolverError):
+        estimate(short_twin.plant.updated(sensors={"biogas": {"unit": "m3/min"}}), short_twin.table.iloc[:48])
+
+
+def test_a_wild_reading_is_named(short_twin):
+    table = short_twin.table.iloc[:48].copy()
+    table.loc["2026-01-05 20:00", "pH"] = 0
+    with pytest.raises(ao.SolverError, match=r"misses pH .* 2026-01-05 20:00"):
+        estimate(short_twin.plant, table)
+
+
+def test_a_repeat_gives_the_same_numbers(short_twin, short_fit):
+    pd.testing.assert_frame_equal(estimate(short_twin.plant, short_twin.table).table, short_fit.table, check_exact=True)
+
+
+def test_pulses_amounts_and_averages():
+    small = {"liquid_volume_m3": 0.015, "gas_volume_m3": 0.003}
+    feeds = {
+        name: {"unit": "g", "usual": 10 * feed.usual, "rel_std": 0.01}
+        for name, feed in ao.example_plant().feeds.items()
+    }
+    plant = ao.example_plant().updated(
+        digester=small, feeds=feeds, sensors={"biogas": {"unit": "L/h", "averaged": True}}
+    )
+    twin = ao.twin(plant, "stable_low", seed=2, days=4, step="30min", every={"methane": "12h", "TS": "2d"})
+    fit = ao.Collocation().estimate(twin.plant, twin.log)
+    assert twin.truth["Q_gas"].max() > 1.3 * twin.truth["Q_gas"].mean()
+    assert ((fit["Q_gas"] / twin.truth["Q_gas"] - 1) ** 2).mean() ** 0.5 < 0.02
+    assert fit.misfit.loc["biogas", "sigmas"] < 1.15

@@ -1,0 +1,41 @@
+import runpy
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import adm1opt as ao
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_estimate_a_twin():
+    runpy.run_path(EXAMPLES / "estimate_a_twin.py")
+    assert Path("twin.png").exists()
+
+
+def test_own_constraint():
+    made = runpy.run_path(EXAMPLES / "own_constraint.py")
+    assert made["held"]["acetate"].max() == pytest.approx(made["limit"], rel=0.01)
+
+
+def test_own_model():
+    k = runpy.run_path(EXAMPLES / "own_model.py")["k"]
+    assert abs(k["value"] - 0.5) < 3 * k["std"] < 0.02
+
+
+def test_muscatine_on_a_simulated_file_of_the_same_layout(monkeypatch):
+    plant = ao.Plant.load(EXAMPLES / "muscatine/plant.toml")
+    usual = {"primary": {"usual": 12_000}, "activated": {"usual": 7_000}, "waste": {"usual": 15_000}}
+    table = ao.twin(plant.updated(feeds=usual), "stable_low", days=12, step="1D").table
+    table = table.rename(columns={name: entry.column for name, entry in (plant.feeds | plant.sensors).items()})
+    table.assign(Year=2020, Month=6, Day=range(1, len(table) + 1)).to_csv("LABS-raw.csv", index=False)
+    monkeypatch.setattr(sys, "argv", ["fit.py", "LABS-raw.csv"])
+    fit = runpy.run_path(EXAMPLES / "muscatine/fit.py")["fit"]
+    assert fit.times[0] == pd.Timestamp("2020-06-01") and fit.misfit.loc["Biogas", "sigmas"] < 1.5
