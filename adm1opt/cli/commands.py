@@ -16,7 +16,7 @@ from adm1opt.files import check_outputs, replacing, write_table
 METHODS = {"collocation": "Collocation"}
 _DEMO_FILES = ("plant.toml", "log.csv", "truth.csv", "kinetics.csv", "estimate.csv", "demo.png")
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 PlantFile = Annotated[Path, typer.Argument(metavar="PLANT", help="The plant file (TOML).")]
 LogFiles = Annotated[list[Path], typer.Argument(metavar="LOG...", help="Tables: CSV, Excel or Parquet.")]
@@ -134,7 +134,10 @@ def demo(
 def main() -> None:
     """Exit with 2 for bad input and 1 for a failed solve, with a message and no traceback."""
     try:
-        app(prog_name="adm1opt")
+        sys.exit(app(prog_name="adm1opt", standalone_mode=False) or 0)
+    except typer.TyperException as error:
+        print(f"error: {error.format_message()}\nSee adm1opt --help.", file=sys.stderr)
+        sys.exit(2)
     except (InputError, SolverError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -16,7 +16,7 @@ from adm1opt.estimation.smoothing import smooth
 from adm1opt.nlp.ipopt import BuiltIn, Executable, Options, find_executable, profile
 from adm1opt.plant.log import Log
 from adm1opt.plant.plant import Plant
-from adm1opt.plant.units import duration
+from adm1opt.plant.units import span
 from adm1opt.progress import Progress, silent
 from adm1opt.runtime import focused
 
@@ -43,10 +43,7 @@ class Collocation:
     def __post_init__(self) -> None:
         if self.solver is not None:
             find_executable(self.solver)
-        try:
-            duration(self.element)
-        except ValueError as error:
-            raise InputError(f"element: {error}") from None
+        span(self.element, "element")
 
     def estimate(self, plant: Plant, log: Log) -> Estimate:
         """Raises `SolverError` rather than return anything but a converged fit."""
@@ -59,7 +56,7 @@ class Collocation:
 
     def transcribe(self, problem: Problem) -> "CollocationModel":
         """As `build`, for a problem about any model."""
-        mesh = Mesh.over(problem.steps, duration(self.element) / timedelta(days=1))
+        mesh = Mesh.over(problem.steps, span(self.element, "element") / timedelta(days=1))
         if len(mesh) > MOST_ELEMENTS:
             raise InputError(
                 f"{problem.source}: needs {len(mesh):,} elements to follow its feed; one estimate takes at most "

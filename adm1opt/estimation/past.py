@@ -11,7 +11,7 @@ from adm1opt.plant.events import Schedule
 from adm1opt.plant.plant import Plant
 from adm1opt.simulation.model import Model
 from adm1opt.simulation.operation import degradable_cod
-from adm1opt.simulation.spinup import grow
+from adm1opt.simulation.spinup import carry_on, grow
 
 _SPELLS = (200.0, 50.0, 25.0)  # days, oldest first
 _HABIT_MIX, _SPELL_MIX = 0.8, 1.0  # σ of each feed's logarithm: the part that all spells share, and each one's own
@@ -20,6 +20,9 @@ _SPELL_LOAD = (0.9, 0.45)
 _PACE = (1.0, 0.5)  # a factor on the length of the later spells
 _RECENT_DAYS = (12.0, 1.3)
 _EVE_DAYS = 2.0
+# What substrates that the plant file does not know may have left behind by the last spell: σ of a logarithm, and for
+# S_an in kmol/m³. These states forget their past only as the liquid is exchanged.
+_LEGACY = {"S_I": 0.4, "X_I": 0.2, "sum_IN": 0.2, "S_an": 0.015}
 _UNSEEN_FEED = 0.2  # of the mean feed: one that the log never uses may have been used before
 _LEAST_LOAD = 0.2  # kg degradable COD/(m³·d): what a digester that the log leaves unfed once lived on
 
@@ -28,8 +31,8 @@ _LEAST_LOAD = 0.2  # kg degradable COD/(m³·d): what a digester that the log le
 class Past:
     """Turns standard normal *draws* into parameters and a feed history, and so into a digester that could exist.
 
-    A history has a long habit and a spell of some weeks, each with a load and mix of its own. Then come the phases that
-    the plant file states or, without them, the log's opening feed for an unknown time and an eve of two days.
+    A history has three spells, each with a load and mix of its own. Then come the phases that the plant file states
+    or, without them, the log's opening feed for an unknown time and an eve of two days.
 
     Attributes:
         first_day, first_week, typical: mean flows in the log.
@@ -54,18 +57,25 @@ class Past:
     @property
     def size(self) -> int:
         """The length of a draw."""
-        return len(self.model.parameters) + 4 + len(_SPELLS) + (2 + len(_SPELLS)) * len(self.typical)
+        return len(self.model.parameters) + len(_LEGACY) + 4 + len(_SPELLS) + (2 + len(_SPELLS)) * len(self.typical)
 
     def __call__(self, draws: Array, rtol: float) -> tuple[Array, Array]:
         """The DAE's variables when the log begins, and the parameters, for each row of `draws`."""
-        count = len(self.model.parameters)
-        spread = draws[:, :count] * [parameter.std for parameter in self.model.parameters]
-        positive = self.model.logarithmic[len(self.model.dae.states) :]
-        parameters = np.where(positive, self.model.nominal * np.exp(spread * positive), self.model.nominal + spread)
-        phases = self._phases(draws[:, count:])
-        flows = np.stack([np.broadcast_to(flow, (len(draws), len(self.typical))) for flow, _ in phases], axis=1)
+        model = self.model
+        own, legacy, feeding = np.split(draws, np.cumsum([len(model.parameters), len(_LEGACY)]), axis=1)
+        spread = own * [parameter.std for parameter in model.parameters]
+        parameters = _shifted(model.nominal, spread, model.logarithmic[len(model.dae.states) :])
+        phases = self._phases(feeding)
+        flows = np.stack([flow for flow, _ in phases], axis=1)
         days = np.column_stack([np.broadcast_to(days, len(draws)) for _, days in phases])
-        return grow(self.model, flows, days, parameters, rtol), parameters
+
+        old = len(_SPELLS) - 1
+        y = grow(model, flows[:, :old], days[:, :old], parameters, rtol)
+        for (name, std), draw in zip(_LEGACY.items(), legacy.T, strict=True):
+            column = y[:, model.dae.variables.index(name)]
+            column[:] = _shifted(column, std * draw, np.array(name in model.dae.positive))
+        y = model.integrator.settle(y, model.inputs(flows[:, old], parameters))
+        return carry_on(model, y, flows[:, old:], days[:, old:], parameters, rtol), parameters
 
     def _phases(self, draws: Array) -> list[tuple[Array, Array | float]]:
         pace, recent_days, recent_mix, eve, *loads = draws[:, : 4 + len(_SPELLS)].T
@@ -93,6 +103,10 @@ class Past:
             (recent, _lognormal(_RECENT_DAYS, recent_days)),
             (recent * np.exp(self.unrest * eve)[:, None], _EVE_DAYS),
         ]
+
+
+def _shifted(value: Array, shift: Array, positive: Array) -> Array:
+    return np.where(positive, value * np.exp(shift * positive), value + shift)
 
 
 def _lognormal(law: tuple[float, float], draw: Array) -> Array:

@@ -19,9 +19,11 @@ from adm1opt.plant.events import Readings, Schedule
 from adm1opt.simulation.spinup import tolerance
 
 _STEPS, _STEPS_PER_POOL = 120, 2
-_SCREENED = 400
-# (candidates kept, iterations given to each)
-_ROUNDS = ((12, 2), (6, 3), (3, 15))
+_GENERATIONS = 4  # at most; after the second, only while each finds a better past than the last
+_BETTER = 1.0  # the gain in log evidence that counts as that
+_SCREENED = 300  # draws in a generation
+_ROUNDS = ((12, 2), (5, 3), (2, 12))  # (candidates kept, iterations given to each)
+_SCATTER = 3.0  # standard deviations about the best past so far, and at most the prior's
 _NUDGE = 0.02
 _DAMPINGS = np.array([0.03, 0.2, 1, 5, 30, 300])
 _SETTLED = 0.05  # a gain in log density below which a descent ends
@@ -91,6 +93,10 @@ class _Candidate:
     settled: bool = False
 
     @property
+    def belief(self) -> Gaussian:
+        return Gaussian.of(self.draw, np.linalg.inv(self.precision))
+
+    @property
     def implausibility(self) -> float:
         """The negative log evidence, after Laplace. A past that fits only on a knife's edge pays for its narrowness."""
         return self.cost + 0.5 * float(np.linalg.slogdet(self.precision)[1])
@@ -119,24 +125,41 @@ def _improved(fit: _CoarseFit, now: _Candidate) -> _Candidate:
     return _Candidate(draws[best], residuals[best], costs[best], precision, dampings[best % len(dampings)])
 
 
+def _best_of(fit: _CoarseFit, draws: Array) -> _Candidate:
+    """Descend from the draws that fit best, and give ever more iterations to ever fewer."""
+    residuals = np.vstack([fit.residuals(part) for part in np.array_split(draws, 6)])
+    misfits = fit.misfit(residuals)
+    candidates = [
+        _Candidate(draws[i], residuals[i], misfits[i] + 0.5 * draws[i] @ draws[i], np.eye(draws.shape[1]))
+        for i in np.argsort(misfits, kind="stable")
+        if np.isfinite(misfits[i])
+    ]
+    if not candidates:
+        raise SolverError(f"{fit.past.plant.source}: no digester can be simulated under this feed; check its units")
+    for kept, iterations in _ROUNDS:
+        candidates = candidates[:kept]
+        for _ in range(iterations):
+            candidates = [one if one.settled else _improved(fit, one) for one in candidates]
+        candidates.sort(key=lambda one: one.implausibility)
+    return candidates[0]
+
+
 def search(past: Past, feed: Schedule, readings: Readings, days: float, advance: Callable[[float], None]) -> Gaussian:
-    """The belief about the draw, given the first `days` of a log. `advance` is told the share that is done."""
-    fit = _CoarseFit(past, feed, readings, days)
-    draws = np.random.default_rng(0).normal(size=(_SCREENED, past.size))
+    """The belief about the draw, given the first `days` of a log. `advance` is told the share that is done.
+
+    The first generation comes from the prior, and its ranking is ruled by whatever the readings show most plainly.
+    Later ones keep those entries and draw the others anew, so that their ranking tells one kind of past from another.
+    """
+    fit, rng = _CoarseFit(past, feed, readings, days), np.random.default_rng(0)
     with np.errstate(all="ignore"):
-        residuals = np.vstack([fit.residuals(part) for part in np.array_split(draws, 8)])
-        misfits = fit.misfit(residuals)
-        candidates = [
-            _Candidate(draws[i], residuals[i], misfits[i] + 0.5 * draws[i] @ draws[i], np.eye(past.size))
-            for i in np.argsort(misfits, kind="stable")
-            if np.isfinite(misfits[i])
-        ]
-        if not candidates:
-            raise SolverError("no digester can be simulated under this feed; check the feeds' units and the volume")
-        for done, (kept, iterations) in enumerate(_ROUNDS, 1):
-            advance(done / (len(_ROUNDS) + 1))
-            candidates = candidates[:kept]
-            for _ in range(iterations):
-                candidates = [one if one.settled else _improved(fit, one) for one in candidates]
-            candidates.sort(key=lambda one: one.implausibility)
-    return Gaussian.of(candidates[0].draw, np.linalg.inv(candidates[0].precision))
+        advance(0.0)
+        best = _best_of(fit, rng.normal(size=(_SCREENED, past.size)))
+        for generation in range(1, _GENERATIONS):
+            advance(generation / (generation + 1))
+            new = np.minimum(_SCATTER * np.sqrt(best.belief.variance), 1)
+            rival = _best_of(fit, np.sqrt(1 - new**2) * best.draw + new * rng.normal(size=(_SCREENED, past.size)))
+            gain = best.implausibility - rival.implausibility
+            best = rival if gain > 0 else best
+            if gain < _BETTER:
+                break
+    return best.belief

@@ -5,6 +5,8 @@ from datetime import timedelta
 from functools import cache
 from typing import Any
 
+from adm1opt.errors import InputError
+
 _SPELLINGS = {
     r"\b[Nn](?=m3|m\^3|m?[Ll]\b)|(?<=m3)[Nn]\b": "",  # norm volumes: the digester's gas_reference_c says which norm
     r"(?i)\bs?cf(?=[mhd]$)": "ft3/",
@@ -74,8 +76,16 @@ def duration(value: Any) -> timedelta:
     raise ValueError(f'should be a duration from a second to a year, such as "15min" or "1d", not {value!r:.60}')
 
 
-def duration_text(span: timedelta) -> str:
+def span(value: Any, argument: str) -> timedelta:
+    """`duration` for an argument of a Python call."""
+    try:
+        return duration(value)
+    except ValueError as error:
+        raise InputError(f"{argument}: {error}") from None
+
+
+def duration_text(length: timedelta) -> str:
     """The inverse of `duration`, in the largest unit that gives a whole number."""
-    seconds = span.total_seconds()
+    seconds = length.total_seconds()
     unit = next((unit for unit, size in _SECONDS.items() if seconds % size == 0), "s")
     return f"{seconds / _SECONDS[unit]:.15g}{unit}"

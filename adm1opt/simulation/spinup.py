@@ -36,9 +36,13 @@ def grow(model: Model, flows: Array, days: Array, parameters: Array, rtol: float
     flows = np.concatenate([flows[:, :1] * shares[:, None], flows], axis=1)
     days = np.hstack([np.tile(waits, (len(days), 1)), days])
     inoculum = np.repeat(variables_at(model, shipped("models", "inoculum")), len(days), axis=0)
-    return model.integrator.integrate(inoculum, model.inputs(flows, parameters[:, None]), days, rtol, patience=1000)[
-        :, -1
-    ]
+    return carry_on(model, inoculum, flows, days, parameters, rtol)
+
+
+def carry_on(model: Model, y: Array, flows: Array, days: Array, parameters: Array, rtol: float) -> Array:
+    """As `grow`, for digesters that already have the variables `y`."""
+    inputs = model.inputs(flows, parameters[:, None])
+    return model.integrator.integrate(y, inputs, days, rtol, patience=1000)[:, -1]
 
 
 def is_living(model: Model, y: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -16,14 +17,16 @@ from adm1opt.files import StrPath, shipped, write_table
 from adm1opt.plant.events import Schedule
 from adm1opt.plant.log import Log
 from adm1opt.plant.plant import Plant
+from adm1opt.plant.units import span
 from adm1opt.simulation.digester import digester_model
 from adm1opt.simulation.model import Model, Parameter
+from adm1opt.simulation.operation import degradable_cod
 from adm1opt.simulation.run import follow
 from adm1opt.simulation.spinup import grow, is_living, tolerance
-from adm1opt.twins.scenarios import MODES, Mode, Scenario, draw_scenario
+from adm1opt.twins.scenarios import MODES, Mode, Scenario, draw_scenario, with_library
 
 _ORIGIN = pd.Timestamp("2026-01-05")
-_DAY = pd.Timedelta(days=1)
+_DAY = timedelta(days=1)
 _TITRATED = ("VFA", "TAC", "FOS_TAC", "acetate", "propionate", "NH4_N")
 _TRUTH = (*STATES, "Q_gas", "Q_ch4", "Q_co2", "pH", "TS", "VFA", "TAC", "FOS_TAC")
 _CANDIDATES, _ROUNDS = 24, 6
@@ -83,8 +86,8 @@ def twin(
         raise InputError(f"unknown mode {mode!r}: {suggest(mode, MODES)}")
     for name in every.keys() - plant.sensors.keys():
         raise InputError(f"{plant.source} has no sensor {name!r}: {suggest(name, plant.sensors)}")
-    spacing = pd.Timedelta(step)
-    if not pd.Timedelta(0) < spacing <= days * _DAY:
+    spacing = span(step, "step")
+    if not spacing <= days * _DAY:
         raise InputError(f"a twin of {days} days cannot have a step of {step}")
     rng = np.random.default_rng([seed, list(MODES).index(mode)])
     model = digester_model(plant, KINETIC, tuple(Parameter(name, plant.value(name), KINETICS_STD) for name in KINETICS))
@@ -116,16 +119,18 @@ def _choose(
     """A scenario, kinetics and start whose run fits the mode or, on a plant where none does, comes nearest."""
     edges, ratio = np.linspace(0, days, 61), model.integrator.output_names.index("FOS_TAC")
     best: tuple[float, tuple[Scenario, Array, Array]] | None = None
+    former = with_library(plant)
+    former_model = digester_model(former, KINETIC, model.parameters)
+    former_cod = degradable_cod(former)[len(plant.feeds) :]
     for _ in range(_ROUNDS):
-        scenarios = [draw_scenario(plant, mode, days, rng) for _ in range(_CANDIDATES)]
+        scenarios = [draw_scenario(plant, former_cod, mode, days, rng) for _ in range(_CANDIDATES)]
         kinetics = model.nominal * rng.lognormal(0, KINETICS_STD, (_CANDIDATES, len(KINETICS)))
         past, past_days = np.array([s.past for s in scenarios]), np.array([s.past_days for s in scenarios])
-        y = grow(model, past, past_days, kinetics, tolerance("estimation"))
+        y = grow(former_model, past, past_days, kinetics, tolerance("estimation"))
         inputs = model.inputs(np.array([s.at(edges[:-1]) for s in scenarios]), kinetics[:, None])
         path = model.integrator.integrate(y, inputs, np.diff(edges), tolerance("estimation"))
-        fos_tac = model.integrator.outputs(np.concatenate(path), np.concatenate(inputs))[:, ratio].reshape(
-            _CANDIDATES, -1
-        )
+        outputs = model.integrator.outputs(np.concatenate(path), np.concatenate(inputs))
+        fos_tac = outputs[:, ratio].reshape(_CANDIDATES, -1)
         miss = np.where(is_living(model, y) & is_living(model, path[:, -1]), mode.miss(fos_tac), np.inf)
         if miss[i := miss.argmin()] < (best[0] if best else np.inf):
             best = miss[i], (scenarios[i], kinetics[i], y[i : i + 1])
@@ -150,7 +155,7 @@ def _dosed(plant: Plant, flows: Array, rows_a_day: int) -> Array:
     return np.where([feed.is_amount for feed in plant.feeds.values()], flows * rows_a_day * due[:, None], flows)
 
 
-def _reported(plant: Plant, flows: Array, spacing: pd.Timedelta, rng: np.random.Generator) -> dict[str, Array]:
+def _reported(plant: Plant, flows: Array, spacing: timedelta, rng: np.random.Generator) -> dict[str, Array]:
     columns = {}
     for (name, feed), flow in zip(plant.feeds.items(), flows.T, strict=True):
         noisy = (flow * rng.normal(1, feed.rel_std, len(flow))).clip(min=0)
@@ -163,7 +168,7 @@ def _readings(
     model: Model,
     shown: Array,
     substeps: int,
-    spacing: pd.Timedelta,
+    spacing: timedelta,
     every: Mapping[str, str],
     rng: np.random.Generator,
 ) -> dict[str, Array]:
@@ -172,7 +177,7 @@ def _readings(
         level = (
             ((fine[1:] + fine[:-1]) / 2).reshape(-1, substeps).mean(axis=1) if sensor.averaged else fine[:-1:substeps]
         )
-        cadence = pd.Timedelta(every.get(instrument.name, _DAY if sensor.measures in _TITRATED else spacing))
+        cadence = span(every.get(instrument.name, _DAY if sensor.measures in _TITRATED else spacing), "every")
         due = np.arange(len(level)) % max(round(cadence / spacing), 1) == 0
         columns[instrument.name] = np.where(due, rng.normal(level, instrument.noise(level)), np.nan)
     return columns

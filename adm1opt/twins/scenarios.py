@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from adm1opt.core.dae import Array
+from adm1opt.files import shipped
 from adm1opt.plant.plant import Plant
 from adm1opt.simulation.operation import degradable_cod
 
@@ -53,7 +54,7 @@ class Scenario:
     """Flows are in m³/d.
 
     Attributes:
-        past, past_days: (phases, feeds) and (phases,), the feeding before the run.
+        past, past_days: (phases, feeds) and (phases,), the feeding before the run, of `with_library(plant)`.
         flows, changes: (phases, feeds), and the day on which each later phase begins its ramp.
     """
 
@@ -77,14 +78,24 @@ def usual_flows(plant: Plant) -> Array:
     return mix * plant.digester.liquid_volume_m3 / limit
 
 
-def draw_scenario(plant: Plant, mode: Mode, days: float, rng: np.random.Generator) -> Scenario:
-    """Six phases with ramps between them, each with a mix of its own, after a past of the same kind."""
+def with_library(plant: Plant) -> Plant:
+    """The plant with every library substrate as a further feed: its past may hold some that its file does not name."""
+    library = {f"former {name}": {"substrate": name, "unit": "t/d"} for name in shipped("models", "substrates")}
+    return plant.updated(feeds=library)
+
+
+def draw_scenario(plant: Plant, former_cod: Array, mode: Mode, days: float, rng: np.random.Generator) -> Scenario:
+    """Six phases with ramps between them, each with a mix of its own, after a past of the same kind.
+
+    `former_cod` is the degradable COD of the library's substrates.
+    """
     usual, cod = usual_flows(plant), degradable_cod(plant)
     density = np.array([feed.density for feed in plant.feeds.values()])
+    loyalty = rng.uniform(0, 0.7)  # at 0 every feed is as likely to lead a mix; at 1 the usual ones do
 
     def mix() -> Array:
         chosen = rng.permutation(len(usual)) < rng.integers(min(2, len(usual)), len(usual) + 1)
-        flows = chosen * rng.gamma(2.0, size=len(usual)) / density
+        flows = chosen * rng.gamma(1.5, size=len(usual)) * (usual * density + 1e-9) ** loyalty / density
         return flows * (usual @ cod) / max(flows @ cod, 1e-300)
 
     flows = np.array([load * mix() for load in mode.loads(rng)])
@@ -93,6 +104,11 @@ def draw_scenario(plant: Plant, mode: Mode, days: float, rng: np.random.Generato
     past_loads = (rng.uniform(0.35, 0.9), *rng.uniform(0.35, 1.2, 2), *rng.uniform(*mode.lead_up, 2))
     past = np.array([load * (habit if rng.random() < faithful else mix()) for load in past_loads])
     past_days = np.array([rng.uniform(40, 300), *rng.uniform(5, rng.uniform(20, 60), 4), np.exp(rng.uniform(0, 5))])
+    # Half of all plants once drew part of their load from substrates that they have since given up.
+    given_up = (rng.permutation(len(former_cod)) < 3) * rng.gamma(1.5, size=len(former_cod))
+    share = rng.choice([0.0, rng.uniform(0.2, 1)]) * (np.arange(len(past)) < rng.integers(2, len(past) + 1))
+    past = np.hstack([past * (1 - share[:, None]), np.outer(share * (past @ cod) / (given_up @ former_cod), given_up)])
+    opening = np.pad(flows[0], (0, len(former_cod)))
     length = days / PHASES
     changes = length * (np.arange(1, PHASES) + rng.uniform(-0.2, 0.2, PHASES - 1))
-    return Scenario(np.vstack([past, flows[0]]), past_days, flows, changes, min(1.0, length / 2))
+    return Scenario(np.vstack([past, opening]), past_days, flows, changes, min(1.0, length / 2))

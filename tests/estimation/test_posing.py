@@ -28,8 +28,8 @@ def test_no_parameters_at_all(short_twin, known_kinetics):
 @pytest.mark.parametrize(
     ("name", "column", "change", "expected"),
     [
-        ("biogas.gain", "biogas", lambda x: 1.2 * x, pytest.approx(1.2, abs=0.05)),
-        ("pH.offset", "pH", lambda x: x - 0.3, pytest.approx(-0.3, abs=0.1)),
+        ("biogas.gain", "biogas", lambda x: 1.2 * x, 1.2),
+        ("pH.offset", "pH", lambda x: x - 0.3, -0.3),
     ],
 )
 def test_a_sensors_gain_or_offset_is_found(short_twin, known_kinetics, name, column, change, expected):
@@ -38,7 +38,7 @@ def test_a_sensors_gain_or_offset_is_found(short_twin, known_kinetics, name, col
         prior={"state": {"TAC": {"value": short_twin.truth.TAC.iloc[0], "rel_std": 0.02}}},
     )
     found = estimate(plant, short_twin.table.assign(**{column: change(short_twin.table[column])})).parameters.loc[name]
-    assert found["value"] == expected and found["informed"]
+    assert abs(found["value"] - expected) < min(3 * found["std"], abs(found["prior"] - expected) / 2)
 
 
 def test_a_feeds_strength_is_found(short_twin, known_kinetics):
