@@ -99,7 +99,7 @@ def simulate(
     check_outputs([out], [plant_file, *log_files, initial])
     plant = ao.Plant.load(plant_file)
     log = plant.read_log(*log_files, start=start, end=end, sensors=False)
-    write_table(ao.simulate(plant, log, read_state(initial) if initial else None, form=form, fill=fill), out)
+    write_table(ao.simulate(plant, log, read_state(initial, plant.log) if initial else None, form=form, fill=fill), out)
     print(f"Wrote {out}")
 
 

@@ -33,7 +33,7 @@ class Outcome:
 
 
 def profile(name: str) -> Options:
-    """A shipped set of IPOPT options: "warm", "cold" or "rescue"."""
+    """A shipped set of IPOPT options: "warm" or "rescue"."""
     profiles = shipped("solvers", "ipopt")
     return {**profiles["common"], **profiles[name]}
 
