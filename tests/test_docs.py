@@ -14,7 +14,9 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
 
 
-@pytest.mark.parametrize("name", ["README.md", *(f"docs/{n}.md" for n in ("estimation", "model", "plant-file", "pyomo"))])
+@pytest.mark.parametrize(
+    "name", ["README.md", *(f"docs/{n}.md" for n in ("estimation", "model", "plant-file", "pyomo"))]
+)
 def test_snippets_run(name, tmp_path, monkeypatch):
     twin = ao.twin(ao.example_plant(), "stable_low", days=2)
     twin.save(tmp_path)

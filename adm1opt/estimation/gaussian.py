@@ -66,14 +66,3 @@ def slopes(images: Array, radius: float) -> Array:
     """From a function's values at `sigma_points`: its change per standard deviation along each column."""
     count = len(images) // 2
     return (images[1 : count + 1] - images[count + 1 :]).T / (2 * radius)
-
-
-def unscented(images: Array, radius: float) -> Gaussian:
-    """The scaled unscented transform, from a function's values at `sigma_points`.
-
-    The spread is taken about the centre's image, so every weight is positive at any radius. The factor's first columns
-    are the `slopes`; the rest hold what is not linear.
-    """
-    count = len(images) // 2
-    bends = (images[1 : count + 1] + images[count + 1 :] - 2 * images[0]).T / (2 * radius)
-    return Gaussian(images[0] + bends.sum(axis=1) / radius, np.hstack([slopes(images, radius), bends]))

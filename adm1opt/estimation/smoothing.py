@@ -56,8 +56,8 @@ class _Filter:
     def __init__(self, problem: Problem, around: Trajectory | None) -> None:
         model = problem.model
         self.problem, self.model, self.around = problem, model, around
-        self.size, self.controls = len(model.point_names), len(model.controls)
-        self.first_output = self.size + self.controls
+        self.size = len(model.point_names)
+        self.first_output = self.size + len(model.controls)
         self.first_instrument = self.first_output + len(model.positive_outputs)
         self.first_mean = self.first_instrument + len(model.instruments)
         self.near: Array | None = None
@@ -95,9 +95,8 @@ class _Filter:
         rel_std, carried = self.problem.steps.rel_std[k], len(start.mean)
         fresh = np.setdiff1d(np.flatnonzero(rel_std), kept, assume_unique=True)
         # Lay the carried entries and the fresh errors out as (point, errors, running means).
-        rows = np.concatenate(
-            [np.arange(self.size), self.size + kept, self.first_output + np.arange(carried - self.size - len(kept))]
-        )
+        unfinished = np.arange(carried - self.size - len(kept))
+        rows = np.concatenate([np.arange(self.size), self.size + kept, self.first_output + unfinished])
         mean = np.zeros(self.first_output + len(running))
         factor = np.zeros((len(mean), carried + len(fresh)))
         mean[rows], factor[rows, :carried] = start.mean, start.factor
@@ -106,23 +105,24 @@ class _Filter:
         centre = mean.copy()
         if self.around is not None:
             centre[: self.first_output] = np.concatenate([self.around.points[k], self.around.errors[k]])
-        images, radius = self._images(k, centre, factor, _NUDGE, running)
-        offset = np.concatenate(
-            [lower_solve(start.factor, (mean - centre)[rows]), -centre[self.size + fresh] / rel_std[fresh]]
-        )
-        linear = slopes(images, radius)
-        end = Gaussian(images[0] + linear @ offset, linear)
-        own = np.eye(carried, end.factor.shape[1])
-        return Gaussian(np.concatenate([end.mean, np.zeros(carried)]), np.vstack([end.factor, own]))
+        images, radius = self._images(k, centre, factor, running)
+        away, linear = mean - centre, slopes(images, radius)
+        offset = np.concatenate([lower_solve(start.factor, away[rows]), away[self.size + fresh] / rel_std[fresh]])
+        own = np.eye(carried, linear.shape[1])
+        return Gaussian(np.concatenate([images[0] + linear @ offset, np.zeros(carried)]), np.vstack([linear, own]))
 
-    def _images(self, k: int, centre: Array, factor: Array, radius: float, running: Array) -> tuple[Array, float]:
+    def _images(self, k: int, centre: Array, factor: Array, running: Array) -> tuple[Array, float]:
         """Sigma points after step `k`, and their radius: it shrinks until all of them can be integrated."""
-        for shorter in radius / 4.0 ** np.arange(4):
+        for radius in _NUDGE / 4.0 ** np.arange(4):
             with np.errstate(all="ignore"):
-                images = self._advance(k, sigma_points(centre, factor, shorter), running)
+                images = self._advance(k, sigma_points(centre, factor, radius), running)
             if np.isfinite(images).all():
-                return images, shorter
-        raise SolverError(f"the model cannot be integrated past day {max(self.problem.grid[k], 0):.2f} of the log")
+                return images, radius
+        day = max(self.problem.grid[k], 0)
+        raise SolverError(
+            f"{self.problem.source}: the model cannot follow the readings past day {day:.2f}; "
+            "check them there, and the units of feeds and sensors"
+        )
 
     def _advance(self, k: int, rows: Array, running: Array) -> Array:
         model, steps, readings = self.model, self.problem.steps, self.problem.used
@@ -133,16 +133,11 @@ class _Filter:
         parts, weights = _RADAU if len(running) else _END_ONLY
         repeated = np.broadcast_to(inputs[:, None], (len(rows), len(parts), inputs.shape[1]))
         path = model.integrator.integrate(y, repeated, parts * width, tolerance("estimation"), _PATIENCE)
+        share = width / (readings.end[running] - readings.start[running])
         for y, weight in zip(path.swapaxes(0, 1), weights, strict=True):
             outputs = model.integrator.outputs(y, inputs)
             shown = model.read(outputs, parameters)
-            means = (
-                means
-                + weight
-                * width
-                / (readings.end[running] - readings.start[running])
-                * shown[:, readings.sensor[running]]
-            )
+            means = means + weight * share * shown[:, readings.sensor[running]]
         if np.isfinite(y[0]).all():
             self.near = y[0]
         np.log(outputs, out=outputs, where=model.positive_outputs)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.linalg import expm
 from scipy.stats import multivariate_normal
 
-from adm1opt.estimation.gaussian import Gaussian, sigma_points, unscented
+from adm1opt.estimation.gaussian import Gaussian, sigma_points, slopes
 from adm1opt.estimation.smoothing import smooth
 from adm1opt.plant.events import Quality
 
@@ -73,6 +73,7 @@ def test_two_updates_at_one_time_both_count():
 def test_sigma_points_keep_a_gaussian_at_any_radius(seed, radius):
     rng = np.random.default_rng(seed)
     belief = Gaussian(rng.normal(size=4), rng.normal(size=(4, 7))).widened(rng.uniform(size=4))
-    again = unscented(sigma_points(belief.mean, belief.factor, radius), radius)
+    points = sigma_points(belief.mean, belief.factor, radius)
+    again = Gaussian(points.mean(axis=0), slopes(points, radius))
     assert again.mean == pytest.approx(belief.mean, abs=1e-9)
     assert again.covariance == pytest.approx(belief.covariance, abs=1e-9)
