@@ -18,9 +18,16 @@ _DEMO_FILES = ("plant.toml", "log.csv", "truth.csv", "kinetics.csv", "estimate.c
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
+
+def _table_name(path: Path) -> Path:
+    if path.suffix.lower() in (".xlsx", ".xls", ".parquet"):
+        raise InputError(f"{path}: results are written as CSV, so the name should end in .csv")
+    return path
+
+
 PlantFile = Annotated[Path, typer.Argument(metavar="PLANT", help="The plant file (TOML).")]
 LogFiles = Annotated[list[Path], typer.Argument(metavar="LOG...", help="Tables: CSV, Excel or Parquet.")]
-Out = Annotated[Path, typer.Option(help="The result table to write (CSV).")]
+Out = Annotated[Path, typer.Option(callback=_table_name, help="The result table to write (CSV).")]
 Start = Annotated[str | None, typer.Option(metavar="TIME", help="Use no row before this, such as 2026-01-13T06:00.")]
 End = Annotated[str | None, typer.Option(metavar="TIME", help="Use no row after this.")]
 

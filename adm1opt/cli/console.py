@@ -46,6 +46,12 @@ def summary(fit: "Estimate") -> str:
             for name, row in fit.misfit.iterrows()
         ),
     ]
+    if silent := [s.name for s in fit.problem.model.instruments if s.name not in fit.misfit.index]:
+        lines.append(f"No readings of: {', '.join(silent)}")
+    if len(fit.set_aside):
+        lines.append(f"Set aside as spikes: {len(fit.set_aside)}")
+        for time, row in fit.set_aside.head(10).iterrows():
+            lines.append(f"  {row['sensor']:12} {time}: read {row['value']:.4g}, fitted {row['fitted']:.4g}")
     for label, names in (("Informed by the log", informed), ("Not informed", fit.uninformed)):
         if len(names):
             lines.append(textwrap.fill(f"{label}: {', '.join(names)}", 100, subsequent_indent="  "))

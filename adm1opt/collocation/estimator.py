@@ -11,7 +11,7 @@ from adm1opt.errors import InputError, SolverError
 from adm1opt.estimation.estimate import Estimate
 from adm1opt.estimation.posing import pose
 from adm1opt.estimation.problem import Problem
-from adm1opt.estimation.residuals import require_fit
+from adm1opt.estimation.residuals import require_fit, require_witness
 from adm1opt.estimation.smoothing import smooth
 from adm1opt.nlp.ipopt import BuiltIn, Executable, Options, find_executable, profile
 from adm1opt.plant.log import Log
@@ -31,7 +31,7 @@ class Collocation:
         element: the longest finite element. Elements are shorter where the feed changes.
         solver: the name or path of an `ipopt` or `pounce` executable, to use in place of the built-in IPOPT.
         options: IPOPT options, laid over the shipped profiles.
-        max_misfit: a fit is a failure if it misses a sensor by more than this many of its standard deviations, RMS.
+        max_misfit: a fit fails if it misses a sensor by more standard deviations than this, RMS, or once by twice that.
     """
 
     element: str | timedelta = "12h"
@@ -90,6 +90,7 @@ class CollocationModel:
             ).spread
         estimate = Estimate("collocation", problem, trajectory, spread, statistics)
         require_fit(estimate.readings, settings.max_misfit, problem.source)
+        require_witness(estimate.values, problem)
         return estimate
 
     def _optimise(self) -> dict[str, Any]:
@@ -103,7 +104,10 @@ class CollocationModel:
             if outcome.converged:
                 break
         else:
-            raise SolverError(f"{self.transcription.problem.source}: IPOPT found no estimate: {outcome.status}")
+            raise SolverError(
+                f"{self.transcription.problem.source}: IPOPT found no estimate ({outcome.status}).\n"
+                "The model may be far from the readings: check the units of feeds and sensors, and the volume."
+            )
         figures = {
             "status": outcome.status,
             "profile": name,

@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 from adm1opt.core.chemistry import Solution
-from adm1opt.core.dae import Scalar, Values
-from adm1opt.core.processes import TINY, total_nitrogen
+from adm1opt.core.dae import Ops, Scalar, Values
+from adm1opt.core.processes import total_nitrogen
 from adm1opt.core.species import ACIDS, BASE_OF, BIOMASS, POOLS
 
 _COD_PER_VS = {"ch": 1.03, "pr": 1.5, "li": 2.9}
 _OTHER_SOLIDS = ("X_I", *BIOMASS, "S_su", "S_aa", "S_fa", "S_I")
 _H_END_POINT = 1e-5  # TAC is titrated to pH 5
+_LEAST_TAC = 0.1  # kg/m³ in FOS/TAC. Below pH 5 TAC is negative, and a negative ratio would pass for healthy.
 
 
 def volatile_solids(c: Values) -> Scalar:
@@ -28,7 +29,7 @@ def _alkalinity(c: Values, water: Solution, kappa: Scalar) -> Scalar:
     return sum(taken_up) + kappa * (c["S_an"] - c["S_cat"])
 
 
-def analyses(c: Values, water: Solution, kappa: Scalar) -> dict[str, Scalar]:
+def analyses(c: Values, water: Solution, kappa: Scalar, ops: Ops) -> dict[str, Scalar]:
     """Solids in percent of mass, VFA as acetic acid, TAC as CaCO₃ and the rest as themselves, in kg/m³."""
     VS = volatile_solids(c) / 10
     VFA = 60 * sum(c[acid] / cod for acid, cod in ACIDS.items())
@@ -37,7 +38,7 @@ def analyses(c: Values, water: Solution, kappa: Scalar) -> dict[str, Scalar]:
         "TS": VS / 0.8,
         "VFA": VFA,
         "TAC": TAC,
-        "FOS_TAC": VFA / (TAC + TINY),
+        "FOS_TAC": VFA / (_LEAST_TAC + ops.ramp(TAC - _LEAST_TAC)),
         "VS": VS,
         "acetate": 60 / ACIDS["S_ac"] * c["S_ac"],
         "propionate": 74 / ACIDS["S_pro"] * c["S_pro"],

@@ -75,14 +75,14 @@ class Digester:
         q, overflow = self.v["q"], ops.ramp((self.V - self.v["V"]) / _WEIR_DAYS)
         return {"V_liquid": q - self.V * self.shrink - overflow, "HRT": 1 - self.v["HRT"] * q / self.V}
 
-    def outputs(self, vent: Scalar) -> dict[str, Scalar]:
+    def outputs(self, vent: Scalar, ops: Ops) -> dict[str, Scalar]:
         """The 41 states, all that sensors can measure, and the inhibition factors."""
         kappa = self.v["kappa"]
         return {
             **{name: self.c[name] for name in STATES},
             **self.gas.flows(self.c, vent, self.V, self.v["T_ref"], kappa),
             "pH": self.v["pH"],
-            **analyses(self.c, self.water, kappa),
+            **analyses(self.c, self.water, kappa, ops),
             **self.slowed,
             **{name: self.v[name] for name in ("V_liquid", "HRT") if "V_liquid" in self.v},
         }

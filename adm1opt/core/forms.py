@@ -60,7 +60,7 @@ def _vented(digester: Digester, liquid_rates: Values, ops: Ops) -> Equations:
     vent = digester.gas.vent(digester.c["p_total"], ops)
     gas_rates = pressure_rates(digester.c, digester.release, vent, digester.V / digester.v["V_gas"])
     rates = {**liquid_rates, **gas_rates, **digester.level_rates(ops)}
-    return Equations(rates, {"pH": digester.water.imbalance(digester.c)}, digester.outputs(vent))
+    return Equations(rates, {"pH": digester.water.imbalance(digester.c)}, digester.outputs(vent, ops))
 
 
 def _kinetic(v: Values, ops: Ops) -> Equations:
@@ -102,12 +102,12 @@ def _quasi_steady(v: Values, ops: Ops, slow_ammonia: bool = False) -> Equations:
     vent = ops.share("vent", sum(digester.release.values()))
     swell = gas.pressure(vent) / gas.p_rest
     pressures = {name: swell * c[name] for name in (*GASES, "p_total")}
-    return Equations(rates, residuals, digester.outputs(vent) | pressures)
+    return Equations(rates, residuals, digester.outputs(vent, ops) | pressures)
 
 
-_POSITIVE = frozenset({*STATES, *_SUMS.values(), *_RATIOS.values(), "S_co2", "VFA", "acetate", "propionate"}) - {
-    *STRONG_IONS
-}
+_POSITIVE = frozenset(
+    {*STATES, *_SUMS.values(), *_RATIOS.values(), "S_co2", "VFA", "FOS_TAC", "acetate", "propionate"}
+) - {*STRONG_IONS}
 _FLOORS = {"S_h2": 1e-9, "p_h2": 1e-7, "h2_per_co2": 1e-7, "S_nh3": 1e-5, "S_co2": 1e-4, **dict.fromkeys(BIOMASS, 1e-6)}
 
 KINETIC = Dae(STATES, INPUTS, _kinetic, {"pH": 7.0}, _POSITIVE, _FLOORS)

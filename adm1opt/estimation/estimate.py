@@ -15,6 +15,7 @@ from adm1opt.estimation.gaussian import sigma_points, slopes
 from adm1opt.estimation.problem import Problem, Spread, Trajectory
 from adm1opt.estimation.residuals import fitted_readings, misfit
 from adm1opt.files import StrPath, write_table
+from adm1opt.plant.events import Quality
 from adm1opt.plant.plant import Plant
 from adm1opt.simulation.operation import indicators
 
@@ -126,7 +127,10 @@ class Estimate:
         )
         for name in set(chosen) - set(known):
             raise InputError(f"unknown quantity {name!r}: {suggest(name, known)}")
-        row = self._rows[-1 if time is None else self.times.get_loc(time)]
+        (place,) = self.times.get_indexer(self.times[-1:] if time is None else pd.Index([time], dtype=self.times.dtype))
+        if place < 0:
+            raise InputError(f"{time} is not one of the log's times")
+        row = self._rows[place]
         variances, directions = np.linalg.eigh(self.spread.points[row])
         points = sigma_points(self.trajectory.points[row], directions * np.sqrt(variances.clip(min=0)), 1e-3)
         controls = self.problem.steps.values[row - 1]
@@ -137,7 +141,13 @@ class Estimate:
     @cached_property
     def readings(self) -> pd.DataFrame:
         """Each reading that was used, by time: `sensor`, `value`, `fitted` and the sensor's `std`."""
-        return fitted_readings(self.problem, self.trajectory)
+        return fitted_readings(self.problem, self.trajectory, self.problem.used)
+
+    @cached_property
+    def set_aside(self) -> pd.DataFrame:
+        """As `readings`, for those that were not used."""
+        every = self.problem.readings
+        return fitted_readings(self.problem, self.trajectory, every[every.quality != Quality.GOOD])
 
     @cached_property
     def misfit(self) -> pd.DataFrame:
@@ -159,7 +169,7 @@ class Estimate:
         """Each of `names` with its 2σ band, the readings of it and, for a twin, its `truth`."""
         from adm1opt.estimation.plots import plot_estimate
 
-        return plot_estimate(self, names, truth)
+        return plot_estimate(self, [names] if isinstance(names, str) else names, truth)
 
     @cached_property
     def _rows(self) -> Array:

@@ -22,7 +22,7 @@ _RECENT_DAYS = (12.0, 1.3)
 _EVE_DAYS = 2.0
 # What substrates that the plant file does not know may have left behind by the last spell: σ of a logarithm, and for
 # S_an in kmol/m³. These states forget their past only as the liquid is exchanged.
-_LEGACY = {"S_I": 0.4, "X_I": 0.2, "sum_IN": 0.2, "S_an": 0.015}
+_LEGACY = {"S_I": 0.25, "X_I": 0.1, "sum_IN": 0.08, "S_an": 0.007}
 _UNSEEN_FEED = 0.2  # of the mean feed: one that the log never uses may have been used before
 _LEAST_LOAD = 0.2  # kg degradable COD/(m³·d): what a digester that the log leaves unfed once lived on
 

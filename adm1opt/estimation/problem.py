@@ -78,7 +78,7 @@ class Problem:
     @cached_property
     def steps(self) -> Schedule:
         """The schedule on a grid that has every time at which something happens."""
-        events = np.concatenate([[self.start], self.times, self.used.start, self.used.end])
+        events = np.concatenate([[self.start], self.times, self.readings.start, self.readings.end])
         changes = self.schedule.edges[(self.schedule.edges > self.start) & (self.schedule.edges < events.max())]
         coarse = np.union1d(events, changes)
         parts = np.ceil(np.diff(coarse) / _LONGEST_STEP - 1e-6).clip(min=1).astype(int)

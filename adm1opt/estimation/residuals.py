@@ -5,21 +5,29 @@ import pandas as pd
 
 from adm1opt.errors import SolverError
 from adm1opt.estimation.problem import Problem, Trajectory
+from adm1opt.plant.events import Readings
+from adm1opt.simulation.spinup import SOUR_PH
 
 
-def fitted_readings(problem: Problem, trajectory: Trajectory) -> pd.DataFrame:
-    """Each reading that was used, at the start of its period: `sensor`, `value`, `fitted` and the sensor's `std`."""
-    model, used = problem.model, problem.used
+def fitted_readings(problem: Problem, trajectory: Trajectory, readings: Readings) -> pd.DataFrame:
+    """Each reading, at the start of its period: `sensor`, `value`, `fitted` and the sensor's `std`."""
+    model = problem.model
     shown = model.read(trajectory.outputs, model.values(trajectory.points[1:])[:, len(model.dae.states) :])
     middles = (shown + np.vstack([shown[:1], shown[:-1]])) / 2
     totals = np.cumsum(np.vstack([0 * shown[:1], middles * np.diff(problem.grid)[:, None]]), axis=0)
-    first, last = np.searchsorted(problem.grid, used.start), np.searchsorted(problem.grid, used.end)
-    summed, length = totals[last, used.sensor] - totals[first, used.sensor], used.end - used.start
-    fitted = np.divide(summed, length, out=shown[last - 1, used.sensor], where=length > 0)
+    first, last = np.searchsorted(problem.grid, readings.start), np.searchsorted(problem.grid, readings.end)
+    summed, length = totals[last, readings.sensor] - totals[first, readings.sensor], readings.end - readings.start
+    fitted = np.divide(summed, length, out=shown[last - 1, readings.sensor], where=length > 0)
 
-    times = problem.log.times[0] + pd.to_timedelta(used.start, unit="D").round("ms") if problem.log else used.start
-    columns = {"sensor": [model.instruments[j].name for j in used.sensor], "value": used.value, "fitted": fitted}
-    return pd.DataFrame(columns | {"std": model.reading_noise(used.sensor, fitted)}, pd.Index(times, name="time"))
+    times = (
+        problem.log.times[0] + pd.to_timedelta(readings.start, unit="D").round("ms") if problem.log else readings.start
+    )
+    columns = {
+        "sensor": [model.instruments[j].name for j in readings.sensor],
+        "value": readings.value,
+        "fitted": fitted,
+    }
+    return pd.DataFrame(columns | {"std": model.reading_noise(readings.sensor, fitted)}, pd.Index(times, name="time"))
 
 
 def misfit(readings: pd.DataFrame) -> pd.DataFrame:
@@ -31,13 +39,25 @@ def misfit(readings: pd.DataFrame) -> pd.DataFrame:
 
 
 def require_fit(readings: pd.DataFrame, sigmas: float, source: str) -> None:
-    """Raise `SolverError` if a sensor is missed by more than `sigmas` of its noise, RMS."""
-    missed = misfit(readings)["sigmas"]
-    if (missed > sigmas).any():
-        own = readings[readings["sensor"] == missed.idxmax()]
-        worst = own.iloc[int(((own["value"] - own["fitted"]) / own["std"]).abs().argmax())]
+    """Raise `SolverError` if a sensor is missed by more than `sigmas` of its noise, RMS, or once by twice that."""
+    missed = ((readings["value"] - readings["fitted"]) / readings["std"]).abs()
+    if (misfit(readings)["sigmas"] > sigmas).any() or (missed > 2 * sigmas).any():
+        worst = readings.iloc[int(missed.argmax())]
         raise SolverError(
-            f"{source}: the best fit misses {missed.idxmax()} by {missed.max():.0f} times its stated error, "
-            f"most at {worst.name} (read {worst['value']:.4g}, fitted {worst['fitted']:.4g}).\n"
-            "Check that reading, the units of feeds and sensors, and the sensor's std."
+            f"{source}: the best fit misses {worst['sensor']} by up to {missed.max():.0f} times its stated error, "
+            f"at {worst.name} (read {worst['value']:.4g}, fitted {worst['fitted']:.4g}).\n"
+            "Check the readings there, the units of feeds and sensors, and the sensor's std."
+        )
+
+
+def require_witness(values: pd.DataFrame, problem: Problem) -> None:
+    """Raise `SolverError` if a digester is said to be sour on the word of gas meters alone.
+
+    Far too little gas is what a wrong unit looks like, and a dead digester would fit that too.
+    """
+    measured = {problem.model.instruments[j].output for j in np.unique(problem.used.sensor)}
+    if problem.plant and measured <= {"Q_gas", "Q_ch4", "Q_co2"} and values["pH"].iloc[0] < SOUR_PH:
+        raise SolverError(
+            f"{problem.source}: only a digester that was sour from the start gives so little gas for this feed.\n"
+            "Check the units of feeds and gas meters or, if it is sour, add a pH reading."
         )

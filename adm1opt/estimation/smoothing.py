@@ -17,6 +17,7 @@ from adm1opt.core.dae import Array
 from adm1opt.errors import SolverError
 from adm1opt.estimation.gaussian import Gaussian, lower_solve, sigma_points, slopes
 from adm1opt.estimation.problem import Problem, Spread, Trajectory
+from adm1opt.estimation.spikes import SpikeGate
 from adm1opt.simulation.spinup import tolerance
 
 _NUDGE = 0.02  # standard deviations, for derivatives
@@ -33,6 +34,7 @@ class Smoothed:
     trajectory: Trajectory
     spread: Spread
     evidence: float  # the log density of all readings
+    spikes: list[int]  # the positions among the used readings of those that were skipped
 
 
 @dataclass(frozen=True)
@@ -53,9 +55,9 @@ class _Link:
 class _Filter:
     """The forward pass. Rows of the belief: point, errors, outputs, instruments, running means, ξ."""
 
-    def __init__(self, problem: Problem, around: Trajectory | None) -> None:
+    def __init__(self, problem: Problem, around: Trajectory | None, gate: SpikeGate | None) -> None:
         model = problem.model
-        self.problem, self.model, self.around = problem, model, around
+        self.problem, self.model, self.around, self.gate = problem, model, around, gate
         self.size = len(model.point_names)
         self.first_output = self.size + len(model.controls)
         self.first_instrument = self.first_output + len(model.positive_outputs)
@@ -144,22 +146,29 @@ class _Filter:
         return np.hstack([model.encode(y, parameters), errors, outputs, shown, means])
 
     def _update(self, belief: Gaussian, due: Array, running: Array) -> tuple[Gaussian, Array]:
-        if not len(due):
-            return belief, np.zeros((len(belief.mean), 0))
         readings = self.problem.used
         means = {reading: self.first_mean + i for i, reading in enumerate(running)}
-        rows = np.array([means.get(i, self.first_instrument + readings.sensor[i]) for i in due])
+        rows = np.array([means.get(i, self.first_instrument + readings.sensor[i]) for i in due], dtype=int)
         std = self.model.reading_noise(readings.sensor[due], belief.mean[rows])
+        if self.gate:
+            passed = self.gate.passes(due, belief.mean[rows], np.sqrt(belief[rows].variance + std**2))
+            due, rows, std = due[passed], rows[passed], std[passed]
+        if not len(due):
+            return belief, np.zeros((len(belief.mean), 0))
         belief, shrunk, density = belief.given(rows, readings.value[due], std)
         self.evidence += density
         return belief, shrunk
 
 
 def smooth(
-    problem: Problem, around: Trajectory | None = None, advance: Callable[[float], None] = lambda done: None
+    problem: Problem,
+    around: Trajectory | None = None,
+    advance: Callable[[float], None] = lambda done: None,
+    skip_spikes: bool = False,
 ) -> Smoothed:
     """Filter forward and smooth back. `advance` is told the share of the work that is done."""
-    forward = _Filter(problem, around)
+    gate = SpikeGate(problem.used)
+    forward = _Filter(problem, around, gate if skip_spikes else None)
     links = []
     for link in forward.links():
         links.append(link)
@@ -182,4 +191,4 @@ def smooth(
     points, errors, outputs = np.split(means, [size, forward.first_output], axis=1)
     trajectory = Trajectory(points, errors[1:], np.exp(outputs, out=outputs, where=problem.model.positive_outputs)[1:])
     spread = Spread(covariances, np.sqrt(variances[1:, forward.first_output :].clip(min=0)))
-    return Smoothed(trajectory, spread, forward.evidence)
+    return Smoothed(trajectory, spread, forward.evidence + gate.evidence, gate.spikes)

@@ -53,6 +53,8 @@ class BuiltIn:
         start, numbers = [v.value or 0.0 for v in program.variables], [pyo.value(p) for p in program.parameters]
         solution = solver(x0=start, p=numbers, lbx=lbx, ubx=ubx, lbg=lbg, ubg=ubg)
         statistics = solver.stats()
+        if statistics["return_status"] == "NonIpopt_Exception_Thrown":  # how CasADi passes on a Ctrl-C
+            raise KeyboardInterrupt
         converged = statistics["return_status"] in ("Solve_Succeeded", "Solved_To_Acceptable_Level")
         if converged:
             for variable, value in zip(program.variables, solution["x"].nonzeros(), strict=True):
@@ -72,7 +74,13 @@ class BuiltIn:
                 "ipopt": {"print_level": 0, "sb": "yes", **options},
             }
             unneeded = {"no_nlp_grad": True, "calc_lam_p": False}
-            self._solvers[key] = ca.nlpsol("ipopt", "ipopt", derivatives.pop("nlp"), derivatives | quiet | unneeded)
+            try:
+                nlp = derivatives.pop("nlp")
+                self._solvers[key] = ca.nlpsol("ipopt", "ipopt", nlp, derivatives | quiet | unneeded)
+            except RuntimeError as error:
+                raise InputError(
+                    f"IPOPT refuses its options: {str(error).splitlines()[-1].split(': ', 1)[-1]}"
+                ) from error
         return self._solvers[key]
 
 

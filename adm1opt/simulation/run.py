@@ -7,7 +7,7 @@ import pandas as pd
 
 from adm1opt.core.dae import Array
 from adm1opt.core.forms import FORMS, with_dynamic_volume
-from adm1opt.core.species import STATES
+from adm1opt.core.species import GASES, STATES, STRONG_IONS
 from adm1opt.errors import InputError, SolverError, suggest
 from adm1opt.plant.events import Schedule
 from adm1opt.plant.log import Log
@@ -52,9 +52,7 @@ def simulate(
         raise InputError(f"fill must be above 0 and at most 1, not {fill}")
     if rtol is not None and not 1e-13 <= rtol < 1:
         raise InputError(f"rtol must be between 1e-13 and 1, not {rtol}")
-    state = dict(living_steady_state(plant, log.feed.opening(7.0)) if initial is None else initial)
-    if missing := [name for name in STATES if name not in state]:
-        raise InputError(f"the initial state lacks {', '.join(missing)}")
+    state = _first_state(plant, log) if initial is None else _checked(initial)
     if fill is not None:
         state |= {"V_liquid": fill * plant.digester.liquid_volume_m3, "HRT": 0.0}
 
@@ -69,6 +67,25 @@ def simulate(
     return pd.DataFrame(
         columns | {name: watched[name] for name in watched if name not in columns}, log.times.rename("time")
     )
+
+
+def _first_state(plant: Plant, log: Log) -> dict[str, float]:
+    try:
+        return _checked(living_steady_state(plant, log.feed.opening(7.0)))
+    except SolverError as error:
+        raise SolverError(f"{error}.\nThat is the first week's mean in {log.source}; give an initial state") from None
+
+
+def _checked(initial: Mapping[str, float] | pd.Series) -> dict[str, float]:
+    if missing := [name for name in STATES if name not in initial]:
+        raise InputError(f"the initial state lacks {', '.join(missing)}")
+    state = {name: float(initial[name]) for name in STATES}
+    for name, value in state.items():
+        if not np.isfinite(value) or (value < 0 and name not in STRONG_IONS):
+            raise InputError(f"the initial state's {name} cannot be {value}")
+    if abs(sum(state[gas] for gas in GASES) - state["p_total"]) > 0.02:
+        raise InputError("the initial state's p_total is not the sum of p_h2, p_ch4 and p_co2")
+    return state
 
 
 def follow(model: Model, y: Array, parameters: Array, controls: Schedule, days: Array, rtol: float) -> Array:

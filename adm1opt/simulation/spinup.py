@@ -12,6 +12,8 @@ from adm1opt.plant.plant import Plant
 from adm1opt.simulation.digester import digester_model, variables_at
 from adm1opt.simulation.model import Model
 
+SOUR_PH = 6.0
+
 # (share of the load, days): an inoculum that gets the whole load at once may sour for good.
 _START_UP = np.array([(0.25, 30.0), (0.5, 40.0), (0.75, 40.0)])
 # Shares of the load at which the search for a steady state rests. Near the top the living branch is easily lost.
@@ -48,7 +50,7 @@ def carry_on(model: Model, y: Array, flows: Array, days: Array, parameters: Arra
 def is_living(model: Model, y: Array) -> Array:
     """For rows of variables: whether acetate is still being turned into methane."""
     v = dict(zip(model.dae.variables, y.T, strict=True))
-    return (v["X_ac"] > 0.01 * sum(v[name] for name in BIOMASS)) & (v["X_ac"] > 1e-4) & (v["pH"] > 6.0)
+    return (v["X_ac"] > 0.01 * sum(v[name] for name in BIOMASS)) & (v["X_ac"] > 1e-4) & (v["pH"] > SOUR_PH)
 
 
 def living_steady_state(plant: Plant, flows: Array) -> pd.Series:

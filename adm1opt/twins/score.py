@@ -31,11 +31,11 @@ def score(runs: Iterable[tuple[pd.DataFrame, pd.DataFrame]]) -> dict[str, float]
     figures, alarms = [], []
     for table, whole in runs:
         truth = whole.loc[table.index[0] : table.index[-1]]
-        table = table.reindex(truth.index)
+        table = table.reindex(truth.index, columns=[*STATES, "FOS_TAC", *(f"{name}_std" for name in _VARYING)])
         deviations = (table[_VARYING] - truth[_VARYING]).abs().to_numpy()
         std = table[[f"{name}_std" for name in _VARYING]].to_numpy()
         if not (np.isfinite(std).all() and np.isfinite(table[list(STATES)]).all(axis=None)):
-            raise InputError("an estimate has holes, or values that are not finite")
+            raise InputError("an estimate has holes, no standard deviations, or values that are not finite")
         errors, ratio = nrmse(table, truth), truth["VFA"] / truth["TAC"]
         figures.append(
             {

@@ -94,11 +94,44 @@ def test_a_wrong_unit_is_never_an_estimate(short_twin):
         estimate(short_twin.plant.updated(sensors={"biogas": {"unit": "m3/min"}}), short_twin.table.iloc[:48])
 
 
-def test_a_wild_reading_is_named(short_twin):
+def test_spikes_are_set_aside_and_change_nothing_else(short_twin):
+    spiked, clean = short_twin.table.iloc[:72].copy(), short_twin.table.iloc[:72].copy()
+    for time, name, value in (("2026-01-05 20:00", "biogas", 0), ("2026-01-06 09:00", "pH", 9999)):
+        spiked.loc[time, name], clean.loc[time, name] = value, np.nan
+    fit, expected = estimate(short_twin.plant, spiked), estimate(short_twin.plant, clean)
+    assert fit.set_aside[["sensor", "value"]].to_numpy().tolist() == [["biogas", 0], ["pH", 9999]]
+    assert expected.set_aside.empty
+    assert ao.nrmse(fit.table, expected.table).drop("S_cat").max() < 0.1
+
+
+def test_a_lasting_fault_is_named(short_twin):
     table = short_twin.table.iloc[:48].copy()
-    table.loc["2026-01-05 20:00", "pH"] = 0
-    with pytest.raises(ao.SolverError, match=r"misses pH .* 2026-01-05 20:00"):
+    table.loc["2026-01-05 20:00":"2026-01-05 23:00", "pH"] = 6.5
+    with pytest.raises(ao.SolverError, match=r"misses pH .* 2026-01-05 2[23]:00"):
         estimate(short_twin.plant, table)
+
+
+def test_a_true_overload_is_followed_into_souring(short_twin):
+    plant, rng = short_twin.plant, np.random.default_rng(0)
+    table = short_twin.table[list(plant.feeds)].iloc[:97:2].copy()
+    table.iloc[12:, 0] = 250.0
+    truth = ao.simulate(plant, plant.read_log(table, sensors=False))
+    table["biogas"], table["TS"] = (truth[q] * rng.normal(1, 0.03, len(truth)) for q in ("Q_gas", "TS"))
+    table = table.assign(biogas=table["biogas"] / 24, methane=truth["CH4"], pH=rng.normal(truth["pH"], 0.03))
+    fit = estimate(plant, table)
+    assert truth["pH"].iloc[-1] < 5 and fit["pH"].iloc[-1] == pytest.approx(truth["pH"].iloc[-1], abs=0.1)
+    assert fit["FOS_TAC"].iloc[-1] > 10 and len(fit.set_aside) <= 2
+
+
+def test_gas_alone_cannot_declare_a_digester_dead(short_twin):
+    plant = short_twin.plant.updated(sensors={"biogas": {"unit": "m3/d"}, "pH": None, "TS": None, "methane": None})
+    with pytest.raises(ao.SolverError, match="units"):
+        estimate(plant, short_twin.table.iloc[:48:2])
+
+
+def test_a_reading_of_zero_means_below_detection(short_twin):
+    plant = short_twin.plant.updated(sensors={"S_cat": {}})
+    assert estimate(plant, short_twin.table.iloc[:24].assign(S_cat=0.0)).misfit.loc["S_cat", "sigmas"] < 0.1
 
 
 def test_a_repeat_gives_the_same_numbers(short_twin, short_fit):

@@ -46,6 +46,9 @@ def test_a_mistyped_name_gets_a_suggestion(short_fit):
         short_fit["FOSTAC"]
     with pytest.raises(ao.InputError, match="S_ac"):
         short_fit.covariance(names=["S_acc"])
+    with pytest.raises(ao.InputError, match="log's times"):
+        short_fit.covariance("2030-01-01")
+    assert short_fit.covariance("2026-01-06").equals(short_fit.covariance(short_fit.times[24]))
 
 
 def test_the_plot_shows_estimate_readings_and_truth(short_twin, short_fit):

@@ -89,6 +89,8 @@ def test_what_cannot_be_estimated_is_refused(short_twin, monkeypatch):
         posing.pose(plant, plant.read_log(short_twin.table, sensors=False))
     with pytest.raises(ao.InputError, match="other feeds or sensors"):
         posing.pose(plant.updated(sensors={"biogas": None}), log)
+    with pytest.raises(ao.InputError, match="feeds' units"):
+        posing.pose(plant, plant.read_log(short_twin.table.assign(slurry=10_000)))
     monkeypatch.setattr(posing, "MOST_TIMES", 100)
     with pytest.raises(ao.InputError, match="at most 100"):
         posing.pose(plant, log)

@@ -108,6 +108,11 @@ def test_what_cannot_be_solved_is_named():
         Executable(m, "no-such-solver")
 
 
+def test_a_mistyped_option_is_named():
+    with pytest.raises(ao.InputError, match="max_itr"):
+        BuiltIn(hock_schittkowski_71()).solve({"max_itr": 3})
+
+
 def test_an_integer_variable_is_refused():
     m = hock_schittkowski_71()
     m.x[2].domain = pyo.Integers

@@ -70,7 +70,11 @@ HARD = {
         lambda t: t.Q_gas.iloc[-96:].max() > 1.1 * t.Q_gas.iloc[-96:].min(),
     ),
     "starvation": ({}, None, lambda t: t.Q_gas.iloc[-1] < 0.2 * t.Q_gas.iloc[0]),
-    "souring": ({"maize": 150.0}, None, lambda t: t.pH.iloc[-1] < 5.5 and t.CH4.iloc[-1] < 10),
+    "souring": (
+        {"maize": 150.0},
+        None,
+        lambda t: t.pH.iloc[-1] < 5.5 and t.FOS_TAC.iloc[-1] > 10 and t.CH4.iloc[-1] < 10,
+    ),
     "fresh inoculum": ({"maize": 3.0, "slurry": 8.0}, FRESH, lambda t: t.Q_gas.iloc[0] == 0 and t.CH4.iloc[-1] > 45),
 }
 
@@ -133,3 +137,9 @@ def test_mass_and_volume_feeds_blend_alike(reference_plant):
 def test_one_compiled_step_serves_every_plant(reference_plant):
     plants = reference_plant("pyadm1ode"), ao.example_plant()
     assert digester_model(plants[0], EQUILIBRIUM).integrator is digester_model(plants[1], EQUILIBRIUM).integrator
+
+
+@pytest.mark.parametrize(("name", "value"), [("X_ac", -1), ("S_ac", np.nan), ("p_total", 1.2)])
+def test_an_impossible_initial_state_is_named(reference_plant, living, name, value):
+    with pytest.raises(ao.InputError, match=name):
+        ao.simulate(reference_plant(), feeding(reference_plant(), 1), living.to_dict() | {name: value})

@@ -1,0 +1,63 @@
+"""A plant's model for estimation: what is unknown in it, and how much it may wander."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from adm1opt.core.dae import Array
+from adm1opt.core.forms import QUASI_STEADY, SLOW_AMMONIA
+from adm1opt.core.parameters import KINETICS_STD
+from adm1opt.plant.events import Readings
+from adm1opt.plant.plant import Plant
+from adm1opt.simulation.digester import digester_model
+from adm1opt.simulation.model import Instrument, Model, Parameter
+
+# PyADM1ODE always runs the kinetic form, whose ammonia lags. Left out, that lag is mistaken for other kinetics.
+_FORMS = {"conservative": QUASI_STEADY, "pyadm1ode": SLOW_AMMONIA}
+_TRACE = 1e-6  # kg COD/(m³·d)
+# Random walks after one day, for a model that is all but right. The ions' are small because each drives out CO₂.
+_WALK = 3e-4
+_ION_WALKS = {"sum_IC": 2e-5, "sum_IN": 2e-5, "S_an": 5e-6, "S_cat": 1e-8}
+_STD = {"strength": 0.2, "gain": 0.1}
+_OFFSET_NOISES = 5.0  # an offset's prior, in units of its sensor's noise
+_DETECTION_LIMIT = 0.02  # in the quantity's own unit, for a sensor that never reads above zero
+
+
+def estimation_model(plant: Plant, readings: Readings, roughness: float = 1.0) -> Model:
+    """The digester with the unknowns that its plant file names. `roughness` is a factor on all random walks."""
+    form = _FORMS[plant.digester.convention]
+    drift = roughness * _WALK if plant.estimate.drift is None else plant.estimate.drift
+    seen = {name: readings.value[readings.sensor == j] for j, name in enumerate(plant.sensors)}
+    sensors = {s.name: _with_detection_limit(s, seen[s.name]) for s in digester_model(plant, form).instruments}
+
+    def unknown(name: str) -> Parameter:
+        owner, _, kind = name.rpartition(".")
+        value, stated = plant.value(name), plant.estimate.std.get(name)
+        if kind == "offset":
+            noise = float(sensors[owner].noise(seen[owner]).mean()) if len(seen[owner]) else 1.0
+            return Parameter(name, value, stated or _OFFSET_NOISES * noise, positive=False)
+        return Parameter(name, value, stated or _STD.get(kind, KINETICS_STD), 0.0 if kind == "gain" else drift)
+
+    known = (Instrument(f"prior.state.{name}", name, k.std, k.rel_std) for name, k in plant.prior.state.items())
+    return replace(
+        digester_model(plant, form, tuple(map(unknown, plant.estimate.parameters)), _TRACE),
+        instruments=(*sensors.values(), *known),
+        noise={name: roughness * _ION_WALKS.get(name, _WALK) for name in form.states},
+    )
+
+
+def with_known_state(plant: Plant, readings: Readings) -> Readings:
+    """What the plant file knows of the first state is one more reading of each quantity."""
+    first, known = np.zeros(1), enumerate(plant.prior.state.values(), len(plant.sensors))
+    return Readings.merge(readings, *(Readings.of(j, first, first, np.array([k.value])) for j, k in known))
+
+
+def _with_detection_limit(sensor: Instrument, seen: Array) -> Instrument:
+    """Under a purely relative error, a reading of zero would be exact. It means: below what this sensor resolves."""
+    if sensor.std or seen.all():
+        return sensor
+    if not seen.any():
+        return replace(sensor, std=_DETECTION_LIMIT * sensor.scale)
+    sizes = np.abs(seen[seen != 0])
+    # A sensor whose other readings are nowhere near zero has had a fault instead, and keeps its stated error.
+    return replace(sensor, std=float(sizes.min()) / 2) if sizes.min() < 0.2 * sizes.max() else sensor
