@@ -20,9 +20,12 @@ _SPELL_LOAD = (0.9, 0.45)
 _PACE = (1.0, 0.5)  # a factor on the length of the later spells
 _RECENT_DAYS = (12.0, 1.3)
 _EVE_DAYS = 2.0
-# What substrates that the plant file does not know may have left behind by the last spell: σ of a logarithm, and for
-# S_an in kmol/m³. These states forget their past only as the liquid is exchanged.
+# What substrates that the plant file does not know may have left behind: σ of a logarithm, and for S_an in kmol/m³.
+# These states forget their past only as the liquid is exchanged.
 _LEGACY = {"S_I": 0.25, "X_I": 0.1, "sum_IN": 0.08, "S_an": 0.007}
+# Most such substrates, and water, are lean in nitrogen and inerts. Without them, the only way to a low buffer is
+# through acids, and a healthy digester passes for a sick one. Leanness is lognormal; these are its logarithmic effects.
+_LEANNESS, _LEAN = (0.4, 1.0), {"sum_IN": -0.12, "S_I": -0.45}
 _UNSEEN_FEED = 0.2  # of the mean feed: one that the log never uses may have been used before
 _LEAST_LOAD = 0.2  # kg degradable COD/(m³·d): what a digester that the log leaves unfed once lived on
 
@@ -57,25 +60,29 @@ class Past:
     @property
     def size(self) -> int:
         """The length of a draw."""
-        return len(self.model.parameters) + len(_LEGACY) + 4 + len(_SPELLS) + (2 + len(_SPELLS)) * len(self.typical)
+        return len(self.model.parameters) + len(_LEGACY) + 5 + len(_SPELLS) + (2 + len(_SPELLS)) * len(self.typical)
 
     def __call__(self, draws: Array, rtol: float) -> tuple[Array, Array]:
         """The DAE's variables when the log begins, and the parameters, for each row of `draws`."""
         model = self.model
-        own, legacy, feeding = np.split(draws, np.cumsum([len(model.parameters), len(_LEGACY)]), axis=1)
+        own, legacy, lean, feeding = np.split(draws, np.cumsum([len(model.parameters), len(_LEGACY), 1]), axis=1)
         spread = own * [parameter.std for parameter in model.parameters]
         parameters = _shifted(model.nominal, spread, model.logarithmic[len(model.dae.states) :])
         phases = self._phases(feeding)
         flows = np.stack([flow for flow, _ in phases], axis=1)
         days = np.column_stack([np.broadcast_to(days, len(draws)) for _, days in phases])
 
-        old = len(_SPELLS) - 1
-        y = grow(model, flows[:, :old], days[:, :old], parameters, rtol)
-        for (name, std), draw in zip(_LEGACY.items(), legacy.T, strict=True):
-            column = y[:, model.dae.variables.index(name)]
-            column[:] = _shifted(column, std * draw, np.array(name in model.dae.positive))
-        y = model.integrator.settle(y, model.inputs(flows[:, old], parameters))
-        return carry_on(model, y, flows[:, old:], days[:, old:], parameters, rtol), parameters
+        left = {name: std * draw for (name, std), draw in zip(_LEGACY.items(), legacy.T, strict=True)}
+        thinned = {name: effect * _lognormal(_LEANNESS, lean[:, 0]).clip(max=5) for name, effect in _LEAN.items()}
+        last = len(_SPELLS) - 1
+        y = grow(model, flows[:, :last], days[:, :last], parameters, rtol)
+        for part, shifts in ((slice(last, last + 1), (left, thinned)), (slice(last + 1, None), (thinned,))):
+            for name, shift in (item for table in shifts for item in table.items()):
+                column = y[:, model.dae.variables.index(name)]
+                column[:] = _shifted(column, shift, np.array(name in model.dae.positive))
+            y = model.integrator.settle(y, model.inputs(flows[:, part.start], parameters))
+            y = carry_on(model, y, flows[:, part], days[:, part], parameters, rtol)
+        return y, parameters
 
     def _phases(self, draws: Array) -> list[tuple[Array, Array | float]]:
         pace, recent_days, recent_mix, eve, *loads = draws[:, : 4 + len(_SPELLS)].T

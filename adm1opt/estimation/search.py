@@ -24,6 +24,9 @@ _BETTER = 1.0  # the gain in log evidence that counts as that
 _SCREENED = 300  # draws in a generation
 _ROUNDS = ((12, 2), (5, 3), (2, 12))  # (candidates kept, iterations given to each)
 _SCATTER = 3.0  # standard deviations about the best past so far, and at most the prior's
+# Operators keep their plants healthy, and drawn pasts do not. So the search is told, as if by this many readings, that
+# FOS/TAC began near zero, to within so much. It overrules them where the log has evidence.
+_HEALTH_READINGS, _HEALTH_STD = 3, 0.2
 _NUDGE = 0.02
 _DAMPINGS = np.array([0.03, 0.2, 1, 5, 30, 300])
 _SETTLED = 0.05  # a gain in log density below which a descent ends
@@ -49,9 +52,11 @@ class _CoarseFit:
         self.values = np.bincount(pool, readings.value) / counts
         sensor = keys // _STEPS
         noise = self.model.reading_noise(sensor, self.values)
-        self.membership = (sensor[:, None] == np.unique(sensor)).astype(float)
+        typical = (np.bincount(sensor, noise) / np.bincount(sensor).clip(min=1))[sensor]
         # Purely relative noise would give a reading near zero all the weight.
-        self.std = np.maximum(noise, 0.2 * self._by_sensor(noise) @ self.membership.T + 1e-30) / np.sqrt(counts)
+        self.std = np.maximum(noise, 0.2 * typical + 1e-30) / np.sqrt(counts)
+        sensor = np.append(sensor, [sensors] * _HEALTH_READINGS)
+        self.membership = (sensor[:, None] == np.unique(sensor)).astype(float)
 
     def residuals(self, draws: Array) -> Array:
         """(draws, pools), in standard deviations."""
@@ -63,7 +68,8 @@ class _CoarseFit:
         )
         outputs = solver.outputs(path.reshape(-1, path.shape[2]), inputs.reshape(-1, inputs.shape[2]))
         shown = self.model.read(outputs, np.repeat(parameters, _STEPS + 1, axis=0)).reshape(len(draws), -1)
-        return ((self.pooling @ shown.T).T - self.values) / self.std
+        sourness = outputs[:: _STEPS + 1, [solver.output_names.index("FOS_TAC")] * _HEALTH_READINGS] / _HEALTH_STD
+        return np.hstack([((self.pooling @ shown.T).T - self.values) / self.std, sourness])
 
     def misfit(self, residuals: Array) -> Array:
         """The negative log likelihood, when each sensor's noise may be larger than stated.

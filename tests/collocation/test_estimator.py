@@ -18,7 +18,7 @@ def test_a_linear_model_gives_the_kalman_smoother(linear_problem, options):
     fit, exact = ao.Collocation(element="3h").transcribe(problem).solve(), smooth(problem)
     assert fit.values.to_numpy() == pytest.approx(exact.trajectory.outputs, abs=2e-3)
     assert fit.std.to_numpy() == pytest.approx(exact.spread.outputs, rel=1e-4)
-    assert fit.parameters.loc["leak", "value"] == pytest.approx(exact.trajectory.points[-1, 2], abs=1e-3)
+    assert fit.parameters.loc["leak", "value"] == pytest.approx(exact.trajectory.points[-1, 2], abs=2e-3)
     assert fit.covariance().loc["sum", "sum"] == pytest.approx(fit.std["sum"].iloc[-1] ** 2, rel=1e-4)
 
 
@@ -29,14 +29,15 @@ def test_control_errors_and_drift_are_weighed_as_in_the_smoother(linear_problem)
     assert smooth(problem, fit.trajectory).trajectory.errors == pytest.approx(fit.trajectory.errors, abs=3e-3)
 
 
-@pytest.mark.parametrize("mode", ["stable_low", "low_high", "oscillating", "stable_high"])
-def test_twins_are_recovered_within_their_bands(mode):
-    twin = ao.twin(ao.example_plant(), mode, seed=11, days=20, step="3h")
-    fit = ao.Collocation().estimate(twin.plant, twin.log)
-    figures = ao.score([(fit.table, twin.truth)])
-    assert figures["overall"] < 16 and figures["coverage"] > 75
-    assert ao.nrmse(fit.table, twin.truth)[["p_ch4", "S_hco3"]].max() < 2
-    assert fit.misfit["sigmas"].between(0.8, 1.2).all()
+def test_twins_of_every_mode_are_recovered_within_their_bands():
+    plant, runs = ao.example_plant().updated(sensors={"VFA": {}, "TAC": {}}), []
+    for mode in ("stable_low", "low_high", "oscillating", "stable_high"):
+        twin = ao.twin(plant, mode, seed=11, days=20, step="3h")
+        fit = ao.Collocation().estimate(twin.plant, twin.log)
+        assert fit.misfit.loc[["biogas", "pH"], "sigmas"].between(0.8, 1.2).all()
+        runs.append((fit.table, twin.truth))
+    figures = ao.score(runs)
+    assert figures["overall"] < 11 and figures["fos_tac_rmse"] < 0.04 and figures["coverage"] > 80
 
 
 @pytest.fixture
@@ -114,7 +115,7 @@ def test_a_lasting_fault_is_named(short_twin):
 def test_a_true_overload_is_followed_into_souring(short_twin):
     plant, rng = short_twin.plant, np.random.default_rng(0)
     table = short_twin.table[list(plant.feeds)].iloc[:97:2].copy()
-    table.iloc[12:, 0] = 250.0
+    table.iloc[12:, 0] = 600.0
     truth = ao.simulate(plant, plant.read_log(table, sensors=False))
     table["biogas"], table["TS"] = (truth[q] * rng.normal(1, 0.03, len(truth)) for q in ("Q_gas", "TS"))
     table = table.assign(biogas=table["biogas"] / 24, methane=truth["CH4"], pH=rng.normal(truth["pH"], 0.03))

@@ -18,11 +18,14 @@ def known_kinetics(short_twin):
     )
 
 
-def test_no_parameters_at_all(short_twin, known_kinetics):
+def test_no_parameters_at_all(short_twin, short_fit, known_kinetics):
     fit = estimate(known_kinetics.updated(estimate={"parameters": []}), short_twin.table)
     assert fit.parameters.empty and fit.correlation.empty and fit.uninformed == []
     assert fit.fitted_plant() == fit.problem.plant
-    assert ao.score([(fit.table, short_twin.truth)])["overall"] < 6
+    assert (
+        ao.score([(fit.table, short_twin.truth)])["overall"]
+        < 0.7 * ao.score([(short_fit.table, short_twin.truth)])["overall"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -35,7 +38,7 @@ def test_no_parameters_at_all(short_twin, known_kinetics):
 def test_a_sensors_gain_or_offset_is_found(short_twin, known_kinetics, name, column, change, expected):
     plant = known_kinetics.updated(
         estimate={"parameters": [name]},
-        prior={"state": {"TAC": {"value": short_twin.truth.TAC.iloc[0], "rel_std": 0.02}}},
+        prior={"state": {"S_hco3": {"value": short_twin.truth.S_hco3.iloc[0], "rel_std": 0.02}}},
     )
     found = estimate(plant, short_twin.table.assign(**{column: change(short_twin.table[column])})).parameters.loc[name]
     assert abs(found["value"] - expected) < min(3 * found["std"], abs(found["prior"] - expected) / 2)
