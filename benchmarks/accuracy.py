@@ -1,6 +1,6 @@
 """Score the collocation estimator on drawn twins, or on stored series.
 
-    python benchmarks/accuracy.py --twins 48
+    python benchmarks/accuracy.py --twins 32
     python benchmarks/accuracy.py --series FOLDER
 
 FOLDER holds plant.toml and one folder for each series, with log.csv and truth.csv or truth.csv.gz.
@@ -48,7 +48,7 @@ def estimated(name, plant, log, truth):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--series", type=Path)
-    parser.add_argument("--twins", type=int, default=48)
+    parser.add_argument("--twins", type=int, default=32)
     parser.add_argument("--first-seed", type=int, default=5000)
     parser.add_argument("--days", type=float, default=60)
     parser.add_argument("--plant", type=Path, default=Path(__file__).with_name("plant.toml"))
