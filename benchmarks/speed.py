@@ -59,7 +59,7 @@ def simulate():
 
         error, fast = ao.nrmse(ours(), exact).max(), np.median(timeit.repeat(ours, number=1, repeat=15))
         print(
-            f"simulate, {form}: {1000 * fast:.1f} ms, {slow / fast:.0f} times faster, worst state off by {error:.1g}%"
+            f"simulate, {form}: {1000 * fast:.1f} ms, {slow / fast:.0f} times faster, {error:.1g}% from exact kinetic"
         )
 
 
@@ -84,28 +84,33 @@ def collocation():
         print(f"{mode}: {seconds[1] / seconds[0]:.1f} times faster, building included")
 
 
-def _command(label, name, folder, **environment):
-    arguments = [sys.executable, "-m", "adm1opt", name, "plant.toml", "log.csv", "--out", "out.csv"]
-    started = time.perf_counter()
-    process = subprocess.Popen(arguments, cwd=folder, env=os.environ | environment, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-    print(
-        f"{name}, {label}: {time.perf_counter() - started:.1f} s, {megabytes:.0f} MB{', FAILED' if status else ''}",
-        flush=True,
-    )
+# A child inherits its parent's peak memory, so the command is started from a small process, which reports on it.
+WATCHER = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+megabytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+print(f"{time.perf_counter() - started:.1f} s, {megabytes:.0f} MB")
+"""
+
+
+def _commands(label, folder, **environment):
+    for name, *options in (("simulate", "--initial", "initial.csv"), ("estimate",)):
+        print(f"{name}, {label}: ", end="", flush=True)
+        command = [sys.executable, "-m", "adm1opt", name, "plant.toml", "log.csv", "--out", "out.csv", *options]
+        subprocess.run([sys.executable, "-c", WATCHER, *command], cwd=folder, env=os.environ | environment)
 
 
 def commands():
     for days in (6, 60, 600):
         with tempfile.TemporaryDirectory() as folder:
-            ao.twin(PLANT, "oscillating", seed=9004, days=days).save(folder)
-            cache = str(Path(folder, "cache"))
-            for name in ("simulate", "estimate"):
-                if days == 60:
-                    _command("60 days, no compiler", name, folder, ADM1OPT_CACHE=cache + "-none", CC="none")
-                    _command("60 days, first run", name, folder, ADM1OPT_CACHE=cache)
-                _command(f"{days} days", name, folder, **({"ADM1OPT_CACHE": cache} if days == 60 else {}))
+            twin = ao.twin(PLANT, "oscillating", seed=9004, days=days)
+            twin.save(folder)
+            twin.truth.head(1).to_csv(Path(folder, "initial.csv"))
+            _commands(f"{days} days", folder)
+            if days == 60:
+                _commands("60 days, first run", folder, ADM1OPT_CACHE=str(Path(folder, "new")))
+                _commands("60 days, no compiler", folder, ADM1OPT_CACHE=str(Path(folder, "none")), CC="none")
 
 
 if __name__ == "__main__":

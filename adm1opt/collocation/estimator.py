@@ -56,7 +56,8 @@ class Collocation:
 
     def transcribe(self, problem: Problem) -> "CollocationModel":
         """As `build`, for a problem about any model."""
-        mesh = Mesh.over(problem.steps, span(self.element, "element") / timedelta(days=1))
+        guess, longest = problem.guess or smooth(problem).trajectory, span(self.element, "element") / timedelta(days=1)
+        mesh = Mesh.over(problem.steps, longest, guess.points[:, problem.model.logarithmic])
         if len(mesh) > MOST_ELEMENTS:
             raise InputError(
                 f"{problem.source}: needs {len(mesh):,} elements to follow its feed; one estimate takes at most "
@@ -64,7 +65,7 @@ class Collocation:
             )
         with focused():
             self.progress("building the Pyomo model", None)
-            return CollocationModel(self, Transcription(problem, mesh, problem.guess or smooth(problem).trajectory))
+            return CollocationModel(self, Transcription(problem, mesh, guess))
 
 
 @dataclass(frozen=True)

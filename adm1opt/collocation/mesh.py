@@ -17,6 +17,7 @@ POINTS = len(NODES) - 1
 _BASIS = [(p := Polynomial.fromroots(np.delete(NODES, i))) / p(node) for i, node in enumerate(NODES)]
 
 _UNEVEN = 0.02  # days of a control's mean that may come earlier or later within an element than a constant rate has it
+_COLLAPSE = 1.5
 _AFTER_JUMP = 0.1  # days that an element may last after a control has jumped by its mean
 
 
@@ -32,8 +33,12 @@ class Mesh:
     cuts: Array
 
     @classmethod
-    def over(cls, steps: Schedule, longest: float) -> Self:
-        """Elements of up to `longest` days, which break where a control jumps and then lengthen by doubling."""
+    def over(cls, steps: Schedule, longest: float, logs: Array | None = None) -> Self:
+        """Elements of up to `longest` days, which break where a control jumps and then lengthen by doubling.
+
+        They also break where any of `logs`, the (grid, states) logarithms of a guess, collapses. Across a collapse the
+        collocation polynomial dips below zero, and a positive state then has no solution.
+        """
         grid, totals = steps.edges, steps.total(steps.edges)
         usual = np.abs(steps.values).T @ np.diff(grid) / (grid[-1] - grid[0]) + 1e-300
         jumps = np.abs(np.diff(steps.values, axis=0) / usual).max(axis=1, initial=1e-9)
@@ -42,6 +47,8 @@ class Mesh:
         reach = np.searchsorted(grid, grid[:-1] + allowed * (1 + 1e-6), side="right") - 1
 
         def even(i: int, j: int) -> bool:
+            if logs is not None and (logs[i:j].max(axis=0) - logs[j] > _COLLAPSE).any():
+                return False
             along = (grid[i:j, None] - grid[i]) / (grid[j] - grid[i])
             return bool((np.abs(totals[i:j] - totals[i] - along * (totals[j] - totals[i])) <= _UNEVEN * usual).all())
 

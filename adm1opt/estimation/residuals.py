@@ -6,7 +6,9 @@ import pandas as pd
 from adm1opt.errors import SolverError
 from adm1opt.estimation.problem import Problem, Trajectory
 from adm1opt.plant.events import Readings
-from adm1opt.simulation.spinup import SOUR_PH
+from adm1opt.simulation.operation import degradable_cod
+
+_LEAST_YIELD = 0.08  # m³ of gas per kg of degradable COD; a working digester gives about 0.5
 
 
 def fitted_readings(problem: Problem, trajectory: Trajectory, readings: Readings) -> pd.DataFrame:
@@ -51,13 +53,16 @@ def require_fit(readings: pd.DataFrame, sigmas: float, source: str) -> None:
 
 
 def require_witness(values: pd.DataFrame, problem: Problem) -> None:
-    """Raise `SolverError` if a digester is said to be sour on the word of gas meters alone.
+    """Raise `SolverError` if a digester is said to be all but dead on the word of gas meters alone.
 
     Far too little gas is what a wrong unit looks like, and a dead digester would fit that too.
     """
     measured = {problem.model.instruments[j].output for j in np.unique(problem.used.sensor)}
-    if problem.plant and measured <= {"Q_gas", "Q_ch4", "Q_co2"} and values["pH"].iloc[0] < SOUR_PH:
+    if not (problem.plant and measured <= {"Q_gas", "Q_ch4", "Q_co2"}):
+        return
+    load = problem.schedule.opening(np.inf) @ degradable_cod(problem.plant)
+    if problem.times[-1] >= 1 and values["Q_gas"].mean() < _LEAST_YIELD * load:
         raise SolverError(
-            f"{problem.source}: only a digester that was sour from the start gives so little gas for this feed.\n"
-            "Check the units of feeds and gas meters or, if it is sour, add a pH reading."
+            f"{problem.source}: only a dead digester gives so little gas for this feed.\n"
+            "Check the units of feeds and gas meters or, if it is dead, add a pH reading."
         )

@@ -100,12 +100,14 @@ class _Candidate:
 
     @property
     def belief(self) -> Gaussian:
-        return Gaussian.of(self.draw, np.linalg.inv(self.precision))
+        precisions, axes = np.linalg.eigh(self.precision)
+        # None is below the prior's but by rounding, which on a knife's edge is large.
+        return Gaussian(self.draw, axes / np.sqrt(precisions.clip(min=1))).widened(np.zeros(len(self.draw)))
 
     @property
     def implausibility(self) -> float:
         """The negative log evidence, after Laplace. A past that fits only on a knife's edge pays for its narrowness."""
-        return self.cost + 0.5 * float(np.linalg.slogdet(self.precision)[1])
+        return self.cost + 0.5 * float(np.log(np.linalg.eigvalsh(self.precision).clip(min=1)).sum())
 
 
 def _improved(fit: _CoarseFit, now: _Candidate) -> _Candidate:
@@ -114,7 +116,7 @@ def _improved(fit: _CoarseFit, now: _Candidate) -> _Candidate:
     jacobian = np.nan_to_num(fit.residuals(now.draw + _NUDGE * identity) - now.residuals, posinf=0, neginf=0) / _NUDGE
     weighted = jacobian * fit.weights(now.residuals)
     precision, dampings = weighted @ jacobian.T + identity, now.damping * _DAMPINGS
-    inverses = np.linalg.inv(precision + dampings[:, None, None] * identity)
+    inverses = np.linalg.pinv(precision + dampings[:, None, None] * identity, hermitian=True)
 
     steps = -inverses @ (weighted @ now.residuals + now.draw)
     straight = fit.residuals(now.draw + steps)

@@ -12,8 +12,6 @@ from adm1opt.plant.plant import Plant
 from adm1opt.simulation.digester import digester_model, variables_at
 from adm1opt.simulation.model import Model
 
-SOUR_PH = 6.0
-
 # (share of the load, days): an inoculum that gets the whole load at once may sour for good.
 _START_UP = np.array([(0.25, 30.0), (0.5, 40.0), (0.75, 40.0)])
 # Shares of the load at which the search for a steady state rests. Near the top the living branch is easily lost.
@@ -50,7 +48,7 @@ def carry_on(model: Model, y: Array, flows: Array, days: Array, parameters: Arra
 def is_living(model: Model, y: Array) -> Array:
     """For rows of variables: whether acetate is still being turned into methane."""
     v = dict(zip(model.dae.variables, y.T, strict=True))
-    return (v["X_ac"] > 0.01 * sum(v[name] for name in BIOMASS)) & (v["X_ac"] > 1e-4) & (v["pH"] > SOUR_PH)
+    return (v["X_ac"] > 0.01 * sum(v[name] for name in BIOMASS)) & (v["X_ac"] > 1e-4) & (v["pH"] > 6.0)
 
 
 def living_steady_state(plant: Plant, flows: Array) -> pd.Series:
@@ -60,9 +58,11 @@ def living_steady_state(plant: Plant, flows: Array) -> pd.Series:
     the digester is left to settle at each.
     """
     model = digester_model(plant, EQUILIBRIUM)
-    y = variables_at(model, shipped("models", "inoculum"))
+    y = inoculum = variables_at(model, shipped("models", "inoculum"))
     microbes = [model.dae.variables.index(name) for name in BIOMASS]
     for share in _APPROACH:
+        # A long retention time frees more ammonia, so a light load can be deadly where a heavier one is not.
+        y = np.where(is_living(model, y), y, inoculum)
         y[:, microbes] = np.maximum(y[:, microbes], 1e-2)  # a group that starved at a lower load gets its chance again
         inputs = model.inputs(share * flows[None], model.nominal)
         held = np.repeat(inputs[:, None], len(_SETTLING), axis=1)
