@@ -119,7 +119,7 @@ def test_a_true_overload_is_followed_into_souring(short_twin):
     truth = ao.simulate(plant, plant.read_log(table, sensors=False))
     table["biogas"], table["TS"] = (truth[q] * rng.normal(1, 0.03, len(truth)) for q in ("Q_gas", "TS"))
     table = table.assign(biogas=table["biogas"] / 24, methane=truth["CH4"], pH=rng.normal(truth["pH"], 0.03))
-    fit = estimate(plant, table)
+    fit = estimate(plant, table, element="2h")
     assert truth["pH"].iloc[-1] < 5 and fit["pH"].iloc[-1] == pytest.approx(truth["pH"].iloc[-1], abs=0.1)
     assert fit["FOS_TAC"].iloc[-1] > 10 and len(fit.set_aside) <= 2
 
