@@ -115,12 +115,12 @@ def test_a_lasting_fault_is_named(short_twin):
 def test_a_true_overload_is_followed_and_not_taken_for_spikes(short_twin):
     plant, rng = short_twin.plant, np.random.default_rng(0)
     table = short_twin.table[list(plant.feeds)].iloc[:97:2].copy()
-    table.iloc[12:, 0] = 250.0
-    truth = ao.simulate(plant, plant.read_log(table, sensors=False))
+    table.iloc[12:, 0] = 100.0
+    truth = ao.simulate(plant, plant.read_log(table, sensors=False), short_twin.truth.iloc[0])
     table["biogas"], table["TS"] = (truth[q] * rng.normal(1, 0.03, len(truth)) for q in ("Q_gas", "TS"))
     table = table.assign(biogas=table["biogas"] / 24, methane=truth["CH4"], pH=rng.normal(truth["pH"], 0.03))
     fit = estimate(plant, table)
-    assert truth["Q_gas"].iloc[-1] > 5 * truth["Q_gas"].iloc[0] and fit.set_aside.empty
+    assert truth["pH"].iloc[-1] < truth["pH"].iloc[0] - 0.3 and fit.set_aside.empty
     assert fit["Q_gas"].iloc[-1] == pytest.approx(truth["Q_gas"].iloc[-1], rel=0.05)
     assert fit["pH"].iloc[-1] == pytest.approx(truth["pH"].iloc[-1], abs=0.05)
 
