@@ -56,14 +56,15 @@ class Collocation:
 
     def transcribe(self, problem: Problem) -> "CollocationModel":
         """As `build`, for a problem about any model."""
-        guess, longest = problem.guess or smooth(problem).trajectory, span(self.element, "element") / timedelta(days=1)
-        mesh = Mesh.over(problem.steps, longest, guess.points[:, problem.model.logarithmic])
-        if len(mesh) > MOST_ELEMENTS:
-            raise InputError(
-                f"{problem.source}: needs {len(mesh):,} elements to follow its feed; one estimate takes at most "
-                f"{MOST_ELEMENTS:,}. Choose a part with start and end"
-            )
         with focused():
+            guess = problem.guess or smooth(problem).trajectory
+            longest = span(self.element, "element") / timedelta(days=1)
+            mesh = Mesh.over(problem.steps, longest, guess.points[:, problem.model.logarithmic])
+            if len(mesh) > MOST_ELEMENTS:
+                raise InputError(
+                    f"{problem.source}: needs {len(mesh):,} elements to follow its feed; one estimate takes at most "
+                    f"{MOST_ELEMENTS:,}. Choose a part with start and end"
+                )
             self.progress("building the Pyomo model", None)
             return CollocationModel(self, Transcription(problem, mesh, guess))
 

@@ -12,6 +12,7 @@ from pyomo.dae import ContinuousSet, DerivativeVar
 
 from adm1opt.backends import pyomo_ops
 from adm1opt.collocation.controls import PooledControl
+from adm1opt.collocation.guess import on_nodes
 from adm1opt.collocation.mesh import POINTS, Mesh
 from adm1opt.core.dae import Array, Scalar, Values
 from adm1opt.estimation.gaussian import lower_solve
@@ -35,10 +36,7 @@ class Transcription:
         self._element = mesh.element_at(mesh.nodes).tolist()  # of each node
         self._squares: list[Scalar] = []
 
-        points = _interpolated(mesh.nodes, problem.grid, guess.points)
-        step = np.maximum(np.searchsorted(problem.grid, mesh.nodes) - 1, 0)
-        y, parameters = self.model.decode(points, (problem.steps.values * np.exp(guess.errors))[step])
-        shown = self.model.read(_interpolated(mesh.nodes, problem.grid[1:], guess.outputs), parameters)
+        points, y, shown = on_nodes(problem, mesh, guess)
 
         self.pyomo = pyo.ConcreteModel("collocation")
         self._add_variables(y)
@@ -156,7 +154,7 @@ class Transcription:
 
     def _add_prior(self, guess: Array) -> None:
         m, model = self.pyomo, self.model
-        prior = self.problem.prior.widened(np.zeros(len(guess)))
+        prior = self.problem.prior.triangular()
         point = [
             m.v[name, 0] + math.log(self._scale[name]) if name in model.dae.positive else m.value[name, 0]
             for name in model.dae.coordinates
@@ -211,10 +209,6 @@ def _at(component: Any, names: Iterable[str], index: float) -> dict[str, Scalar]
 
 def _values(component: Any, names: Iterable[str], indices: Iterable[float]) -> Array:
     return np.array([[component[name, index]() for name in names] for index in indices], dtype=float)
-
-
-def _interpolated(times: Array, grid: Array, table: Array) -> Array:
-    return np.column_stack([np.interp(times, grid, column) for column in table.T])
 
 
 def _combination(weights: Array, variables: Iterable[Any]) -> Any:

@@ -37,6 +37,10 @@ class Gaussian:
         upper = lapack.dtpqrt(0, min(size, 16), np.diag(std).T, self.factor.T)[0]
         return type(self)(self.mean, upper.T)
 
+    def triangular(self) -> Self:
+        """The same Gaussian, with a square, lower-triangular factor."""
+        return self.widened(np.zeros(len(self.mean)))
+
     def given(self, rows: Array, values: Array, std: Array) -> tuple[Self, Array, float]:
         """Condition on independent noisy readings of some entries (Andrews' update).
 

@@ -6,7 +6,7 @@ from adm1opt.core.dae import Array
 from adm1opt.errors import SolverError
 from adm1opt.estimation.gaussian import Gaussian, sigma_points
 from adm1opt.estimation.past import Past
-from adm1opt.simulation.spinup import tolerance
+from adm1opt.simulation.integrator import tolerance
 
 _NUDGE = 0.005
 # How far a real digester may be from any simulated past, as a share or, for the strong ions, in kmol/m³.

@@ -5,6 +5,7 @@ single Gaussian covers both, and a local solver stays in the one where it starts
 coarse version of the problem that is cheap because it has no unknowns but the draw.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -16,9 +17,10 @@ from adm1opt.errors import SolverError
 from adm1opt.estimation.gaussian import Gaussian
 from adm1opt.estimation.past import Past
 from adm1opt.plant.events import Readings, Schedule
-from adm1opt.simulation.spinup import tolerance
+from adm1opt.simulation.integrator import tolerance
 
-_STEPS, _STEPS_PER_POOL = 120, 2
+_MOST_POOLS, _POOLS_A_DAY, _STEPS_PER_POOL = 60, 4, 2
+_CHUNK = 256  # draws that are simulated at once
 _GENERATIONS = 4  # at most; after the second, only while each finds a better past than the last
 _BETTER = 1.0  # the gain in log evidence that counts as that
 _SCREENED = 300  # draws in a generation
@@ -37,20 +39,22 @@ class _CoarseFit:
 
     def __init__(self, past: Past, feed: Schedule, readings: Readings, days: float) -> None:
         self.past, self.model = past, past.model
-        self.widths = np.full(_STEPS, days / _STEPS)
-        self.flows = np.diff(feed.total(np.linspace(0, days, _STEPS + 1)), axis=0).clip(min=0) / self.widths[:, None]
+        pools = min(math.ceil(_POOLS_A_DAY * days), _MOST_POOLS)
+        steps = _STEPS_PER_POOL * pools
+        self.widths = np.full(steps, days / steps)
+        self.flows = np.diff(feed.total(np.linspace(0, days, steps + 1)), axis=0).clip(min=0) / self.widths[:, None]
 
         readings, sensors = readings[readings.end <= days], len(self.model.instruments)
-        place = ((readings.start + readings.end) / 2 / days * _STEPS).clip(0, _STEPS - 1e-9)
+        place = ((readings.start + readings.end) / 2 / days * steps).clip(0, steps - 1e-9)
         step = place.astype(int)
         keys, pool, counts = np.unique(
-            readings.sensor * _STEPS + step // _STEPS_PER_POOL, return_inverse=True, return_counts=True
+            readings.sensor * pools + step // _STEPS_PER_POOL, return_inverse=True, return_counts=True
         )
         weights = np.concatenate([step + 1 - place, place - step]) / np.tile(counts[pool], 2)
         columns = np.concatenate([step, step + 1]) * sensors + np.tile(readings.sensor, 2)
-        self.pooling = sparse.csr_array((weights, (np.tile(pool, 2), columns)), (len(keys), (_STEPS + 1) * sensors))
+        self.pooling = sparse.csr_array((weights, (np.tile(pool, 2), columns)), (len(keys), (steps + 1) * sensors))
         self.values = np.bincount(pool, readings.value) / counts
-        sensor = keys // _STEPS
+        sensor = keys // pools
         noise = self.model.reading_noise(sensor, self.values)
         typical = (np.bincount(sensor, noise) / np.bincount(sensor).clip(min=1))[sensor]
         # Purely relative noise would give a reading near zero all the weight.
@@ -59,16 +63,21 @@ class _CoarseFit:
         self.membership = (sensor[:, None] == np.unique(sensor)).astype(float)
 
     def residuals(self, draws: Array) -> Array:
-        """(draws, pools), in standard deviations."""
-        solver = self.model.integrator
+        """(..., pools) from (..., draw), in standard deviations."""
+        rows = draws.reshape(-1, draws.shape[-1])
+        parts = np.array_split(rows, math.ceil(len(rows) / _CHUNK))
+        return np.vstack([self._residuals(part) for part in parts]).reshape(*draws.shape[:-1], -1)
+
+    def _residuals(self, draws: Array) -> Array:
+        solver, times = self.model.integrator, len(self.widths) + 1
         y, parameters = self.past(draws, tolerance("history"))
         inputs = self.model.inputs(np.vstack([self.flows[:1], self.flows]), parameters[:, None])
         path = np.concatenate(
             [y[:, None], solver.integrate(y, inputs[:, 1:], self.widths, tolerance("history"), 100)], axis=1
         )
         outputs = solver.outputs(path.reshape(-1, path.shape[2]), inputs.reshape(-1, inputs.shape[2]))
-        shown = self.model.read(outputs, np.repeat(parameters, _STEPS + 1, axis=0)).reshape(len(draws), -1)
-        sourness = outputs[:: _STEPS + 1, [solver.output_names.index("FOS_TAC")] * _HEALTH_READINGS] / _HEALTH_STD
+        shown = self.model.read(outputs, np.repeat(parameters, times, axis=0)).reshape(len(draws), -1)
+        sourness = outputs[::times, [solver.output_names.index("FOS_TAC")] * _HEALTH_READINGS] / _HEALTH_STD
         return np.hstack([((self.pooling @ shown.T).T - self.values) / self.std, sourness])
 
     def misfit(self, residuals: Array) -> Array:
@@ -83,7 +92,7 @@ class _CoarseFit:
 
     def weights(self, residuals: Array) -> Array:
         """Those of the least-squares problem that has the slope of `misfit` at `residuals`."""
-        return self.membership @ (1 / np.maximum(self._by_sensor(residuals**2), 1))
+        return (1 / np.maximum(self._by_sensor(residuals**2), 1)) @ self.membership.T
 
     def _by_sensor(self, values: Array) -> Array:
         return values @ self.membership / self.membership.sum(axis=0)
@@ -102,7 +111,7 @@ class _Candidate:
     def belief(self) -> Gaussian:
         precisions, axes = np.linalg.eigh(self.precision)
         # None is below the prior's but by rounding, which on a knife's edge is large.
-        return Gaussian(self.draw, axes / np.sqrt(precisions.clip(min=1))).widened(np.zeros(len(self.draw)))
+        return Gaussian(self.draw, axes / np.sqrt(precisions.clip(min=1))).triangular()
 
     @property
     def implausibility(self) -> float:
@@ -110,32 +119,34 @@ class _Candidate:
         return self.cost + 0.5 * float(np.log(np.linalg.eigvalsh(self.precision).clip(min=1)).sum())
 
 
-def _improved(fit: _CoarseFit, now: _Candidate) -> _Candidate:
-    """A Levenberg–Marquardt iteration. It tries several dampings, each also with a correction for curvature."""
-    identity = np.eye(len(now.draw))
-    jacobian = np.nan_to_num(fit.residuals(now.draw + _NUDGE * identity) - now.residuals, posinf=0, neginf=0) / _NUDGE
-    weighted = jacobian * fit.weights(now.residuals)
-    precision, dampings = weighted @ jacobian.T + identity, now.damping * _DAMPINGS
-    inverses = np.linalg.pinv(precision + dampings[:, None, None] * identity, hermitian=True)
+def _improved(fit: _CoarseFit, candidates: list[_Candidate]) -> list[_Candidate]:
+    """A Levenberg–Marquardt iteration for each. It tries several dampings, each also with a correction for curvature."""
+    draw, now = np.array([[one.draw] for one in candidates]), np.array([[one.residuals] for one in candidates])
+    identity = np.eye(draw.shape[2])
+    jacobian = np.nan_to_num(fit.residuals(draw + _NUDGE * identity) - now, posinf=0, neginf=0) / _NUDGE
+    weighted = (jacobian * fit.weights(now)).mT
+    precision, dampings = jacobian @ weighted + identity, np.outer([one.damping for one in candidates], _DAMPINGS)
+    precisions, axes = np.linalg.eigh(precision)
 
-    steps = -inverses @ (weighted @ now.residuals + now.draw)
-    straight = fit.residuals(now.draw + steps)
-    bends = np.nan_to_num(straight - now.residuals - steps @ jacobian)
-    corrected = steps - np.einsum("dij,dj->di", inverses, bends @ weighted.T)
-    draws, residuals = (
-        now.draw + np.vstack([steps, corrected]),
-        np.vstack([straight, fit.residuals(now.draw + corrected)]),
-    )
-    costs = fit.misfit(residuals) + 0.5 * (draws**2).sum(axis=1)
-    best = int(costs.argmin())
-    if not costs[best] < now.cost - _SETTLED:
-        return replace(now, precision=precision, settled=True)
-    return _Candidate(draws[best], residuals[best], costs[best], precision, dampings[best % len(dampings)])
+    def descent(gradient: Array) -> Array:
+        return -(gradient @ axes / (precisions.clip(min=1)[:, None] + dampings[..., None])) @ axes.mT
+
+    steps = descent(now @ weighted + draw)
+    straight = fit.residuals(draw + steps)
+    corrected = steps + descent(np.nan_to_num(straight - now - steps @ jacobian) @ weighted)
+    draws, residuals = draw + np.hstack([steps, corrected]), np.hstack([straight, fit.residuals(draw + corrected)])
+    costs = fit.misfit(residuals) + 0.5 * (draws**2).sum(axis=2)
+    return [
+        _Candidate(draws[i, j], residuals[i, j], costs[i, j], precision[i], dampings[i, j % len(_DAMPINGS)])
+        if costs[i, j] < one.cost - _SETTLED
+        else replace(one, precision=precision[i], settled=True)
+        for i, (one, j) in enumerate(zip(candidates, costs.argmin(axis=1), strict=True))
+    ]
 
 
 def _best_of(fit: _CoarseFit, draws: Array) -> _Candidate:
     """Descend from the draws that fit best, and give ever more iterations to ever fewer."""
-    residuals = np.vstack([fit.residuals(part) for part in np.array_split(draws, 6)])
+    residuals = fit.residuals(draws)
     misfits = fit.misfit(residuals)
     candidates = [
         _Candidate(draws[i], residuals[i], misfits[i] + 0.5 * draws[i] @ draws[i], np.eye(draws.shape[1]))
@@ -147,7 +158,8 @@ def _best_of(fit: _CoarseFit, draws: Array) -> _Candidate:
     for kept, iterations in _ROUNDS:
         candidates = candidates[:kept]
         for _ in range(iterations):
-            candidates = [one if one.settled else _improved(fit, one) for one in candidates]
+            if moving := [one for one in candidates if not one.settled]:
+                candidates = [one for one in candidates if one.settled] + _improved(fit, moving)
         candidates.sort(key=lambda one: one.implausibility)
     return candidates[0]
 

@@ -18,7 +18,7 @@ from adm1opt.errors import SolverError
 from adm1opt.estimation.gaussian import Gaussian, lower_solve, sigma_points, slopes
 from adm1opt.estimation.problem import Problem, Spread, Trajectory
 from adm1opt.estimation.spikes import SpikeGate
-from adm1opt.simulation.spinup import tolerance
+from adm1opt.simulation.integrator import tolerance
 
 _NUDGE = 0.02  # standard deviations, for derivatives
 _JITTER = 1e-7  # of each entry's own spread, which keeps factors invertible

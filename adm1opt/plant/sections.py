@@ -1,7 +1,7 @@
 """The tables of a plant file."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
@@ -71,22 +71,22 @@ class Feed(Logged):
     def analysis(self) -> weender.Weender:
         return substrates.analysis_of(self.substrate)
 
-    @property
-    def inlet(self) -> dict[str, float]:
+    @cached_property
+    def inlet(self) -> Mapping[str, float]:
         """The concentration of each liquid state, before `strength` is applied."""
         return weender.inlet(self.analysis)
 
-    @property
+    @cached_property
     def density(self) -> float:
         """kg/m³."""
         return weender.density(self.analysis)
 
-    @property
+    @cached_property
     def to_m3(self) -> float:
         """The multiplier from a logged rate to m³/d, or from a logged amount to m³."""
         return units.feed_unit(self.unit, self.density)[0]
 
-    @property
+    @cached_property
     def is_amount(self) -> bool:
         return units.feed_unit(self.unit, self.density)[1]
 

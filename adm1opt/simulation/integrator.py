@@ -1,5 +1,6 @@
 """The tuned path: a DAE as compiled, batched functions, with error control."""
 
+from collections.abc import Callable
 from functools import cache, cached_property
 
 import casadi as ca
@@ -7,7 +8,8 @@ import numpy as np
 
 from adm1opt.backends import casadi_ops
 from adm1opt.core.dae import Array, Dae
-from adm1opt.simulation.kernel import call, compiled
+from adm1opt.files import shipped
+from adm1opt.simulation.kernel import batched, call, compiled
 from adm1opt.simulation.rosenbrock import ERROR_ORDER, rodas4
 
 _DEFAULT_FLOOR = 1e-3
@@ -37,14 +39,14 @@ class Integrator:
         return call(self._right, y, u)
 
     def outputs(self, y: Array, u: Array) -> Array:
-        return call(self._outputs, y, u)
+        return self._outputs(y, u)
 
     def settle(self, y: Array, u: Array) -> Array:
         """Keep `dae.coordinates`, and solve the algebraic equations for the other variables, starting from `y`."""
         if not self.dae.algebraics:
             return y
         for _ in range(_NEWTON_ITERATIONS):
-            stepped = call(self._newton, y, u)
+            stepped = self._newton(y, u)
             y, moving = stepped[:, :-1], stepped[:, -1] > 1e-6  # the step after that is below rounding
             if not moving.any():
                 break
@@ -66,37 +68,45 @@ class Integrator:
         size = y.shape[1]
         table = np.empty((batch, intervals, u.shape[2] + 2))
         table[..., :-2], table[..., -2], table[..., -1] = u, widths, rtol
-        window = _WINDOW if batch == 1 and intervals > 4 else 1
+        carry = np.zeros((batch, size + 4))
+        carry[:, :size], carry[:, size] = y, table[:, 0, -2]
         ends = np.full((batch, intervals, size), np.nan)
-
-        members = np.flatnonzero(np.isfinite(y).all(axis=1))
-        reached = np.zeros(len(members), dtype=int)
-        carry = np.zeros((len(members), size + 4))
-        carry[:, :size], carry[:, size] = y[members], table[members, 0, -2]
-        while len(members):
-            ahead = np.minimum(reached[:, None] + np.arange(window), intervals - 1)
-            tried = call(self._attempts(window), carry, table[members[:, None], ahead]).reshape(
-                len(members), window, -1
-            )
-            passed = reached[:, None] + tried[..., -1].astype(int)
-            row, attempt = np.nonzero((tried[..., -2] == 0) & (passed <= intervals))
-            ends[members[row], passed[row, attempt] - 1] = tried[row, attempt, :size]
-
-            carry, reached = tried[:, -1], passed[:, -1]
-            going = (reached < intervals) & (carry[:, size] > _SHORTEST_STEP) & (carry[:, -2] < patience)
-            members, reached, carry = members[going], reached[going], carry[going]
-            carry[:, -1] = 0
+        if batch == 1 and intervals > _WINDOW // 8:
+            self._run_alone(carry, table[0], ends[0], patience)
+        else:
+            self._run_together(carry, table, ends, patience)
         return ends
+
+    def _run_together(self, carry: Array, table: Array, ends: Array, patience: int) -> None:
+        members = np.flatnonzero(np.isfinite(carry).all(axis=1))
+        carry, reached = carry[members], np.zeros(len(members), dtype=int)
+        while len(members):
+            carry = self._attempts(carry, table[members, reached])
+            done = np.flatnonzero(carry[:, -2] == 0)
+            ends[members[done], reached[done]] = carry[done, :-4]
+            reached[done] += 1
+            if not (going := (reached < ends.shape[1]) & _hopeful(carry, patience)).all():
+                members, reached, carry = members[going], reached[going], carry[going]
+
+    def _run_alone(self, carry: Array, table: Array, ends: Array, patience: int) -> None:
+        reached = 0
+        while reached < len(ends) and _hopeful(carry, patience).all() and np.isfinite(carry).all():
+            ahead = table[np.minimum(reached + np.arange(_WINDOW), len(ends) - 1)]
+            tried = call(self._window, carry, ahead[None]).reshape(_WINDOW, -1)
+            done = tried[tried[:, -2] == 0][: len(ends) - reached]
+            ends[reached : reached + len(done)] = done[:, :-4]
+            carry, reached = tried[-1:], reached + len(done)
+            carry[:, -1] = 0
 
     def _function(self, name: str, result: ca.SX) -> ca.Function:
         return ca.Function(name, [self._y, self._u], [ca.densify(ca.SX(result))], {"cse": True})
 
     @cached_property
-    def _outputs(self) -> ca.Function:
-        return compiled(self._observe)
+    def _outputs(self) -> Callable[[Array, Array], Array]:
+        return batched(self._observe)
 
     @cached_property
-    def _newton(self) -> ca.Function:
+    def _newton(self) -> Callable[[Array, Array], Array]:
         """One damped Newton step, followed by its size."""
         dae = self.dae
         unknown = [i for i, name in enumerate(dae.variables) if name not in dae.coordinates]
@@ -113,7 +123,7 @@ class Integrator:
             )
             size = size + ca.fabs(step) / (ca.fabs(y[i]) + self.floors[i])
             y[i] = y[i] + ca.fmin(ca.fmax(step, lowest), highest)
-        return compiled(self._function("newton", ca.vertcat(*y, ca.if_else(size < ca.inf, size, ca.inf))))
+        return batched(self._function("newton", ca.vertcat(*y, ca.if_else(size < ca.inf, size, ca.inf))))
 
     @cached_property
     def _attempt(self) -> ca.Function:
@@ -146,20 +156,30 @@ class Integrator:
             passed + done,
         )
         arguments = [ca.vertcat(y, h, elapsed, attempts, passed), ca.vertcat(u, width, rtol)]
-        return compiled(ca.Function("attempt", arguments, [ca.densify(carried)], {"cse": True}))
+        return ca.Function("attempt", arguments, [ca.densify(carried)], {"cse": True})
 
-    def _attempts(self, count: int) -> ca.Function:
-        return self._attempt if count == 1 else self._window
+    @cached_property
+    def _attempts(self) -> Callable[[Array, Array], Array]:
+        return batched(self._attempt)
 
     @cached_property
     def _window(self) -> ca.Function:
         """Attempts in a row, each on the interval that the ones before it have reached."""
-        length = self._attempt.size1_in(1)
+        attempt, length = compiled(self._attempt), self._attempt.size1_in(1)
         start, table = ca.MX.sym("carry", self._attempt.size1_in(0)), ca.MX.sym("table", length * _WINDOW)
         carries = [start]
         for _ in range(_WINDOW):
-            carries.append(self._attempt(carries[-1], table.nz[carries[-1][-1] * length + np.arange(length)]))
+            carries.append(attempt(carries[-1], table.nz[carries[-1][-1] * length + np.arange(length)]))
         return ca.Function("window", [start, table], [ca.vertcat(*carries[1:])])
+
+
+def _hopeful(carry: Array, patience: int) -> Array:
+    return (carry[:, -4] > _SHORTEST_STEP) & (carry[:, -2] < patience)
+
+
+def tolerance(purpose: str) -> float:
+    """The shipped `rtol` for a purpose."""
+    return shipped("solvers", "integrator")["rtol"][purpose]
 
 
 @cache

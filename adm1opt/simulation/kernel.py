@@ -1,68 +1,59 @@
-"""CasADi functions as machine code, cached on disk, and called on whole batches of NumPy rows."""
+"""CasADi functions as machine code, called on whole batches of NumPy rows."""
 
-import hashlib
-import os
-import platform
-import shutil
-import subprocess
-import sys
-import tempfile
-from functools import lru_cache
-from pathlib import Path
+import ctypes
+from collections.abc import Callable
+from functools import lru_cache, partial
 
 import casadi as ca
 import numpy as np
-import platformdirs
 
 from adm1opt.core.dae import Array
+from adm1opt.simulation import lanes
+from adm1opt.simulation.libraries import library
 
-# Without fused multiply-adds, machine code and CasADi's interpreter round alike.
-_FLAGS = ("-O1", "-ffp-contract=off", "-fPIC", "-shared")
-_SUFFIX = {"win32": ".dll", "darwin": ".dylib"}.get(sys.platform, ".so")
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("ADM1OPT_CACHE") or platformdirs.user_cache_dir("adm1opt"))
+_BUSY = 100_000
 
 
 def compiled(function: ca.Function) -> ca.Function:
-    """The function as machine code or, where it cannot be built or stored, as it is."""
-    recipe = (function.serialize(), ca.__version__, platform.machine(), *_FLAGS)
-    stem = f"{function.name()}-{_digest(' '.join(recipe).encode())}"
-    try:
-        folder = cache_folder()
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        library = _whole_library(folder, stem) or _build(function, folder, stem)
-        return ca.external(function.name(), str(library)) if library else function
-    except (OSError, RuntimeError, subprocess.CalledProcessError):
-        return function
+    """The function as machine code or, where that cannot be had, as it is."""
+    built = library(_recipe(function), partial(_code, function), partial(ca.external, function.name()))
+    return function if built is None else built
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:20]
+def batched(function: ca.Function) -> Callable[[Array, Array], Array]:
+    """`call` for a function of two arguments, with vector instructions where it can be compiled so."""
+    sizes = function.nnz_in(0), function.nnz_in(1), function.nnz_out(0)
+    recipe = f"{_recipe(function)} {lanes.VERSION}"
+    built = library(recipe, lambda: lanes.widened(_code(function), sizes), ctypes.CDLL, lanes.flags())
+    if built is None:
+        return partial(call, compiled(function))
+    run = built.run
+    run.argtypes, run.restype = (ctypes.c_ssize_t, *[ctypes.c_void_p] * 3), None
+
+    def evaluate(first: Array, second: Array) -> Array:
+        rows = len(first)
+        first = np.ascontiguousarray(first, dtype=float).reshape(rows, sizes[0])
+        second = np.ascontiguousarray(second, dtype=float).reshape(rows, sizes[1])
+        result = np.empty((rows, sizes[2]))
+        run(rows, first.ctypes.data, second.ctypes.data, result.ctypes.data)
+        return result
+
+    return evaluate
 
 
-def _whole_library(folder: Path, stem: str) -> Path | None:
-    """A cached library of this user's whose content still matches the checksum in its name."""
-    for path in folder.glob(f"{stem}-*{_SUFFIX}"):
-        mine = not hasattr(os, "getuid") or path.stat().st_uid == os.getuid()
-        if mine and path.stem == f"{stem}-{_digest(path.read_bytes())}":
-            return path
-    return None
+def batched_once_busy(function: ca.Function) -> Callable[[Array, Array], Array]:
+    """As `batched`, but interpreted until it has had enough rows to pay for the compiler."""
+    evaluate: Callable[[Array, Array], Array] = partial(call, function)
+    rows = 0
 
+    def counting(first: Array, second: Array) -> Array:
+        nonlocal evaluate, rows
+        if rows <= _BUSY < rows + len(first):
+            evaluate = batched(function)
+        rows += len(first)
+        return evaluate(first, second)
 
-def _build(function: ca.Function, folder: Path, stem: str) -> Path | None:
-    candidates = [os.environ["CC"]] if "CC" in os.environ else ["cc", "gcc", "clang"]
-    compiler = next(filter(None, map(shutil.which, candidates)), None)
-    if compiler is None:
-        return None
-    generator = ca.CodeGenerator("kernel")
-    generator.add(function)
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        source, library = Path(scratch, "kernel.c"), Path(scratch, f"kernel{_SUFFIX}")
-        source.write_text(generator.dump(), encoding="utf-8")
-        subprocess.run([compiler, *_FLAGS, source, "-o", library, "-lm"], check=True, capture_output=True)
-        return library.replace(folder / f"{stem}-{_digest(library.read_bytes())}{_SUFFIX}")
+    return counting
 
 
 def call(function: ca.Function, *arguments: Array) -> Array:
@@ -82,3 +73,13 @@ def call(function: ca.Function, *arguments: Array) -> Array:
 @lru_cache(maxsize=1024)
 def _mapped(function: ca.Function, count: int) -> ca.Function:
     return function.map(count)
+
+
+def _recipe(function: ca.Function) -> str:
+    return f"{function.serialize()} {ca.__version__}"
+
+
+def _code(function: ca.Function) -> str:
+    generator = ca.CodeGenerator("kernel")
+    generator.add(function)
+    return generator.dump()

@@ -1,5 +1,6 @@
 """The model as estimators see it: a DAE, what drives it, what is unknown in it, and how it is observed."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,7 +10,7 @@ import numpy as np
 
 from adm1opt.core.dae import Array, Dae, Scalar, Values
 from adm1opt.simulation.integrator import Integrator, integrator
-from adm1opt.simulation.kernel import call
+from adm1opt.simulation.kernel import batched_once_busy
 
 
 @dataclass(frozen=True)
@@ -107,11 +108,11 @@ class Model:
 
     def inputs(self, controls: Array, parameters: Array) -> Array:
         """(..., inputs) from (..., controls) and (..., parameters), whose leading axes broadcast."""
+        if controls.ndim == parameters.ndim == 2 and len(controls) == len(parameters):
+            return self._bind(controls, parameters)
         shape = np.broadcast_shapes(controls.shape[:-1], parameters.shape[:-1])
-        given = np.concatenate([np.broadcast_to(a, (*shape, a.shape[-1])) for a in (controls, parameters)], axis=-1)
-        return call(self._bind, given.reshape(int(np.prod(shape)), given.shape[-1])).reshape(
-            *shape, len(self.dae.inputs)
-        )
+        rows = (np.broadcast_to(a, (*shape, a.shape[-1])).reshape(math.prod(shape), -1) for a in (controls, parameters))
+        return self._bind(*rows).reshape(*shape, len(self.dae.inputs))
 
     def encode(self, y: Array, parameters: Array) -> Array:
         """Points from rows of the DAE's variables and of parameters."""
@@ -145,11 +146,10 @@ class Model:
         return [self.dae.variables.index(name) for name in self.dae.coordinates]
 
     @cached_property
-    def _bind(self) -> ca.Function:
+    def _bind(self) -> Callable[[Array, Array], Array]:
         controls = {name: ca.SX.sym("control") for name in self.controls}
         parameters = {name: ca.SX.sym("parameter") for name in self.parameter_names}
         inputs = self.bind(controls, parameters)
-        given = ca.vertcat(ca.SX(0, 1), *controls.values(), *parameters.values())
-        return ca.Function(
-            "bind", [given], [ca.densify(ca.vertcat(ca.SX(0, 1), *(inputs[n] for n in self.dae.inputs)))]
-        )
+        columns = (controls.values(), parameters.values(), (inputs[name] for name in self.dae.inputs))
+        *given, bound = (ca.densify(ca.vertcat(ca.SX(0, 1), *column)) for column in columns)
+        return batched_once_busy(ca.Function("bind", given, [bound]))

@@ -13,9 +13,10 @@ from adm1opt.plant.events import Schedule
 from adm1opt.plant.log import Log
 from adm1opt.plant.plant import Plant
 from adm1opt.simulation.digester import digester_model, variables_at
+from adm1opt.simulation.integrator import tolerance
 from adm1opt.simulation.model import Model
 from adm1opt.simulation.operation import indicators
-from adm1opt.simulation.spinup import living_steady_state, tolerance
+from adm1opt.simulation.spinup import living_steady_state
 
 _CHUNK = 4096  # intervals whose inputs are held in memory at once
 

@@ -10,6 +10,7 @@ from adm1opt.errors import SolverError
 from adm1opt.files import shipped
 from adm1opt.plant.plant import Plant
 from adm1opt.simulation.digester import digester_model, variables_at
+from adm1opt.simulation.integrator import tolerance
 from adm1opt.simulation.model import Model
 
 # (share of the load, days): an inoculum that gets the whole load at once may sour for good.
@@ -18,10 +19,6 @@ _START_UP = np.array([(0.25, 30.0), (0.5, 40.0), (0.75, 40.0)])
 _APPROACH = np.array([0.1, 0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 1.0])
 # Days. The short intervals follow the true course; a step as long as the last ones is a Newton iteration.
 _SETTLING = np.array([1, 10, 100, 1e3, 1e4, 1e5, 1e6, 1e6])
-
-
-def tolerance(purpose: str) -> float:
-    return shipped("solvers", "integrator")["rtol"][purpose]
 
 
 def grow(model: Model, flows: Array, days: Array, parameters: Array, rtol: float) -> Array:

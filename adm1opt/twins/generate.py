@@ -19,10 +19,11 @@ from adm1opt.plant.log import Log
 from adm1opt.plant.plant import Plant
 from adm1opt.plant.units import span
 from adm1opt.simulation.digester import digester_model
+from adm1opt.simulation.integrator import tolerance
 from adm1opt.simulation.model import Model, Parameter
 from adm1opt.simulation.operation import degradable_cod
 from adm1opt.simulation.run import follow
-from adm1opt.simulation.spinup import grow, is_living, tolerance
+from adm1opt.simulation.spinup import grow, is_living
 from adm1opt.twins.scenarios import MODES, Mode, Scenario, draw_scenario, with_library
 
 _ORIGIN = pd.Timestamp("2026-01-05")
