@@ -16,6 +16,11 @@ if TYPE_CHECKING:
     from adm1opt.estimation.estimate import Estimate as Estimate
     from adm1opt.estimation.gaussian import Gaussian as Gaussian
     from adm1opt.estimation.problem import Problem as Problem
+    from adm1opt.filters.ukf import UKF as UKF
+    from adm1opt.filters.ukf import UKFSmoother as UKFSmoother
+    from adm1opt.methods import resume as resume
+    from adm1opt.online.now import Now as Now
+    from adm1opt.online.run import Run as Run
     from adm1opt.plant.events import Readings as Readings
     from adm1opt.plant.events import Schedule as Schedule
     from adm1opt.plant.log import Log as Log
@@ -39,6 +44,10 @@ _EXPORTS = {
     "estimation.estimate": ("Estimate",),
     "estimation.gaussian": ("Gaussian",),
     "estimation.problem": ("Problem",),
+    "filters.ukf": ("UKF", "UKFSmoother"),
+    "methods": ("resume",),
+    "online.now": ("Now",),
+    "online.run": ("Run",),
     "plant.events": ("Readings", "Schedule"),
     "plant.log": ("Log",),
     "plant.plant": ("Plant",),

@@ -1,10 +1,12 @@
 """The conditions under which heavy work runs. They are restored afterwards."""
 
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 
 @contextmanager
@@ -17,8 +19,14 @@ def focused() -> Iterator[None]:
     collecting = gc.isenabled()
     gc.disable()
     try:
-        with threadpool_limits(1):
+        with _controller(len(sys.modules)).limit(limits=1):
             yield
     finally:
         if collecting:
             gc.enable()
+
+
+@lru_cache(maxsize=1)
+def _controller(modules: int) -> ThreadpoolController:
+    """Finding the loaded libraries takes longer than a filter step, so it is done again only after an import."""
+    return ThreadpoolController()

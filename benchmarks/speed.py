@@ -1,8 +1,8 @@
 """Time simulation and estimation beside their baselines, in one run.
 
-    python benchmarks/speed.py [simulate] [collocation] [commands]
+    python benchmarks/speed.py [simulate] [collocation] [ukf] [vectors] [online] [commands]
 
-`collocation` needs an `ipopt` executable on the PATH. `commands` needs a Unix.
+`collocation` needs an `ipopt` executable on the PATH, and `ukf` needs filterpy. `online` and `commands` need a Unix.
 """
 
 import os
@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 import timeit
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -18,29 +19,35 @@ import pandas as pd
 from scipy.integrate import solve_ivp
 
 import adm1opt as ao
-from adm1opt.core.forms import KINETIC, kinetic_ode
+from adm1opt.core.forms import KINETIC, SLOW_AMMONIA, coordinates_of, kinetic_ode
 from adm1opt.estimation.posing import pose
+from adm1opt.methods import METHODS
 from adm1opt.nlp.ipopt import BuiltIn, Executable, profile
 from adm1opt.runtime import focused
+from adm1opt.simulation import kernel
 from adm1opt.simulation.digester import digester_model
+from adm1opt.simulation.integrator import integrator
 
 PLANT = ao.Plant.load(Path(__file__).with_name("plant.toml"))
 STATES = list(ao.STATES)
 
 
-def scipy_bdf(plant, log, initial):
-    """The NumPy kinetic form, restarted at every row, with a vectorised difference Jacobian."""
-    model, path = digester_model(plant, KINETIC), [initial.to_numpy()]
+def bdf(state, inputs, days):
+    """The NumPy kinetic form over one interval, with a vectorised difference Jacobian."""
 
-    def right(t, y, inputs):
+    def right(t, y):
         columns = y[:, 0].tolist() if y.shape[1] == 1 else y
         rates = kinetic_ode(inputs | dict(zip(STATES, columns, strict=True))).rates
         return np.array([rates[name] for name in STATES]).reshape(y.shape)
 
+    return solve_ivp(right, (0, days), state, "BDF", vectorized=True, rtol=1e-6, atol=1e-8).y[:, -1]
+
+
+def scipy_bdf(plant, log, initial):
+    """Restarted at every row."""
+    model, path = digester_model(plant, KINETIC), [initial.to_numpy()]
     for flows, days in zip(log.feed.values.tolist(), np.diff(log.days), strict=False):
-        inputs = model.bind(dict(zip(plant.feeds, flows, strict=True)), {})
-        run = solve_ivp(right, (0, days), path[-1], "BDF", args=(inputs,), vectorized=True, rtol=1e-6, atol=1e-8)
-        path.append(run.y[:, -1])
+        path.append(bdf(path[-1], model.bind(dict(zip(plant.feeds, flows, strict=True)), {}), days))
     return pd.DataFrame(path, log.times, STATES)
 
 
@@ -84,6 +91,98 @@ def collocation():
         print(f"{mode}: {seconds[1] / seconds[0]:.1f} times faster, building included")
 
 
+def filterpy_steps(fit, first, count):
+    """The seconds that a step of filterpy's UKF takes, and its last belief, from ours at the row `first`.
+
+    It has our coordinates, noise and sensors. Only the sigma points' hour is left to SciPy.
+    """
+    from filterpy.kalman import MerweScaledSigmaPoints, UnscentedKalmanFilter
+
+    problem, model = fit.problem, fit.problem.model
+    size, places = len(model.point_names), [model.integrator.output_names.index(name) for name in STATES]
+
+    def outputs(point):
+        y, parameters = model.decode(point[None], flows[None])
+        return model.integrator.outputs(y, model.inputs(flows[None], parameters)), parameters
+
+    def advance(point, days):
+        shown, parameters = outputs(point)
+        inputs = dict(zip(model.dae.inputs, model.inputs(flows[None], parameters)[0].tolist(), strict=True))
+        state = coordinates_of(dict(zip(STATES, bdf(shown[0, places], inputs, days), strict=True)), inputs["kappa"])
+        return model.encode(np.array([[state.get(name, 7.0) for name in model.dae.variables]]), parameters)[0]
+
+    points = MerweScaledSigmaPoints(size, alpha=np.sqrt(3 / size), beta=2, kappa=0)
+    peer = UnscentedKalmanFilter(
+        size, len(PLANT.sensors), 1 / 24, lambda x: model.read(*outputs(x))[0], advance, points
+    )
+    peer.x, peer.P = fit.trajectory.points[first + 1], fit.spread.points[first + 1] + 1e-14 * np.eye(size)
+    peer.Q, started = np.diag(model.diffusion**2 / 24 + 1e-14), time.perf_counter()
+    for row in range(first, first + count):
+        flows, due = problem.steps.values[row + 1], problem.used[problem.used.end == problem.times[row + 1]]
+        peer.predict()
+        peer.update(due.value, np.diag(model.reading_noise(due.sensor, due.value) ** 2))
+    return (time.perf_counter() - started) / count, peer.x
+
+
+def ukf():
+    for seed, mode in enumerate(("low_high", "oscillating", "stable_high"), 9001):
+        twin, stamps = ao.twin(PLANT, mode, seed), []
+
+        def note(stage, done, stamps=stamps):
+            stamps += [time.perf_counter()] * (stage == "filtering")
+
+        ao.UKF().estimate(PLANT, twin.log.between(end=twin.log.times[1]))  # loads the compiled step
+        started = time.perf_counter()
+        fit = ao.UKF(progress=note).estimate(twin.plant, twin.log)
+        whole, steps = time.perf_counter() - started, np.diff(stamps)
+        with focused():
+            slow, point = filterpy_steps(fit, 1000, 4)
+        apart = np.abs(point - fit.trajectory.points[1005]) / np.sqrt(np.diag(fit.spread.points[1005]))
+        print(f"{mode}: filterpy {slow:.2f} s a step; its median entry is {np.median(apart):.2f} sigma from ours")
+        for label, fast in (
+            ("one filter", steps[800:].mean()),
+            ("median of all steps", np.median(steps)),
+            ("with the searches for the past", whole / len(steps)),
+        ):
+            print(f"  {label}: {1000 * fast:.2f} ms a step, {slow / fast:.0f} times faster")
+
+
+def vectors():
+    """One attempt of the compiled step for a filter's sigma points."""
+    attempt, rng = integrator(SLOW_AMMONIA)._attempt, np.random.default_rng(0)
+    rows = [rng.uniform(0.5, 1, (131, attempt.nnz_in(i))) for i in range(2)]
+    scalar, vector, halves = kernel.compiled(attempt), kernel.batched(attempt), [np.array_split(a, 2) for a in rows]
+    with ThreadPoolExecutor(1) as pool:
+
+        def on_two_cores():
+            other = pool.submit(vector, halves[0][1], halves[1][1])
+            return vector(halves[0][0], halves[1][0]), other.result()
+
+        for label, run in {
+            "interpreted": lambda: kernel.call(attempt, *rows),
+            "compiled": lambda: kernel.call(scalar, *rows),
+            "with vector instructions": lambda: vector(*rows),
+            "with those, on two cores": on_two_cores,
+        }.items():
+            print(f"{label}: {1e6 * np.median(timeit.repeat(run, number=1, repeat=500)):.0f} us")
+
+
+def online():
+    """A year of hourly calls."""
+    import resource
+
+    twin, seconds = ao.twin(PLANT, "oscillating", seed=9005, days=365), []
+    run = ao.UKF().start(twin.plant, twin.log.between(end=twin.log.times[24]))
+    sensors, feeds = (twin.table[list(names)].to_dict("index") for names in (PLANT.sensors, PLANT.feeds))
+    for hour, stamp in enumerate(twin.log.times[25:], 25):
+        started = time.perf_counter()
+        run.step(stamp, sensors[stamp], feeds[stamp])
+        seconds.append(time.perf_counter() - started)
+        if hour % (73 * 24) == 0:
+            print(f"day {hour // 24}: peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3:.0f} MB")
+    print("ms a call (median, 99th percentile, longest):", (1000 * np.quantile(seconds, [0.5, 0.99, 1])).round(1))
+
+
 # A child inherits its parent's peak memory, so the command is started from a small process, which reports on it.
 WATCHER = """
 import resource, subprocess, sys, time
@@ -95,8 +194,9 @@ print(f"{time.perf_counter() - started:.1f} s, {megabytes:.0f} MB")
 
 
 def _commands(label, folder, **environment):
-    for name, *options in (("simulate", "--initial", "initial.csv"), ("estimate",)):
-        print(f"{name}, {label}: ", end="", flush=True)
+    jobs = {"simulate": ("simulate", "--initial", "initial.csv")} | {m: ("estimate", "--method", m) for m in METHODS}
+    for job, (name, *options) in jobs.items():
+        print(f"{job}, {label}: ", end="", flush=True)
         command = [sys.executable, "-m", "adm1opt", name, "plant.toml", "log.csv", "--out", "out.csv", *options]
         subprocess.run([sys.executable, "-c", WATCHER, *command], cwd=folder, env=os.environ | environment)
 
@@ -114,6 +214,6 @@ def commands():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (simulate, collocation, commands)}
+    parts = {part.__name__: part for part in (simulate, collocation, ukf, vectors, online, commands)}
     for chosen in sys.argv[1:] or parts:
         parts[chosen]()

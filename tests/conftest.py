@@ -62,6 +62,11 @@ def short_fit(short_twin):
     return ao.Collocation().estimate(short_twin.plant, short_twin.log)
 
 
+@pytest.fixture(scope="session")
+def short_filtered(short_twin):
+    return ao.UKF().estimate(short_twin.plant, short_twin.log)
+
+
 def _two_tanks(v, ops):
     rates = {"a": v["u"] + v["leak"] - 0.8 * v["a"], "b": v["flow"] - 0.3 * v["b"]}
     return ao.Equations(rates, {"flow": v["flow"] - 0.8 * v["a"]}, {"a": v["a"], "b": v["b"], "sum": v["a"] + v["b"]})

@@ -39,3 +39,8 @@ def test_muscatine_on_a_simulated_file_of_the_same_layout(monkeypatch):
     monkeypatch.setattr(sys, "argv", ["fit.py", "LABS-raw.csv"])
     fit = runpy.run_path(EXAMPLES / "muscatine/fit.py")["fit"]
     assert fit.times[0] == pd.Timestamp("2020-06-01") and fit.misfit.loc["Biogas", "sigmas"] < 1.5
+
+
+def test_beside_a_plant():
+    made = runpy.run_path(EXAMPLES / "beside_a_plant.py")
+    assert made["run"].now.std["VFA"] < made["now"].std["VFA"] and Path("forecast.png").exists()

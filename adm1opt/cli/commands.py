@@ -2,18 +2,19 @@
 
 import itertools
 import sys
+from dataclasses import fields
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import adm1opt as ao
-from adm1opt.cli.console import progress_bar, summary
-from adm1opt.errors import InputError, SolverError, suggest
+from adm1opt.cli.console import outlook, progress_bar, summary
+from adm1opt.errors import InputError, SolverError
 from adm1opt.files import check_outputs, replacing, write_table
+from adm1opt.methods import METHODS, estimator_class
 
-METHODS = {"collocation": "Collocation"}
 _DEMO_FILES = ("plant.toml", "log.csv", "truth.csv", "kinetics.csv", "estimate.csv", "demo.png")
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -25,11 +26,35 @@ def _table_name(path: Path) -> Path:
     return path
 
 
+def _plot_name(path: Path | None) -> Path | None:
+    if path and path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"{path}: a plot's name must end in .png, .svg or .pdf")
+    return path
+
+
 PlantFile = Annotated[Path, typer.Argument(metavar="PLANT", help="The plant file (TOML).")]
 LogFiles = Annotated[list[Path], typer.Argument(metavar="LOG...", help="Tables: CSV, Excel or Parquet.")]
 Out = Annotated[Path, typer.Option(callback=_table_name, help="The result table to write (CSV).")]
 Start = Annotated[str | None, typer.Option(metavar="TIME", help="Use no row before this, such as 2026-01-13T06:00.")]
 End = Annotated[str | None, typer.Option(metavar="TIME", help="Use no row after this.")]
+Method = Annotated[str, typer.Option(help=f"One of: {', '.join(METHODS)}.")]
+Plot = Annotated[Path | None, typer.Option(callback=_plot_name, help="Also draw the main states (PNG, SVG or PDF).")]
+Limit = Annotated[float | None, typer.Option(help="The FOS/TAC that alarm_probability is about. Default: 0.6.")]
+
+
+def _estimate(method: str, plant: "ao.Plant", log: "ao.Log", **options: Any) -> "ao.Estimate":
+    """Options that are None keep the estimator's default."""
+    estimator, given = estimator_class(method), {name: value for name, value in options.items() if value is not None}
+    for name in given.keys() - {setting.name for setting in fields(estimator)}:
+        raise InputError(f"--{name} does not apply to --method {method}")
+    with progress_bar() as progress:
+        return estimator(**given, progress=progress).estimate(plant, log)
+
+
+def _draw(fit: "ao.Estimate", path: Path | None, truth: Any = None) -> None:
+    if path:
+        with replacing(path) as scratch:
+            fit.plot(truth=truth).savefig(scratch)
 
 
 def _show_version(wanted: bool) -> None:
@@ -52,37 +77,61 @@ def estimate(
     plant_file: PlantFile,
     log_files: LogFiles,
     out: Out,
-    method: Annotated[str, typer.Option(help=f"One of: {', '.join(METHODS)}.")] = "collocation",
+    method: Method = "collocation",
     start: Start = None,
     end: End = None,
     parameters: Annotated[
         Path | None, typer.Option(help="Also write the parameters and their correlations (CSV).")
     ] = None,
     save_plant: Annotated[Path | None, typer.Option(help="Also write a plant file with the fitted parameters.")] = None,
-    plot: Annotated[Path | None, typer.Option(help="Also draw the main states (PNG, SVG or PDF).")] = None,
+    plot: Plot = None,
+    limit: Limit = None,
     solver: Annotated[
         str | None, typer.Option(help="An ipopt or pounce executable, in place of the built-in IPOPT.")
     ] = None,
+    blocks: Annotated[
+        str | None, typer.Option(help="UKF: correct only these blocks of states, as in methanogenesis,charge_balance.")
+    ] = None,
+    feed: Annotated[
+        str | None, typer.Option(help="UKF: reported (with its stated error; the default) or known.")
+    ] = None,
 ) -> None:
     """Estimate states and kinetics from a log."""
-    if method not in METHODS:
-        raise InputError(f"--method {method}: unknown; {suggest(method, METHODS)}")
-    if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise InputError(f"{plot}: a plot's name must end in .png, .svg or .pdf")
     check_outputs([out, parameters, save_plant, plot], [plant_file, *log_files])
     plant = ao.Plant.load(plant_file)
     log = plant.read_log(*log_files, start=start, end=end)
-    with progress_bar() as progress:
-        fit = getattr(ao, METHODS[method])(solver=solver, progress=progress).estimate(plant, log)
+    chosen = None if blocks is None else blocks.replace(",", " ").split()
+    fit = _estimate(method, plant, log, limit=limit, solver=solver, blocks=chosen, feed=feed)
     fit.to_csv(out)
     if parameters:
         write_table(fit.parameters.join(fit.correlation), parameters)
     if save_plant:
         fit.fitted_plant().save(save_plant)
-    if plot:
-        with replacing(plot) as scratch:
-            fit.plot().savefig(scratch)
+    _draw(fit, plot)
     print(f"{summary(fit)}\nWrote {out}")
+
+
+@app.command()
+def forecast(
+    plant_file: PlantFile,
+    log_files: LogFiles,
+    out: Out,
+    plan: Annotated[Path, typer.Option(help="The planned feed: a table with the log's time and feed columns.")],
+    method: Method = "ukf",
+    start: Start = None,
+    end: End = None,
+    plot: Plot = None,
+    limit: Limit = None,
+) -> None:
+    """Estimate the state at a log's end, and forecast from there under a planned feed."""
+    check_outputs([out, plot], [plant_file, *log_files, plan])
+    plant = ao.Plant.load(plant_file)
+    log, planned = plant.read_log(*log_files, start=start, end=end), plant.read_log(plan, sensors=False)
+    fit = _estimate(method, plant, log, limit=limit)
+    ahead = fit.forecast(planned)
+    ahead.to_csv(out)
+    _draw(ahead, plot)
+    print(f"{summary(fit)}\n{outlook(ahead)}\nWrote {out}")
 
 
 @app.command()
@@ -127,8 +176,7 @@ def demo(
         fit = ao.Collocation(progress=progress).estimate(twin.plant, twin.log)
     twin.save(folder)
     fit.to_csv(folder / "estimate.csv")
-    with replacing(folder / "demo.png") as scratch:
-        fit.plot(truth=twin.truth).savefig(scratch)
+    _draw(fit, folder / "demo.png", twin.truth)
     figures = ao.score([(fit.table, twin.truth)])
     print(summary(fit))
     print(

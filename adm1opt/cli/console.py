@@ -36,10 +36,10 @@ def progress_bar() -> Iterator[Progress]:
 
 def summary(fit: "Estimate") -> str:
     """The last state, how well each sensor is followed, and which parameters the log informed."""
-    last, informed = fit.table.iloc[-1], fit.parameters.index[fit.parameters["informed"]]
+    informed, statistics = fit.parameters.index[fit.parameters["informed"]], fit.statistics
+    work = f"Converged in {statistics['iterations']} iterations" if "iterations" in statistics else "Estimated"
     lines = [
-        f"Converged in {fit.statistics['iterations']} iterations. At {fit.times[-1].isoformat()}, +- 1 sigma:",
-        *(f"  {name:8} {last[name]:10.4g} +- {last[f'{name}_std']:.2g}" for name in ("FOS_TAC", "VFA", "pH", "Q_ch4")),
+        *_last_row(fit, work),
         "Readings against the fit, RMS (about 1 sigma is as expected; well above, the bands are too narrow):",
         *(
             f"  {name:12} {row['rms']:10.4g} = {row['sigmas']:.2f} sigma, {row['count']:.0f} readings"
@@ -52,9 +52,28 @@ def summary(fit: "Estimate") -> str:
         lines.append(f"Set aside as spikes: {len(fit.set_aside)}")
         for time, row in fit.set_aside.head(10).iterrows():
             lines.append(f"  {row['sensor']:12} {time}: read {row['value']:.4g}, fitted {row['fitted']:.4g}")
+    for kind, own in fit.incidents[fit.incidents["kind"] != "spike"].groupby("kind"):
+        lines.append(f"{str(kind).capitalize()} {len(own)} time(s), first at {own.index[0]}: {own['detail'].iloc[0]}")
+    if "lost" in fit.table and (lost := fit.times[fit["lost"] > 0]).size:
+        lines.append(f"Do not believe the {lost.size} row(s) marked as lost, from {lost[0]} to {lost[-1]}")
     for label, names in (("Informed by the log", informed), ("Not informed", fit.uninformed)):
         if len(names):
             lines.append(textwrap.fill(f"{label}: {', '.join(names)}", 100, subsequent_indent="  "))
     if fit.problem.log and (gaps := fit.problem.log.gaps):
         lines.append(f"The feed is unknown in {len(gaps)} gap(s), the first from {gaps[0][0]} to {gaps[0][1]}")
     return "\n".join(lines)
+
+
+def outlook(forecast: "Estimate") -> str:
+    """A forecast's last state, and its highest risk."""
+    risk = forecast["alarm_probability"]
+    highest = f"FOS/TAC is likeliest to be above {forecast.limit:g} at {risk.idxmax()}: {risk.max():.0%}"
+    return "\n".join([*_last_row(forecast, "Forecast"), highest])
+
+
+def _last_row(fit: "Estimate", title: str) -> list[str]:
+    last = fit.table.iloc[-1]
+    return [
+        f"{title}. At {fit.times[-1].isoformat()}, +- 1 sigma:",
+        *(f"  {name:8} {last[name]:10.4g} +- {last[f'{name}_std']:.2g}" for name in ("FOS_TAC", "VFA", "pH", "Q_ch4")),
+    ]

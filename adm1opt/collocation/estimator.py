@@ -3,12 +3,14 @@
 import time
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from adm1opt.collocation.mesh import Mesh
 from adm1opt.collocation.transcription import Transcription
+from adm1opt.core.analyses import CRITICAL_FOS_TAC
 from adm1opt.errors import InputError, SolverError
-from adm1opt.estimation.estimate import Estimate
+from adm1opt.estimation.estimate import Estimate, check_limit
 from adm1opt.estimation.posing import pose
 from adm1opt.estimation.problem import Problem
 from adm1opt.estimation.residuals import require_fit, require_witness
@@ -32,18 +34,21 @@ class Collocation:
         solver: the name or path of an `ipopt` or `pounce` executable, to use in place of the built-in IPOPT.
         options: IPOPT options, laid over the shipped profiles.
         max_misfit: a fit fails if it misses a sensor by more standard deviations than this, RMS, or once by twice that.
+        limit: the FOS/TAC whose exceedance is reported as `alarm_probability`.
     """
 
     element: str | timedelta = "12h"
     solver: str | None = None
     options: Options | None = None
     max_misfit: float = 5.0
+    limit: float = CRITICAL_FOS_TAC
     progress: Progress = silent
 
     def __post_init__(self) -> None:
         if self.solver is not None:
             find_executable(self.solver)
         span(self.element, "element")
+        check_limit(self.limit)
 
     def estimate(self, plant: Plant, log: Log) -> Estimate:
         """Raises `SolverError` rather than return anything but a converged fit."""
@@ -57,7 +62,7 @@ class Collocation:
     def transcribe(self, problem: Problem) -> "CollocationModel":
         """As `build`, for a problem about any model."""
         with focused():
-            guess = problem.guess or smooth(problem).trajectory
+            guess = problem.guess or smooth(problem)[0]
             longest = span(self.element, "element") / timedelta(days=1)
             mesh = Mesh.over(problem.steps, longest, guess.points[:, problem.model.logarithmic])
             if len(mesh) > MOST_ELEMENTS:
@@ -87,11 +92,9 @@ class CollocationModel:
         with focused():
             statistics = self._optimise()
             trajectory = self.transcription.trajectory()
-            spread = smooth(
-                problem, trajectory, lambda done: settings.progress("working out the uncertainty", done)
-            ).spread
-        estimate = Estimate("collocation", problem, trajectory, spread, statistics)
-        require_fit(estimate.readings, settings.max_misfit, problem.source)
+            _, spread = smooth(problem, trajectory, partial(settings.progress, "working out the uncertainty"))
+        estimate = Estimate("collocation", problem, trajectory, spread, statistics, settings.limit)
+        require_fit(estimate.readings, settings.max_misfit, problem.source, once=2 * settings.max_misfit)
         require_witness(estimate.values, problem)
         return estimate
 

@@ -7,6 +7,8 @@ from adm1opt.core.dae import Ops, Scalar, Values
 from adm1opt.core.processes import total_nitrogen
 from adm1opt.core.species import ACIDS, BASE_OF, BIOMASS, POOLS
 
+CRITICAL_FOS_TAC = 0.6  # above it, a digester is commonly taken to be overloaded
+
 _COD_PER_VS = {"ch": 1.03, "pr": 1.5, "li": 2.9}
 _OTHER_SOLIDS = ("X_I", *BIOMASS, "S_su", "S_aa", "S_fa", "S_I")
 _H_END_POINT = 1e-5  # TAC is titrated to pH 5

@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr
 
+from adm1opt.core.analyses import CRITICAL_FOS_TAC
 from adm1opt.core.dae import Array
 from adm1opt.core.species import STATES
 from adm1opt.errors import InputError, SolverError, suggest
+from adm1opt.estimation.filtering import Incident
 from adm1opt.estimation.gaussian import sigma_points, slopes
 from adm1opt.estimation.problem import Problem, Spread, Trajectory
 from adm1opt.estimation.residuals import fitted_readings, misfit
@@ -22,6 +25,9 @@ from adm1opt.simulation.operation import indicators
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from adm1opt.plant.log import Log
+    from adm1opt.plant.sheets import Source
+
 _INFORMED = 0.9  # a parameter counts as informed once its standard deviation is below this share of the prior's
 
 
@@ -32,6 +38,10 @@ class Estimate:
     Attributes:
         method: the estimator's name.
         statistics: how the solve went.
+        limit: the FOS/TAC that `alarm_probability` is about.
+        noted: what the estimator had to deal with.
+        added: further columns of the table.
+        innovations: from a causal method, each reading beside its prediction.
     """
 
     method: str
@@ -39,6 +49,10 @@ class Estimate:
     trajectory: Trajectory = field(repr=False)
     spread: Spread = field(repr=False)
     statistics: Mapping[str, Any]
+    limit: float = field(default=CRITICAL_FOS_TAC, repr=False)
+    noted: Sequence[Incident] = field(default=(), repr=False)
+    added: Mapping[str, Array] = field(default_factory=dict, repr=False)
+    innovations: pd.DataFrame | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not (np.isfinite(self.trajectory.outputs).all() and np.isfinite(self.spread.outputs).all()):
@@ -52,7 +66,7 @@ class Estimate:
     @cached_property
     def times(self) -> pd.Index:
         """The log's times or, for a problem without a log, days."""
-        return pd.Index(self.problem.log.times if self.problem.log else self.problem.times, name="time")
+        return self.problem.log.times if self.problem.log else self.problem.clock(self.problem.times)
 
     @cached_property
     def values(self) -> pd.DataFrame:
@@ -69,9 +83,39 @@ class Estimate:
     @cached_property
     def table(self) -> pd.DataFrame:
         """The result table: values, what operators watch, and `NAME_std`."""
-        plant, log = self.problem.plant, self.problem.log
-        watched = indicators(plant, log.feed, log.days, self.values["Q_ch4"].to_numpy()) if plant and log else {}
-        return pd.concat([self.values, pd.DataFrame(watched, self.times), self.std.add_suffix("_std")], axis=1)
+        problem, watched = self.problem, {}
+        if problem.plant:
+            watched = indicators(problem.plant, problem.schedule, problem.times, self.values["Q_ch4"].to_numpy())
+            watched["alarm_probability"] = self.probability("FOS_TAC", above=self.limit).to_numpy()
+        parts = self.values, pd.DataFrame(watched, self.times), self.std.add_suffix("_std")
+        return pd.concat([*parts, pd.DataFrame(self._feeds | dict(self.added), self.times)], axis=1)
+
+    def probability(self, name: str, above: float) -> pd.Series:
+        """That a state or output is above a value, by time."""
+        if name not in self.values:
+            raise InputError(f"unknown quantity {name!r}: {suggest(name, self.values.columns)}")
+        model, value = self.problem.model, self.values[name].to_numpy()
+        j = model.integrator.output_names.index(name)
+        with np.errstate(divide="ignore"):
+            excess = np.log(value / max(above, 0.0)) if model.positive_outputs[j] else value - above
+        return pd.Series(ndtr(excess / (self.spread.outputs[self._rows - 1, j] + 1e-300)), self.times, name=name)
+
+    @cached_property
+    def incidents(self) -> pd.DataFrame:
+        """What the estimator had to deal with, by time: its `kind`, and the `detail` in words."""
+        listed = pd.DataFrame(list(self.noted), columns=list(Incident._fields))
+        return listed.drop(columns="day").set_axis(self.problem.clock(listed["day"].to_numpy(dtype=float)))
+
+    def forecast(
+        self, plan: "Log | Source | None" = None, *, feed: Mapping[str, float] | None = None, days: float = 7.0
+    ) -> "Estimate":
+        """What will happen under a `plan`, a table of feeds like the log's, or else under a constant `feed` for `days`.
+
+        `feed` is in each feed's own unit, per day for an amount. Those that it does not name go on as of late.
+        """
+        from adm1opt.estimation.forecast import forecast
+
+        return forecast(self, plan, feed, days)
 
     @cached_property
     def parameters(self) -> pd.DataFrame:
@@ -175,8 +219,27 @@ class Estimate:
     def _rows(self) -> Array:
         return np.searchsorted(self.problem.grid, self.problem.times)
 
+    @cached_property
+    def _feeds(self) -> dict[str, Array]:
+        """Each feed's true rate up to each row, in its own unit."""
+        problem, steps, columns = self.problem, self._rows - 1, {}
+        for j, (name, feed) in enumerate(problem.plant.feeds.items() if problem.plant else ()):
+            level, variance = feed.level, self.spread.errors[steps, j] ** 2
+            if f"{name}.level" in problem.model.point_names:
+                k = problem.model.point_names.index(f"{name}.level")
+                level = np.exp(self.trajectory.points[self._rows, k])
+                variance = variance + self.spread.points[self._rows, k, k]  # too wide, if anything
+            rate = problem.steps.values[steps, j] * np.exp(self.trajectory.errors[steps, j]) * level / feed.to_m3
+            columns[f"{name}_estimated"], columns[f"{name}_estimated_std"] = rate, rate * np.sinh(np.sqrt(variance))
+        return columns
+
     def _by_output(self, steps: Array) -> pd.DataFrame:
         return pd.DataFrame(steps[self._rows - 1], self.times, list(self.problem.model.integrator.output_names))
+
+
+def check_limit(limit: float) -> None:
+    if not 0 < limit < np.inf:
+        raise InputError(f"limit should be a FOS/TAC above 0, not {limit}")
 
 
 def _half_width(value: Array, spread: Array, logarithmic: Array) -> Array:

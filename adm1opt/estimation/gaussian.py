@@ -1,12 +1,29 @@
 """Gaussians in square-root form. No covariance is ever formed and subtracted, so none can lose its definiteness."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import lapack
 
 from adm1opt.core.dae import Array
+
+_NONE = np.zeros(0, dtype=int)
+
+
+class Update(NamedTuple):
+    """A Gaussian after some readings.
+
+    Attributes:
+        gain: a matrix K such that the covariance has shrunk by K·Kᵀ.
+        nis, density: the readings' normalised innovation squared, and their log density.
+    """
+
+    belief: "Gaussian"
+    gain: Array
+    nis: float
+    density: float
 
 
 @dataclass(frozen=True)
@@ -19,6 +36,15 @@ class Gaussian:
     @classmethod
     def of(cls, mean: Array, covariance: Array) -> Self:
         return cls(np.asarray(mean, dtype=float), np.linalg.cholesky(covariance))
+
+    @classmethod
+    def mixture(cls, parts: Sequence[Self], weights: Array) -> Self:
+        """The Gaussian with the mean and covariance of a mixture."""
+        if len(parts) == 1:
+            return parts[0]
+        mean = weights @ np.array([part.mean for part in parts])
+        columns = (np.column_stack([part.factor, part.mean - mean]) for part in parts)
+        return cls(mean, np.hstack([np.sqrt(weight) * own for weight, own in zip(weights, columns, strict=True)]))
 
     @property
     def covariance(self) -> Array:
@@ -41,20 +67,32 @@ class Gaussian:
         """The same Gaussian, with a square, lower-triangular factor."""
         return self.widened(np.zeros(len(self.mean)))
 
-    def given(self, rows: Array, values: Array, std: Array) -> tuple[Self, Array, float]:
+    def padded(self, count: int) -> Self:
+        """With `count` more entries, which are exactly zero."""
+        return type(self)(np.pad(self.mean, (0, count)), np.pad(self.factor, ((0, count), (0, 0))))
+
+    def given(self, rows: Array, values: Array, std: Array, withheld: Array = _NONE) -> Update:
         """Condition on independent noisy readings of some entries (Andrews' update).
 
-        Returns:
-            The new Gaussian; a matrix K such that the covariance has shrunk by K·Kᵀ; and the readings' log density.
+        The entries `withheld` keep their mean and their covariance among themselves (Schmidt's update).
         """
-        seen = self.factor[rows]
-        spread = self[rows].widened(std).factor
-        spread = spread * np.sign(np.diag(spread))
-        whitened = lower_solve(spread, np.column_stack([values - self.mean[rows], seen]))
+        if not len(rows):
+            return Update(self, np.zeros((len(self.mean), 0)), 0.0, 0.0)
+        seen = self[rows]
+        spread = seen.widened(std).factor
+        spread = spread * np.sign(spread.diagonal())
+        whitened = lower_solve(spread, np.column_stack([values - seen.mean, seen.factor]))
         innovation, gain = whitened[:, 0], self.factor @ whitened[:, 1:].T
-        factor = self.factor - gain @ lower_solve(spread + np.diag(std), seen)
-        density = -0.5 * innovation @ innovation - np.log(np.sqrt(2 * np.pi) * np.diag(spread)).sum()
-        return type(self)(self.mean + gain @ innovation, factor), gain, density
+        mean = self.mean + gain @ innovation
+        factor = self.factor - gain @ lower_solve(spread + np.diag(std), seen.factor)
+        if len(withheld):
+            unused = np.zeros_like(gain)
+            mean[withheld], unused[withheld] = self.mean[withheld], gain[withheld]
+            factor = np.hstack([factor, unused])
+        nis = float(innovation @ innovation)
+        return Update(
+            Gaussian(mean, factor), gain, nis, -nis / 2 - np.log(np.sqrt(2 * np.pi) * spread.diagonal()).sum()
+        )
 
 
 def lower_solve(lower: Array, right: Array) -> Array:
@@ -70,3 +108,14 @@ def slopes(images: Array, radius: float) -> Array:
     """From a function's values at `sigma_points`: its change per standard deviation along each column."""
     count = len(images) // 2
     return (images[1 : count + 1] - images[count + 1 :]).T / (2 * radius)
+
+
+def bends(images: Array, radius: float) -> tuple[Array, Array]:
+    """From the same values: the unscented mean less the centre's value, and a factor of what `slopes` leaves out.
+
+    This is the scaled transform with β = α², whose covariance is the spread about the centre's value. So no weight in
+    it is negative, at any radius, and there is no downdate that could fail.
+    """
+    count = len(images) // 2
+    halves = (images[1 : count + 1] + images[count + 1 :]).T / 2 - images[:1].T
+    return halves.sum(axis=1) / radius**2, halves / radius

@@ -6,70 +6,87 @@ from functools import partial
 import numpy as np
 
 from adm1opt.errors import InputError, SolverError
-from adm1opt.estimation.past import Past
-from adm1opt.estimation.prior import prior_about
+from adm1opt.estimation.explanations import Explanation, explain
+from adm1opt.estimation.filtering import Filter
+from adm1opt.estimation.gaussian import Gaussian
 from adm1opt.estimation.problem import Problem
-from adm1opt.estimation.search import search
-from adm1opt.estimation.smoothing import Smoothed, smooth
-from adm1opt.estimation.unknowns import estimation_model, with_known_state
-from adm1opt.plant.events import Quality, Readings
+from adm1opt.estimation.smoothing import reported, smooth
+from adm1opt.estimation.unknowns import ROUGHNESS, estimation_model, with_known_state
 from adm1opt.plant.log import Log
 from adm1opt.plant.plant import Plant
 from adm1opt.progress import Progress, silent
+from adm1opt.simulation.model import Model
 
 MOST_TIMES, MOST_DAYS = 40_000, 2_000
+LEAD = 1 / 24  # days before the first row at which the prior applies, so that fast states have relaxed by then
+FIRST_LOOK = 1.0  # days of the log that may shape a causal estimator's first prior
 
 _LEAST_RETENTION = 0.5  # days
-_LEAD = 1 / 24  # days before the first row at which the prior applies, so that fast states have relaxed by then
-_OPENING = 60.0  # days of the log that may shape the prior
-_ROUGHNESS = (1.0, 8.0, 64.0)  # the factors on the random walks from which the readings choose
+_OPENING = 60.0  # days of the log that may shape a whole-record estimator's prior
 _CONVINCING = 3.0  # the gain in log evidence that a rougher model must bring
+_UNKNOWN = Gaussian(np.zeros(0), np.zeros((0, 0)))
+
+
+def outline(plant: Plant, log: Log, roughness: float = 1.0, days: float = np.inf) -> Problem:
+    """The problem of estimating `plant` from `log`, as yet without a prior. Its model may look at the first `days`."""
+    _check(plant, log)
+    readings = with_known_state(plant, log.readings)
+    model = estimation_model(plant, readings[readings.end <= days], roughness)
+    return Problem(model, _UNKNOWN, log.feed, readings, -LEAD, log.days, None, plant, log, log.times[0])
+
+
+def explained(plant: Plant, log: Log, progress: Progress = silent) -> tuple[Problem, list[Explanation]]:
+    """For whole-record estimators: the problem with its spikes set aside, and the pasts that explain it."""
+    problem, days = outline(plant, log), min(_OPENING, log.feed.edges[-1])
+    for attempt in range(2):
+        found = explain(problem, days, partial(progress, "finding the digester's past"))
+        prior, likely = found[0].beliefs
+        trial = replace(problem, prior=likely, readings=with_known_state(plant, log.readings))
+        model, spikes = _roughened(trial, plant, progress)
+        problem = replace(trial, model=model, prior=prior, readings=trial.readings.without(spikes))
+        if attempt or not spikes:  # otherwise they may have misled the search
+            break
+    return problem, found
 
 
 def pose(plant: Plant, log: Log, progress: Progress = silent) -> Problem:
-    """The problem of estimating `plant` from `log`, with spikes set aside."""
-    _check(plant, log)
-    readings = with_known_state(plant, log.readings)
-    problem = _posed(plant, log, readings, readings, progress)
-    if len(problem.used) < np.sum(readings.quality == Quality.GOOD):  # the spikes may have misled the search
-        problem = _posed(plant, log, readings, problem.used, progress)
-    return problem
+    """The problem of the best explanation, with a smoother's trajectory as its guess."""
+    problem, found = explained(plant, log, progress)
+    guess, _ = smooth(replace(problem, prior=found[0].beliefs[1]), advance=partial(progress, "smoothing"))
+    return replace(problem, guess=guess)
 
 
-def _posed(plant: Plant, log: Log, readings: Readings, trusted: Readings, progress: Progress) -> Problem:
-    days = min(_OPENING, log.feed.edges[-1])
-    past = Past.before(plant, estimation_model(plant, readings), log.feed, days)
-    trusted = trusted[trusted.quality == Quality.GOOD]
-    draw = search(past, log.feed, trusted, days, partial(progress, "finding the digester's past"))
-    prior, likely = prior_about(past, draw)
-
-    trial = Problem(past.model, likely, log.feed, readings, -_LEAD, log.days, None, plant, log)
-    problem, smoothed = _roughened(trial, plant, progress)
-    quality = readings.quality.copy()
-    quality[np.flatnonzero(quality == Quality.GOOD)[smoothed.spikes]] = Quality.SET_ASIDE
-    return replace(problem, prior=prior, readings=replace(readings, quality=quality), guess=smoothed.trajectory)
-
-
-def _roughened(trial: Problem, plant: Plant, progress: Progress) -> tuple[Problem, Smoothed]:
-    """The problem with the random walks that the readings make most probable, and its smoother's result.
+def _roughened(trial: Problem, plant: Plant, progress: Progress) -> tuple[Model, list[int]]:
+    """The model with the random walks that the readings make most probable, and the readings that it finds spikes.
 
     Walks that a real plant needs would throw away much of what a well-modelled one's log says.
     """
-    best: tuple[Problem, Smoothed] | None = None
-    for attempt, roughness in enumerate(_ROUGHNESS, 1):
-        problem = replace(trial, model=estimation_model(plant, trial.readings, roughness))
-        advance = partial(progress, f"following the readings, pass {attempt}")
+    best: tuple[Model, list[int]] | None = None
+    most = -np.inf
+    for attempt, roughness in enumerate(ROUGHNESS, 1):
+        model, spikes = estimation_model(plant, trial.readings, roughness), []
+        forward = Filter(model, skip_spikes=True)
+        stages = forward.stages(trial, forward.begin(trial.prior, trial.start, trial.used))
         try:
-            smoothed = smooth(problem, advance=advance, skip_spikes=True)
+            for stage in reported(stages, trial, partial(progress, f"following the readings, pass {attempt}")):
+                spikes += stage.step.due[stage.held].tolist()
         except SolverError as error:
             failure = error
             continue
-        if best and smoothed.evidence < best[1].evidence + _CONVINCING:
+        if stage.track.evidence < most + _CONVINCING:
             break
-        best = problem, smoothed
+        best, most = (model, spikes), stage.track.evidence
     if best is None:
         raise failure
     return best
+
+
+def check_size(source: str, times: int, days: float) -> None:
+    if times > MOST_TIMES or days > MOST_DAYS:
+        raise InputError(
+            f"{source}: has {times:,} times over {days:,.0f} days; one estimate takes at most "
+            f"{MOST_TIMES:,} and {MOST_DAYS:,}. Choose a part with start and end"
+        )
 
 
 def _check(plant: Plant, log: Log) -> None:
@@ -77,11 +94,7 @@ def _check(plant: Plant, log: Log) -> None:
         raise InputError(f"{log.source}: was read for other feeds or sensors than those of {plant.source}")
     if not len(log.readings):
         raise InputError(f"{log.source}: has no readings of any sensor in {plant.source} to estimate from")
-    if len(log.days) > MOST_TIMES or log.days[-1] > MOST_DAYS:
-        raise InputError(
-            f"{log.source}: has {len(log.days):,} times over {log.days[-1]:,.0f} days; one estimate takes at most "
-            f"{MOST_TIMES:,} and {MOST_DAYS:,}. Choose a part with start and end"
-        )
+    check_size(log.source, len(log.days), log.days[-1])
     flow, volume = log.feed.opening(np.inf).sum(), plant.digester.liquid_volume_m3
     if flow * _LEAST_RETENTION > volume and log.days[-1] >= 1:
         raise InputError(

@@ -11,7 +11,8 @@ from adm1opt.simulation.integrator import tolerance
 _NUDGE = 0.005
 # How far a real digester may be from any simulated past, as a share or, for the strong ions, in kmol/m³.
 _LATITUDE = 0.01
-_LATITUDES = {"S_cat": 1e-6, "S_an": 5e-4}
+# Only the ions' difference acts, so S_an carries all the doubt about it, and S_cat stays what the feed brought.
+_LATITUDES = {"S_cat": 1e-16, "S_an": 5e-4}
 _MOST_BEND = 0.2  # a past on the far side of a washout would otherwise set that state free altogether
 _MOST_LIKELY = 0.25  # a linear filter that starts any wider can be thrown far off
 

@@ -1,17 +1,22 @@
 """What every estimator is given, and the trajectory that it gives back."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from adm1opt.core.dae import Array
 from adm1opt.estimation.gaussian import Gaussian
 from adm1opt.plant.events import Quality, Readings, Schedule
 from adm1opt.plant.log import Log
 from adm1opt.plant.plant import Plant
+from adm1opt.plant.times import in_ticks
 from adm1opt.simulation.model import Model
 
+INSTANT = 1e-7  # days: a row must come after its problem's start, if only by this much
 # Days. Process noise and averaged readings are resolved at least this finely.
 _LONGEST_STEP = 1 / 8
 
@@ -37,11 +42,41 @@ class Spread:
 
     Attributes:
         points: (grid, point, point), covariances.
-        outputs: (grid − 1, outputs), standard deviations; of the logarithm for a positive output.
+        errors, outputs: standard deviations; of the logarithm for a positive output.
     """
 
     points: Array
+    errors: Array
     outputs: Array
+
+
+class Moments(NamedTuple):
+    """A belief at one time: the mean and variance of its point, errors and outputs, and the point's covariance."""
+
+    mean: Array
+    variance: Array
+    covariance: Array
+
+    @classmethod
+    def mixture(cls, parts: Sequence[Self], weights: Array) -> Self:
+        if len(parts) == 1:
+            return parts[0]
+        means, variances, covariances = (np.array(column) for column in zip(*parts, strict=True))
+        away = means - weights @ means
+        points = away[:, : covariances.shape[1]]
+        covariance = np.tensordot(weights, covariances, 1) + (points.T * weights) @ points
+        return cls(weights @ means, weights @ (variances + away**2), covariance)
+
+
+def gathered(model: Model, path: list[Moments]) -> tuple[Trajectory, Spread]:
+    """From the moments at every time of a grid. Of the first, only the point counts."""
+    size, known = len(model.point_names), len(model.point_names) + len(model.controls)
+    means, variances = np.array([at.mean for at in path[1:]]), np.array([at.variance for at in path[1:]])
+    outputs = means[:, known:]
+    np.exp(outputs, out=outputs, where=model.positive_outputs)
+    trajectory = Trajectory(np.vstack([path[0].mean[:size], means[:, :size]]), means[:, size:known], outputs)
+    std = np.sqrt(variances.clip(min=0))
+    return trajectory, Spread(np.array([at.covariance for at in path]), std[:, size:known], std[:, known:])
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +89,7 @@ class Problem:
         times: where the estimate is wanted. These and all readings must end after `start`.
         guess: where an iterative solver may begin.
         plant, log: what the problem was posed from, if it is a digester's.
+        zero: the date and time of day 0.
     """
 
     model: Model
@@ -65,11 +101,21 @@ class Problem:
     guess: Trajectory | None = None
     plant: Plant | None = None
     log: Log | None = None
+    zero: pd.Timestamp | None = None
 
     @property
     def source(self) -> str:
         """For messages."""
-        return self.log.source if self.log else "the problem"
+        return self.log.source if self.log else "the run" if self.plant else "the problem"
+
+    def since(self, start: float) -> Self:
+        """What is left after `start`. The prior is not moved along."""
+        readings, times = self.readings[self.readings.end > start], self.times[self.times > start]
+        return replace(self, start=start, readings=readings, times=times, guess=None)
+
+    def clock(self, days: Array) -> pd.Index:
+        """Days as dates and times, if the problem has those."""
+        return pd.Index(days if self.zero is None else self.zero + pd.to_timedelta(in_ticks(days), "us"), name="time")
 
     @cached_property
     def used(self) -> Readings:
@@ -80,7 +126,7 @@ class Problem:
         """The schedule on a grid that has every time at which something happens."""
         events = np.concatenate([[self.start], self.times, self.readings.start, self.readings.end])
         changes = self.schedule.edges[(self.schedule.edges > self.start) & (self.schedule.edges < events.max())]
-        coarse = np.union1d(events, changes)
+        coarse = np.union1d(events[events >= self.start], changes)
         parts = np.ceil(np.diff(coarse) / _LONGEST_STEP - 1e-6).clip(min=1).astype(int)
         place = np.concatenate([[0], np.cumsum(parts)])
         return self.schedule.on(np.interp(np.arange(place[-1] + 1), place, coarse))

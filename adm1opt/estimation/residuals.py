@@ -21,15 +21,12 @@ def fitted_readings(problem: Problem, trajectory: Trajectory, readings: Readings
     summed, length = totals[last, readings.sensor] - totals[first, readings.sensor], readings.end - readings.start
     fitted = np.divide(summed, length, out=shown[last - 1, readings.sensor], where=length > 0)
 
-    times = (
-        problem.log.times[0] + pd.to_timedelta(readings.start, unit="D").round("ms") if problem.log else readings.start
-    )
     columns = {
         "sensor": [model.instruments[j].name for j in readings.sensor],
         "value": readings.value,
         "fitted": fitted,
     }
-    return pd.DataFrame(columns | {"std": model.reading_noise(readings.sensor, fitted)}, pd.Index(times, name="time"))
+    return pd.DataFrame(columns | {"std": model.reading_noise(readings.sensor, fitted)}, problem.clock(readings.start))
 
 
 def misfit(readings: pd.DataFrame) -> pd.DataFrame:
@@ -40,10 +37,10 @@ def misfit(readings: pd.DataFrame) -> pd.DataFrame:
     return (groups.mean() ** 0.5).assign(count=groups.size()).rename_axis("sensor")
 
 
-def require_fit(readings: pd.DataFrame, sigmas: float, source: str) -> None:
-    """Raise `SolverError` if a sensor is missed by more than `sigmas` of its noise, RMS, or once by twice that."""
+def require_fit(readings: pd.DataFrame, sigmas: float, source: str, once: float) -> None:
+    """Raise `SolverError` if a sensor is missed by more than `sigmas` of its noise, RMS, or `once` by that many."""
     missed = ((readings["value"] - readings["fitted"]) / readings["std"]).abs()
-    if (misfit(readings)["sigmas"] > sigmas).any() or (missed > 2 * sigmas).any():
+    if (misfit(readings)["sigmas"] > sigmas).any() or (missed > once).any():
         worst = readings.iloc[int(missed.argmax())]
         raise SolverError(
             f"{source}: the best fit misses {worst['sensor']} by up to {missed.max():.0f} times its stated error, "

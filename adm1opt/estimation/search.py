@@ -6,14 +6,12 @@ coarse version of the problem that is cheap because it has no unknowns but the d
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
 from adm1opt.core.dae import Array
-from adm1opt.errors import SolverError
 from adm1opt.estimation.gaussian import Gaussian
 from adm1opt.estimation.past import Past
 from adm1opt.plant.events import Readings, Schedule
@@ -21,10 +19,9 @@ from adm1opt.simulation.integrator import tolerance
 
 _MOST_POOLS, _POOLS_A_DAY, _STEPS_PER_POOL = 60, 4, 2
 _CHUNK = 256  # draws that are simulated at once
-_GENERATIONS = 4  # at most; after the second, only while each finds a better past than the last
-_BETTER = 1.0  # the gain in log evidence that counts as that
 _SCREENED = 300  # draws in a generation
 _ROUNDS = ((12, 2), (5, 3), (2, 12))  # (candidates kept, iterations given to each)
+_QUICK_ROUNDS = ((5, 2), (2, 2), (1, 6))
 _SCATTER = 3.0  # standard deviations about the best past so far, and at most the prior's
 # Operators keep their plants healthy, and drawn pasts do not. So the search is told, as if by this many readings, that
 # FOS/TAC began near zero, to within so much. It overrules them where the log has evidence.
@@ -53,7 +50,7 @@ class _CoarseFit:
         weights = np.concatenate([step + 1 - place, place - step]) / np.tile(counts[pool], 2)
         columns = np.concatenate([step, step + 1]) * sensors + np.tile(readings.sensor, 2)
         self.pooling = sparse.csr_array((weights, (np.tile(pool, 2), columns)), (len(keys), (steps + 1) * sensors))
-        self.values = np.bincount(pool, readings.value) / counts
+        self.values = np.bincount(pool, readings.value).astype(float) / counts
         sensor = keys // pools
         noise = self.model.reading_noise(sensor, self.values)
         typical = (np.bincount(sensor, noise) / np.bincount(sensor).clip(min=1))[sensor]
@@ -120,7 +117,7 @@ class _Candidate:
 
 
 def _improved(fit: _CoarseFit, candidates: list[_Candidate]) -> list[_Candidate]:
-    """A Levenberg–Marquardt iteration for each. It tries several dampings, each also with a correction for curvature."""
+    """A Levenberg–Marquardt iteration for each. It tries several dampings, each also corrected for curvature."""
     draw, now = np.array([[one.draw] for one in candidates]), np.array([[one.residuals] for one in candidates])
     identity = np.eye(draw.shape[2])
     jacobian = np.nan_to_num(fit.residuals(draw + _NUDGE * identity) - now, posinf=0, neginf=0) / _NUDGE
@@ -144,42 +141,50 @@ def _improved(fit: _CoarseFit, candidates: list[_Candidate]) -> list[_Candidate]
     ]
 
 
-def _best_of(fit: _CoarseFit, draws: Array) -> _Candidate:
-    """Descend from the draws that fit best, and give ever more iterations to ever fewer."""
-    residuals = fit.residuals(draws)
-    misfits = fit.misfit(residuals)
-    candidates = [
-        _Candidate(draws[i], residuals[i], misfits[i] + 0.5 * draws[i] @ draws[i], np.eye(draws.shape[1]))
-        for i in np.argsort(misfits, kind="stable")
-        if np.isfinite(misfits[i])
-    ]
-    if not candidates:
-        raise SolverError(f"{fit.past.plant.source}: no digester can be simulated under this feed; check its units")
-    for kept, iterations in _ROUNDS:
-        candidates = candidates[:kept]
-        for _ in range(iterations):
-            if moving := [one for one in candidates if not one.settled]:
-                candidates = [one for one in candidates if one.settled] + _improved(fit, moving)
-        candidates.sort(key=lambda one: one.implausibility)
-    return candidates[0]
-
-
-def search(past: Past, feed: Schedule, readings: Readings, days: float, advance: Callable[[float], None]) -> Gaussian:
-    """The belief about the draw, given the first `days` of a log. `advance` is told the share that is done.
+class Search:
+    """The best draw so far, given the first `days` of a log.
 
     The first generation comes from the prior, and its ranking is ruled by whatever the readings show most plainly.
-    Later ones keep those entries and draw the others anew, so that their ranking tells one kind of past from another.
+    Later ones keep those entries and draw the others anew, so that their ranking tells one digester from another.
+
+    Attributes:
+        belief: about the draw.
+        implausibility: infinite while no draw could be simulated.
     """
-    fit, rng = _CoarseFit(past, feed, readings, days), np.random.default_rng(0)
-    with np.errstate(all="ignore"):
-        advance(0.0)
-        best = _best_of(fit, rng.normal(size=(_SCREENED, past.size)))
-        for generation in range(1, _GENERATIONS):
-            advance(generation / (generation + 1))
-            new = np.minimum(_SCATTER * np.sqrt(best.belief.variance), 1)
-            rival = _best_of(fit, np.sqrt(1 - new**2) * best.draw + new * rng.normal(size=(_SCREENED, past.size)))
-            gain = best.implausibility - rival.implausibility
-            best = rival if gain > 0 else best
-            if gain < _BETTER:
-                break
-    return best.belief
+
+    def __init__(self, past: Past, feed: Schedule, readings: Readings, days: float) -> None:
+        self.past, self._fit, self._rng = past, _CoarseFit(past, feed, readings, days), np.random.default_rng(0)
+        self.belief, self.implausibility = Gaussian(np.zeros(past.size), np.eye(past.size)), np.inf
+
+    def breed(self) -> float:
+        """Try a generation, and return the gain in log evidence."""
+        return self._descend(self._scattered(self.belief, _SCREENED), _ROUNDS)
+
+    def revise(self, earlier: Gaussian) -> None:
+        """Try a small generation about a belief from fewer readings."""
+        self._descend(np.vstack([earlier.mean, self._scattered(earlier, _SCREENED // 2)]), _QUICK_ROUNDS)
+
+    def _scattered(self, about: Gaussian, count: int) -> Array:
+        new = np.minimum(_SCATTER * np.sqrt(about.variance), 1)
+        return np.sqrt(1 - new**2) * about.mean + new * self._rng.normal(size=(count, self.past.size))
+
+    @np.errstate(all="ignore")
+    def _descend(self, draws: Array, rounds: tuple[tuple[int, int], ...]) -> float:
+        """Descend from the draws that fit best, and give ever more iterations to ever fewer."""
+        residuals = self._fit.residuals(draws)
+        misfits = self._fit.misfit(residuals)
+        candidates = [
+            _Candidate(draws[i], residuals[i], misfits[i] + 0.5 * draws[i] @ draws[i], np.eye(draws.shape[1]))
+            for i in np.argsort(misfits, kind="stable")[: rounds[0][0]]
+            if np.isfinite(misfits[i])
+        ]
+        for kept, iterations in rounds:
+            candidates = candidates[:kept]
+            for _ in range(iterations):
+                if moving := [one for one in candidates if not one.settled]:
+                    candidates = [one for one in candidates if one.settled] + _improved(self._fit, moving)
+            candidates.sort(key=lambda one: one.implausibility)
+        gain = self.implausibility - candidates[0].implausibility if candidates else 0.0
+        if gain > 0:
+            self.belief, self.implausibility = candidates[0].belief, candidates[0].implausibility
+        return gain

@@ -1,35 +1,39 @@
 """Telling a spike from news."""
 
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
 
 from adm1opt.core.dae import Array
 from adm1opt.plant.events import Readings
 
-_SIGMAS = 7.0
+SIGMAS = 7.0
 _LONGEST = 2  # readings in a row; a sensor that goes on disagreeing is believed
 _FEWEST = 20  # readings that a sensor must have; one of a few may be the only witness of something
 
 
+@dataclass(frozen=True)
 class SpikeGate:
     """Holds back readings that are far from a filter's prediction, as it meets them in order.
 
     Attributes:
-        spikes: their positions.
-        evidence: their log density, as if each lay on the gate's edge. So no model gains by missing a reading.
+        expected, met: for each sensor, how many readings were known beforehand, and how many have come.
+        in_a_row: how many of its latest were far off.
     """
 
-    def __init__(self, readings: Readings) -> None:
-        self._readings, self._counts = readings, np.bincount(readings.sensor)
-        self._in_a_row = np.zeros_like(self._counts)
-        self.spikes: list[int] = []
-        self.evidence = 0.0
+    expected: Array
+    met: Array
+    in_a_row: Array
 
-    def passes(self, due: Array, predicted: Array, std: Array) -> Array:
-        """Which of the readings at the positions `due` to use."""
-        sensors = self._readings.sensor[due]
-        far = np.abs(self._readings.value[due] - predicted) > _SIGMAS * std
-        self._in_a_row[sensors] = far * (self._in_a_row[sensors] + 1)
-        held = far & (self._in_a_row[sensors] <= _LONGEST) & (self._counts[sensors] >= _FEWEST)
-        self.spikes += due[held].tolist()
-        self.evidence -= float(np.sum(_SIGMAS**2 / 2 + np.log(np.sqrt(2 * np.pi) * std[held])))
-        return ~held
+    @classmethod
+    def before(cls, known: Readings, sensors: int) -> Self:
+        return cls(np.bincount(known.sensor, minlength=sensors), *np.zeros((2, sensors), dtype=int))
+
+    def after(self, sensors: Array, sigmas: Array) -> tuple[Self, Array]:
+        """The gate after readings that are `sigmas` from their predictions, and which of them it holds back."""
+        far, in_a_row = np.abs(sigmas) > SIGMAS, self.in_a_row.copy()
+        in_a_row[sensors] = far * (in_a_row[sensors] + 1)
+        met = self.met + np.bincount(sensors, minlength=len(self.met))
+        held = far & (in_a_row[sensors] <= _LONGEST) & (np.maximum(self.expected, met)[sensors] >= _FEWEST)
+        return type(self)(self.expected, met, in_a_row), held

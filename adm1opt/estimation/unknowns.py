@@ -1,5 +1,6 @@
 """A plant's model for estimation: what is unknown in it, and how much it may wander."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from adm1opt.core.dae import Array
 from adm1opt.core.forms import QUASI_STEADY, SLOW_AMMONIA
 from adm1opt.core.parameters import KINETICS_STD
-from adm1opt.plant.events import Readings
+from adm1opt.plant.events import GAP_REL_STD, Readings
 from adm1opt.plant.plant import Plant
 from adm1opt.simulation.digester import digester_model
 from adm1opt.simulation.model import Instrument, Model, Parameter
@@ -17,8 +18,9 @@ _FORMS = {"conservative": QUASI_STEADY, "pyadm1ode": SLOW_AMMONIA}
 _TRACE = 1e-6  # kg COD/(m³·d)
 # Random walks after one day, for a model that is all but right. The ions' are small because each drives out CO₂.
 _WALK = 3e-4
-_ION_WALKS = {"sum_IC": 2e-5, "sum_IN": 2e-5, "S_an": 5e-6, "S_cat": 1e-8}
-_STD = {"strength": 0.2, "gain": 0.1}
+_ION_WALKS = {"sum_IC": 2e-5, "sum_IN": 2e-5, "S_an": 5e-6, "S_cat": 0.0}
+ROUGHNESS = (1.0, 8.0, 64.0)  # the factors on them from which the readings choose
+_STD = {"strength": 0.2, "gain": 0.1, "level": GAP_REL_STD}
 _OFFSET_NOISES = 5.0  # an offset's prior, in units of its sensor's noise
 _DETECTION_LIMIT = 0.02  # in the quantity's own unit, for a sensor that never reads above zero
 
@@ -26,7 +28,6 @@ _DETECTION_LIMIT = 0.02  # in the quantity's own unit, for a sensor that never r
 def estimation_model(plant: Plant, readings: Readings, roughness: float = 1.0) -> Model:
     """The digester with the unknowns that its plant file names. `roughness` is a factor on all random walks."""
     form = _FORMS[plant.digester.convention]
-    drift = roughness * _WALK if plant.estimate.drift is None else plant.estimate.drift
     seen = {name: readings.value[readings.sensor == j] for j, name in enumerate(plant.sensors)}
     sensors = {s.name: _with_detection_limit(s, seen[s.name]) for s in digester_model(plant, form).instruments}
 
@@ -34,16 +35,34 @@ def estimation_model(plant: Plant, readings: Readings, roughness: float = 1.0) -
         owner, _, kind = name.rpartition(".")
         value, stated = plant.value(name), plant.estimate.std.get(name)
         if kind == "offset":
-            noise = float(sensors[owner].noise(seen[owner]).mean()) if len(seen[owner]) else 1.0
+            noise = float(sensors[owner].noise(seen[owner] if len(seen[owner]) else np.ones(1)).mean())
             return Parameter(name, value, stated or _OFFSET_NOISES * noise, positive=False)
-        return Parameter(name, value, stated or _STD.get(kind, KINETICS_STD), 0.0 if kind == "gain" else drift)
+        return Parameter(name, value, stated or _STD.get(kind, KINETICS_STD), _drift(plant, name, roughness))
 
-    known = (Instrument(f"prior.state.{name}", name, k.std, k.rel_std) for name, k in plant.prior.state.items())
-    return replace(
-        digester_model(plant, form, tuple(map(unknown, plant.estimate.parameters)), _TRACE),
-        instruments=(*sensors.values(), *known),
-        noise={name: roughness * _ION_WALKS.get(name, _WALK) for name in form.states},
+    known = (
+        Instrument(f"prior.state.{name}", name, k.std, k.rel_std, logged=False) for name, k in plant.prior.state.items()
     )
+    return replace(
+        digester_model(plant, form, tuple(map(unknown, plant.unknowns)), _TRACE),
+        instruments=(*sensors.values(), *known),
+        noise={name: _walk(name, roughness) for name in form.states},
+    )
+
+
+def walks(plant: Plant, model: Model, roughness: Sequence[float]) -> Array:
+    """(roughness, point): the diffusion that a plant's model would have at each roughness."""
+    states, parameters = model.dae.states, model.parameter_names
+    return np.array([[_walk(n, r) for n in states] + [_drift(plant, n, r) for n in parameters] for r in roughness])
+
+
+def _walk(state: str, roughness: float) -> float:
+    return roughness * _ION_WALKS.get(state, _WALK)
+
+
+def _drift(plant: Plant, parameter: str, roughness: float) -> float:
+    if parameter.endswith((".gain", ".offset")):
+        return 0.0
+    return roughness * _WALK if plant.estimate.drift is None else plant.estimate.drift
 
 
 def with_known_state(plant: Plant, readings: Readings) -> Readings:

@@ -8,6 +8,9 @@ import numpy as np
 
 from adm1opt.core.dae import Array
 
+GAP_REL_STD = 0.5  # the error of a feed on a day for which none is logged
+WEEK = 7.0
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -49,6 +52,37 @@ class Schedule:
         span = min(days, self.edges[-1] - self.edges[0])
         return self.total(np.array([self.edges[0] + span]))[0] / span
 
+    def recent(self, now: float, days: float = WEEK) -> Array:
+        """(inputs,): the mean over the `days` up to `now`, or over as many as there are."""
+        if (since := max(now - days, self.edges[0])) >= now:
+            return self.values[0]
+        return np.diff(self.total(np.array([since, now])), axis=0)[0].clip(min=0) / (now - since)
+
+    def changed(self, start: float, end: float, values: Array, rel_std: Array | float, adding: bool = False) -> Self:
+        """With newly reported `values` from `start` to `end`, which may be infinite. NaN leaves an input as it is."""
+        if not (given := ~np.isnan(values)).any():
+            return self
+        starts = np.union1d(self.edges[:-1], [time for time in (start, end) if time < np.inf])
+        new = self.on(np.append(starts, max(self.edges[-1], np.nextafter(starts[-1], np.inf))))
+        cells = ((starts >= start) & (starts < end))[:, None] & given
+        return replace(
+            new,
+            values=np.where(cells, values + adding * new.values, new.values),
+            rel_std=np.where(cells, rel_std, new.rel_std),
+            record=np.where(cells, new.record.max(axis=0) + 1, new.record),
+        )
+
+    def then(self, later: Self) -> Self:
+        """This schedule until the first edge of a later one, and from there on that one."""
+        count = np.searchsorted(self.edges[:-1], later.edges[0])
+        return replace(
+            later,
+            edges=np.append(self.edges[:count], later.edges),
+            values=np.vstack([self.values[:count], later.values]),
+            rel_std=np.vstack([self.rel_std[:count], later.rel_std]),
+            record=np.vstack([self.record[:count], later.record + self.record.max(axis=0) + 1]),
+        )
+
 
 class Quality(IntEnum):
     """Whether estimators may use a reading."""
@@ -64,7 +98,7 @@ class Readings:
     Attributes:
         sensor: the position of its sensor in the plant or model.
         start, end: the period over which it is a mean. They are equal for a spot reading.
-        arrival: when it became known.
+        arrival: the time of the row, or of the call, that reported it.
         value: in the sensor's own unit.
         quality: a `Quality`.
     """
@@ -81,6 +115,12 @@ class Readings:
 
     def __getitem__(self, which: Array | slice) -> Self:
         return type(self)(*(getattr(self, column.name)[which] for column in fields(self)))
+
+    def without(self, positions: Array | list[int]) -> Self:
+        """With those at `positions` among the good ones set aside."""
+        quality = self.quality.copy()
+        quality[np.flatnonzero(quality == Quality.GOOD)[positions]] = Quality.SET_ASIDE
+        return replace(self, quality=quality)
 
     @classmethod
     def of(cls, sensor: int, start: Array, end: Array, value: Array) -> Self:

@@ -8,15 +8,13 @@ import numpy as np
 
 from adm1opt.core.dae import Array
 from adm1opt.errors import InputError
-from adm1opt.plant.events import Schedule
+from adm1opt.plant.events import GAP_REL_STD, WEEK, Schedule
 from adm1opt.plant.numbers import refuse
 from adm1opt.plant.periods import pauses_by_habit, regularity, row_periods, usual_steps
 from adm1opt.plant.sections import Feed
 from adm1opt.plant.tables import Table
 from adm1opt.plant.times import DAY, in_days, instants
 
-GAP_REL_STD = 0.5
-WEEK = 7.0
 _EVER = np.iinfo(np.int64).max // 4
 
 
@@ -65,24 +63,38 @@ def schedule(
     feeds: Mapping[str, Feed], tables: Sequence[Table], first: int, last: int, source: str
 ) -> tuple[Schedule, Array]:
     """The feeding from `first` to at least `last`, and the (start, end) instants of the gaps up to `last`."""
-    reports = [_report(feed, Table.carrying(feed.column, tables), feeds) for feed in feeds.values()]
-    end = max(last, *(report.until for report in reports))
+    reports = {n: _report(f, Table.carrying(f.column, tables), feeds) for n, f in feeds.items() if f.logged}
+    end = max([last, *(report.until for report in reports.values())])
     end = end if end > first else first + DAY
-    courses = [_course(report, first, end) for report in reports]
-    for name, course in zip(feeds, courses, strict=True):
-        if not course.known.any():
-            hint = "; if none was fed, set gaps = false on it" if feeds[name].is_amount else ""
-            raise InputError(f"{source}: feed {name!r} has no value for the time in use{hint}")
-    courses = [_with_gaps_filled(course, end) for course in courses]
+    courses = [
+        _with_gaps_filled(_known_somewhere(_course(reports[name], first, end), name, feed, source), end)
+        if feed.logged
+        else _guessed(feed, first, end)
+        for name, feed in feeds.items()
+    ]
     edges = _union(np.array([end]), *(course.starts for course in courses))
     records = [np.searchsorted(course.starts, edges[:-1], "right") - 1 for course in courses]
     flows = np.column_stack([course.flows[rows] for course, rows in zip(courses, records, strict=True)])
     known = np.column_stack([course.known[rows] for course, rows in zip(courses, records, strict=True)])
     stated = np.array([feed.rel_std for feed in feeds.values()])
     rel_std = np.where(known, stated, np.maximum(stated, GAP_REL_STD))
-    gaps = edges[np.flatnonzero(np.diff(~known.all(axis=1), prepend=False, append=False))].reshape(-1, 2)
+    missing = ~known[:, [feed.logged for feed in feeds.values()]].all(axis=1)
+    gaps = edges[np.flatnonzero(np.diff(missing, prepend=False, append=False))].reshape(-1, 2)
     feeding = Schedule(tuple(feeds), in_days(edges - first), flows, rel_std, np.column_stack(records))
     return feeding, np.minimum(gaps[gaps[:, 0] < last], last)
+
+
+def _known_somewhere(course: _Course, name: str, feed: Feed, source: str) -> _Course:
+    if not course.known.any():
+        hint = "; if none was fed, set gaps = false on it" if feed.is_amount else ""
+        raise InputError(f"{source}: feed {name!r} has no value for the time in use{hint}")
+    return course
+
+
+def _guessed(feed: Feed, first: int, end: int) -> _Course:
+    """A feed that is not logged: its usual rate, with a record for each day."""
+    starts = np.arange(first, end, DAY)
+    return _Course(starts, np.full(len(starts), (feed.usual or 0.0) * feed.to_m3), np.zeros(len(starts), bool))
 
 
 def _is_regular(table: Table, feeds: Mapping[str, Feed]) -> bool:

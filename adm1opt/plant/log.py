@@ -1,7 +1,7 @@
 """A plant's log: when it was fed what, and what its sensors read."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -65,7 +65,7 @@ def read_log(
     with_readings: bool,
 ) -> Log:
     """The work behind `Plant.read_log`."""
-    fed, measured = [feed.column for feed in feeds.values()], [sensor.column for sensor in sensors.values()]
+    fed, measured = [f.column for f in feeds.values() if f.logged], [sensor.column for sensor in sensors.values()]
     needed, unread = ([*fed, *measured], []) if with_readings else (fed, measured)
     tables, source = read_tables(sources, form, needed, unread, (start, end))
     return _interpreted(_Rows(tables, feeds, sensors), source, start, end)
@@ -83,7 +83,9 @@ def _interpreted(rows: _Rows, source: str, start: Moment, end: Moment) -> Log:
     for position, sensor in enumerate(rows.sensors.values()):
         if any(sensor.column in table.values for table in tables):
             starts, ends, values = _readings(sensor, Table.carrying(sensor.column, tables), ticks[0])
-            parts.append(Readings.of(position, in_days(starts - ticks[0]), in_days(ends - ticks[0]), values))
+            start_days, end_days = in_days(starts - ticks[0]), in_days(ends - ticks[0])
+            arrival = start_days if sensor.stamp == "start" else end_days
+            parts.append(replace(Readings.of(position, start_days, end_days, values), arrival=arrival))
             last = ends.max(initial=last)
     feed, gaps = schedule(rows.feeds, tables, ticks[0], last, source)
     bounds = times[0] + pd.to_timedelta(gaps.ravel() - ticks[0], unit="us")

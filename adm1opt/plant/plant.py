@@ -65,6 +65,19 @@ class Plant(Section):
         """The file's name, for messages."""
         return self._source
 
+    @property
+    def unknowns(self) -> tuple[str, ...]:
+        """The parameters to estimate: those that are named, and the level of each feed that is not logged."""
+        levels = (f"{name}.level" for name, feed in self.feeds.items() if not feed.logged)
+        return tuple(dict.fromkeys((*self.estimate.parameters, *levels)))
+
+    def plainly_logged(self) -> Self:
+        """This plant with a log of one table, whose columns carry the feeds' and sensors' own names."""
+        plain = dict.fromkeys(("column", "period", "stamp"))
+        return self.updated(
+            log=None, feeds=dict.fromkeys(self.feeds, plain), sensors=dict.fromkeys(self.sensors, plain)
+        )
+
     def read_log(self, *sources: Source, start: Moment = None, end: Moment = None, sensors: bool = True) -> Log:
         """Read files or DataFrames, using only the rows from `start` to `end`, and only feeds unless `sensors`."""
         return read_log(sources, self.log, self.feeds, self.sensors, start=start, end=end, with_readings=sensors)
@@ -77,7 +90,7 @@ class Plant(Section):
         return np.array([rates.get(name, 0.0) * entry.to_m3 for name, entry in self.feeds.items()])
 
     def value(self, name: str) -> float:
-        """The value of a parameter, or of FEED.strength, SENSOR.gain or SENSOR.offset."""
+        """The value of a parameter, or of FEED.strength, FEED.level, SENSOR.gain or SENSOR.offset."""
         table, *keys = self._place(name)
         if table == "parameters":
             return self.parameters.get(name, DEFAULTS[name])
@@ -97,7 +110,7 @@ class Plant(Section):
         """The keys that lead to each value that can be estimated."""
         return {
             **{name: ("parameters", name) for name in DEFAULTS},
-            **{f"{name}.strength": ("feeds", name, "strength") for name in self.feeds},
+            **{f"{name}.{key}": ("feeds", name, key) for name in self.feeds for key in ("strength", "level")},
             **{f"{name}.{key}": ("sensors", name, key) for name in self.sensors for key in ("gain", "offset")},
         }
 
@@ -144,6 +157,8 @@ class Plant(Section):
         with checking("prior.history"):
             check_names([name for phase in self.prior.history for name in phase.feed], self.feeds, "feed")
         for name, entry in (*self.feeds.items(), *self.sensors.items()):
+            if name.strip().startswith(("=", "+", "-", "@")):
+                raise ValueError(f"{name}: a name heads result columns, so it cannot begin like a spreadsheet formula")
             if plain(entry.column) in map(plain, self.log.time):
                 raise ValueError(f"{name}: column {entry.column!r} is the log's time")
         return self

@@ -61,10 +61,14 @@ class Feed(Logged):
     usual: NonNegative | None = None
     strength: Positive = 1.0
     gaps: bool | None = None
+    logged: bool = True
+    level: Positive = 1.0
 
     @model_validator(mode="after")
     def _usable_unit(self) -> Self:
         units.feed_unit(self.unit, self.density)
+        if not (self.logged or self.usual):
+            raise ValueError("a feed that is not logged needs `usual`, a guess of its rate")
         return self
 
     @cached_property

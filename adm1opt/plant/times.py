@@ -32,6 +32,15 @@ def in_days(microseconds: Array) -> Array:
     return microseconds / DAY
 
 
+def in_ticks(days: Array) -> Array:
+    """The way back."""
+    return np.round(days * DAY).astype(np.int64)
+
+
+def days_since(zero: pd.Timestamp, time: pd.Timestamp) -> float:
+    return (time - zero) // timedelta(microseconds=1) / DAY
+
+
 def instants(times: pd.DatetimeIndex) -> Array:
     return times.as_unit("us").to_numpy("datetime64[us]").view(np.int64)
 
@@ -128,19 +137,24 @@ def within(times: pd.DatetimeIndex, start: Moment, end: Moment) -> Array:
     """Which times lie from `start` to `end`, both included."""
     inside = np.array(times.notna())
     if start is not None:
-        inside &= times >= _moment(start, times.tz, "start")
+        inside &= times >= moment(start, times.tz, "start", summer=True)
     if end is not None:
-        inside &= times <= _moment(end, times.tz, "end")
+        inside &= times <= moment(end, times.tz, "end", summer=False)
     return inside
 
 
-def _moment(value: Moment, zone: tzinfo | None, name: str) -> pd.Timestamp:
-    moment = None
+def moment(value: Moment, zone: tzinfo | None, name: str, summer: bool | None = None) -> pd.Timestamp:
+    """The argument `name` as a time. One that the zone's clocks repeat or skip is refused unless `summer` decides."""
+    time = None
     with suppress(ValueError):
         if isinstance(value, str | date | np.datetime64):
-            moment = pd.Timestamp(datetime.fromisoformat(value.strip()) if isinstance(value, str) else value)
-    if moment is None or pd.isna(moment):
+            time = pd.Timestamp(datetime.fromisoformat(value.strip()) if isinstance(value, str) else value)
+    if time is None or pd.isna(time):
         raise InputError(f"{name} {value!r:.60} is not a time such as 2026-01-31 or 2026-01-31T14:00")
-    if moment.tz and not zone:
+    if time.tz and not zone:
         raise InputError(f"{name} {value} has a UTC offset, but the log's times have none; set [log] zone")
-    return moment if moment.tz else moment.tz_localize(zone, ambiguous=name == "start", nonexistent="shift_forward")
+    if time.tz or not zone:
+        return time
+    if summer is None and pd.isna(time.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")):
+        raise InputError(f"{name} {value} comes twice or never on the clocks of {zone}; give its UTC offset")
+    return time.tz_localize(zone, ambiguous=bool(summer), nonexistent="shift_forward")

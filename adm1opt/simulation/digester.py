@@ -35,7 +35,8 @@ def digester_model(plant: Plant, form: Dae, parameters: tuple[Parameter, ...] = 
     inlets = {name: feed.inlet for name, feed in plant.feeds.items()}
     seeds = dict.fromkeys(_SEEDED, trace * tank.liquid_volume_m3)
 
-    def bind(flows: Values, variable: Values) -> Values:
+    def bind(logged: Values, variable: Values) -> Values:
+        flows = {name: logged[name] * variable.get(f"{name}.level", feed.level) for name, feed in plant.feeds.items()}
         doses = {
             name: flows[name] * variable.get(f"{name}.strength", feed.strength) for name, feed in plant.feeds.items()
         }
@@ -48,7 +49,8 @@ def digester_model(plant: Plant, form: Dae, parameters: tuple[Parameter, ...] = 
         return {**fixed, **variable, **brought, "q": sum(flows.values())}
 
     instruments = tuple(
-        Instrument(name, s.measures, s.std, s.rel_std, s.scale, s.gain, s.offset) for name, s in plant.sensors.items()
+        Instrument(name, s.measures, s.std, s.rel_std, s.scale, s.gain, s.offset, s.averaged)
+        for name, s in plant.sensors.items()
     )
     return Model(form, tuple(plant.feeds), parameters, instruments, bind)
 

@@ -31,7 +31,12 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Instrument:
-    """A sensor on one output. Parameters named `NAME.gain` and `NAME.offset` take the place of those fields."""
+    """A sensor on one output. Parameters named `NAME.gain` and `NAME.offset` take the place of those fields.
+
+    Attributes:
+        averaged: whether its readings may be means over a period.
+        logged: false for one that stands for prior knowledge.
+    """
 
     name: str
     output: str
@@ -40,6 +45,8 @@ class Instrument:
     scale: float = 1.0
     gain: float = 1.0
     offset: float = 0.0
+    averaged: bool = False
+    logged: bool = True
 
     def read(self, outputs: Values, parameters: Values) -> Scalar:
         """The reading without its noise, in the sensor's own unit."""
@@ -48,7 +55,11 @@ class Instrument:
 
     def noise(self, level: Array) -> Array:
         """The standard deviation of a reading about its true `level`."""
-        return np.hypot(self.std, self.rel_std * level)
+        return _noise(self.std, self.rel_std, level)
+
+
+def _noise(std: Scalar, rel_std: Scalar, level: Array) -> Array:
+    return np.hypot(std, rel_std * level)
 
 
 def _by_name(controls: Values, parameters: Values) -> Values:
@@ -102,6 +113,10 @@ class Model:
         return np.array([name in self.dae.positive for name in self.integrator.output_names], dtype=bool)
 
     @cached_property
+    def averages(self) -> bool:
+        return any(sensor.averaged for sensor in self.instruments)
+
+    @cached_property
     def diffusion(self) -> Array:
         """The random walk of each entry of a point after one day."""
         return np.array([self.noise.get(name, 0.0) for name in self.dae.states] + [p.drift for p in self.parameters])
@@ -139,7 +154,11 @@ class Model:
 
     def reading_noise(self, sensors: Array, levels: Array) -> Array:
         """The standard deviation of readings by the instruments at the positions `sensors`."""
-        return np.array([self.instruments[j].noise(level) for j, level in zip(sensors, levels, strict=True)])
+        return _noise(self._errors[0, sensors], self._errors[1, sensors], levels)
+
+    @cached_property
+    def _errors(self) -> Array:
+        return np.array([[s.std for s in self.instruments], [s.rel_std for s in self.instruments]])
 
     @cached_property
     def _coordinates(self) -> list[int]:

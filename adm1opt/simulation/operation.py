@@ -5,10 +5,8 @@ import numpy as np
 from adm1opt.core.analyses import volatile_solids
 from adm1opt.core.dae import Array
 from adm1opt.core.species import ORGANIC
-from adm1opt.plant.events import Schedule
+from adm1opt.plant.events import WEEK, Schedule
 from adm1opt.plant.plant import Plant
-
-_WEEK = 7.0
 
 
 def degradable_cod(plant: Plant) -> Array:
@@ -24,12 +22,12 @@ def indicators(plant: Plant, feed: Schedule, days: Array, methane: Array) -> dic
     Retention time and yield are NaN where nothing was fed.
     """
     end = np.maximum(days, min(1.0, feed.edges[-1]))
-    start = np.maximum(end - _WEEK, 0.0)
+    start = np.maximum(end - WEEK, 0.0)
     flows = ((feed.total(end) - feed.total(start)) / (end - start)[:, None]).clip(min=0)
     solids = flows @ [f.strength * volatile_solids(f.inlet) for f in plant.feeds.values()]
 
     made = np.concatenate([[0.0], np.cumsum(methane[1:] * np.diff(days))])
-    since = np.maximum(days - _WEEK, days[0])
+    since = np.maximum(days - WEEK, days[0])
     mean_methane = np.divide(made - np.interp(since, days, made), days - since, out=methane.copy(), where=days > since)
 
     volume, flow = plant.digester.liquid_volume_m3, flows.sum(axis=1)

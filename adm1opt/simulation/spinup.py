@@ -21,23 +21,31 @@ _APPROACH = np.array([0.1, 0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98,
 _SETTLING = np.array([1, 10, 100, 1e3, 1e4, 1e5, 1e6, 1e6])
 
 
+def inoculum(model: Model, count: int = 1, name: str = "inoculum") -> Array:
+    """(count, variables): where a spin-up begins."""
+    return np.repeat(variables_at(model, shipped("models", name)), count, axis=0)
+
+
+def start_up(flows: Array) -> tuple[Array, Array]:
+    """The phases (batch, phases, feeds) that lead gently up to (batch, feeds) `flows` in m³/d, and their days."""
+    shares, waits = _START_UP.T
+    return flows[:, None] * shares[:, None], np.tile(waits, (len(flows), 1))
+
+
 def grow(model: Model, flows: Array, days: Array, parameters: Array, rtol: float) -> Array:
-    """(batch, variables) after a gentle start-up and phases of feeding; NaN where the integration failed.
+    """As `carry_on`, from an inoculum and after a start-up."""
+    flows, days = (np.hstack(pair) for pair in zip(start_up(flows[:, 0]), (flows, days), strict=True))
+    return carry_on(model, inoculum(model, len(days)), flows, days, parameters, rtol)
+
+
+def carry_on(model: Model, y: Array, flows: Array, days: Array, parameters: Array, rtol: float) -> Array:
+    """(batch, variables) after phases of feeding; NaN where the integration failed.
 
     Args:
         flows: (batch, phases, feeds) in m³/d.
         days: (batch, phases).
         parameters: (batch, parameters).
     """
-    shares, waits = _START_UP.T
-    flows = np.concatenate([flows[:, :1] * shares[:, None], flows], axis=1)
-    days = np.hstack([np.tile(waits, (len(days), 1)), days])
-    inoculum = np.repeat(variables_at(model, shipped("models", "inoculum")), len(days), axis=0)
-    return carry_on(model, inoculum, flows, days, parameters, rtol)
-
-
-def carry_on(model: Model, y: Array, flows: Array, days: Array, parameters: Array, rtol: float) -> Array:
-    """As `grow`, for digesters that already have the variables `y`."""
     inputs = model.inputs(flows, parameters[:, None])
     return model.integrator.integrate(y, inputs, days, rtol, patience=1000)[:, -1]
 
@@ -55,11 +63,11 @@ def living_steady_state(plant: Plant, flows: Array) -> pd.Series:
     the digester is left to settle at each.
     """
     model = digester_model(plant, EQUILIBRIUM)
-    y = inoculum = variables_at(model, shipped("models", "inoculum"))
+    y = fresh = inoculum(model)
     microbes = [model.dae.variables.index(name) for name in BIOMASS]
     for share in _APPROACH:
         # A long retention time frees more ammonia, so a light load can be deadly where a heavier one is not.
-        y = np.where(is_living(model, y), y, inoculum)
+        y = np.where(is_living(model, y), y, fresh)
         y[:, microbes] = np.maximum(y[:, microbes], 1e-2)  # a group that starved at a lower load gets its chance again
         inputs = model.inputs(share * flows[None], model.nominal)
         held = np.repeat(inputs[:, None], len(_SETTLING), axis=1)

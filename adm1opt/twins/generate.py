@@ -24,7 +24,7 @@ from adm1opt.simulation.model import Model, Parameter
 from adm1opt.simulation.operation import degradable_cod
 from adm1opt.simulation.run import follow
 from adm1opt.simulation.spinup import grow, is_living
-from adm1opt.twins.scenarios import MODES, Mode, Scenario, draw_scenario, with_library
+from adm1opt.twins.scenarios import HISTORIES, MODES, Mode, Scenario, draw_scenario, with_library
 
 _ORIGIN = pd.Timestamp("2026-01-05")
 _DAY = timedelta(days=1)
@@ -73,6 +73,7 @@ def twin(
     seed: int = 0,
     *,
     days: float = 60,
+    history: str | None = None,
     step: str = "1h",
     every: Mapping[str, str] = {},
 ) -> Twin:
@@ -80,11 +81,14 @@ def twin(
 
     Args:
         mode: "stable_low", "low_high", "oscillating" or "stable_high".
+        history: "constant" or "varied": the feeding before the run. By default either, by chance.
         step: the spacing of the log's rows. A feed whose unit is an amount is dosed in one row a day.
         every: how often a sensor is read. By default wet-chemistry values are daily, and the others in every row.
     """
     if mode not in MODES:
         raise InputError(f"unknown mode {mode!r}: {suggest(mode, MODES)}")
+    if history not in (*HISTORIES, None):
+        raise InputError(f"unknown history {history!r}: {suggest(str(history), HISTORIES)}")
     for name in every.keys() - plant.sensors.keys():
         raise InputError(f"{plant.source} has no sensor {name!r}: {suggest(name, plant.sensors)}")
     spacing = span(step, "step")
@@ -92,7 +96,8 @@ def twin(
         raise InputError(f"a twin of {days} days cannot have a step of {step}")
     rng = np.random.default_rng([seed, list(MODES).index(mode)])
     model = digester_model(plant, KINETIC, tuple(Parameter(name, plant.value(name), KINETICS_STD) for name in KINETICS))
-    scenario, kinetics, y = _choose(plant, model, MODES[mode], days, rng)
+    by_chance = HISTORIES[rng.integers(len(HISTORIES))]
+    scenario, kinetics, y = _choose(plant, model, MODES[mode], history or by_chance, days, rng)
 
     times = pd.date_range(_ORIGIN, _ORIGIN + days * _DAY, freq=spacing, name="time")
     substeps = _SUBSTEPS if any(sensor.averaged for sensor in plant.sensors.values()) else 1
@@ -109,13 +114,13 @@ def twin(
     table = pd.DataFrame(
         _reported(plant, flows, spacing, rng) | _readings(plant, model, shown, substeps, spacing, every, rng), times
     )
-    plant = _plainly_logged(plant)
+    plant = plant.plainly_logged().updated(prior=None)
     factors = pd.Series(kinetics / model.nominal, pd.Index(KINETICS, name="parameter"), name="factor")
     return Twin(plant, plant.read_log(table), table, truth, factors)
 
 
 def _choose(
-    plant: Plant, model: Model, mode: Mode, days: float, rng: np.random.Generator
+    plant: Plant, model: Model, mode: Mode, history: str, days: float, rng: np.random.Generator
 ) -> tuple[Scenario, Array, Array]:
     """A scenario, kinetics and start whose run fits the mode or, on a plant where none does, comes nearest."""
     edges, ratio = np.linspace(0, days, 61), model.integrator.output_names.index("FOS_TAC")
@@ -124,7 +129,7 @@ def _choose(
     former_model = digester_model(former, KINETIC, model.parameters)
     former_cod = degradable_cod(former)[len(plant.feeds) :]
     for _ in range(_ROUNDS):
-        scenarios = [draw_scenario(plant, former_cod, mode, days, rng) for _ in range(_CANDIDATES)]
+        scenarios = [draw_scenario(plant, former_cod, mode, history, days, rng) for _ in range(_CANDIDATES)]
         kinetics = model.nominal * rng.lognormal(0, KINETICS_STD, (_CANDIDATES, len(KINETICS)))
         past, past_days = np.array([s.past for s in scenarios]), np.array([s.past_days for s in scenarios])
         y = grow(former_model, past, past_days, kinetics, tolerance("estimation"))
@@ -140,14 +145,6 @@ def _choose(
     if best is None:
         raise SolverError(f"{plant.source}: every drawn run sours the digester; give its feeds a lower `usual` rate")
     return best[1]
-
-
-def _plainly_logged(plant: Plant) -> Plant:
-    """The plant with a log of one table, whose columns carry the feeds' and sensors' own names."""
-    plain = dict.fromkeys(("column", "period", "stamp"))
-    return plant.updated(
-        log=None, prior=None, feeds=dict.fromkeys(plant.feeds, plain), sensors=dict.fromkeys(plant.sensors, plain)
-    )
 
 
 def _dosed(plant: Plant, flows: Array, rows_a_day: int) -> Array:

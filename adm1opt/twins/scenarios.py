@@ -11,6 +11,7 @@ from adm1opt.plant.plant import Plant
 from adm1opt.simulation.operation import degradable_cod
 
 PHASES = 6
+HISTORIES = ("constant", "varied")
 _PLAIN_LOAD = 3.4  # kg degradable COD/(m³·d), for a plant that states no usual feed
 _PLAIN_RETENTION = 25.0  # days, at least, for the same
 
@@ -84,8 +85,10 @@ def with_library(plant: Plant) -> Plant:
     return plant.updated(feeds=library)
 
 
-def draw_scenario(plant: Plant, former_cod: Array, mode: Mode, days: float, rng: np.random.Generator) -> Scenario:
-    """Six phases with ramps between them, each with a mix of its own, after a past of the same kind.
+def draw_scenario(
+    plant: Plant, former_cod: Array, mode: Mode, history: str, days: float, rng: np.random.Generator
+) -> Scenario:
+    """Six phases with ramps between them, each with a mix of its own, after a past of one of the `HISTORIES`.
 
     `former_cod` is the degradable COD of the library's substrates.
     """
@@ -98,15 +101,22 @@ def draw_scenario(plant: Plant, former_cod: Array, mode: Mode, days: float, rng:
         flows = chosen * rng.gamma(1.5, size=len(usual)) * (usual * density + 1e-9) ** loyalty / density
         return flows * (usual @ cod) / max(flows @ cod, 1e-300)
 
-    flows = np.array([load * mix() for load in mode.loads(rng)])
-    # Some plants keep to one ration, some change it all the time, and some have had today's for months.
-    habit, faithful = usual if rng.random() < 0.5 else (mix() + mix()) / 2, rng.choice([0.0, 0.5, 1.0])
+    mixes = [mix() for _ in range(PHASES)]
+    flows = mode.loads(rng)[:, None] * mixes
     past_loads = (rng.uniform(0.35, 0.9), *rng.uniform(0.35, 1.2, 2), *rng.uniform(*mode.lead_up, 2))
-    past = np.array([load * (habit if rng.random() < faithful else mix()) for load in past_loads])
-    past_days = np.array([rng.uniform(40, 300), *rng.uniform(5, rng.uniform(20, 60), 4), np.exp(rng.uniform(0, 5))])
-    # Half of all plants once drew part of their load from substrates that they have since given up.
+    # `share` is the part of each phase's load that came from substrates which the plant file does not name.
+    if history == "constant":
+        # The first phase, if it has any length, stands for the other plant that the inoculum came from.
+        past, share = np.outer(past_loads, mixes[0]), (np.arange(len(past_loads)) == 0) * rng.uniform(0, 1)
+        first, settling = rng.choice([1.0, 300.0]), np.exp(rng.uniform(3.5, 6))
+        past_days = np.array([first, settling, *rng.uniform(2, 25, 3), np.exp(rng.uniform(1.5, 4.5))])
+    else:
+        # Some plants kept to another ration, some changed it all the time, and some have had today's for months.
+        habit, faithful = usual if rng.random() < 0.5 else (mix() + mix()) / 2, rng.choice([0.0, 0.5, 1.0])
+        past = np.array([load * (habit if rng.random() < faithful else mix()) for load in past_loads])
+        past_days = np.array([rng.uniform(40, 300), *rng.uniform(5, rng.uniform(20, 60), 4), np.exp(rng.uniform(0, 5))])
+        share = rng.choice([0.0, rng.uniform(0.2, 1)]) * (np.arange(len(past)) < rng.integers(2, len(past) + 1))
     given_up = (rng.permutation(len(former_cod)) < 3) * rng.gamma(1.5, size=len(former_cod))
-    share = rng.choice([0.0, rng.uniform(0.2, 1)]) * (np.arange(len(past)) < rng.integers(2, len(past) + 1))
     past = np.hstack([past * (1 - share[:, None]), np.outer(share * (past @ cod) / (given_up @ former_cod), given_up)])
     opening = np.pad(flows[0], (0, len(former_cod)))
     length = days / PHASES

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+from adm1opt.core.analyses import CRITICAL_FOS_TAC
 from adm1opt.core.species import STATES
 from adm1opt.errors import InputError
 
-CRITICAL_FOS_TAC = 0.6
 _VARYING = [name for name in STATES if name not in ("S_cat", "p_total")]
 
 

@@ -46,6 +46,26 @@ def test_rows_outside_the_window_are_not_used(run, short_twin):
     assert len(read("out.csv")) == 25 and read("out.csv").equals(read("out2.csv"))
 
 
+def test_the_filter_equals_the_python_call(run, short_filtered):
+    assert run("estimate plant.toml log.csv --out out.csv --method ukf --end 2026-01-07") == (0, "")
+    assert list(read("out.csv")) == list(short_filtered.table)
+    assert ao.nrmse(read("out.csv"), short_filtered.table).max() < 1e-3
+
+
+def test_the_smoother_takes_the_filters_options(run, short_twin):
+    options = "--blocks methanogenesis,charge_balance --feed known --limit 1e-6 --end 2026-01-06"
+    assert run(f"estimate plant.toml log.csv --out out.csv --method ukf-smoother {options}") == (0, "")
+    assert read("out.csv")["alarm_probability"].min() > 0.99 and read("out.csv")["maize_estimated_std"].max() < 1e-9
+
+
+def test_forecast_writes_the_plans_rows(run, short_twin, tmp_path):
+    plan = short_twin.table[list(short_twin.plant.feeds)].iloc[48::24]
+    plan.to_csv("plan.csv")
+    assert run("forecast plant.toml log.csv --out out.csv --plan plan.csv --end 2026-01-07 --plot f.png") == (0, "")
+    assert read("out.csv").index.equals(plan.index) and (read("out.csv")["Q_ch4_std"] > 0).all()
+    assert (tmp_path / "f.png").exists()
+
+
 def test_simulate_starts_from_the_given_state(run, data, living):
     assert (
         run(f"simulate plant.toml log.csv --out out.csv --form kinetic --initial {data}/initial_conservative.csv")[0]
@@ -73,6 +93,10 @@ def test_demo_draws_its_plot_and_overwrites_nothing(run, tmp_path):
         ("estimate plant.toml log.csv --out out.csv --solver absent", "absent"),
         ("estimate plant.toml log.csv --out out.csv --start 2030-01-01", "no rows"),
         ("estimate plant.toml log.csv", "--out"),
+        ("estimate plant.toml log.csv --out out.csv --method ukf --solver ipopt", "--solver does not apply"),
+        ("estimate plant.toml log.csv --out out.csv --method ukf --blocks methanogens", "'methanogenesis'"),
+        ("forecast plant.toml log.csv --out truth.csv --plan truth.csv", "overwritten"),
+        ("forecast plant.toml log.csv --out out.csv --plan truth.csv", "truth.csv"),
         ("simulate plant.toml log.csv --out out.csv --form kinetik", "'kinetic'"),
         ("simulate plant.toml log.csv --out out.csv --initial truth.csv", "truth.csv"),
     ],
@@ -93,7 +117,7 @@ def test_a_failed_solver_exits_with_1_and_keeps_the_old_result(run, short_twin, 
 
 
 @pytest.mark.parametrize(
-    ("use", "absent"), [("ao.Plant, ao.simulate", "torch pyomo idaes"), ("ao.Collocation", "torch idaes")]
+    ("use", "absent"), [("ao.Plant, ao.simulate, ao.UKF", "torch pyomo idaes"), ("ao.Collocation", "torch idaes")]
 )
 def test_heavy_libraries_load_only_on_use(use, absent):
     script = f"import sys, adm1opt as ao; {use}; print(*sys.modules)"

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy.linalg import expm
 from scipy.stats import multivariate_normal
 
+from adm1opt.estimation.filtering import Filter
 from adm1opt.estimation.gaussian import Gaussian, sigma_points, slopes
 from adm1opt.estimation.smoothing import smooth
 from adm1opt.plant.events import Quality
@@ -42,13 +43,15 @@ def test_the_smoother_is_exact_on_a_linear_model(linear_problem, options):
     problem = linear_problem(**options)
     first = smooth(problem)
     # About the reported controls, a lognormal error is the exact solution's normal one.
-    about = replace(first.trajectory, points=first.trajectory.points + 1, errors=0 * first.trajectory.errors)
+    about = replace(first[0], points=first[0].points + 1, errors=0 * first[0].errors)
     mean, covariance, evidence = exact_posterior(problem)
-    for result in [smooth(problem, about)] + ([] if "rel_std" in options else [first]):
-        assert result.trajectory.points == pytest.approx(mean, abs=2e-4)
-        assert result.spread.points == pytest.approx(covariance, abs=2e-6)
-        assert result.spread.outputs[:, 2] ** 2 == pytest.approx(covariance[1:, :2, :2].sum(axis=(1, 2)), abs=2e-6)
-        assert result.evidence == pytest.approx(evidence, abs=0.02)
+    for trajectory, spread in [smooth(problem, about)] + ([] if "rel_std" in options else [first]):
+        assert trajectory.points == pytest.approx(mean, abs=2e-4)
+        assert spread.points == pytest.approx(covariance, abs=2e-6)
+        assert spread.outputs[:, 2] ** 2 == pytest.approx(covariance[1:, :2, :2].sum(axis=(1, 2)), abs=2e-6)
+    forward = Filter(problem.model)
+    *_, last = forward.stages(problem, forward.begin(problem.prior, problem.start, problem.used), about)
+    assert last.track.evidence == pytest.approx(evidence, abs=0.02)
 
 
 def test_a_reading_that_is_set_aside_has_no_effect(linear_problem):
@@ -57,7 +60,7 @@ def test_a_reading_that_is_set_aside_has_no_effect(linear_problem):
     flagged = replace(
         readings, value=readings.value + 100 * wild, quality=np.where(wild, Quality.SET_ASIDE, Quality.GOOD)
     )
-    with_flag, without = (smooth(replace(problem, readings=r)).trajectory.points for r in (flagged, readings[~wild]))
+    with_flag, without = (smooth(replace(problem, readings=r))[0].points for r in (flagged, readings[~wild]))
     assert (with_flag == without).all()
 
 

@@ -1,3 +1,5 @@
+from functools import partial
+
 import casadi as ca
 import numpy as np
 import pytest
@@ -84,3 +86,22 @@ def test_a_damaged_library_is_never_loaded(cache):
 def test_an_unusable_cache_folder_does_no_harm(cache):
     cache.write_text("a file, not a folder")
     assert float(kernel.compiled(scaling(6))(2)) == 12
+
+
+@pytest.mark.parametrize("rows", [0, 1, 8, 13])
+def test_vector_lanes_give_exactly_the_interpreters_results(rows):
+    x, p = ca.SX.sym("x", 2), ca.SX.sym("p")
+    branches = ca.if_else(ca.logic_and(x[0] < p, x[1] <= 0), ca.fmax(ca.log(x[0]), p), ca.fmin(ca.fabs(x[1]), ca.inf))
+    results = ca.vertcat(branches, ca.exp(x[0]) / (1 + x[1] ** 2), ca.fabs(p) ** -0.25, -2 * p, 1.5, x[0])
+    function = ca.Function("mixed", [x, p], [results])
+    if kernel.compiled(function).class_name() != "External":
+        pytest.skip("no C compiler")
+    evaluate, arguments = kernel.batched(function), np.hsplit(np.random.default_rng(rows).normal(size=(rows, 3)), [2])
+    assert not isinstance(evaluate, partial), "the scalar code was used"
+    assert np.array_equal(evaluate(*arguments), kernel.call(function, *arguments), equal_nan=True)
+
+
+def test_code_that_cannot_be_widened_runs_row_by_row():
+    x, p = ca.SX.sym("x"), ca.SX.sym("p")
+    evaluate = kernel.batched(ca.Function("signed", [x, p], [ca.sign(x) * p]))
+    assert evaluate(np.array([[-2.0], [3.0]]), np.array([[5.0], [7.0]])).tolist() == [[-5], [7]]

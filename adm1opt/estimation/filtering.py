@@ -1,0 +1,206 @@
+"""A square-root sigma-point filter, as a pure function from one track to the next."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from adm1opt.core.dae import Array
+from adm1opt.errors import SolverError
+from adm1opt.estimation.gaussian import Gaussian, Update
+from adm1opt.estimation.problem import Moments, Problem, Trajectory
+from adm1opt.estimation.restlessness import Restlessness
+from adm1opt.estimation.spikes import SIGMAS, SpikeGate
+from adm1opt.estimation.steps import Step, steps_of
+from adm1opt.estimation.unscented import TANGENT, Layout, Rule, image
+from adm1opt.plant.events import Readings
+from adm1opt.simulation.model import Model
+
+_JITTER = 1e-7  # of each entry's own spread, which keeps factors invertible
+_MOST_SHIFT = 1.5  # of a logarithm in one update. Beyond it, a linear update says little about where the truth lies
+
+
+class Incident(NamedTuple):
+    """Something that an estimator had to deal with."""
+
+    day: float
+    kind: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Track:
+    """All that a filter carries from one step to the next.
+
+    Attributes:
+        belief: over the point, the controls' errors and the unfinished running means.
+        guide: a narrower belief on which the sigma points are placed instead, while `belief` is too wide for them.
+        record: of the reported controls that those errors belong to.
+        near: the DAE's variables near the mean.
+        evidence: the log density of all readings so far.
+    """
+
+    belief: Gaussian
+    guide: Gaussian | None
+    record: Array
+    near: Array | None
+    gate: SpikeGate
+    restlessness: Restlessness
+    evidence: float = 0.0
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One step of a filter.
+
+    Attributes:
+        carried, start: the belief that went into it, before and after its process noise.
+        predicted, update: the belief after it, before and after its readings.
+        held: which of the readings that were due are spikes.
+    """
+
+    step: Step
+    track: Track
+    carried: Gaussian
+    start: Gaussian
+    predicted: Gaussian
+    update: Update
+    held: Array
+    incidents: list[Incident]
+
+
+@dataclass(frozen=True, eq=False)
+class Filter:
+    """The settings of a filter.
+
+    Attributes:
+        walks: (levels, point), the diffusions among which it moves as the readings demand. By default the model's.
+        open_loop: the coordinates and outputs that readings must not correct. Their uncertainty still counts.
+        linked: whether beliefs end with the standard normals ξ that their step began from, as a smoother needs.
+    """
+
+    model: Model
+    rule: Rule = TANGENT
+    skip_spikes: bool = False
+    walks: Array | None = None
+    open_loop: frozenset[str] = frozenset()
+    linked: bool = False
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout.of(self.model)
+
+    @cached_property
+    def open_rows(self) -> Array:
+        model = self.model
+        names = (*model.point_names, *[""] * len(model.controls), *model.integrator.output_names)
+        return np.flatnonzero([name in self.open_loop for name in names])
+
+    def begin(self, prior: Gaussian, time: float, known: Readings, guide: Gaussian | None = None) -> Track:
+        """A track from beliefs about the point. `known` are the readings that may be counted in advance."""
+        controls, sensors = len(self.model.controls), len(self.model.instruments)
+        watches = SpikeGate.before(known, sensors), Restlessness(0, np.zeros(sensors), np.zeros(sensors), time)
+        return Track(prior.padded(controls), guide and guide.padded(controls), np.full(controls, -1), None, *watches)
+
+    def stages(self, problem: Problem, track: Track, around: Trajectory | None = None) -> Iterator[Stage]:
+        """Follow a problem from its start, with sigma points `around` a trajectory if one is given."""
+        for k, step in enumerate(steps_of(problem)):
+            centre = None if around is None else np.concatenate([around.points[k], around.errors[k]])
+            if (stage := self.stage(track, step, centre)) is None:
+                raise self.failure(problem, step)
+            yield stage
+            track = stage.track
+
+    @staticmethod
+    def failure(problem: Problem, step: Step) -> SolverError:
+        return SolverError(
+            f"{problem.source}: the model cannot follow the readings past day {max(step.start, 0):.2f}; "
+            "check them there, and the units of feeds and sensors"
+        )
+
+    def moments(self, belief: Gaussian) -> Moments:
+        shown = belief[: self.layout.instruments]
+        return Moments(shown.mean.copy(), shown.variance, belief[: self.layout.errors].covariance)
+
+    def stage(self, track: Track, step: Step, centre: Array | None = None) -> Stage | None:
+        """None if not even the centre can be integrated."""
+        carried, start = self._disturbed(track.belief, track, step)
+        about = self._disturbed(track.guide, track, step)[1] if track.guide else start
+        if centre is not None:
+            about = Gaussian(np.concatenate([centre, start.mean[len(centre) :]]), start.factor)
+        if (mapped := image(self.model, step, about, self.rule, track.near)) is None:
+            return None
+        predicted, guide = mapped.of(start), mapped.of(about) if track.guide else None
+        if self.linked:
+            own = np.eye(len(start.mean), predicted.factor.shape[1])
+            predicted = Gaussian(np.append(predicted.mean, np.zeros(len(own))), np.vstack([predicted.factor, own]))
+
+        # The guide knows more, so it is the one that judges readings.
+        rows, sensors, values = self.rows(step), step.readings.sensor[step.due], step.readings.value[step.due]
+        seen = (guide or predicted)[rows]
+        noise = self.model.reading_noise(sensors, seen.mean)
+        std = np.sqrt(seen.variance + noise**2)
+        sigmas = (values - seen.mean) / std
+        gate, held = track.gate.after(sensors, sigmas) if self.skip_spikes else (track.gate, np.zeros(len(rows), bool))
+        update, tempering = self._tempered(guide or predicted, rows[~held], values[~held], noise[~held])
+        if guide:
+            guide = update.belief
+            update = predicted.given(rows[~held], values[~held], tempering * noise[~held], self.open_rows)
+        restlessness, biased = track.restlessness.after(step.end, sensors[~held], sigmas[~held], len(self._walks))
+
+        # A spike counts as if it lay on the gate's edge, so that no model gains by missing a reading.
+        evidence = track.evidence + update.density - np.sum(SIGMAS**2 / 2 + np.log(np.sqrt(2 * np.pi) * std[held]))
+        unfinished = self.layout.means + np.flatnonzero(step.readings.end[step.running] > step.end)
+        kept = np.concatenate([np.arange(self.layout.outputs), unfinished])
+        after = Track(
+            update.belief[kept], guide and guide[kept], step.record, mapped.near, gate, restlessness, evidence
+        )
+        incidents = self._incidents(step, track, mapped.radius, tempering, held, sigmas, biased)
+        return Stage(step, after, carried, start, predicted, update, held, incidents)
+
+    def _disturbed(self, belief: Gaussian, track: Track, step: Step) -> tuple[Gaussian, Gaussian]:
+        """A belief without the errors of controls that have been reported anew, and that with a step's noise."""
+        size, renewed = self.layout.errors, np.flatnonzero(step.record != track.record)
+        carried = Gaussian(belief.mean.copy(), belief.factor.copy())
+        carried.mean[size + renewed] = carried.factor[size + renewed] = 0
+        noise = _JITTER * np.sqrt(carried.variance) + 1e-150
+        noise[:size] = np.hypot(noise[:size], self._walks[track.restlessness.level] * np.sqrt(step.width))
+        noise[size + renewed] += step.rel_std[renewed]
+        return carried, carried.widened(noise)
+
+    def rows(self, step: Step) -> Array:
+        """The entry of a belief that each due reading looks at."""
+        rows = self.layout.instruments + step.readings.sensor[step.due]
+        reading, place = np.nonzero(step.due[:, None] == step.running)
+        rows[reading] = self.layout.means + place
+        return rows
+
+    def _tempered(self, belief: Gaussian, rows: Array, values: Array, noise: Array) -> tuple[Update, float]:
+        """An update, and the factor by which its readings' noise was raised to keep it within reach."""
+        tempering, logs = 1.0, np.flatnonzero(self.model.logarithmic)
+        while True:
+            update = belief.given(rows, values, tempering * noise, self.open_rows)
+            if self.rule is TANGENT or not (np.abs(update.belief.mean[logs] - belief.mean[logs]) > _MOST_SHIFT).any():
+                return update, tempering
+            tempering *= 1.5
+
+    def _incidents(
+        self, step: Step, before: Track, radius: float, tempering: float, held: Array, sigmas: Array, biased: Array
+    ) -> list[Incident]:
+        names, found = [sensor.name for sensor in self.model.instruments], []
+        if radius < self.rule.radius:
+            found.append(("narrowed", f"sigma points would integrate only within {radius:.2g} standard deviations"))
+        if tempering > 1:
+            found.append(("tempered", f"readings far from the prediction were given {tempering:.2g} times their noise"))
+        for j, distance in zip(step.readings.sensor[step.due[held]], sigmas[held], strict=True):
+            found.append(("spike", f"{names[j]} was {abs(distance):.0f} sigma from its prediction, and was set aside"))
+        if len(biased) and self.walks is not None:
+            kind = "loosened" if before.restlessness.level + 1 < len(self._walks) else "biased"
+            found.append((kind, f"{', '.join(names[j] for j in biased)} kept to one side of the prediction"))
+        return [Incident(step.end, *incident) for incident in found]
+
+    @cached_property
+    def _walks(self) -> Array:
+        return self.model.diffusion[None] if self.walks is None else self.walks

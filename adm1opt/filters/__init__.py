@@ -1,0 +1,1 @@
+"""The unscented filter and smoother."""

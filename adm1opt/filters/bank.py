@@ -1,0 +1,128 @@
+"""Filters side by side, one for each explanation of a plant's past, weighed by how well each predicts.
+
+A filter that starts wide settles on what its first linearisations suggest, and cannot take that back. So twice, when
+the log has grown, the pasts are searched again, and new filters go through the log from its start to join the others.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from adm1opt.core.dae import Array
+from adm1opt.errors import SolverError
+from adm1opt.estimation.explanations import Explanation, revise
+from adm1opt.estimation.filtering import Filter, Incident, Stage, Track
+from adm1opt.estimation.gaussian import Gaussian
+from adm1opt.estimation.posing import LEAD
+from adm1opt.estimation.problem import Problem
+from adm1opt.estimation.steps import steps_of
+
+REVIEWS = (1.0, 4.0, 16.0)  # days
+MERGER = 32.0  # the day on which the filters become one
+_MOST = 4
+_NEGLIGIBLE = 10.0  # log evidence behind the best
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """A filter's track, and the explanation that it started from."""
+
+    track: Track
+    kind: str = ""
+    draw: Gaussian | None = None
+
+
+@dataclass(frozen=True)
+class Bank:
+    """The hypotheses at one time, the most probable first.
+
+    Attributes:
+        explained: the days of the log that the latest search has seen. Until then its filters keep their guides.
+    """
+
+    time: float
+    hypotheses: tuple[Hypothesis, ...]
+    explained: float = np.inf
+
+    @classmethod
+    def of(cls, forward: Filter, problem: Problem, found: list[Explanation], days: float) -> Self:
+        """Before a plant's first row, from the explanations of its first `days`."""
+        known, hypotheses = problem.used[problem.used.end <= days], []
+        for one in found:
+            if one.implausibility < found[0].implausibility + _NEGLIGIBLE:
+                prior, likely = one.beliefs
+                hypotheses.append(Hypothesis(forward.begin(prior, -LEAD, known, likely), one.kind, one.draw))
+        return cls(-LEAD, tuple(hypotheses), days)
+
+    @property
+    def weights(self) -> Array:
+        return weights_of([one.track.evidence for one in self.hypotheses])
+
+    @property
+    def review(self) -> float:
+        """The day of the next search."""
+        return min((day for day in REVIEWS if day > self.explained and self.hypotheses[0].draw), default=np.inf)
+
+    @property
+    def looks_back_to(self) -> float:
+        return -np.inf if self.review < np.inf else self.time
+
+
+@dataclass(frozen=True)
+class Round:
+    """One step of a bank: each filter's stage, and their weights before its readings."""
+
+    bank: Bank
+    stages: list[Stage]
+    weights: Array
+    incidents: list[Incident]
+
+
+def weights_of(evidences: list[float]) -> Array:
+    odds = np.exp(np.subtract(evidences, max(evidences)))
+    return odds / odds.sum()
+
+
+def rounds(forward: Filter, problem: Problem, bank: Bank) -> Iterator[Round]:
+    """Follow a problem from the bank's time. Until the last review, it must reach back to the log's start."""
+    for step in steps_of(problem.since(bank.time)):
+        tried = [(one, forward.stage(one.track, step)) for one in bank.hypotheses]
+        if not (alive := [(one, stage) for one, stage in tried if stage]):
+            raise forward.failure(problem, step)
+        incidents = list(alive[0][1].incidents)
+        if len(alive) < len(tried):
+            incidents.append(Incident(step.end, "dropped", "a hypothesis about the past could not be integrated"))
+        before = weights_of([one.track.evidence for one, _ in alive])
+
+        hypotheses, explained = [replace(one, track=stage.track) for one, stage in alive], bank.explained
+        if step.end >= bank.review:
+            hypotheses, explained = hypotheses + _reviewed(forward, problem, hypotheses, step.end), step.end
+        if step.end >= explained:
+            hypotheses = [replace(one, track=replace(one.track, guide=None)) for one in hypotheses]
+        bank = Bank(step.end, _thinned(hypotheses, merge=step.end >= MERGER), explained)
+        yield Round(bank, [stage for _, stage in alive], before, incidents)
+
+
+def _reviewed(forward: Filter, problem: Problem, hypotheses: list[Hypothesis], day: float) -> list[Hypothesis]:
+    """New hypotheses at `day`, of the kinds that are left."""
+    earlier = {one.kind: one.draw for one in reversed(hypotheses) if one.draw}
+    fresh = []
+    for one in revise(problem, day, earlier):
+        try:
+            (hypothesis,) = Bank.of(forward, problem, [one], day).hypotheses
+            stage = next(stage for stage in forward.stages(problem, hypothesis.track) if stage.step.end >= day)
+        except SolverError:
+            continue  # the running filters go on without this rival
+        fresh.append(replace(hypothesis, track=stage.track))
+    return fresh
+
+
+def _thinned(hypotheses: list[Hypothesis], merge: bool) -> tuple[Hypothesis, ...]:
+    best, *others = sorted(hypotheses, key=lambda one: -one.track.evidence)[:_MOST]
+    kept = (best, *(one for one in others if one.track.evidence > best.track.evidence - _NEGLIGIBLE))
+    if not merge or len(kept) == 1:
+        return kept
+    belief = Gaussian.mixture([one.track.belief for one in kept], weights_of([one.track.evidence for one in kept]))
+    return (replace(best, track=replace(best.track, belief=belief)),)

@@ -1,0 +1,35 @@
+"""Blocks of states, which a filter may correct while it leaves the others to the model."""
+
+from collections.abc import Iterable
+
+from adm1opt.core.species import BASE_OF, GASES, POOLS, STATES, STRONG_IONS
+from adm1opt.errors import InputError, suggest
+from adm1opt.simulation.model import Model
+
+BLOCKS = {
+    "disintegration": tuple(pool for pools in POOLS.values() for pool in pools[:2]),
+    "hydrolysis": tuple(pools[2] for pools in POOLS.values()),
+    "acidogenesis": ("S_su", "S_aa", "X_su", "X_aa"),
+    "acetogenesis": ("S_fa", "S_va", "S_bu", "S_pro", "X_fa", "X_c4", "X_pro"),
+    "methanogenesis": ("S_ac", "S_h2", "S_ch4", "X_ac", "X_h2", *GASES, "p_total"),
+    "charge_balance": ("S_IC", "S_IN", *STRONG_IONS),
+    "inerts": ("S_I", "X_I"),
+}
+# What goes with a state: its base, and the coordinates that stand for it.
+_COMPANIONS = {
+    **{pair: (base,) for pair, base in BASE_OF.items()},
+    **{"S_IC": ("S_hco3", "S_co2"), "S_IN": ("S_nh3", "sum_IN"), "p_h2": ("h2_per_co2",), "p_ch4": ("ch4_per_co2",)},
+}
+
+
+def open_loop(model: Model, chosen: Iterable[str] | None, digester: bool) -> frozenset[str]:
+    """The coordinates and states outside the `chosen` blocks. Each state of any other model is a block of its own."""
+    if chosen is None:
+        return frozenset()
+    blocks = BLOCKS if digester else {name: (name,) for name in model.dae.coordinates}
+    for name in chosen:
+        if name not in blocks:
+            raise InputError(f"unknown block {name!r}: {suggest(str(name), blocks)}")
+    states = {state for name in chosen for state in blocks[name]}
+    corrected = states | {other for state in states for other in _COMPANIONS.get(state, ()) if digester}
+    return frozenset({*model.dae.coordinates, *(STATES if digester else ())} - corrected)

@@ -1,0 +1,70 @@
+"""What a bank of filters has to tell after a step."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from adm1opt.core.dae import Array
+from adm1opt.estimation.filtering import Filter, Track
+from adm1opt.estimation.gaussian import Gaussian
+from adm1opt.estimation.problem import Problem
+from adm1opt.estimation.steps import Step
+from adm1opt.filters.bank import Round, weights_of
+from adm1opt.online.report import Report
+from adm1opt.plant.events import GAP_REL_STD, Readings, Schedule
+
+
+def report(forward: Filter, problem: Problem, done: Round) -> Report:
+    stages, leader, model = done.stages, done.stages[0], forward.model
+    step, after = leader.step, weights_of([stage.track.evidence for stage in stages])
+    updated = Gaussian.mixture([stage.update.belief[: forward.layout.instruments] for stage in stages], after)
+    due, rows, used = step.readings[step.due], forward.rows(step), ~leader.held
+
+    # An average that is stamped at the start of its period ends here, but belongs to an earlier row.
+    belief, earlier = Gaussian.mixture([stage.predicted for stage in stages], done.weights), due.arrival < step.end
+    noise = model.reading_noise(due.sensor, belief.mean[rows])
+    innovations = belief.mean[rows], np.sqrt(belief[rows].variance + noise**2)
+    nis = belief[rows[used]].given(np.arange(used.sum()), due.value[used], noise[used]).nis
+    belief = belief.given(rows[earlier & used], due.value[earlier & used], noise[earlier & used], forward.open_rows)[0]
+
+    shown = forward.layout.instruments + np.arange(len(model.instruments))
+    shown[due.sensor[~earlier]] = rows[~earlier]
+    expected = np.array([belief.mean[shown], belief[shown].variance])
+    readings = step.readings
+    if model.averages and len(coming := readings[(readings.arrival == step.end) & (readings.end > step.end)]):
+        expected[:, coming.sensor] = _foreseen(forward, problem, step, leader.track, belief, coming)
+    expected[1] = np.hypot(np.sqrt(expected[1]), model.reading_noise(np.arange(len(shown)), expected[0]))
+    lost = leader.track.restlessness.lost
+    return Report(step.end, forward.moments(updated), expected, due, innovations, used, nis, lost, done.incidents)
+
+
+def _foreseen(forward: Filter, problem: Problem, step: Step, track: Track, belief: Gaussian, coming: Readings) -> Array:
+    """The means and variances of averages whose period begins now, without a look at them or at any later row."""
+    track, found = replace(track, belief=belief[: forward.layout.outputs], guide=None), np.empty((2, len(coming)))
+    for end in np.unique(coming.end):
+        own = coming.end == end
+        ahead = Problem(
+            problem.model, problem.prior, _feed_ahead(problem, step.end), coming[own], step.end, np.zeros(0)
+        )
+        *_, last = forward.stages(ahead, track)
+        seen = last.predicted[forward.rows(last.step)]
+        found[:, own] = seen.mean, seen.variance
+    return found
+
+
+def _feed_ahead(problem: Problem, now: float) -> Schedule:
+    """A rate holds, and a dose lasts as long as the last row did. What no row has told yet is unknown."""
+    schedule, row = problem.schedule, int(np.searchsorted(problem.times, now))
+    spacing = np.diff(problem.times[max(row - 1, 0) :][:2]).sum() or schedule.edges[-1] - now
+    ahead = schedule.on(now + np.array([0, 1e-9, 2e-9]))
+    if not problem.plant:
+        return ahead
+    feeds = problem.plant.feeds.values()
+    told = np.array([[f.stamp == "start" for f in feeds], [f.stamp == "start" and not f.is_amount for f in feeds]])
+    return Schedule(
+        schedule.names,
+        now + spacing * np.arange(3),
+        np.where(told, ahead.values, schedule.recent(now)),
+        np.where(told, ahead.rel_std, GAP_REL_STD),
+        np.where(told, ahead.record, -2),
+    )

@@ -1,0 +1,83 @@
+"""Checkpoints: a NumPy archive with one JSON text, which names the arrays beside it. Nothing in it is ever run."""
+
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from adm1opt.core.dae import Array
+from adm1opt.errors import InputError
+from adm1opt.estimation.filtering import Incident
+from adm1opt.estimation.gaussian import Gaussian
+from adm1opt.estimation.problem import Moments
+from adm1opt.files import StrPath, replacing
+from adm1opt.online.journal import Journal
+from adm1opt.online.report import Report
+from adm1opt.plant.events import Readings, Schedule
+
+# The names of the stored classes and of their fields are part of the format.
+FORMAT = 1
+
+_COMMON = (Gaussian, Incident, Journal, Moments, Readings, Report, Schedule)
+_MOST_BYTES = 1e9
+
+
+def write(path: StrPath, content: Mapping[str, Any]) -> None:
+    arrays: dict[str, Any] = {}
+    text = json.dumps({"format": FORMAT, "content": _packed(content, arrays)})
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        np.savez(file, checkpoint=np.frombuffer(text.encode(), np.uint8), **arrays)
+        file.flush()
+        os.fsync(file.fileno())  # or a power cut could leave the new name on an empty file
+
+
+@contextmanager
+def opened(path: StrPath, classes: Iterable[type]) -> Iterator[dict[str, Any]]:
+    """A checkpoint's content, which may hold these classes. A fault in making sense of it is blamed on the file."""
+    try:
+        with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            if sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()) > _MOST_BYTES:
+                raise InputError(f"{path}: holds more than {_MOST_BYTES / 1e9:g} GB, which no checkpoint does")
+            header = json.loads(archive["checkpoint"].tobytes())
+            if header["format"] != FORMAT:
+                raise InputError(f"{path}: has format {header['format']}, and this adm1opt reads {FORMAT}; upgrade it")
+            content = _unpacked(header["content"], archive, {own.__name__: own for own in (*_COMMON, *classes)})
+        yield content
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror or error}") from error
+    except (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError) as error:
+        raise InputError(f"{path}: is not an adm1opt checkpoint, or is damaged") from error
+
+
+def _packed(item: Any, arrays: dict[str, Array]) -> Any:
+    if isinstance(item, np.ndarray):
+        arrays[key := str(len(arrays))] = item
+        return {"array": key}
+    if is_dataclass(item) or hasattr(item, "_fields"):
+        names = [field.name for field in fields(item)] if is_dataclass(item) else item._fields
+        return {"class": type(item).__name__, "map": {name: _packed(getattr(item, name), arrays) for name in names}}
+    if isinstance(item, Mapping):
+        return {"map": {name: _packed(value, arrays) for name, value in item.items()}}
+    if isinstance(item, list | tuple):
+        return [_packed(entry, arrays) for entry in item]
+    return item.item() if isinstance(item, np.generic) else item
+
+
+def _unpacked(item: Any, arrays: Mapping[str, Array], classes: Mapping[str, type]) -> Any:
+    if isinstance(item, list):
+        return tuple(_unpacked(entry, arrays, classes) for entry in item)
+    if not isinstance(item, dict):
+        return item
+    if "array" in item:
+        return arrays[item["array"]]
+    values = {name: _unpacked(value, arrays, classes) for name, value in item["map"].items()}
+    return classes[item["class"]](**values) if "class" in item else values

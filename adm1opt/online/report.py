@@ -1,0 +1,81 @@
+"""What a causal estimator tells after each step, and the estimate that a log's reports make."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from adm1opt.core.dae import Array
+from adm1opt.estimation.estimate import Estimate
+from adm1opt.estimation.filtering import Incident
+from adm1opt.estimation.problem import Moments, Problem, gathered
+from adm1opt.plant.events import Readings
+from adm1opt.simulation.model import Model
+
+
+@dataclass(frozen=True)
+class Report:
+    """The estimate at one time, and how the readings that ended then compared with their predictions.
+
+    Attributes:
+        expected: (2, instruments), the mean and standard deviation of each one's reading in this row, before the row.
+        innovations: the same for each reading that was `due`, just before it was used.
+        used: which of those were not set aside.
+        nis: the normalised innovation squared of the used ones.
+        lost: whether the estimate has ceased to follow a sensor.
+    """
+
+    time: float
+    moments: Moments
+    expected: Array
+    due: Readings
+    innovations: tuple[Array, Array]
+    used: Array
+    nis: float
+    lost: bool
+    incidents: list[Incident]
+
+
+def causal_columns(model: Model, rows: list[list[Report]]) -> dict[str, Array]:
+    """What a causal method adds to the result table. A row takes the reports since the row before it."""
+    expected, columns = np.array([row[-1].expected for row in rows]), {}
+    for j, sensor in enumerate(model.instruments):
+        if sensor.logged:
+            columns[f"{sensor.name}_predicted"], columns[f"{sensor.name}_predicted_std"] = expected[:, :, j].T
+    return columns | {
+        "NIS": np.array([sum(report.nis for report in row) for row in rows]),
+        "NIS_count": np.array([sum(report.used.sum() for report in row) for row in rows]),
+        "lost": np.array([int(row[-1].lost) for row in rows]),
+    }
+
+
+def innovations(problem: Problem, reports: Sequence[Report]) -> pd.DataFrame:
+    """Each reading by the start of its period: `sensor`, `value`, `predicted`, `std`, `sigmas`, `used`."""
+    start, sensor, value, predicted, std, used = (
+        np.concatenate(parts)
+        for parts in zip(
+            *((r.due.start, r.due.sensor, r.due.value, *r.innovations, r.used) for r in reports), strict=True
+        )
+    )
+    names = np.array([instrument.name for instrument in problem.model.instruments], dtype=object)[sensor]
+    columns = {"sensor": names, "value": value, "predicted": predicted, "std": std}
+    return pd.DataFrame(columns | {"sigmas": (value - predicted) / std, "used": used}, problem.clock(start))
+
+
+def causal_estimate(
+    method: str, problem: Problem, every: Iterable[Report], statistics: Mapping[str, Any], limit: float
+) -> Estimate:
+    """From a report for each step of a problem's grid."""
+    reports, model = list(every), problem.model
+    ends = np.searchsorted(problem.grid, problem.times).tolist()
+    rows = [reports[first:last] for first, last in zip([0, *ends], ends, strict=False)]
+    first = Moments(problem.prior.mean, problem.prior.variance, problem.prior.covariance)
+    trajectory, spread = gathered(model, [first, *(report.moments for report in reports)])
+    compared = innovations(problem, reports)
+    problem = replace(problem, readings=problem.readings.without(np.flatnonzero(~compared["used"])))
+    incidents = [incident for report in reports for incident in report.incidents]
+    return Estimate(
+        method, problem, trajectory, spread, statistics, limit, incidents, causal_columns(model, rows), compared
+    )

@@ -1,0 +1,70 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import adm1opt as ao
+
+STATES = list(ao.STATES)
+
+
+@pytest.fixture(scope="module")
+def halfway(short_twin):
+    return ao.UKF().estimate(short_twin.plant, short_twin.log.between(end="2026-01-08"))
+
+
+def test_the_band_holds_what_then_happened(short_twin, halfway):
+    ahead = halfway.forecast(short_twin.table.iloc[72:][list(short_twin.plant.feeds)])
+    assert ahead.times.equals(short_twin.table.index[72:])
+    assert ahead.values.iloc[0].to_numpy() == pytest.approx(halfway.values.iloc[-1])
+    error = (ahead["Q_gas"] - short_twin.truth["Q_gas"]).dropna()
+    assert (error.abs() < 3 * ahead.std["Q_gas"]).all() and (ahead.std["Q_gas"] / ahead["Q_gas"]).max() < 0.1
+    assert ahead.std["Q_gas"].iloc[-1] > 1.5 * ahead.std["Q_gas"].iloc[0]
+
+
+def test_any_estimate_forecasts_as_the_simulator_runs(short_twin, short_fit):
+    ahead = short_fit.forecast(feed={"maize": 0}, days=2)
+    lately = short_twin.table[list(short_twin.plant.feeds)].iloc[-25:-1].mean()
+    assert ahead.table.filter(regex="_estimated$").iloc[-1].to_numpy() == pytest.approx(
+        lately.mask(lately.index == "maize", 0), rel=0.01
+    )
+    plant = short_fit.fitted_plant()
+    plan = plant.read_log(pd.DataFrame({**lately, "maize": 0.0}, ahead.times), sensors=False)
+    simulated = ao.simulate(plant, plan, short_fit.values[STATES].iloc[-1])
+    assert len(ahead.table) == 49 and ahead["Q_gas"].to_numpy() == pytest.approx(simulated["Q_gas"], rel=0.03)
+
+
+def test_an_overload_raises_the_alarm(halfway):
+    feeds = halfway.problem.plant.feeds
+    calm, flooded = (halfway.forecast(feed=dict.fromkeys(feeds, 3) | {"maize": t}, days=15) for t in (3, 70))
+    assert calm["alarm_probability"].iloc[-1] < 0.2 and flooded["alarm_probability"].iloc[-1] > 0.8
+
+
+def test_the_feed_before_a_later_plan_is_unknown_and_rows_that_are_past_are_left_out(short_twin, halfway):
+    plan = short_twin.table[list(short_twin.plant.feeds)]
+    plan = plan * 0 + plan.iloc[:72].mean()
+    whole, later = halfway.forecast(plan), halfway.forecast(plan.iloc[120:])
+    assert (whole.times[0], later.times[0]) == (plan.index[72], plan.index[120])
+    assert later.std["Q_gas"].iloc[0] > 2 * whole.std.loc[plan.index[120], "Q_gas"]
+
+
+def test_a_run_forecasts_as_its_log_does(short_twin, halfway):
+    run = ao.UKF().start(short_twin.plant, halfway.problem.log)
+    one, other = (source.forecast(feed={"maize": 10}, days=1).table for source in (run.now, halfway))
+    assert np.allclose(one[STATES], other[STATES], rtol=1e-6)
+
+
+def test_what_cannot_be_forecast_is_refused(short_twin, halfway, linear_problem):
+    plan = short_twin.table
+    for arguments, cause in [
+        ({"plan": plan.iloc[:10]}, "nothing to forecast"),
+        ({"plan": plan.drop(columns="maize")}, "maize"),
+        ({"plan": plan.tz_localize("UTC")}, "UTC offsets"),
+        ({"plan": plan.shift(9000, freq="D")}, "at most"),
+        ({"plan": plan, "feed": {}}, "not both"),
+        ({"feed": {"maise": 1}}, "did you mean 'maize'"),
+        ({"days": 0}, "days"),
+    ]:
+        with pytest.raises(ao.InputError, match=cause):
+            halfway.forecast(**arguments)
+    with pytest.raises(ao.InputError, match="of a plant"):
+        ao.UKF().solve(linear_problem()).forecast()
