@@ -124,9 +124,11 @@ def forecast(
     limit: Limit = None,
 ) -> None:
     """Estimate the state at a log's end, and forecast from there under a planned feed."""
+    from adm1opt.estimation.forecast import read_plan
+
     check_outputs([out, plot], [plant_file, *log_files, plan])
     plant = ao.Plant.load(plant_file)
-    log, planned = plant.read_log(*log_files, start=start, end=end), plant.read_log(plan, sensors=False)
+    log, planned = plant.read_log(*log_files, start=start, end=end), read_plan(plant, plan)
     fit = _estimate(method, plant, log, limit=limit)
     ahead = fit.forecast(planned)
     ahead.to_csv(out)

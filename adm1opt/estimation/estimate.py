@@ -42,6 +42,7 @@ class Estimate:
         noted: what the estimator had to deal with.
         added: further columns of the table.
         innovations: from a causal method, each reading beside its prediction.
+        walks: the diffusion that a forecast should assume, if not the model's.
     """
 
     method: str
@@ -53,6 +54,7 @@ class Estimate:
     noted: Sequence[Incident] = field(default=(), repr=False)
     added: Mapping[str, Array] = field(default_factory=dict, repr=False)
     innovations: pd.DataFrame | None = field(default=None, repr=False)
+    walks: Array | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not (np.isfinite(self.trajectory.outputs).all() and np.isfinite(self.spread.outputs).all()):
@@ -107,9 +109,9 @@ class Estimate:
         return listed.drop(columns="day").set_axis(self.problem.clock(listed["day"].to_numpy(dtype=float)))
 
     def forecast(
-        self, plan: "Log | Source | None" = None, *, feed: Mapping[str, float] | None = None, days: float = 7.0
+        self, plan: "Log | Source | None" = None, *, feed: Mapping[str, float] | None = None, days: float | None = None
     ) -> "Estimate":
-        """What will happen under a `plan`, a table of feeds like the log's, or else under a constant `feed` for `days`.
+        """What will happen under a `plan`, a table of feeds like the log's, or else under `feed` for `days` (7).
 
         `feed` is in each feed's own unit, per day for an amount. Those that it does not name go on as of late.
         """

@@ -148,7 +148,7 @@ class Filter:
         if guide:
             guide = update.belief
             update = predicted.given(rows[~held], values[~held], tempering * noise[~held], self.open_rows)
-        restlessness, biased = track.restlessness.after(step.end, sensors[~held], sigmas[~held], len(self._walks))
+        restlessness, biased = track.restlessness.after(step.end, sensors[~held], sigmas[~held], len(self.levels))
 
         # A spike counts as if it lay on the gate's edge, so that no model gains by missing a reading.
         evidence = track.evidence + update.density - np.sum(SIGMAS**2 / 2 + np.log(np.sqrt(2 * np.pi) * std[held]))
@@ -166,7 +166,7 @@ class Filter:
         carried = Gaussian(belief.mean.copy(), belief.factor.copy())
         carried.mean[size + renewed] = carried.factor[size + renewed] = 0
         noise = _JITTER * np.sqrt(carried.variance) + 1e-150
-        noise[:size] = np.hypot(noise[:size], self._walks[track.restlessness.level] * np.sqrt(step.width))
+        noise[:size] = np.hypot(noise[:size], self.levels[track.restlessness.level] * np.sqrt(step.width))
         noise[size + renewed] += step.rel_std[renewed]
         return carried, carried.widened(noise)
 
@@ -197,10 +197,11 @@ class Filter:
         for j, distance in zip(step.readings.sensor[step.due[held]], sigmas[held], strict=True):
             found.append(("spike", f"{names[j]} was {abs(distance):.0f} sigma from its prediction, and was set aside"))
         if len(biased) and self.walks is not None:
-            kind = "loosened" if before.restlessness.level + 1 < len(self._walks) else "biased"
+            kind = "loosened" if before.restlessness.level + 1 < len(self.levels) else "biased"
             found.append((kind, f"{', '.join(names[j] for j in biased)} kept to one side of the prediction"))
         return [Incident(step.end, *incident) for incident in found]
 
     @cached_property
-    def _walks(self) -> Array:
+    def levels(self) -> Array:
+        """`walks`, or the one level of the model."""
         return self.model.diffusion[None] if self.walks is None else self.walks

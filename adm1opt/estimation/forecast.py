@@ -2,35 +2,44 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from numbers import Real
 
 import numpy as np
 import pandas as pd
 
-from adm1opt.errors import InputError
+from adm1opt.core.dae import Array
+from adm1opt.errors import InputError, SolverError
 from adm1opt.estimation.estimate import Estimate
 from adm1opt.estimation.filtering import Filter
 from adm1opt.estimation.gaussian import Gaussian
 from adm1opt.estimation.posing import check_size
 from adm1opt.estimation.problem import INSTANT, Moments, Problem, gathered
 from adm1opt.estimation.unscented import UNSCENTED
-from adm1opt.plant.events import GAP_REL_STD, Readings, Schedule
+from adm1opt.plant.events import GAP_REL_STD, WEEK, Readings, Schedule
 from adm1opt.plant.log import Log
 from adm1opt.plant.plant import Plant
 from adm1opt.plant.sheets import Source
-from adm1opt.plant.times import days_since, in_days, in_ticks, instants
+from adm1opt.plant.times import days_since, in_days, instants, on_ticks
 from adm1opt.runtime import focused
 
 _MOST_DAYS = 366
 
 
-def forecast(estimate: Estimate, plan: Log | Source | None, feed: Mapping[str, float] | None, days: float) -> Estimate:
+def forecast(
+    estimate: Estimate, plan: Log | Source | None, feed: Mapping[str, float] | None, days: float | None
+) -> Estimate:
     """The work behind `Estimate.forecast`. Its rows are those of the plan that are not past."""
     past, plant, zero = estimate.problem, estimate.problem.plant, estimate.problem.zero
     if not (plant and zero):
         raise InputError("only the estimate of a plant can forecast")
-    if plan is not None and feed is not None:
-        raise InputError("give a forecast either a plan or a feed, not both")
-    planned = _steady_plan(past, plant, feed or {}, days) if plan is None else _read_plan(plant, plan, zero)
+    if plan is not None and (feed is not None or days is not None):
+        raise InputError("give a forecast either a plan, or a feed and days, not both")
+    if estimate.added.get("lost", [0])[-1]:
+        raise SolverError(f"{past.source}: the estimate has lost track of the readings, so it cannot forecast")
+    feed = {} if feed is None else dict(feed)
+    planned = _steady_plan(past, plant, feed, 7 if days is None else days) if plan is None else read_plan(plant, plan)
+    if bool(planned.times.tz) != bool(zero.tz):
+        raise InputError(f"{planned.source}: only one of it and the log has UTC offsets; set [log] zone")
     begins = days_since(zero, planned.times[0])
     # The latest belief before the plan, which may lie beyond the last row if that holds an average.
     k = int(np.searchsorted(past.grid, max(begins, past.times[-1]), side="right")) - 1
@@ -46,12 +55,17 @@ def forecast(estimate: Estimate, plan: Log | Source | None, feed: Mapping[str, f
     variances, axes = np.linalg.eigh(moments.covariance)
     prior = Gaussian(moments.mean[: len(axes)], axes * np.sqrt(variances.clip(min=0)))
     schedule = _bridged(past.schedule, planned.feed, start, begins)
+    if plan is None and (told := past.schedule.edges[-1]) > start:  # the last row's doses are still being fed
+        going = [entry.is_amount and name not in feed for name, entry in plant.feeds.items()]
+        rest = past.schedule.on(np.array([start, told]))
+        schedule = schedule.changed(start, told, np.where(going, rest.values[0], np.nan), rest.rel_std[0])
     problem = Problem(past.model, prior, schedule, Readings.merge(), start, times, None, plant, None, zero)
-    return _followed(problem, moments, estimate.limit)
+    return _followed(problem, moments, estimate)
 
 
-def _followed(problem: Problem, first: Moments, limit: float) -> Estimate:
-    forward, at_once = Filter(problem.model, UNSCENTED), bool(problem.times[0] == problem.start)
+def _followed(problem: Problem, first: Moments, source: Estimate) -> Estimate:
+    forward = Filter(problem.model, UNSCENTED, walks=None if source.walks is None else source.walks[None])
+    at_once, limit = bool(problem.times[0] == problem.start), source.limit
     path, incidents = [first] * (1 + at_once), []
     with focused():
         for stage in forward.stages(problem, forward.begin(problem.prior, problem.start, problem.used)):
@@ -69,27 +83,34 @@ def _moments(estimate: Estimate, k: int) -> Moments:
     return Moments(mean, np.concatenate(variances), spread.points[k])
 
 
-def _read_plan(plant: Plant, plan: Log | Source, zero: pd.Timestamp) -> Log:
-    log = plan if isinstance(plan, Log) else plant.read_log(plan, sensors=False)
-    if log.feed.names != tuple(plant.feeds):
-        raise InputError(f"{log.source}: was read for other feeds than those of {plant.source}")
-    if bool(log.times.tz) != bool(zero.tz):
-        raise InputError(f"{log.source}: only one of it and the log has UTC offsets; set [log] zone")
-    return log
+def read_plan(plant: Plant, plan: Log | Source) -> Log:
+    """A plan has no gaps: each of its rows lasts until the next."""
+    if not isinstance(plan, Log):
+        return plant.updated(feeds={name: {"gaps": False} for name in plant.feeds}).read_log(plan, sensors=False)
+    if plan.feed.names != tuple(plant.feeds):
+        raise InputError(f"{plan.source}: was read for other feeds than those of {plant.source}")
+    return plan
+
+
+def _lately(schedule: Schedule, now: float, doses: Array) -> Array:
+    """The flows at which feeds go on: the week's mean of one that comes in doses or spells, else its present rate."""
+    week = schedule.values[schedule.edges[1:] > now - WEEK] > 0
+    spells = doses | (np.sum(week[1:] != week[:-1], axis=0) >= 4)
+    day, last = schedule.recent(now, 1.0), schedule.values[-1]
+    steady = np.abs(last - day) <= 3 * schedule.rel_std[-1] * day  # then the day's mean is the better figure
+    return np.where(spells, schedule.recent(now), np.where(steady, day, last))
 
 
 def _steady_plan(past: Problem, plant: Plant, feed: Mapping[str, float], days: float) -> Log:
-    """Hourly rows of a constant feed. A feed that is not named goes on at its last day's rate or week's doses."""
-    if not 0 < days <= _MOST_DAYS:
-        raise InputError(f"days should be above 0 and at most {_MOST_DAYS}, not {days}")
-    now, named = past.grid[-1], plant.flows(feed)
+    """Hourly rows of a constant feed."""
+    if not (isinstance(days, Real) and 0 < days <= _MOST_DAYS):
+        raise InputError(f"days should be a number above 0 and at most {_MOST_DAYS}, not {days!r}")
+    now, named, doses = past.grid[-1], plant.flows(feed), np.array([entry.is_amount for entry in plant.feeds.values()])
     if unlogged := [name for name in feed if not plant.feeds[name].logged]:
         raise InputError(f"feed {unlogged[0]!r} is not logged, so it cannot be planned")
-    lately = past.schedule.recent(now, 1.0), past.schedule.recent(now)
-    columns = {
-        name: (named if name in feed else lately[entry.is_amount])[j] / entry.to_m3 / (24 if entry.is_amount else 1)
-        for j, (name, entry) in enumerate(plant.feeds.items())
-    }
+    flows = np.where([name in feed for name in plant.feeds], named, _lately(past.schedule, now, doses))
+    cells = flows / [entry.to_m3 for entry in plant.feeds.values()] / np.where(doses, 24, 1)
+    columns = dict(zip(plant.feeds, cells, strict=True))
     times = past.clock(now + np.arange(np.ceil(24 * days) + 1) / 24)
     return plant.plainly_logged().read_log(pd.DataFrame(columns, times), sensors=False)
 
@@ -98,6 +119,6 @@ def _bridged(logged: Schedule, planned: Schedule, start: float, begins: float) -
     """The log's feed for as long as it is told, then an unknown one, then the plan's from the day it `begins`."""
     told = max(logged.edges[-1], start)
     recent = logged.recent(told)
-    for day in np.arange(told, begins - INSTANT):
+    for day in on_ticks(np.arange(told, begins - INSTANT)):
         logged = logged.changed(day, np.inf, recent, GAP_REL_STD)
-    return logged.then(replace(planned, edges=in_days(in_ticks(planned.edges + begins))))
+    return logged.then(replace(planned, edges=on_ticks(planned.edges + begins)))

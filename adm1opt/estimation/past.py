@@ -21,14 +21,14 @@ _PACE: Lognormal = (1.0, 0.5)  # a factor on the length of the later spells
 _EVE_DAYS = 2.0
 # What substrates that the plant file does not know may have left behind: σ of a logarithm, and for S_an in kmol/m³.
 # These states forget their past only as the liquid is exchanged.
-_LEGACY = {"S_I": 0.25, "X_I": 0.1, "sum_IN": 0.08, "S_an": 0.007}
-# Most such substrates, and water, are lean in nitrogen and inerts. Without them, the only way to a low buffer is
-# through acids, and a healthy digester passes for a sick one. These are the logarithmic effects of leanness.
+_LEGACY = {"S_I": 0.5, "X_I": 0.1, "sum_IN": 0.08, "S_an": 0.012}
+# Most such substrates, and water, are lean in nitrogen, inerts and salt. Without them, the only way to a low buffer is
+# through acids, and a healthy digester passes for a sick one. These are the effects of leanness.
 _LEANNESS: Lognormal = (0.4, 1.0)
-_LEAN = {"sum_IN": -0.12, "S_I": -0.45}
+_LEAN = {"sum_IN": -0.12, "S_I": -0.2, "S_an": -0.004}
 # An inoculum is some other plant's digestate, and mostly richer than the shipped one: (mean, σ) of the same shifts.
 _INOCULUM = {"S_I": (0.4, 0.7), "X_I": (0.4, 0.4), "sum_IN": (0.35, 0.3), "S_an": (0.008, 0.008)}
-_FARM_DIGESTER = {state: (0.0, std) for state, std in _LEGACY.items()}
+_FARM_DIGESTER = {"S_I": (0.0, 0.7), "X_I": (0.0, 0.2), "sum_IN": (0.0, 0.15), "S_an": (0.0, 0.012)}
 _UNSEEN_FEED = 0.2  # of the mean feed: one that the log never uses may have been used before
 _LEAST_LOAD = 0.2  # kg degradable COD/(m³·d): what a digester that the log leaves unfed once lived on
 
@@ -52,8 +52,8 @@ class Kind(NamedTuple):
 
 
 KINDS = {
-    "constant": Kind(True, (100.0, 25.0), 0.8, 0.05, (20.0, 1.0)),
-    "changed": Kind(False, (10.0, 10.0), 1.0, 0.3, (15.0, 0.8)),
+    "constant": Kind(True, (100.0, 25.0), 0.8, 0.12, (20.0, 1.0)),
+    "changed": Kind(False, (10.0, 10.0), 1.0, 0.6, (15.0, 0.8)),
     "varied": Kind(True, (200.0, 50.0, 25.0), 0.5, 1.0, (12.0, 1.3)),
 }
 _HABIT_MIX, _SPELL_MIX = 0.8, 1.0  # σ of each feed's logarithm: the part that all spells share, and each one's own

@@ -125,7 +125,8 @@ class Problem:
     def steps(self) -> Schedule:
         """The schedule on a grid that has every time at which something happens."""
         events = np.concatenate([[self.start], self.times, self.readings.start, self.readings.end])
-        changes = self.schedule.edges[(self.schedule.edges > self.start) & (self.schedule.edges < events.max())]
+        changes = self.schedule.edges[1:-1]
+        changes = changes[(changes > self.start) & (changes < events.max())]
         coarse = np.union1d(events[events >= self.start], changes)
         parts = np.ceil(np.diff(coarse) / _LONGEST_STEP - 1e-6).clip(min=1).astype(int)
         place = np.concatenate([[0], np.cumsum(parts)])

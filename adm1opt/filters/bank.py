@@ -22,7 +22,9 @@ from adm1opt.estimation.steps import steps_of
 REVIEWS = (1.0, 4.0, 16.0)  # days
 MERGER = 32.0  # the day on which the filters become one
 _MOST = 4
-_NEGLIGIBLE = 10.0  # log evidence behind the best
+_NEGLIGIBLE = 15.0  # log evidence behind the best
+# Two filters of one and the same past differ by a few units of log evidence, through linearisation alone.
+_DOUBT = 2.5
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Bank:
             if one.implausibility < found[0].implausibility + _NEGLIGIBLE:
                 prior, likely = one.beliefs
                 hypotheses.append(Hypothesis(forward.begin(prior, -LEAD, known, likely), one.kind, one.draw))
-        return cls(-LEAD, tuple(hypotheses), days)
+        return cls(-LEAD, tuple(hypotheses), min(days, problem.times[-1]))
 
     @property
     def weights(self) -> Array:
@@ -81,7 +83,7 @@ class Round:
 
 
 def weights_of(evidences: list[float]) -> Array:
-    odds = np.exp(np.subtract(evidences, max(evidences)))
+    odds = np.exp(np.subtract(evidences, max(evidences)) / _DOUBT)
     return odds / odds.sum()
 
 

@@ -12,6 +12,7 @@ from adm1opt.estimation.steps import Step
 from adm1opt.filters.bank import Round, weights_of
 from adm1opt.online.report import Report
 from adm1opt.plant.events import GAP_REL_STD, Readings, Schedule
+from adm1opt.plant.times import on_ticks
 
 
 def report(forward: Filter, problem: Problem, done: Round) -> Report:
@@ -30,12 +31,14 @@ def report(forward: Filter, problem: Problem, done: Round) -> Report:
     shown = forward.layout.instruments + np.arange(len(model.instruments))
     shown[due.sensor[~earlier]] = rows[~earlier]
     expected = np.array([belief.mean[shown], belief[shown].variance])
-    readings = step.readings
-    if model.averages and len(coming := readings[(readings.arrival == step.end) & (readings.end > step.end)]):
-        expected[:, coming.sensor] = _foreseen(forward, problem, step, leader.track, belief, coming)
+    if model.averages:
+        begun = step.readings[step.readings.start == step.end]
+        if len(coming := begun[(begun.arrival == step.end) & (begun.end > step.end)]):
+            expected[:, coming.sensor] = _foreseen(forward, problem, step, leader.track, belief, coming)
     expected[1] = np.hypot(np.sqrt(expected[1]), model.reading_noise(np.arange(len(shown)), expected[0]))
-    lost = leader.track.restlessness.lost
-    return Report(step.end, forward.moments(updated), expected, due, innovations, used, nis, lost, done.incidents)
+    unrest = leader.track.restlessness
+    judged = nis, unrest.lost, forward.levels[unrest.level], done.incidents
+    return Report(step.end, forward.moments(updated), expected, due, innovations, used, *judged)
 
 
 def _foreseen(forward: Filter, problem: Problem, step: Step, track: Track, belief: Gaussian, coming: Readings) -> Array:
@@ -63,7 +66,7 @@ def _feed_ahead(problem: Problem, now: float) -> Schedule:
     told = np.array([[f.stamp == "start" for f in feeds], [f.stamp == "start" and not f.is_amount for f in feeds]])
     return Schedule(
         schedule.names,
-        now + spacing * np.arange(3),
+        on_ticks(now + spacing * np.arange(3)),
         np.where(told, ahead.values, schedule.recent(now)),
         np.where(told, ahead.rel_std, GAP_REL_STD),
         np.where(told, ahead.record, -2),

@@ -18,6 +18,7 @@ from adm1opt.estimation.filtering import Incident
 from adm1opt.estimation.gaussian import Gaussian
 from adm1opt.estimation.problem import Moments
 from adm1opt.files import StrPath, replacing
+from adm1opt.online.feeder import Feeder
 from adm1opt.online.journal import Journal
 from adm1opt.online.report import Report
 from adm1opt.plant.events import Readings, Schedule
@@ -25,7 +26,7 @@ from adm1opt.plant.events import Readings, Schedule
 # The names of the stored classes and of their fields are part of the format.
 FORMAT = 1
 
-_COMMON = (Gaussian, Incident, Journal, Moments, Readings, Report, Schedule)
+_COMMON = (Feeder, Gaussian, Incident, Journal, Moments, Readings, Report, Schedule)
 _MOST_BYTES = 1e9
 
 

@@ -1,6 +1,6 @@
 """A run's latest estimate, labelled by name."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -20,7 +20,7 @@ class Now:
     """The estimate after a run's last row. `now[name]` is a cell of the row that a result table would have."""
 
     _method: str = field(repr=False)
-    _problem: Problem = field(repr=False)
+    _posed: Callable[[], Problem] = field(repr=False)
     _reports: list[Report] = field(repr=False)  # since the row before
     _limit: float = field(repr=False)
 
@@ -79,10 +79,14 @@ class Now:
         return self._reports[-1].lost
 
     def forecast(
-        self, plan: Log | Source | None = None, *, feed: Mapping[str, float] | None = None, days: float = 7.0
+        self, plan: Log | Source | None = None, *, feed: Mapping[str, float] | None = None, days: float | None = None
     ) -> Estimate:
         """As `Estimate.forecast`."""
         return self.estimate.forecast(plan, feed=feed, days=days)
+
+    @cached_property
+    def _problem(self) -> Problem:
+        return self._posed()
 
     @cached_property
     def estimate(self) -> Estimate:
@@ -91,4 +95,4 @@ class Now:
         row = replace(self._problem, start=last.time - INSTANT, times=np.array([last.time]), readings=Readings.merge())
         incidents = [incident for report in self._reports for incident in report.incidents]
         path, columns = gathered(model, [last.moments] * 2), causal_columns(model, [self._reports])
-        return Estimate(self._method, row, *path, {}, self._limit, incidents, columns)
+        return Estimate(self._method, row, *path, {}, self._limit, incidents, columns, walks=last.walks)

@@ -25,6 +25,7 @@ class Report:
         used: which of those were not set aside.
         nis: the normalised innovation squared of the used ones.
         lost: whether the estimate has ceased to follow a sensor.
+        walks: the diffusion that the estimator now assumes.
     """
 
     time: float
@@ -35,6 +36,7 @@ class Report:
     used: Array
     nis: float
     lost: bool
+    walks: Array
     incidents: list[Incident]
 
 
@@ -76,6 +78,5 @@ def causal_estimate(
     compared = innovations(problem, reports)
     problem = replace(problem, readings=problem.readings.without(np.flatnonzero(~compared["used"])))
     incidents = [incident for report in reports for incident in report.incidents]
-    return Estimate(
-        method, problem, trajectory, spread, statistics, limit, incidents, causal_columns(model, rows), compared
-    )
+    told = incidents, causal_columns(model, rows), compared, reports[-1].walks
+    return Estimate(method, problem, trajectory, spread, statistics, limit, *told)

@@ -1,8 +1,9 @@
 """An estimator beside a plant: one call per sample."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from datetime import timedelta
+from functools import partial
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
@@ -106,7 +107,7 @@ class Run:
         with focused():
             problem, state = tracker.begin(plant, log)
         journal = Journal.after(plant, problem.schedule, problem.readings, problem.times)
-        zone = getattr(log.times.tz, "key", None)
+        zone = str(log.times.tz) if log.times.tz and log.times.tz.utcoffset(None) is None else None
         done, opening = Done(journal, (state,), ()), problem.readings[problem.readings.end <= FIRST_LOOK]
         run = cls(tracker, plant, Basis(log.times[0].isoformat(), zone, limit, opening, problem.prior), done)
         run._redo(journal, 0.0)
@@ -124,22 +125,23 @@ class Run:
     def save(self, path: StrPath) -> None:
         """Write a checkpoint for `resume`. The file is replaced only once the new one is whole."""
         settings = {f.name: getattr(self._tracker, f.name) for f in fields(self._tracker) if f.name != "progress"}
-        states = self._done.states  # those in between only save time
-        done = replace(self._done, states=(states[0], *states[1:][-2:]))
         content = {"method": self._tracker.method, "settings": settings, "plant": self.plant.to_dict()}
-        checkpoint.write(path, content | {"basis": self._basis, "done": done})
+        checkpoint.write(path, content | {"basis": self._basis, "done": self._done})
 
     @property
     def now(self) -> Now:
         """The estimate after the last row."""
         return Now(
-            self._tracker.method, self._problem(self._done.journal), list(self._done.reports), self._tracker.limit
+            self._tracker.method,
+            partial(self._problem, self._done.journal, True),
+            list(self._done.reports),
+            self._tracker.limit,
         )
 
     def step(self, time: Moment, readings: Row | None = None, feed: Row | None = None) -> Now:
         """Take a row: any of the sensors and feeds by name, in their own units. `time` may repeat, but not go back.
 
-        A rate that is left out holds, and a dose that is left out was not given. A feed of None is unknown from now on.
+        What is left out or NaN is an empty cell: a rate holds, and no dose is given. A feed of None is unknown.
         """
         day, last = self._day(time, "time"), self._done.journal.times[-1]
         if day < last:
@@ -161,8 +163,9 @@ class Run:
     def _day(self, time: Moment, name: str) -> float:
         return days_since(self._zero, moment(time, self._zero.tz, name))
 
-    def _problem(self, journal: Journal) -> Problem:
-        events = journal.schedule, journal.readings, -LEAD, journal.times
+    def _problem(self, journal: Journal, provisional: bool = False) -> Problem:
+        schedule = journal.provisional(self.plant) if provisional else journal.feeder.schedule
+        events = schedule, journal.readings, -LEAD, journal.times
         return Problem(self._model, self._basis.prior, *events, plant=self.plant, zero=self._zero)
 
     def _redo(self, journal: Journal, since: float) -> None:
@@ -185,7 +188,7 @@ class Run:
 
 
 def _given(row: Row | None) -> Row:
-    return {} if row is None else dict(row)
+    return {} if row is None else row
 
 
 def _thinned(states: list[State], horizon: float) -> list[State]:

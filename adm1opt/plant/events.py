@@ -45,7 +45,8 @@ class Schedule:
         """(times, inputs): the integral of each input from the first edge."""
         amounts = self.values * np.diff(self.edges)[:, None]
         rows = np.clip(np.searchsorted(self.edges, times, side="right") - 1, 0, len(self.values) - 1)
-        return (np.cumsum(amounts, axis=0) - amounts)[rows] + self.values[rows] * (times - self.edges[rows])[:, None]
+        before = np.cumsum(np.vstack([0 * amounts[:1], amounts[:-1]]), axis=0)
+        return before[rows] + self.values[rows] * (times - self.edges[rows])[:, None]
 
     def opening(self, days: float) -> Array:
         """(inputs,): the mean over the first `days`, or over the whole schedule if that is shorter."""
@@ -67,7 +68,7 @@ class Schedule:
         cells = ((starts >= start) & (starts < end))[:, None] & given
         return replace(
             new,
-            values=np.where(cells, values + adding * new.values, new.values),
+            values=np.where(cells, (values + adding * new.values).clip(min=0), new.values),
             rel_std=np.where(cells, rel_std, new.rel_std),
             record=np.where(cells, new.record.max(axis=0) + 1, new.record),
         )

@@ -37,6 +37,11 @@ def in_ticks(days: Array) -> Array:
     return np.round(days * DAY).astype(np.int64)
 
 
+def on_ticks(days: Array | float) -> Array:
+    """Days that were computed, made equal to those of the same instant in a log."""
+    return np.round(np.multiply(days, DAY)) / DAY
+
+
 def days_since(zero: pd.Timestamp, time: pd.Timestamp) -> float:
     return (time - zero) // timedelta(microseconds=1) / DAY
 

@@ -69,7 +69,7 @@ class Integrator:
         table = np.empty((batch, intervals, u.shape[2] + 2))
         table[..., :-2], table[..., -2], table[..., -1] = u, widths, rtol
         carry = np.zeros((batch, size + 4))
-        carry[:, :size], carry[:, size] = y, table[:, 0, -2]
+        carry[:, :size], carry[:, size] = y, table[:, 0, -2].clip(min=10 * _SHORTEST_STEP)
         ends = np.full((batch, intervals, size), np.nan)
         if batch == 1 and intervals > _WINDOW // 8:
             self._run_alone(carry, table[0], ends[0], patience)

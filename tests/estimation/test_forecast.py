@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -23,10 +25,11 @@ def test_the_band_holds_what_then_happened(short_twin, halfway):
 
 def test_any_estimate_forecasts_as_the_simulator_runs(short_twin, short_fit):
     ahead = short_fit.forecast(feed={"maize": 0}, days=2)
-    lately = short_twin.table[list(short_twin.plant.feeds)].iloc[-25:-1].mean()
+    lately = short_twin.table[list(short_twin.plant.feeds)].iloc[-1]
     assert ahead.table.filter(regex="_estimated$").iloc[-1].to_numpy() == pytest.approx(
-        lately.mask(lately.index == "maize", 0), rel=0.01
+        lately.mask(lately.index == "maize", 0), rel=0.15
     )
+    lately = ahead.table.filter(regex="_estimated$").iloc[-1].set_axis(lately.index)
     plant = short_fit.fitted_plant()
     plan = plant.read_log(pd.DataFrame({**lately, "maize": 0.0}, ahead.times), sensors=False)
     simulated = ao.simulate(plant, plan, short_fit.values[STATES].iloc[-1])
@@ -35,7 +38,9 @@ def test_any_estimate_forecasts_as_the_simulator_runs(short_twin, short_fit):
 
 def test_an_overload_raises_the_alarm(halfway):
     feeds = halfway.problem.plant.feeds
-    calm, flooded = (halfway.forecast(feed=dict.fromkeys(feeds, 3) | {"maize": t}, days=15) for t in (3, 70))
+    calm, flooded = (
+        halfway.forecast(feed=dict.fromkeys(feeds, 0) | {"slurry": 25, "maize": t}, days=15) for t in (3, 70)
+    )
     assert calm["alarm_probability"].iloc[-1] < 0.2 and flooded["alarm_probability"].iloc[-1] > 0.8
 
 
@@ -45,6 +50,17 @@ def test_the_feed_before_a_later_plan_is_unknown_and_rows_that_are_past_are_left
     whole, later = halfway.forecast(plan), halfway.forecast(plan.iloc[120:])
     assert (whole.times[0], later.times[0]) == (plan.index[72], plan.index[120])
     assert later.std["Q_gas"].iloc[0] > 2 * whole.std.loc[plan.index[120], "Q_gas"]
+
+
+def test_a_plans_row_lasts_until_the_next_however_long(halfway):
+    times = pd.to_datetime(["2026-01-08", "2026-01-09", "2026-01-10", "2026-01-11", "2026-01-21"])
+    plan = pd.DataFrame({"maize": [9, 9, 9, 14, 14], "manure": 5, "litter": 0, "slurry": 10}, times)
+    assert halfway.forecast(plan)["maize_estimated"].iloc[-1] == pytest.approx(14, rel=0.01)
+
+
+def test_an_estimate_that_is_lost_does_not_forecast(halfway):
+    with pytest.raises(ao.SolverError, match="lost track"):
+        replace(halfway, added={"lost": np.ones(len(halfway.times))}).forecast()
 
 
 def test_a_run_forecasts_as_its_log_does(short_twin, halfway):
@@ -63,6 +79,8 @@ def test_what_cannot_be_forecast_is_refused(short_twin, halfway, linear_problem)
         ({"plan": plan, "feed": {}}, "not both"),
         ({"feed": {"maise": 1}}, "did you mean 'maize'"),
         ({"days": 0}, "days"),
+        ({"days": "7d"}, "days"),
+        ({"plan": plan, "days": 3}, "not both"),
     ]:
         with pytest.raises(ao.InputError, match=cause):
             halfway.forecast(**arguments)

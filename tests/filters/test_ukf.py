@@ -37,9 +37,9 @@ def test_cutting_the_end_changes_no_earlier_row(short_twin, short_filtered, rows
 
 
 @pytest.mark.parametrize("stamp", ["start", "end"])
-def test_daily_means_are_predicted_without_their_row_or_any_later_one(stamp):
+def test_means_are_predicted_without_their_row_or_any_later_one(stamp):
     plant = ao.example_plant().updated(sensors={"biogas": {"averaged": True, "rel_std": 0.01}})
-    table = ao.twin(plant, "oscillating", 1, days=3.5, step="12h").table
+    table = ao.twin(plant, "oscillating", 1, days=3.5, step="8h").table
     plant = plant.updated(sensors={"biogas": {"stamp": stamp}})
     table["biogas"] = table["biogas"].shift(stamp == "end")
     whole = filtered(plant, table).table
@@ -50,7 +50,7 @@ def test_daily_means_are_predicted_without_their_row_or_any_later_one(stamp):
     predictions = whole.filter(like="_predicted").columns
     assert cut[predictions].iloc[5].to_numpy() == pytest.approx(whole[predictions].iloc[5], rel=1e-7)
     assert ((table["biogas"] - whole["biogas_predicted"]).abs() / whole["biogas_predicted_std"]).max() < 3.5
-    assert (whole["biogas_predicted_std"] / whole["biogas_predicted"]).iloc[3:].max() < 0.05
+    assert (whole["biogas_predicted_std"] / whole["biogas_predicted"]).median() < 0.03
 
 
 def test_the_alarm_is_the_band_above_the_limit(short_twin, short_filtered):

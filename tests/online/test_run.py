@@ -17,7 +17,7 @@ HOUR = pd.Timedelta("1h")
 def give(run, table):
     """Each row as one call. Returns the last answer."""
     for stamp, row in table.iterrows():
-        now = run.step(stamp, row[list(run.plant.sensors)], row[list(run.plant.feeds)].dropna())
+        now = run.step(stamp, row[list(run.plant.sensors)], row[list(run.plant.feeds)])
     return now
 
 
@@ -63,11 +63,11 @@ def test_call_by_call_equals_the_whole_log(run, short_twin, short_filtered):
 )
 def test_a_call_means_what_a_row_means(changes):
     plant = ao.example_plant().updated(**changes)
-    table = ao.twin(plant, "stable_low", 0, days=3, step="6h").table
+    table = ao.twin(plant, "stable_low", 0, days=1.6, step="2h").table
     whole = ao.UKF().estimate(plant, plant.read_log(table))
-    run = ao.UKF().start(plant, plant.read_log(table.iloc[:6]))
+    run = ao.UKF().start(plant, plant.read_log(table.iloc[:14]))
     unlogged = [name for name, feed in plant.feeds.items() if not feed.logged]
-    now = give(run, table.iloc[6:].assign(**dict.fromkeys(unlogged, np.nan)))
+    now = give(run, table.iloc[14:].assign(**dict.fromkeys(unlogged, np.nan)))
     assert now.values.to_numpy() == pytest.approx(whole.values.iloc[-1], rel=1e-4)
     assert now.std.to_numpy() == pytest.approx(whole.std.iloc[-1], rel=1e-3)
 
@@ -92,10 +92,10 @@ def test_the_order_in_which_values_arrive_does_not_matter(saved, short_twin, dat
     same(piecemeal.now, punctual.now)
 
 
-def test_a_second_update_at_one_time_counts_as_much_as_the_first(run):
-    stamp, reading = run.now.time + HOUR, {"pH": run.now["pH"]}
-    precisions = [run.step(stamp, given).std["pH"] ** -2 for given in ({}, reading, reading)]
-    assert np.diff(precisions) == pytest.approx([run.plant.sensors["pH"].std ** -2] * 2, rel=0.05)
+def test_a_second_update_at_one_time_counts_as_much_as_the_first_unless_it_is_a_repeat(run):
+    stamp, reading, other = run.now.time + HOUR, {"pH": run.now["pH"]}, {"pH": run.now["pH"] + 0.01}
+    precisions = [run.step(stamp, given).std["pH"] ** -2 for given in ({}, reading, other, other)]
+    assert np.diff(precisions) * run.plant.sensors["pH"].std ** 2 == pytest.approx([1, 1, 0], rel=0.05)
 
 
 def test_a_late_value_lands_between_rows_and_before_a_review(short_twin):
@@ -111,11 +111,28 @@ def test_a_late_value_lands_between_rows_and_before_a_review(short_twin):
 
 def test_an_unknown_feed_widens_the_bands_until_it_is_told_again(saved, run):
     known, start = ao.resume(saved), run.now.time
-    run.step(start + HOUR, feed={"slurry": None})
-    assert run.step(start + 60 * HOUR)["slurry_estimated_std"] > 0.4 * run.now["slurry_estimated"] > 0
+    run.step(start + HOUR, feed={"litter": None})
+    assert run.step(start + 60 * HOUR)["litter_estimated_std"] > 0.4 * run.now["litter_estimated"] > 0
     assert run.now.std["Q_gas"] > 1.2 * known.step(start + 60 * HOUR).std["Q_gas"]
-    run.step(start + 61 * HOUR, feed={"slurry": 5.0})
-    assert run.step(start + 62 * HOUR)["slurry_estimated"] == pytest.approx(5.0, rel=0.01)
+    run.step(start + 61 * HOUR, feed={"litter": 5.0})
+    assert run.step(start + 62 * HOUR)["litter_estimated"] == pytest.approx(5.0, rel=0.01)
+
+
+def test_a_live_meter_is_followed_through_an_unknown_feed_and_forecasts(short_twin):
+    plant = short_twin.plant.updated(sensors={"biogas": {"averaged": True, "stamp": "end"}})
+    table = short_twin.table
+    run = ao.UKF().start(plant, plant.read_log(table.iloc[:26]))
+    run.step(table.index[26], feed={"litter": None})
+    for stamp in table.index[27:56]:
+        now = run.step(stamp, {"biogas": table.loc[stamp, "biogas"], "pH": pd.NA})
+    assert now["NIS_count"] == 1 and len(now.forecast(table.iloc[56:60]).table) == 4
+
+
+def test_a_run_from_one_row_searches_the_past_again_after_a_day(short_twin, short_filtered):
+    run = ao.UKF().start(short_twin.plant, short_twin.plant.read_log(short_twin.table.iloc[:1]))
+    now, whole = give(run, short_twin.table.iloc[1:40]), short_filtered.table.iloc[39]
+    assert 0.4 < now.std["FOS_TAC"] / whole["FOS_TAC_std"] < 2.5
+    assert abs(now["FOS_TAC"] - whole["FOS_TAC"]) < 2 * whole["FOS_TAC_std"]
 
 
 def test_a_resumed_run_equals_an_unbroken_one(short_twin, tmp_path):
@@ -162,9 +179,11 @@ def test_what_a_run_holds_does_not_grow(short_twin, tmp_path, monkeypatch):
     run = ao.UKF().start(short_twin.plant, short_twin.log.between(end="2026-01-06"), late="1d")
     feed, sizes = short_twin.table[list(run.plant.feeds)].iloc[0], []
     for _ in range(3):
-        for _ in range(160):
-            run.step(run.now.time + 3 * HOUR, {"pH": run.now["pH"]}, feed)
-        run.save(tmp_path / "checkpoint")
+        for _ in range(10):
+            for _ in range(16):
+                run.step(run.now.time + 3 * HOUR, {"pH": run.now["pH"]}, feed)
+            run.save(tmp_path / "checkpoint")
+            run = ao.resume(tmp_path / "checkpoint")
         sizes.append((tmp_path / "checkpoint").stat().st_size)
         assert len(run._done.states) < 12
     assert max(sizes) < 1.02 * sizes[0]
@@ -179,6 +198,7 @@ def test_what_a_run_holds_does_not_grow(short_twin, tmp_path, monkeypatch):
         (lambda run, t: run.step(t + HOUR, {"pH": np.inf}), "should be a number"),
         (lambda run, t: run.step(t + HOUR, feed={"maize": -1}), "cannot be -1 t/d"),
         (lambda run, t: run.step(t + HOUR, feed={"maize": 1e9}), "cannot be 1e"),
+        (lambda run, t: run.step(t + HOUR, [7.4]), "by name"),
         (lambda run, t: run.step(t - HOUR), "add_late"),
         (lambda run, t: run.step("2062-01-06"), "days after the last row"),
         (lambda run, t: run.step("yesterday"), "not a time"),
