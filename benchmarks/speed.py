@@ -210,7 +210,8 @@ def commands():
             _commands(f"{days} days", folder)
             if days == 60:
                 _commands("60 days, first run", folder, ADM1OPT_CACHE=str(Path(folder, "new")))
-                _commands("60 days, no compiler", folder, ADM1OPT_CACHE=str(Path(folder, "none")), CC="none")
+            if days == 6:
+                _commands("6 days, no compiler", folder, ADM1OPT_CACHE=str(Path(folder, "none")), CC="none")
 
 
 if __name__ == "__main__":

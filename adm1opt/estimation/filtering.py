@@ -102,6 +102,7 @@ class Filter:
         """A track from beliefs about the point. `known` are the readings that may be counted in advance."""
         controls, sensors = len(self.model.controls), len(self.model.instruments)
         watches = SpikeGate.before(known, sensors), Restlessness(0, np.zeros(sensors), np.zeros(sensors), time)
+        prior = self._leashed(prior, guide) if guide else prior
         return Track(prior.padded(controls), guide and guide.padded(controls), np.full(controls, -1), None, *watches)
 
     def stages(self, problem: Problem, track: Track, around: Trajectory | None = None) -> Iterator[Stage]:
@@ -148,6 +149,7 @@ class Filter:
         if guide:
             guide = update.belief
             update = predicted.given(rows[~held], values[~held], tempering * noise[~held], self.open_rows)
+            update = update._replace(belief=self._leashed(update.belief, guide))
         restlessness, biased = track.restlessness.after(step.end, sensors[~held], sigmas[~held], len(self.levels))
 
         # A spike counts as if it lay on the gate's edge, so that no model gains by missing a reading.
@@ -185,6 +187,17 @@ class Filter:
             if self.rule is TANGENT or not (np.abs(update.belief.mean[logs] - belief.mean[logs]) > _MOST_SHIFT).any():
                 return update, tempering
             tempering *= 1.5
+
+    def _leashed(self, belief: Gaussian, guide: Gaussian) -> Gaussian:
+        """A belief is linearised at its guide, so a mean far from there is no digester at all. It is drawn back.
+
+        A smoother reports no such mean, and needs it as it is.
+        """
+        if self.linked:
+            return belief
+        away = belief.mean - guide.mean
+        excess = np.abs(away[np.flatnonzero(self.model.logarithmic)]).max(initial=0) / _MOST_SHIFT
+        return Gaussian(guide.mean + away / excess, belief.factor) if excess > 1 else belief
 
     def _incidents(
         self, step: Step, before: Track, radius: float, tempering: float, held: Array, sigmas: Array, biased: Array

@@ -26,6 +26,8 @@ _SCATTER = 3.0  # standard deviations about the best past so far, and at most th
 # Operators keep their plants healthy, and drawn pasts do not. So the search is told, as if by this many readings, that
 # FOS/TAC began near zero, to within so much. It overrules them where the log has evidence.
 _HEALTH_READINGS, _HEALTH_STD = 3, 0.2
+_ACIDS = ("VFA", "FOS_TAC", "acetate", "propionate", "S_ac", "S_pro")  # a reading of these needs no such help
+_FEWEST = 8  # readings that it takes to show that a sensor is noisier than stated
 _NUDGE = 0.02
 _DAMPINGS = np.array([0.03, 0.2, 1, 5, 30, 300])
 _SETTLED = 0.05  # a gain in log density below which a descent ends
@@ -58,6 +60,10 @@ class _CoarseFit:
         self.std = np.maximum(noise, 0.2 * typical + 1e-30) / np.sqrt(counts)
         sensor = np.append(sensor, [sensors] * _HEALTH_READINGS)
         self.membership = (sensor[:, None] == np.unique(sensor)).astype(float)
+        lacking = np.append(_FEWEST - np.bincount(readings.sensor, minlength=sensors), 0).clip(min=0)
+        self.counts = self.membership.sum(axis=0) + lacking[np.unique(sensor)]
+        measured = {self.model.instruments[j].output for j in np.unique(readings.sensor)}
+        self.health = 1 / _HEALTH_STD if measured.isdisjoint(_ACIDS) else 0.0
 
     def residuals(self, draws: Array) -> Array:
         """(..., pools) from (..., draw), in standard deviations."""
@@ -74,7 +80,7 @@ class _CoarseFit:
         )
         outputs = solver.outputs(path.reshape(-1, path.shape[2]), inputs.reshape(-1, inputs.shape[2]))
         shown = self.model.read(outputs, np.repeat(parameters, times, axis=0)).reshape(len(draws), -1)
-        sourness = outputs[::times, [solver.output_names.index("FOS_TAC")] * _HEALTH_READINGS] / _HEALTH_STD
+        sourness = outputs[::times, [solver.output_names.index("FOS_TAC")] * _HEALTH_READINGS] * self.health
         return np.hstack([((self.pooling @ shown.T).T - self.values) / self.std, sourness])
 
     def misfit(self, residuals: Array) -> Array:
@@ -83,16 +89,14 @@ class _CoarseFit:
         That allows for all that this coarse model leaves out, and it flattens the landscape far from a good fit.
         """
         excess = self._by_sensor(residuals**2)
-        return np.nan_to_num(
-            0.5 * (np.minimum(excess, 1) + np.log(np.maximum(excess, 1))) @ self.membership.sum(axis=0), nan=np.inf
-        )
+        return np.nan_to_num(0.5 * (np.minimum(excess, 1) + np.log(np.maximum(excess, 1))) @ self.counts, nan=np.inf)
 
     def weights(self, residuals: Array) -> Array:
         """Those of the least-squares problem that has the slope of `misfit` at `residuals`."""
         return (1 / np.maximum(self._by_sensor(residuals**2), 1)) @ self.membership.T
 
     def _by_sensor(self, values: Array) -> Array:
-        return values @ self.membership / self.membership.sum(axis=0)
+        return values @ self.membership / self.counts
 
 
 @dataclass(frozen=True)
