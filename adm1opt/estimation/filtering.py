@@ -20,6 +20,7 @@ from adm1opt.simulation.model import Model
 
 _JITTER = 1e-7  # of each entry's own spread, which keeps factors invertible
 _MOST_SHIFT = 1.5  # of a logarithm in one update. Beyond it, a linear update says little about where the truth lies
+_LEASH = 4.0  # how far a logarithm may be from its guide's
 
 
 class Incident(NamedTuple):
@@ -196,7 +197,7 @@ class Filter:
         if self.linked:
             return belief
         away = belief.mean - guide.mean
-        excess = np.abs(away[np.flatnonzero(self.model.logarithmic)]).max(initial=0) / _MOST_SHIFT
+        excess = np.abs(away[np.flatnonzero(self.model.logarithmic)]).max(initial=0) / _LEASH
         return Gaussian(guide.mean + away / excess, belief.factor) if excess > 1 else belief
 
     def _incidents(

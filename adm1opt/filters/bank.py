@@ -20,7 +20,7 @@ from adm1opt.estimation.problem import Problem
 from adm1opt.estimation.steps import steps_of
 
 REVIEWS = (1.0, 4.0, 16.0)  # days
-MERGER = 32.0  # the day on which the filters become one
+MERGER = 24.0  # the day on which the filters become one
 _MOST = 4
 _NEGLIGIBLE = 15.0  # log evidence behind the best
 # Two filters of one and the same past differ by a few units of log evidence, through linearisation alone.

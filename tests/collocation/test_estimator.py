@@ -15,10 +15,10 @@ def estimate(plant, table, **settings):
 @pytest.mark.parametrize("options", [{}, {"noise": 0.02}])
 def test_a_linear_model_gives_the_kalman_smoother(linear_problem, options):
     problem = linear_problem(**options)
-    fit, exact = ao.Collocation(element="3h").transcribe(problem).solve(), smooth(problem)
-    assert fit.values.to_numpy() == pytest.approx(exact.trajectory.outputs, abs=2e-3)
-    assert fit.std.to_numpy() == pytest.approx(exact.spread.outputs, rel=1e-4)
-    assert fit.parameters.loc["leak", "value"] == pytest.approx(exact.trajectory.points[-1, 2], abs=2e-3)
+    fit, (exact, spread) = ao.Collocation(element="3h").transcribe(problem).solve(), smooth(problem)
+    assert fit.values.to_numpy() == pytest.approx(exact.outputs, abs=2e-3)
+    assert fit.std.to_numpy() == pytest.approx(spread.outputs, rel=1e-4)
+    assert fit.parameters.loc["leak", "value"] == pytest.approx(exact.points[-1, 2], abs=2e-3)
     assert fit.covariance().loc["sum", "sum"] == pytest.approx(fit.std["sum"].iloc[-1] ** 2, rel=1e-4)
 
 
@@ -26,7 +26,7 @@ def test_control_errors_and_drift_are_weighed_as_in_the_smoother(linear_problem)
     problem = linear_problem(drift=0.01, rel_std=0.2)
     fit = ao.Collocation(element="3h").transcribe(problem).solve()
     assert np.abs(fit.trajectory.errors).max() > 0.1
-    assert smooth(problem, fit.trajectory).trajectory.errors == pytest.approx(fit.trajectory.errors, abs=3e-3)
+    assert smooth(problem, fit.trajectory)[0].errors == pytest.approx(fit.trajectory.errors, abs=3e-3)
 
 
 def test_twins_of_every_mode_are_recovered_within_their_bands():

@@ -36,12 +36,11 @@ def test_any_estimate_forecasts_as_the_simulator_runs(short_twin, short_fit):
     assert len(ahead.table) == 49 and ahead["Q_gas"].to_numpy() == pytest.approx(simulated["Q_gas"], rel=0.03)
 
 
-def test_an_overload_raises_the_alarm(halfway):
-    feeds = halfway.problem.plant.feeds
-    calm, flooded = (
-        halfway.forecast(feed=dict.fromkeys(feeds, 0) | {"slurry": 25, "maize": t}, days=15) for t in (3, 70)
-    )
-    assert calm["alarm_probability"].iloc[-1] < 0.2 and flooded["alarm_probability"].iloc[-1] > 0.8
+def test_an_overload_raises_the_alarm():
+    twin = ao.twin(ao.example_plant().updated(sensors={"VFA": {}}), "stable_low", days=2, step="6h")
+    fit, others = ao.UKF().estimate(twin.plant, twin.log), {"manure": 0, "litter": 0, "slurry": 15}
+    calm, flooded = (fit.forecast(feed=others | {"maize": t}, days=15)["alarm_probability"] for t in (3, 90))
+    assert calm.max() < 0.2 and flooded.iloc[0] < 0.2 and flooded.iloc[-1] > 0.8
 
 
 def test_the_feed_before_a_later_plan_is_unknown_and_rows_that_are_past_are_left_out(short_twin, halfway):

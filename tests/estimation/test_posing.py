@@ -5,6 +5,8 @@ import adm1opt as ao
 from adm1opt.core.parameters import KINETICS
 from adm1opt.estimation import posing
 
+SLOW = ("X_PS_ch", "X_PS_pr", "X_PS_li")
+
 
 def estimate(plant, table):
     return ao.Collocation().estimate(plant, plant.read_log(table))
@@ -12,8 +14,9 @@ def estimate(plant, table):
 
 @pytest.fixture(scope="module")
 def known_kinetics(short_twin):
-    """The twin's plant as if its kinetics had been measured, so that other unknowns stand out."""
-    return short_twin.plant.with_values(
+    """The twin's plant as if its kinetics and first solids had been measured, so that other unknowns stand out."""
+    solids = {name: {"value": short_twin.truth[name].iloc[0], "rel_std": 0.02} for name in SLOW}
+    return short_twin.plant.updated(prior={"state": solids}).with_values(
         {name: short_twin.plant.value(name) * f for name, f in short_twin.kinetics.items()}
     )
 
@@ -45,8 +48,8 @@ def test_a_sensors_gain_or_offset_is_found(short_twin, known_kinetics, name, col
 
 
 def test_a_feeds_strength_is_found(short_twin, known_kinetics):
-    plant = known_kinetics.updated(feeds={"maize": {"strength": 0.75}}, estimate={"parameters": ["maize.strength"]})
-    found = estimate(plant, short_twin.table).parameters.loc["maize.strength"]
+    plant = known_kinetics.updated(feeds={"litter": {"strength": 0.75}}, estimate={"parameters": ["litter.strength"]})
+    found = estimate(plant, short_twin.table).parameters.loc["litter.strength"]
     assert found["prior"] == 0.75 and found["value"] == pytest.approx(1, abs=0.06)
 
 
