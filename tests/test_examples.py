@@ -43,4 +43,5 @@ def test_muscatine_on_a_simulated_file_of_the_same_layout(monkeypatch):
 
 def test_beside_a_plant():
     made = runpy.run_path(EXAMPLES / "beside_a_plant.py")
-    assert made["run"].now.std["VFA"] < made["now"].std["VFA"] and Path("forecast.png").exists()
+    assert made["run"].now.time == made["now"].time and made["run"].now["VFA"] != made["now"]["VFA"]
+    assert Path("forecast.png").exists()

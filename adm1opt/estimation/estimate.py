@@ -40,7 +40,7 @@ class Estimate:
         statistics: how the solve went.
         limit: the FOS/TAC that `alarm_probability` is about.
         noted: what the estimator had to deal with.
-        added: further columns of the table.
+        added: further columns of the table, or better figures for some.
         innovations: from a causal method, each reading beside its prediction.
         walks: the diffusion that a forecast should assume, if not the model's.
     """
@@ -90,7 +90,7 @@ class Estimate:
             watched = indicators(problem.plant, problem.schedule, problem.times, self.values["Q_ch4"].to_numpy())
             watched["alarm_probability"] = self.probability("FOS_TAC", above=self.limit).to_numpy()
         parts = self.values, pd.DataFrame(watched, self.times), self.std.add_suffix("_std")
-        return pd.concat([*parts, pd.DataFrame(self._feeds | dict(self.added), self.times)], axis=1)
+        return pd.concat([*parts, pd.DataFrame(self._feeds, self.times)], axis=1).assign(**self.added)
 
     def probability(self, name: str, above: float) -> pd.Series:
         """That a state or output is above a value, by time."""

@@ -6,15 +6,17 @@ from numbers import Real
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr
 
 from adm1opt.core.dae import Array
 from adm1opt.errors import InputError, SolverError
+from adm1opt.estimation.ensemble import MEMBERS, members, summarised
 from adm1opt.estimation.estimate import Estimate
-from adm1opt.estimation.filtering import Filter
+from adm1opt.estimation.filtering import Incident
 from adm1opt.estimation.gaussian import Gaussian
 from adm1opt.estimation.posing import check_size
 from adm1opt.estimation.problem import INSTANT, Moments, Problem, gathered
-from adm1opt.estimation.unscented import UNSCENTED
+from adm1opt.estimation.unscented import Layout
 from adm1opt.plant.events import GAP_REL_STD, WEEK, Readings, Schedule
 from adm1opt.plant.log import Log
 from adm1opt.plant.plant import Plant
@@ -64,15 +66,20 @@ def forecast(
 
 
 def _followed(problem: Problem, first: Moments, source: Estimate) -> Estimate:
-    forward = Filter(problem.model, UNSCENTED, walks=None if source.walks is None else source.walks[None])
-    at_once, limit = bool(problem.times[0] == problem.start), source.limit
-    path, incidents = [first] * (1 + at_once), []
+    model, at_once = problem.model, bool(problem.times[0] == problem.start)
+    layout, path, fewest = Layout.of(model), [first] * (1 + at_once), MEMBERS
+    ratio = layout.outputs + model.integrator.output_names.index("FOS_TAC")
+    alarms = [ndtr((first.mean[ratio] - np.log(source.limit)) / np.sqrt(first.variance[ratio]))] * len(path)
     with focused():
-        for stage in forward.stages(problem, forward.begin(problem.prior, problem.start, problem.used)):
-            path.append(forward.moments(stage.predicted))
-            incidents += stage.incidents
+        for rows in members(problem, model.diffusion if source.walks is None else source.walks):
+            path.append(summarised(rows, layout.errors))
+            alarms.append(np.mean(rows[:, ratio] > np.log(source.limit)))
+            fewest = min(fewest, len(rows))
     problem = replace(problem, start=problem.start - at_once * INSTANT)
-    return Estimate("forecast", problem, *gathered(problem.model, path), {"status": "forecast"}, limit, incidents)
+    counted = {"alarm_probability": np.array(alarms)[np.searchsorted(problem.grid, problem.times)]}
+    lost = [Incident(problem.times[-1], "dropped", f"{MEMBERS - fewest} of {MEMBERS} members could not be integrated")]
+    told = {"status": "forecast"}, source.limit, lost if fewest < MEMBERS else []
+    return Estimate("forecast", problem, *gathered(model, path), *told, counted)
 
 
 def _moments(estimate: Estimate, k: int) -> Moments:

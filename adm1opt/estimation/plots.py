@@ -43,7 +43,7 @@ def plot_estimate(estimate: "Estimate", names: Sequence[str] | None, truth: pd.D
 def _panel(axes: Axes, estimate: "Estimate", name: str, truth: pd.DataFrame | None) -> None:
     value = estimate[name]
     for sensor in estimate.problem.model.instruments:
-        if sensor.output == name:
+        if sensor.output == name and len(estimate.problem.used):
             seen = estimate.readings["value"][estimate.readings["sensor"] == sensor.name]
             axes.plot(seen / sensor.scale, ".", color=_GREY, markersize=2 if len(seen) > 300 else 4, label="readings")
     if name in estimate.std:
@@ -54,6 +54,8 @@ def _panel(axes: Axes, estimate: "Estimate", name: str, truth: pd.DataFrame | No
     if truth is not None and name in truth:
         axes.plot(truth[name].reindex(value.index), "--", color="black", linewidth=1, label="truth")
 
+    if name == "FOS_TAC" and axes.get_ylim()[1] > 10:  # a soured digester would flatten all that led up to it
+        axes.set(yscale="log", ylim=(value.min() / 2, None))
     unit = "kg COD/m³" if name in ORGANIC else UNITS.get(name, "").replace("m3", "m³")
     axes.set_title(_TITLES.get(name, name) + (f" ({unit})" if unit else ""), loc="left", fontsize=11)
     axes.spines[["top", "right"]].set_visible(False)

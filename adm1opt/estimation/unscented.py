@@ -88,18 +88,18 @@ def image(model: Model, step: Step, about: Gaussian, rule: Rule, near: Array | N
     radii = np.minimum(rule.radius, _REACH / reach.clip(min=1e-9))
     for share in 0.25 ** np.arange(_SHRINKINGS):
         with np.errstate(all="ignore"):
-            images, centre = _advanced(model, step, sigma_points(about.mean, about.factor * radii, share), near)
+            images, y = advanced(model, step, sigma_points(about.mean, about.factor * radii, share), near)
         if np.isfinite(images).all():
             # Curvature is not extrapolated beyond the points that were drawn in.
             shift, scatter = bends(images, rule.radius) if rule.curved else (0.0, np.zeros((images.shape[1], 0)))
             linear = slopes(images, share) / radii
-            return Image(about, images[0] + shift, linear, scatter, share * rule.radius, centre)
+            return Image(about, images[0] + shift, linear, scatter, share * rule.radius, y[0].copy())
         near = None
     return None
 
 
-def _advanced(model: Model, step: Step, rows: Array, near: Array | None) -> tuple[Array, Array]:
-    """Rows of a belief after a step, and the first one's variables."""
+def advanced(model: Model, step: Step, rows: Array, near: Array | None) -> tuple[Array, Array]:
+    """Rows of a belief after a step, and the DAE's variables for each."""
     size, known = len(model.point_names), len(model.point_names) + len(model.controls)
     points, errors, readings = rows[:, :size], rows[:, size:known], step.readings
     controls = step.controls * np.exp(errors)
@@ -117,4 +117,4 @@ def _advanced(model: Model, step: Step, rows: Array, near: Array | None) -> tupl
         shown = model.read(outputs, parameters)
         means += weight * share * shown[:, readings.sensor[step.running]]
     outputs[:, model.positive_outputs] = np.log(outputs[:, model.positive_outputs])
-    return np.hstack([model.encode(y, parameters), errors, outputs, shown, means]), y[0].copy()
+    return np.hstack([model.encode(y, parameters), errors, outputs, shown, means]), y

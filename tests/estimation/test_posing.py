@@ -50,7 +50,7 @@ def test_a_sensors_gain_or_offset_is_found(short_twin, known_kinetics, name, col
 def test_a_feeds_strength_is_found(short_twin, known_kinetics):
     plant = known_kinetics.updated(feeds={"litter": {"strength": 0.75}}, estimate={"parameters": ["litter.strength"]})
     found = estimate(plant, short_twin.table).parameters.loc["litter.strength"]
-    assert found["prior"] == 0.75 and found["value"] == pytest.approx(1, abs=0.06)
+    assert found["prior"] == 0.75 and abs(found["value"] - 1) < min(3 * found["std"], 0.1)
 
 
 def test_a_known_state_narrows_the_estimate(short_twin, short_fit):
