@@ -84,7 +84,13 @@ class _Unscented:
         return forward.begin(Gaussian(likely.mean, prior.factor), problem.start, problem.used[:0], likely)
 
     def _checked(self, estimate: Estimate) -> Estimate:
-        require_fit(estimate.readings, self.max_misfit, estimate.problem.source, once=math.inf)
+        readings = estimate.readings
+        if estimate.innovations is not None:
+            # A filter's path has not yet seen the average that it is held against. Its innovations allow for that.
+            used = estimate.innovations.query("used")
+            surprise = (used["sigmas"] ** 2).groupby(used["sensor"]).mean() ** 0.5
+            readings = readings[readings["sensor"].isin(surprise.index[surprise > self.max_misfit])]
+        require_fit(readings, self.max_misfit, estimate.problem.source, once=math.inf)
         require_witness(estimate.values, estimate.problem)
         return estimate
 
