@@ -193,8 +193,8 @@ print(f"{time.perf_counter() - started:.1f} s, {megabytes:.0f} MB")
 """
 
 
-def _commands(label, folder, **environment):
-    jobs = {"simulate": ("simulate", "--initial", "initial.csv")} | {m: ("estimate", "--method", m) for m in METHODS}
+def _commands(label, folder, methods=METHODS, **environment):
+    jobs = {"simulate": ("simulate", "--initial", "initial.csv")} | {m: ("estimate", "--method", m) for m in methods}
     for job, (name, *options) in jobs.items():
         print(f"{job}, {label}: ", end="", flush=True)
         command = [sys.executable, "-m", "adm1opt", name, "plant.toml", "log.csv", "--out", "out.csv", *options]
@@ -209,9 +209,9 @@ def commands():
             twin.truth.head(1).to_csv(Path(folder, "initial.csv"))
             _commands(f"{days} days", folder)
             if days == 60:
-                _commands("60 days, first run", folder, ADM1OPT_CACHE=str(Path(folder, "new")))
+                _commands("60 days, first run", folder, ["collocation"], ADM1OPT_CACHE=str(Path(folder, "new")))
             if days == 6:
-                _commands("6 days, no compiler", folder, ADM1OPT_CACHE=str(Path(folder, "none")), CC="none")
+                _commands("6 days, no compiler", folder, ["ukf"], ADM1OPT_CACHE=str(Path(folder, "none")), CC="none")
 
 
 if __name__ == "__main__":
