@@ -78,8 +78,8 @@ def _followed(problem: Problem, first: Moments, source: Estimate) -> Estimate:
     problem = replace(problem, start=problem.start - at_once * INSTANT)
     counted = {"alarm_probability": np.array(alarms)[np.searchsorted(problem.grid, problem.times)]}
     lost = [Incident(problem.times[-1], "dropped", f"{MEMBERS - fewest} of {MEMBERS} members could not be integrated")]
-    told = {"status": "forecast"}, source.limit, lost if fewest < MEMBERS else []
-    return Estimate("forecast", problem, *gathered(model, path), *told, counted)
+    (trajectory, spread), noted = gathered(model, path), lost if fewest < MEMBERS else []
+    return Estimate("forecast", problem, trajectory, spread, {"status": "forecast"}, source.limit, noted, counted)
 
 
 def _moments(estimate: Estimate, k: int) -> Moments:
