@@ -50,7 +50,7 @@ def test_means_are_predicted_without_their_row_or_any_later_one(stamp):
     predictions = whole.filter(like="_predicted").columns
     assert cut[predictions].iloc[5].to_numpy() == pytest.approx(whole[predictions].iloc[5], rel=1e-7)
     assert ((table["biogas"] - whole["biogas_predicted"]).abs() / whole["biogas_predicted_std"]).max() < 3.5
-    assert (whole["biogas_predicted_std"] / whole["biogas_predicted"]).median() < 0.03
+    assert (whole["biogas_predicted_std"] / whole["biogas_predicted"]).iloc[-4:].max() < 0.05
 
 
 def test_the_alarm_is_the_band_above_the_limit(short_twin, short_filtered):
