@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from adm1opt.collocation.estimator import Collocation as Collocation
+    from adm1opt.collocation.mhe import MHE as MHE
     from adm1opt.core.dae import Dae as Dae
     from adm1opt.core.dae import Equations as Equations
     from adm1opt.core.species import STATES as STATES
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from adm1opt.filters.ukf import UKF as UKF
     from adm1opt.filters.ukf import UKFSmoother as UKFSmoother
     from adm1opt.methods import resume as resume
+    from adm1opt.online.following import follow as follow
     from adm1opt.online.now import Now as Now
     from adm1opt.online.run import Run as Run
     from adm1opt.plant.events import Readings as Readings
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "collocation.estimator": ("Collocation",),
+    "collocation.mhe": ("MHE",),
     "core.dae": ("Dae", "Equations"),
     "core.species": ("STATES",),
     "errors": ("InputError", "SolverError"),
@@ -46,6 +49,7 @@ _EXPORTS = {
     "estimation.problem": ("Problem",),
     "filters.ukf": ("UKF", "UKFSmoother"),
     "methods": ("resume",),
+    "online.following": ("follow",),
     "online.now": ("Now",),
     "online.run": ("Run",),
     "plant.events": ("Readings", "Schedule"),

@@ -8,6 +8,10 @@ class InputError(ValueError):
     """A file or argument is wrong. The message names the file, the place and the cause."""
 
 
+class EmptyLog(InputError):
+    """A log lacks what further rows may bring."""
+
+
 class SolverError(RuntimeError):
     """The input was understood, but a solver found no answer."""
 

@@ -52,9 +52,16 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None])
         taken.append(target)
 
 
-def write_table(table: "pd.DataFrame", path: StrPath) -> None:
-    """Write a table as CSV, with its index first. Times are ISO 8601, and numbers keep all their digits."""
+def as_csv(table: "pd.DataFrame", path: Path | None = None) -> Any:
+    """The text of a table with its index first, or else that written to a `path`.
+
+    Times are ISO 8601, and numbers keep all their digits.
+    """
     if table.index.name == "time":
         table = table.set_axis(table.index.map(lambda time: time.isoformat()))
+    return table.to_csv(path, lineterminator="\n")
+
+
+def write_table(table: "pd.DataFrame", path: StrPath) -> None:
     with replacing(path) as scratch:
-        table.to_csv(scratch, lineterminator="\n")
+        as_csv(table, scratch)

@@ -11,10 +11,11 @@ if TYPE_CHECKING:
 
 METHODS = {
     "collocation": "collocation.estimator.Collocation",
+    "mhe": "collocation.mhe.MHE",
     "ukf": "filters.ukf.UKF",
     "ukf-smoother": "filters.ukf.UKFSmoother",
 }
-_ONLINE = ("ukf",)
+ONLINE = ("mhe", "ukf")
 
 
 def estimator_class(method: str) -> Any:
@@ -24,8 +25,17 @@ def estimator_class(method: str) -> Any:
     return getattr(importlib.import_module(f"adm1opt.{module}"), name)
 
 
-def resume(path: StrPath) -> "Run":
-    """The run that was saved at `path`. It goes on exactly as the saved one would have."""
+def online_class(method: str) -> Any:
+    if method not in ONLINE:
+        raise InputError(f"the method {method!r:.40} does not run beside a plant; choose from {', '.join(ONLINE)}")
+    return estimator_class(method)
+
+
+def resume(path: StrPath, **unsaved: Any) -> "Run":
+    """The run that was saved at `path`. It goes on exactly as the saved one would have.
+
+    An `MHE`'s `constraints`, `solver` and `options` can run code, so no file holds them: give them again here.
+    """
     from adm1opt.online.run import Run
 
-    return Run.load(path, {method: estimator_class(method) for method in _ONLINE})
+    return Run.load(path, online_class, unsaved)

@@ -67,6 +67,7 @@ def estimated(method, group, name, plant, log, truth):
         return None
     figures, kinds = ao.score([(fit.table, truth)]), Counter(fit.incidents["kind"])
     kinds += Counter({"rows lost": int(fit.table.get("lost", np.zeros(1)).sum())})
+    kinds += Counter({"rescued": fit.statistics.get("rescued", 0)})
     shown = "  ".join(f"{key} {figures[key]:.3g}" for key in ("overall", "coverage", "fos_tac_rmse"))
     print(f"{name:20} {shown}  {time.perf_counter() - started:.0f} s  {dict(kinds) or ''}", flush=True)
     return group, (fit.table, truth), set(kinds)
@@ -96,6 +97,8 @@ def main():
     groups = {name: [run for group, run, _ in done if name in (group, "all")] for name in names}
     print(f"\n{len(done)} of {len(cases)} gave an estimate")
     print("Series with incidents:", dict(Counter(kind for *_, kinds in done for kind in kinds)))
+    if given.method == "mhe":
+        print("Rows by status:", dict(Counter(status for table, _ in groups["all"] for status in table["status"])))
     print(pd.DataFrame({name: ao.score(runs) for name, runs in groups.items()}).round(3).to_string())
     errors = pd.concat([ao.nrmse(*run) for run in groups["all"]], axis=1)
     print(f"\nNRMSE in %, median over the series\n{errors.median(axis=1).round(1).to_string()}")

@@ -1,8 +1,9 @@
 """Time simulation and estimation beside their baselines, in one run.
 
-    python benchmarks/speed.py [simulate] [collocation] [ukf] [vectors] [online] [commands]
+    python benchmarks/speed.py [simulate] [collocation] [ukf] [mhe] [vectors] [online] [commands]
 
-`collocation` needs an `ipopt` executable on the PATH, and `ukf` needs filterpy. `online` and `commands` need a Unix.
+`collocation` and `mhe` need an `ipopt` executable on the PATH, `ukf` needs filterpy, and `mhe` do-mpc. `online` and
+`commands` need a Unix.
 """
 
 import os
@@ -16,39 +17,19 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.integrate import solve_ivp
+from peers import do_mpc_steps, filterpy_steps, scipy_bdf
 
 import adm1opt as ao
-from adm1opt.core.forms import KINETIC, SLOW_AMMONIA, coordinates_of, kinetic_ode
+from adm1opt.core.forms import SLOW_AMMONIA
 from adm1opt.estimation.posing import pose
-from adm1opt.methods import METHODS
+from adm1opt.methods import METHODS, ONLINE, estimator_class
 from adm1opt.nlp.ipopt import BuiltIn, Executable, profile
 from adm1opt.runtime import focused
 from adm1opt.simulation import kernel
-from adm1opt.simulation.digester import digester_model
 from adm1opt.simulation.integrator import integrator
 
 PLANT = ao.Plant.load(Path(__file__).with_name("plant.toml"))
 STATES = list(ao.STATES)
-
-
-def bdf(state, inputs, days):
-    """The NumPy kinetic form over one interval, with a vectorised difference Jacobian."""
-
-    def right(t, y):
-        columns = y[:, 0].tolist() if y.shape[1] == 1 else y
-        rates = kinetic_ode(inputs | dict(zip(STATES, columns, strict=True))).rates
-        return np.array([rates[name] for name in STATES]).reshape(y.shape)
-
-    return solve_ivp(right, (0, days), state, "BDF", vectorized=True, rtol=1e-6, atol=1e-8).y[:, -1]
-
-
-def scipy_bdf(plant, log, initial):
-    """Restarted at every row."""
-    model, path = digester_model(plant, KINETIC), [initial.to_numpy()]
-    for flows, days in zip(log.feed.values.tolist(), np.diff(log.days), strict=False):
-        path.append(bdf(path[-1], model.bind(dict(zip(plant.feeds, flows, strict=True)), {}), days))
-    return pd.DataFrame(path, log.times, STATES)
 
 
 def simulate():
@@ -91,39 +72,6 @@ def collocation():
         print(f"{mode}: {seconds[1] / seconds[0]:.1f} times faster, building included")
 
 
-def filterpy_steps(fit, first, count):
-    """The seconds that a step of filterpy's UKF takes, and its last belief, from ours at the row `first`.
-
-    It has our coordinates, noise and sensors. Only the sigma points' hour is left to SciPy.
-    """
-    from filterpy.kalman import MerweScaledSigmaPoints, UnscentedKalmanFilter
-
-    problem, model = fit.problem, fit.problem.model
-    size, places = len(model.point_names), [model.integrator.output_names.index(name) for name in STATES]
-
-    def outputs(point):
-        y, parameters = model.decode(point[None], flows[None])
-        return model.integrator.outputs(y, model.inputs(flows[None], parameters)), parameters
-
-    def advance(point, days):
-        shown, parameters = outputs(point)
-        inputs = dict(zip(model.dae.inputs, model.inputs(flows[None], parameters)[0].tolist(), strict=True))
-        state = coordinates_of(dict(zip(STATES, bdf(shown[0, places], inputs, days), strict=True)), inputs["kappa"])
-        return model.encode(np.array([[state.get(name, 7.0) for name in model.dae.variables]]), parameters)[0]
-
-    points = MerweScaledSigmaPoints(size, alpha=np.sqrt(3 / size), beta=2, kappa=0)
-    peer = UnscentedKalmanFilter(
-        size, len(PLANT.sensors), 1 / 24, lambda x: model.read(*outputs(x))[0], advance, points
-    )
-    peer.x, peer.P = fit.trajectory.points[first + 1], fit.spread.points[first + 1] + 1e-14 * np.eye(size)
-    peer.Q, started = np.diag(model.diffusion**2 / 24 + 1e-14), time.perf_counter()
-    for row in range(first, first + count):
-        flows, due = problem.steps.values[row + 1], problem.used[problem.used.end == problem.times[row + 1]]
-        peer.predict()
-        peer.update(due.value, np.diag(model.reading_noise(due.sensor, due.value) ** 2))
-    return (time.perf_counter() - started) / count, peer.x
-
-
 def ukf():
     for seed, mode in enumerate(("low_high", "oscillating", "stable_high"), 9001):
         twin, stamps = ao.twin(PLANT, mode, seed), []
@@ -145,6 +93,48 @@ def ukf():
             ("with the searches for the past", whole / len(steps)),
         ):
             print(f"  {label}: {1000 * fast:.2f} ms a step, {slow / fast:.0f} times faster")
+
+
+def timed_steps(run, table):
+    """The seconds of each call, and how each solve went."""
+    sensors, feeds = (table[list(names)].to_dict("index") for names in (PLANT.sensors, PLANT.feeds))
+    seconds, solves = [], []
+    for stamp in table.index:
+        started = time.perf_counter()
+        solves.append(run.step(stamp, sensors[stamp], feeds[stamp]).solve)
+        seconds.append(time.perf_counter() - started)
+    return seconds, solves
+
+
+def spread(seconds):
+    return "median {:.1f} ms, 99th percentile {:.1f} ms".format(*1000 * np.quantile(seconds, [0.5, 0.99]))
+
+
+def mhe():
+    """Hourly solves with a horizon of 24 hours, from day 25 on. Ours are whole calls of `step`."""
+    for seed, mode in enumerate(("low_high", "oscillating", "stable_high"), 9001):
+        twin, first, count = ao.twin(PLANT, mode, seed), 600, 100
+        timed, medians = twin.table.iloc[first + 25 :][:count], {}
+        for label, settings in {
+            "ours": {},
+            "ours, hourly elements": {"element": "1h"},
+            "ipopt executable": {"solver": "ipopt"},
+        }.items():
+            run = ao.MHE(horizon="24h", **settings).start(PLANT, twin.log.between(end=twin.log.times[first + 24]))
+            seconds, solves = timed_steps(run, timed)
+            solved, medians[label] = pd.DataFrame(solves), np.median(seconds)
+            print(
+                f"{mode}, {label}: {spread(seconds)}; {solved['iterations'].median():.0f} iterations, "
+                f"{solved['status'].eq('solved').sum()} of {count} solved, Q_gas {run.now['Q_gas']:.0f}"
+            )
+        with focused():
+            steps, last = do_mpc_steps(ao.UKF().estimate(PLANT, twin.log), first, count)
+        medians["do-mpc"] = np.median(steps[:, 0])
+        print(
+            f"{mode}, do-mpc: {spread(steps[:, 0])}; {np.median(steps[:, 1]):.0f} iterations, "
+            f"{steps[:, 2].sum():.0f} of {count} solved, Q_gas {last['Q_gas']:.0f}"
+        )
+        print(f"{mode}, over ours:", {label: round(float(own / medians["ours"]), 1) for label, own in medians.items()})
 
 
 def vectors():
@@ -171,16 +161,14 @@ def online():
     """A year of hourly calls."""
     import resource
 
-    twin, seconds = ao.twin(PLANT, "oscillating", seed=9005, days=365), []
-    run = ao.UKF().start(twin.plant, twin.log.between(end=twin.log.times[24]))
-    sensors, feeds = (twin.table[list(names)].to_dict("index") for names in (PLANT.sensors, PLANT.feeds))
-    for hour, stamp in enumerate(twin.log.times[25:], 25):
-        started = time.perf_counter()
-        run.step(stamp, sensors[stamp], feeds[stamp])
-        seconds.append(time.perf_counter() - started)
-        if hour % (73 * 24) == 0:
-            print(f"day {hour // 24}: peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3:.0f} MB")
-    print("ms a call (median, 99th percentile, longest):", (1000 * np.quantile(seconds, [0.5, 0.99, 1])).round(1))
+    twin = ao.twin(PLANT, "oscillating", seed=9005, days=365)
+    for method in ONLINE:
+        run, seconds = estimator_class(method)().start(twin.plant, twin.log.between(end=twin.log.times[24])), []
+        for days in np.array_split(np.arange(25, len(twin.table)), 5):
+            seconds += timed_steps(run, twin.table.iloc[days])[0]
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+            print(f"{method}, day {days[-1] // 24}: peak memory {peak:.0f} MB")
+        print(f"{method}: {spread(seconds)}, longest {max(seconds):.1f} s")
 
 
 # A child inherits its parent's peak memory, so the command is started from a small process, which reports on it.
@@ -215,6 +203,6 @@ def commands():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (simulate, collocation, ukf, vectors, online, commands)}
+    parts = {part.__name__: part for part in (simulate, collocation, ukf, mhe, vectors, online, commands)}
     for chosen in sys.argv[1:] or parts:
         parts[chosen]()

@@ -3,6 +3,7 @@
 import itertools
 import sys
 from dataclasses import fields
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,10 +11,10 @@ from typing import Annotated, Any
 import typer
 
 import adm1opt as ao
-from adm1opt.cli.console import outlook, progress_bar, summary
+from adm1opt.cli.console import bulletin, outlook, progress_bar, summary
 from adm1opt.errors import InputError, SolverError
 from adm1opt.files import check_outputs, replacing, write_table
-from adm1opt.methods import METHODS, estimator_class
+from adm1opt.methods import METHODS, ONLINE, estimator_class, online_class
 
 _DEMO_FILES = ("plant.toml", "log.csv", "truth.csv", "kinetics.csv", "estimate.csv", "demo.png")
 
@@ -40,15 +41,41 @@ End = Annotated[str | None, typer.Option(metavar="TIME", help="Use no row after 
 Method = Annotated[str, typer.Option(help=f"One of: {', '.join(METHODS)}.")]
 Plot = Annotated[Path | None, typer.Option(callback=_plot_name, help="Also draw the main states (PNG, SVG or PDF).")]
 Limit = Annotated[float | None, typer.Option(help="The FOS/TAC that alarm_probability is about. Default: 0.6.")]
+Solver = Annotated[str | None, typer.Option(help="An ipopt or pounce executable, in place of the built-in IPOPT.")]
+Horizon = Annotated[str | None, typer.Option(help="MHE: the window's length. Default: 2d.")]
+Element = Annotated[str | None, typer.Option(help="The longest finite element. Default: 12h.")]
+Every = Annotated[str | None, typer.Option(help="MHE: the time between solves. Default: 1h, or each row with --bound.")]
+Bound = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=LOW:HIGH", help="MHE: as in acetate=:3 or k_m_ac=4:10. May be repeated."),
+]
+
+
+def _bounds(texts: list[str] | None) -> dict[str, tuple[float | None, ...]] | None:
+    bounds = {}
+    for text in texts or ():
+        name, _, sides = (part.strip() for part in text.rpartition("="))
+        try:
+            low, high = (float(side) if side.strip() else None for side in sides.split(":"))
+        except ValueError:
+            raise InputError(f"--bound {text}: should be NAME=LOW:HIGH, with either side empty if it is open") from None
+        if name in bounds:
+            raise InputError(f"--bound {name} is given twice; give both sides at once, as in {name}=LOW:HIGH")
+        bounds[name] = (low, high)
+    return bounds or None
+
+
+def _configured(method: str, estimator: Any, **options: Any) -> Any:
+    """Options that are None keep the estimator's default."""
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in given.keys() - {setting.name for setting in fields(estimator)}:
+        raise InputError(f"--{name.replace('bounds', 'bound').replace('_', '-')} does not apply to --method {method}")
+    return estimator(**given)
 
 
 def _estimate(method: str, plant: "ao.Plant", log: "ao.Log", **options: Any) -> "ao.Estimate":
-    """Options that are None keep the estimator's default."""
-    estimator, given = estimator_class(method), {name: value for name, value in options.items() if value is not None}
-    for name in given.keys() - {setting.name for setting in fields(estimator)}:
-        raise InputError(f"--{name} does not apply to --method {method}")
     with progress_bar() as progress:
-        return estimator(**given, progress=progress).estimate(plant, log)
+        return _configured(method, estimator_class(method), progress=progress, **options).estimate(plant, log)
 
 
 def _draw(fit: "ao.Estimate", path: Path | None, truth: Any = None) -> None:
@@ -86,8 +113,13 @@ def estimate(
     save_plant: Annotated[Path | None, typer.Option(help="Also write a plant file with the fitted parameters.")] = None,
     plot: Plot = None,
     limit: Limit = None,
-    solver: Annotated[
-        str | None, typer.Option(help="An ipopt or pounce executable, in place of the built-in IPOPT.")
+    solver: Solver = None,
+    element: Element = None,
+    horizon: Horizon = None,
+    every: Every = None,
+    bound: Bound = None,
+    solves: Annotated[
+        Path | None, typer.Option(help="MHE: also write each row's status, iterations and seconds (CSV).")
     ] = None,
     blocks: Annotated[
         str | None, typer.Option(help="UKF: correct only these blocks of states, as in methanogenesis,charge_balance.")
@@ -97,18 +129,52 @@ def estimate(
     ] = None,
 ) -> None:
     """Estimate states and kinetics from a log."""
-    check_outputs([out, parameters, save_plant, plot], [plant_file, *log_files])
+    check_outputs([out, parameters, save_plant, plot, solves], [plant_file, *log_files])
+    if solves and method != "mhe":
+        raise InputError(f"--solves does not apply to --method {method}")
     plant = ao.Plant.load(plant_file)
     log = plant.read_log(*log_files, start=start, end=end)
     chosen = None if blocks is None else blocks.replace(",", " ").split()
-    fit = _estimate(method, plant, log, limit=limit, solver=solver, blocks=chosen, feed=feed)
+    moving = {"horizon": horizon, "every": every, "bounds": _bounds(bound)}
+    fit = _estimate(method, plant, log, limit=limit, solver=solver, element=element, blocks=chosen, feed=feed, **moving)
     fit.to_csv(out)
+    if solves and fit.solves is not None:
+        write_table(fit.solves, solves)
     if parameters:
         write_table(fit.parameters.join(fit.correlation), parameters)
     if save_plant:
         fit.fitted_plant().save(save_plant)
     _draw(fit, plot)
     print(f"{summary(fit)}\nWrote {out}")
+
+
+@app.command()
+def follow(
+    plant_file: PlantFile,
+    log_files: LogFiles,
+    out: Out,
+    method: Annotated[str, typer.Option(help=f"One of: {', '.join(ONLINE)}.")] = "mhe",
+    checkpoint: Annotated[Path | None, typer.Option(help="Where the run is kept. Default: OUT.checkpoint.")] = None,
+    once: Annotated[bool, typer.Option("--once", help="End after the rows that are there, as for a timer.")] = False,
+    interval: Annotated[str, typer.Option(help="The time between looks at the files.")] = "1s",
+    late: Annotated[str, typer.Option(help="How late a value for an earlier time may come.")] = "14d",
+    start: Start = None,
+    limit: Limit = None,
+    solver: Solver = None,
+    element: Element = None,
+    horizon: Horizon = None,
+    every: Every = None,
+    bound: Bound = None,
+    max_seconds: Annotated[float | None, typer.Option(help="MHE: the limit on a step's solves. Default: 10.")] = None,
+) -> None:
+    """Keep up with a growing log, and append an estimate for each row. Run it again to resume."""
+    check_outputs([out, checkpoint], [plant_file, *log_files])
+    moving = {"horizon": horizon, "every": every, "bounds": _bounds(bound), "max_seconds": max_seconds}
+    estimator = _configured(method, online_class(method), limit=limit, solver=solver, element=element, **moving)
+    pace: dict[str, Any] = {"start": start, "late": late, "interval": interval, "once": once}
+    plant, tell = ao.Plant.load(plant_file), partial(print, file=sys.stderr, flush=True)
+    for now in ao.follow(estimator, plant, *log_files, out=out, checkpoint=checkpoint, tell=tell, **pace):
+        print(bulletin(now), flush=True)
 
 
 @app.command()

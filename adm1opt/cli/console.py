@@ -10,6 +10,7 @@ from adm1opt.progress import Progress
 
 if TYPE_CHECKING:
     from adm1opt.estimation.estimate import Estimate
+    from adm1opt.online.now import Now
 
 
 @contextmanager
@@ -38,6 +39,9 @@ def summary(fit: "Estimate") -> str:
     """The last state, how well each sensor is followed, and which parameters the log informed."""
     informed, statistics = fit.parameters.index[fit.parameters["informed"]], fit.statistics
     work = f"Converged in {statistics['iterations']} iterations" if "iterations" in statistics else "Estimated"
+    if "solves" in statistics:
+        work = "{solves} solves ({rescued} rescued, {failed} failed), {iterations} iterations, {seconds:.1f} s"
+        work = work.format(**statistics)
     lines = [
         *_last_row(fit, work),
         "Readings against the fit, RMS (about 1 sigma is as expected; well above, the bands are too narrow):",
@@ -64,6 +68,16 @@ def summary(fit: "Estimate") -> str:
     return "\n".join(lines)
 
 
+def bulletin(now: "Now") -> str:
+    """A line for a row of a run, and one for each incident."""
+    line = f"{now.time.isoformat()}  FOS/TAC {now['FOS_TAC']:.3f} +- {now.std['FOS_TAC']:.3f}"
+    line += f"  alarm {now.alarm_probability:4.0%}" + "  lost" * now.lost
+    if now.solve:
+        line += f"  {now.solve.status}"
+        line += f", {now.solve.iterations} iterations in {now.solve.seconds:.2f} s" * bool(now.solve.window)
+    return "\n".join([line, *(f"  {kind}: {detail}" for kind, detail in now.incidents.to_numpy())])
+
+
 def outlook(forecast: "Estimate") -> str:
     """A forecast's last state, and its highest risk."""
     risk = forecast["alarm_probability"]
@@ -73,7 +87,8 @@ def outlook(forecast: "Estimate") -> str:
 
 def _last_row(fit: "Estimate", title: str) -> list[str]:
     last = fit.table.iloc[-1]
+    caveat = ", only predicted" * (last.get("status") == "predicted")
     return [
-        f"{title}. At {fit.times[-1].isoformat()}, +- 1 sigma:",
+        f"{title}. At {fit.times[-1].isoformat()}{caveat}, +- 1 sigma:",
         *(f"  {name:8} {last[name]:10.4g} +- {last[f'{name}_std']:.2g}" for name in ("FOS_TAC", "VFA", "pH", "Q_ch4")),
     ]

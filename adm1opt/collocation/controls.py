@@ -14,39 +14,43 @@ _NOTHING = 1e-100  # gives a control that is zero throughout a group an error of
 
 @dataclass(frozen=True)
 class PooledControl:
-    """The values that were first reported within one element form a *group*, and share one lognormal error.
+    """The values that were first reported within element `k` form *group* `k + 1`, and share one lognormal error.
+
+    Group 0 is the value in force at the start. Its error is part of the opening belief, so its `std` counts as 1.
 
     Attributes:
-        group: (steps,), numbered from zero.
-        std: (groups,), of the error's logarithm.
+        group: (steps,).
+        std: (elements + 1,), of the error's logarithm.
         weight: (steps,), each step's share of its group.
-        parts: for each element, what each group adds to its mean as reported.
+        parts: by (element, group), what that group adds to the element's mean as reported.
     """
 
     group: Array
     std: Array
     weight: Array
-    parts: list[dict[int, float]]
+    parts: dict[tuple[int, int], float]
 
     @classmethod
     def of(cls, steps: Schedule, column: int, mesh: Mesh) -> Self:
-        amount = steps.values[:, column] * np.diff(steps.edges)
+        amount, groups = steps.values[:, column] * np.diff(steps.edges), len(mesh) + 1
         element = np.repeat(np.arange(len(mesh)), np.diff(mesh.cuts))
-        _, first, record = np.unique(steps.record[:, column], return_index=True, return_inverse=True)
-        group_of_record = np.unique(element[first], return_inverse=True)[1]
+        renewed = np.append(False, np.diff(steps.record[:, column]) != 0)
+        record, group_of_record = np.cumsum(renewed), np.append(0, element[renewed] + 1)
         group = group_of_record[record]
 
         size = np.abs(amount) + _NOTHING
         weight = size / np.bincount(group, size)[group]
-        std = np.sqrt(np.bincount(group_of_record, np.bincount(record, weight * steps.rel_std[:, column]) ** 2))
-        parts: list[dict[int, float]] = [{} for _ in range(len(mesh))]
+        variance = np.bincount(record, weight * steps.rel_std[:, column]) ** 2
+        std = np.append(1.0, np.sqrt(np.bincount(group_of_record, variance, groups))[1:])
+        parts: dict[tuple[int, int], float] = {}
         for k, g, part in zip(element.tolist(), group.tolist(), (amount / mesh.widths[element]).tolist(), strict=True):
-            parts[k][g] = parts[k].get(g, 0.0) + part
+            parts[k, g] = parts.get((k, g), 0.0) + part
         return cls(group, std, weight, parts)
 
     def deviates(self, errors: Array) -> Array:
         """(groups,) in standard deviations, from each step's logarithmic error."""
-        return np.bincount(self.group, self.weight * errors) / np.maximum(self.std, _NOTHING)
+        pooled = np.bincount(self.group, self.weight * errors, len(self.std))
+        return np.divide(pooled, self.std, out=np.zeros_like(pooled), where=self.std > 0)
 
     def errors(self, deviates: Array) -> Array:
         """Each step's logarithmic error."""

@@ -6,6 +6,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
+from adm1opt.collocation.case import Case
 from adm1opt.collocation.mesh import Mesh
 from adm1opt.collocation.transcription import Transcription
 from adm1opt.core.analyses import CRITICAL_FOS_TAC
@@ -13,9 +14,9 @@ from adm1opt.errors import InputError, SolverError
 from adm1opt.estimation.estimate import Estimate, check_limit
 from adm1opt.estimation.posing import pose
 from adm1opt.estimation.problem import Problem
-from adm1opt.estimation.residuals import require_fit, require_witness
 from adm1opt.estimation.smoothing import smooth
-from adm1opt.nlp.ipopt import BuiltIn, Executable, Options, find_executable, profile
+from adm1opt.nlp.ipopt import Options, attempts, find_executable, solver_for
+from adm1opt.nlp.program import define
 from adm1opt.plant.log import Log
 from adm1opt.plant.plant import Plant
 from adm1opt.plant.units import span
@@ -71,7 +72,7 @@ class Collocation:
                     f"{MOST_ELEMENTS:,}. Choose a part with start and end"
                 )
             self.progress("building the Pyomo model", None)
-            return CollocationModel(self, Transcription(problem, mesh, guess))
+            return CollocationModel(self, Transcription(Case.whole(problem, mesh, guess)))
 
 
 @dataclass(frozen=True)
@@ -88,35 +89,30 @@ class CollocationModel:
 
     def solve(self) -> Estimate:
         """Solve the model as it now stands, from its present values."""
-        settings, problem = self.settings, self.transcription.problem
+        settings, problem = self.settings, self.transcription.case.problem
         with focused():
             statistics = self._optimise()
             trajectory = self.transcription.trajectory()
             _, spread = smooth(problem, trajectory, partial(settings.progress, "working out the uncertainty"))
         estimate = Estimate("collocation", problem, trajectory, spread, statistics, settings.limit)
-        require_fit(estimate.readings, settings.max_misfit, problem.source, once=2 * settings.max_misfit)
-        require_witness(estimate.values, problem)
-        return estimate
+        return estimate.checked(settings.max_misfit, once=2 * settings.max_misfit)
 
     def _optimise(self) -> dict[str, Any]:
-        settings, started, iterations = self.settings, time.perf_counter(), 0
+        settings, started, transcription = self.settings, time.perf_counter(), self.transcription
         settings.progress("solving with IPOPT", None)
-        definitions = self.transcription.definitions
-        solver = Executable(self.pyomo, settings.solver) if settings.solver else BuiltIn(self.pyomo, definitions)
-        for name in ("warm", "rescue"):
-            outcome = solver.solve({**profile(name), **(settings.options or {})})
-            iterations += outcome.iterations
-            if outcome.converged:
-                break
-        else:
+        solver = solver_for(self.pyomo, settings.solver, transcription.definitions)
+        outcomes = attempts(solver, "warm", settings.options or {})
+        if not outcomes[-1].converged:
             raise SolverError(
-                f"{self.transcription.problem.source}: IPOPT found no estimate ({outcome.status}).\n"
+                f"{transcription.case.problem.source}: IPOPT found no estimate ({outcomes[-1].status}).\n"
                 "The model may be far from the readings: check the units of feeds and sensors, and the volume."
             )
-        figures = {
-            "status": outcome.status,
-            "profile": name,
-            "iterations": iterations,
+        define(transcription.definitions)
+        return {
+            "status": outcomes[-1].status,
+            "profile": "warm" if len(outcomes) == 1 else "rescue",
+            "iterations": sum(outcome.iterations for outcome in outcomes),
             "objective": self.pyomo.objective(),
+            "elements": len(transcription.case.mesh),
+            "seconds": time.perf_counter() - started,
         }
-        return figures | {"elements": len(self.transcription.mesh), "seconds": time.perf_counter() - started}

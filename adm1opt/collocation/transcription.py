@@ -1,6 +1,7 @@
 """An estimation problem as a Pyomo.DAE model, discretised by Radau collocation."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -11,205 +12,207 @@ from pyomo.core.expr import LinearExpression
 from pyomo.dae import ContinuousSet, DerivativeVar
 
 from adm1opt.backends import pyomo_ops
-from adm1opt.collocation.controls import PooledControl
-from adm1opt.collocation.guess import on_nodes
-from adm1opt.collocation.mesh import POINTS, Mesh
+from adm1opt.collocation.case import BEFORE, Case
+from adm1opt.collocation.mesh import POINTS, START_SLOPES
 from adm1opt.core.dae import Array, Scalar, Values
-from adm1opt.estimation.gaussian import lower_solve
-from adm1opt.estimation.problem import Problem, Trajectory
-
-_DRIFT_DAYS = 1.0  # a drifting parameter takes a new value this often
+from adm1opt.estimation.problem import Trajectory
+from adm1opt.nlp.program import define
 
 
 class Transcription:
     """The most probable trajectory, as a Pyomo model. `docs/pyomo.md` lists its components.
 
     Time is normalised: element `k` runs from `t = k` to `k + 1`, and lasts `width[k]` days. The objective is the
-    negative log posterior: half a sum of squares of standard normal quantities.
+    negative log posterior: half a sum of squares of standard normal quantities. Every number that comes from the case
+    is a mutable `Param`, so another case with the same keys can be loaded.
 
     The unknowns `v` are logarithms where a variable is positive. Rates are products, so Newton's method then needs a
     tenth of the iterations. The balances are collocated in `x`, which is not logarithmic, so that they conserve mass.
     """
 
-    def __init__(self, problem: Problem, mesh: Mesh, guess: Trajectory) -> None:
-        self.problem, self.mesh, self.model = problem, mesh, problem.model
-        self._element = mesh.element_at(mesh.nodes).tolist()  # of each node
+    def __init__(self, case: Case) -> None:
+        self.case, self.model, self.pyomo = case, case.problem.model, pyo.ConcreteModel("collocation")
         self._squares: list[Scalar] = []
+        for name, table in case.tables.items():
+            self.pyomo.add_component(name, pyo.Param(pyo.Any, mutable=True, within=pyo.Any))
+            self.pyomo.component(name).store_values(table, check=False)
 
-        points, y, shown = on_nodes(problem, mesh, guess)
-
-        self.pyomo = pyo.ConcreteModel("collocation")
-        self._add_variables(y)
-        self._add_parameters(points[:, len(self.model.dae.states) :])
-        self._add_controls(guess.errors)
+        self._add_variables()
+        self._add_parameters()
+        self._add_controls()
         self._add_equations()
-        self._add_prior(points[0])
-        self._add_readings(shown)
+        self._add_readings()
+        self._add_prior()
         self.pyomo.objective = pyo.Objective(expr=sum(0.5 * term**2 for term in self._squares))
+        self._places = self._place_variables()
+        self.load(case)
+        define(self.definitions)
 
     @property
     def definitions(self) -> list[Any]:
         """The constraints `variable == expression` that a solver may substitute, each after those that it uses."""
         return [self.pyomo.x_from_v, self.pyomo.dxdt_disc_eq]
 
+    def load(self, case: Case) -> None:
+        """Take a case's numbers and starting point. Fixed variables keep their values."""
+        self.case, m = case, self.pyomo
+        for name, table in {**case.tables, "day": dict(zip(m.t, case.mesh.nodes.tolist(), strict=True))}.items():
+            m.component(name).store_values(table, check=False)
+        for name, (variables, places) in self._places.items():
+            for variable, value in zip(variables, case.start[name][places].tolist(), strict=True):
+                if not variable.fixed:
+                    variable.set_value(value, skip_validation=True)
+
     def trajectory(self) -> Trajectory:
         """The model's present values on the problem's grid, by the collocation polynomials."""
-        m, model, grid = self.pyomo, self.model, self.problem.grid
-        y = _values(m.value, model.dae.variables, m.t)
-        parameters = _values(m.parameter, model.parameter_names, m.elements)[self._element]
-        controls = _values(m.control, model.controls, m.elements)[self._element]
-        outputs = model.integrator.outputs(y, model.inputs(controls, parameters))
-        states, thetas = np.split(model.encode(y, parameters), [len(model.dae.states)], axis=1)
-        errors = np.zeros(self.problem.steps.values.shape)
-        for j, (name, pooled) in enumerate(self._controls.items()):
-            errors[:, j] = pooled.errors(_values(m.error, [name], range(len(pooled.std)))[:, 0])
+        case, model, mesh, grid = self.case, self.model, self.case.mesh, self.case.problem.grid
+        v, theta = self._values("v").T, self._values("theta").T
+        y = case.scales * np.exp(v, out=v, where=[name in model.dae.positive for name in model.dae.variables])
+        theta = np.where([parameter.drift for parameter in model.parameters], theta, theta[0])[case.stages]
+        parameters = np.exp(theta, out=theta.copy(), where=model.logarithmic[len(model.dae.states) :])
+        controls = self._values("u").T * [*case.tables["control_scale"].values()]
+        outputs = model.integrator.outputs(y, model.inputs(controls, parameters)[mesh.owners])
+        states = model.encode(y, parameters[mesh.owners])[:, : len(model.dae.states)]
+        errors = np.zeros(case.problem.steps.values.shape)
+        for j, (pooled, deviates) in enumerate(zip(case.controls.values(), self._values("error"), strict=True)):
+            errors[:, j] = pooled.errors(deviates)
 
-        between, positive = self.mesh.means(grid, grid), model.positive_outputs
-        outputs = between[1:] @ np.log(outputs, out=outputs, where=positive)
-        points = np.hstack([between @ states, thetas[POINTS * (self.mesh.element_at(grid) + 1)]])
+        between, positive = mesh.means(grid, grid), model.positive_outputs
+        outputs = (between @ np.log(outputs, out=outputs, where=positive))[1:]
+        points = np.hstack([between @ states, theta[mesh.element_at(grid)]])
         return Trajectory(points, errors, np.exp(outputs, out=outputs, where=positive))
 
-    def _add_variables(self, y: Array) -> None:
-        m, mesh, dae = self.pyomo, self.mesh, self.model.dae
-        m.t = ContinuousSet(initialize=range(len(mesh) + 1))
-        m.elements = pyo.RangeSet(0, len(mesh) - 1)
-        m.width = pyo.Param(m.elements, initialize=dict(enumerate(mesh.widths.tolist())), mutable=True)
+    def _values(self, name: str) -> Array:
+        (variables, places), values = self._places[name], np.zeros(self.case.start[name].shape)
+        values[places] = [variable.value for variable in variables]
+        return values
+
+    def _place_variables(self) -> dict[str, tuple[list[Any], tuple[Array, ...]]]:
+        """For each component, its variables and their places in its matrix in `Case.start`."""
+        m, model, sensors = self.pyomo, self.model, [sensor.name for sensor in self.model.instruments]
+        firsts = {"v": model.dae.variables, "theta": model.parameter_names, "noise": model.dae.states}
+        firsts |= {"u": model.controls, "error": model.controls, "shown": (*sensors,), "begun": (*sensors,)}
+        nodes, found = {t: node for node, t in enumerate(m.t)}, {}
+        for name in self.case.start:
+            rows, timed = {key: i for i, key in enumerate(firsts.get(name, m.deviate))}, name in ("v", "shown")
+            indices = (index if isinstance(index, tuple) else (index, 0) for index in m.component(name))
+            places = np.array([(rows[i], nodes[j] if timed else j) for i, j in indices], dtype=int).reshape(-1, 2)
+            found[name] = list(m.component(name).values()), tuple(places.T)
+        return found
+
+    def _add_variables(self) -> None:
+        m, dae, elements = self.pyomo, self.model.dae, len(self.case.mesh)
+        m.t, m.elements = ContinuousSet(initialize=range(elements + 1)), pyo.RangeSet(0, elements - 1)
         m.x = pyo.Var(dae.states, m.t)
         m.dxdt = DerivativeVar(m.x, wrt=m.t)
-        _discretise(m, len(mesh))
-        m.day = pyo.Param(m.t, initialize=dict(zip(m.t, mesh.nodes.tolist(), strict=True)), mutable=True)
+        _discretise(m, elements)
+        m.day = pyo.Param(m.t, initialize=0.0, mutable=True)
 
         m.v, m.value = pyo.Var(dae.variables, m.t), pyo.Expression(dae.variables, m.t)
         m.x_from_v = pyo.Constraint(dae.states, m.t)
-        typical = np.abs(y).mean(axis=0) + self.model.integrator.floors
-        self._scale = dict(zip(dae.variables, typical.tolist(), strict=True))
-        for name, column in zip(dae.variables, (y / typical).T.tolist(), strict=True):
-            for t, guess in zip(m.t, column, strict=True):
-                v = m.v[name, t]
-                v.value, scaled = (math.log(guess), pyo.exp(v)) if name in dae.positive else (guess, v)
-                m.value[name, t] = self._scale[name] * scaled
-                if name not in dae.algebraics:
-                    m.x[name, t].value = guess
-                    m.x_from_v[name, t] = m.x[name, t] == scaled
-        for index, row in m.dxdt_disc_eq.items():
-            m.dxdt[index].value = row.expr.args[1]()
+        for (name, t), v in m.v.items():
+            scaled = pyo.exp(v) if name in dae.positive else v
+            m.value[name, t] = m.scale[name] * scaled
+            if name not in dae.algebraics:
+                m.x_from_v[name, t] = m.x[name, t] == scaled
 
-    def _add_parameters(self, guess: Array) -> None:
+    def _add_parameters(self) -> None:
         """`theta` is a parameter as a point has it. One that drifts has a value for each stage, and pays for steps."""
-        m, edges = self.pyomo, self.mesh.edges[:-1]
-        _, firsts, stages = np.unique((edges - edges[0]) // _DRIFT_DAYS, return_index=True, return_inverse=True)
-        m.theta = pyo.Var(self.model.parameter_names, range(len(firsts)), dense=False)
+        m, stages = self.pyomo, self.case.stages.tolist()
+        m.theta = pyo.Var(self.model.parameter_names, range(stages[-1] + 1), dense=False)
         m.parameter = pyo.Expression(self.model.parameter_names, m.elements)
-        for parameter, values in zip(self.model.parameters, guess[POINTS * firsts].T.tolist(), strict=True):
-            thetas = [m.theta[parameter.name, stage] for stage in range(len(firsts) if parameter.drift else 1)]
-            for theta, value in zip(thetas, values, strict=False):
-                theta.value = value
-            for before, after, days in zip(thetas, thetas[1:], np.diff(edges[firsts]).tolist(), strict=False):
-                self._squares.append((after - before) / (parameter.drift * math.sqrt(days)))
+        for parameter in self.model.parameters:
+            thetas = [m.theta[parameter.name, stage] for stage in range(stages[-1] + 1 if parameter.drift else 1)]
+            for stage in range(1, len(thetas)):
+                std = m.walk[parameter.name] * pyo.sqrt(m.stage_days[stage])
+                self._squares.append((thetas[stage] - thetas[stage - 1]) / std)
             physical = [pyo.exp(theta) for theta in thetas] if parameter.positive else thetas
-            for k, stage in enumerate(stages.tolist()):
+            for k, stage in enumerate(stages):
                 m.parameter[parameter.name, k] = physical[stage if parameter.drift else 0]
 
-    def _add_controls(self, guess: Array) -> None:
-        m, steps, names = self.pyomo, self.problem.steps, self.model.controls
-        m.u, m.error = pyo.Var(names, m.elements), pyo.Var(names, m.elements, dense=False)
+    def _add_controls(self) -> None:
+        m, names = self.pyomo, self.model.controls
+        m.u, m.error = pyo.Var(names, m.elements), pyo.Var(names, range(len(m.elements) + 1), dense=False)
         m.control, m.reported = pyo.Expression(names, m.elements), pyo.Constraint(names, m.elements)
-        self._controls = {name: PooledControl.of(steps, j, self.mesh) for j, name in enumerate(names)}
-        for j, (name, pooled) in enumerate(self._controls.items()):
-            scale, std = float(np.abs(steps.values[:, j]).mean()) or 1.0, pooled.std.tolist()
-            for g, deviate in enumerate(pooled.deviates(guess[:, j]).tolist()):
-                m.error[name, g].value = deviate
-            for k, parts in enumerate(pooled.parts):
-                mean = sum(part / scale * pyo.exp(std[g] * m.error[name, g]) for g, part in parts.items())
-                m.u[name, k].value = pyo.value(mean)
-                m.reported[name, k] = m.u[name, k] == mean
-                m.control[name, k] = scale * m.u[name, k]
-        self._squares += m.error.values()
+        parts = defaultdict(list)
+        for name, k, g in self.case.tables["control_part"]:
+            parts[name, k].append(m.control_part[name, k, g] * pyo.exp(m.error_std[name, g] * m.error[name, g]))
+        for (name, k), terms in parts.items():
+            m.reported[name, k] = m.u[name, k] == sum(terms)
+            m.control[name, k] = m.control_scale[name] * m.u[name, k]
+        self._squares += [error for (_, group), error in m.error.items() if group]
 
     def _add_equations(self) -> None:
         m, model, dae = self.pyomo, self.model, self.model.dae
-        m.noise = pyo.Var([name for name in dae.states if model.noise.get(name)], m.elements, initialize=0.0)
+        m.noise = pyo.Var([name for name in dae.states if model.noise.get(name)], m.elements)
         self._squares += m.noise.values()
         m.term, m.output = pyo.Expression(pyo.Any), pyo.Expression(model.integrator.output_names, m.t)
         m.balance, m.algebraic = pyo.Constraint(dae.states, m.t), pyo.Constraint(list(dae.algebraics), m.t)
         inputs = [model.bind(_at(m.control, model.controls, k), self._parameters_in(k)) for k in m.elements]
-        for t, k in zip(m.t, self._element, strict=True):
-            self._add_point(t, k, inputs[k])
+        for node, (t, k) in enumerate(zip(m.t, self.case.mesh.owners.tolist(), strict=True)):
+            self._add_point(t, k, inputs[k], START_SLOPES[(node - 1) % POINTS])
 
-    def _add_point(self, t: float, k: int, inputs: Values) -> None:
+    def _add_point(self, t: float, k: int, inputs: Values, start_slope: float) -> None:
+        """As in the filter, a state's random walk is a jump at the start of each element."""
         m, dae = self.pyomo, self.model.dae
-        values = _at(m.value, dae.variables, t)
         ops = replace(pyomo_ops(), share=lambda name, term: m.term.add((name, t), term))
-        rates, residuals, outputs = dae.equations({**inputs, **values}, ops)
+        rates, residuals, outputs = dae.equations({**inputs, **_at(m.value, dae.variables, t)}, ops)
         for name, output in outputs.items():
             m.output[name, t] = output
         for name in dae.algebraics:
             m.algebraic[name, t] = residuals[name] == 0
-        root = pyo.sqrt(m.width[k])
-        for name in dae.states if t > 0 else ():
-            change = m.width[k] * rates[name]
-            if noise := self.model.noise.get(name):
-                change = change + noise * root * m.noise[name, k] * (values[name] if name in dae.positive else 1)
-            m.balance[name, t] = m.dxdt[name, t] - change / self._scale[name] == 0
+        reach = start_slope * pyo.sqrt(m.width[k])
+        for name, coordinate in zip(dae.states, dae.coordinates, strict=True) if t > 0 else ():
+            slope = m.dxdt[name, t]
+            if self.model.noise.get(name):
+                jump = reach * m.walk[coordinate] * m.noise[name, k]
+                slope = slope + (jump * m.x[name, k] if name in dae.positive else jump / m.scale[name])
+            m.balance[name, t] = slope - m.width[k] * rates[name] / m.scale[name] == 0
 
-    def _add_prior(self, guess: Array) -> None:
-        m, model = self.pyomo, self.model
-        prior = self.problem.prior.triangular()
-        point = [
-            m.v[name, 0] + math.log(self._scale[name]) if name in model.dae.positive else m.value[name, 0]
-            for name in model.dae.coordinates
-        ] + [m.theta[name, 0] for name in model.parameter_names]
-        deviates = lower_solve(prior.factor, guess - prior.mean).tolist()
-        m.deviate = pyo.Var(range(len(point)), initialize=dict(enumerate(deviates)))
-        m.prior = pyo.Constraint(model.point_names)
-        for name, entry, mean, row in zip(model.point_names, point, prior.mean.tolist(), prior.factor, strict=True):
-            m.prior[name] = entry - _combination(row, m.deviate.values()) == mean
-        self._squares += m.deviate.values()
-
-    def _add_readings(self, guess: Array) -> None:
-        """`shown` is what a sensor would show at a node, in units of its typical noise. Readings weigh those values.
-
-        A reading's noise is taken at the guessed level. Taken at the reading itself, it would favour low readings.
-        """
-        m, readings, times = self.pyomo, self.problem.used, list(self.pyomo.t)
-        names = [sensor.name for sensor in self.model.instruments]
-        m.shown, m.sensing = pyo.Var(names, m.t, dense=False), pyo.Constraint(names, m.t)
-        m.residual = pyo.Expression(range(len(readings)))
-        for j in np.unique(readings.sensor):
-            sensor, own = self.model.instruments[j], np.flatnonzero(readings.sensor == j)
-            weights = self.mesh.means(readings.start[own], readings.end[own])
-            std = sensor.noise(weights @ guess[:, j])
-            unit, shown = float(std.mean()), {}
-            for node in np.unique(weights.indices):
-                t = times[node]
-                shown[node] = m.shown[sensor.name, t]
-                shown[node].value = float(guess[node, j]) / unit
-                level = sensor.read(_at(m.output, [sensor.output], t), self._parameters_in(self._element[node]))
-                m.sensing[sensor.name, t] = shown[node] - level / unit == 0
-            for row, i in enumerate(own.tolist()):
-                part = slice(*weights.indptr[row : row + 2])
-                predicted = _combination(weights.data[part] * unit / std[row], map(shown.get, weights.indices[part]))
-                m.residual[i] = predicted - float(readings.value[i] / std[row])
+    def _add_readings(self) -> None:
+        """`shown` is what a sensor would show at a node, in units of its typical noise. Readings weigh those values."""
+        m, times, sensors = self.pyomo, list(self.pyomo.t), {sensor.name: sensor for sensor in self.model.instruments}
+        m.shown, m.sensing = pyo.Var(list(sensors), m.t, dense=False), pyo.Constraint(list(sensors), m.t)
+        m.begun, m.residual = pyo.Var(list(sensors)), pyo.Expression(range(len(self.case.tables["target"])))
+        terms = defaultdict(list)
+        for (i, name, node), weight in m.weight.items():
+            terms[i].append(weight * (m.begun[name] if node == BEFORE else m.shown[name, times[node]]))
+        for i, own in terms.items():
+            m.residual[i] = LinearExpression(own) - m.target[i]
+        for (name, t), shown in m.shown.items():
+            parameters = self._parameters_in(_element_at(t))
+            level = sensors[name].read(_at(m.output, [sensors[name].output], t), parameters)
+            m.sensing[name, t] = shown - level / m.unit[name] == 0
         self._squares += m.residual.values()
+
+    def _add_prior(self) -> None:
+        m, model = self.pyomo, self.model
+        entries = [
+            m.v[name, 0] + pyo.log(m.scale[name]) if name in model.dae.positive else m.value[name, 0]
+            for name in model.dae.coordinates
+        ]
+        entries += [m.theta[name, 0] for name in model.parameter_names]
+        entries += [*(m.error[name, 0] for name in model.controls), *m.begun.values()]
+        m.deviate, m.prior = pyo.Var(range(len(entries))), pyo.Constraint(range(len(entries)))
+        for i, entry in enumerate(entries):
+            spread = LinearExpression([m.prior_factor[i, j] * m.deviate[j] for j in range(i + 1)])
+            m.prior[i] = entry - spread - m.prior_mean[i] == 0
+        self._squares += m.deviate.values()
 
     def _parameters_in(self, k: int) -> Values:
         return _at(self.pyomo.parameter, self.model.parameter_names, k)
 
 
+def _element_at(t: float) -> int:
+    return max(math.ceil(t) - 1, 0)
+
+
 def _discretise(m: Any, elements: int) -> None:
     # Pyomo scans all elements for each equation that it writes, which is quadratic in the length of the log.
-    m.t.get_lower_element_boundary = lambda t: max(math.ceil(t) - 1, 0)
+    m.t.get_lower_element_boundary = _element_at
     pyo.TransformationFactory("dae.collocation").apply_to(m, nfe=elements, ncp=POINTS, scheme="LAGRANGE-RADAU")
     del m.t.get_lower_element_boundary
 
 
 def _at(component: Any, names: Iterable[str], index: float) -> dict[str, Scalar]:
     return {name: component[name, index] for name in names}
-
-
-def _values(component: Any, names: Iterable[str], indices: Iterable[float]) -> Array:
-    return np.array([[component[name, index]() for name in names] for index in indices], dtype=float)
-
-
-def _combination(weights: Array, variables: Iterable[Any]) -> Any:
-    return LinearExpression([w * variable for w, variable in zip(weights.tolist(), variables, strict=True) if w])

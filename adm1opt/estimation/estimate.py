@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from adm1opt.errors import InputError, SolverError, suggest
 from adm1opt.estimation.filtering import Incident
 from adm1opt.estimation.gaussian import sigma_points, slopes
 from adm1opt.estimation.problem import Problem, Spread, Trajectory
-from adm1opt.estimation.residuals import fitted_readings, misfit
+from adm1opt.estimation.residuals import fitted_readings, misfit, require_fit, require_witness
 from adm1opt.files import StrPath, write_table
 from adm1opt.plant.events import Quality
 from adm1opt.plant.plant import Plant
@@ -43,6 +43,7 @@ class Estimate:
         added: further columns of the table, or better figures for some.
         innovations: from a causal method, each reading beside its prediction.
         walks: the diffusion that a forecast should assume, if not the model's.
+        solves: from moving-horizon estimation, how each row's solve went.
     """
 
     method: str
@@ -55,6 +56,7 @@ class Estimate:
     added: Mapping[str, Array] = field(default_factory=dict, repr=False)
     innovations: pd.DataFrame | None = field(default=None, repr=False)
     walks: Array | None = field(default=None, repr=False)
+    solves: pd.DataFrame | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not (np.isfinite(self.trajectory.outputs).all() and np.isfinite(self.spread.outputs).all()):
@@ -199,6 +201,18 @@ class Estimate:
     def misfit(self) -> pd.DataFrame:
         """For each sensor, the RMS residual in its own unit (`rms`) and over its noise (`sigmas`), and the `count`."""
         return misfit(self.readings)
+
+    def checked(self, max_misfit: float, once: float = np.inf) -> Self:
+        """This estimate, unless it misses a sensor by over `max_misfit` standard deviations, RMS, or `once` by more."""
+        readings = self.readings
+        if self.innovations is not None:
+            # A filter's path has not yet seen the average that it is held against. Its innovations allow for that.
+            used = self.innovations.query("used")
+            surprise = (used["sigmas"] ** 2).groupby(used["sensor"]).mean() ** 0.5
+            readings = readings[readings["sensor"].isin(surprise.index[surprise > max_misfit])]
+        require_fit(readings, max_misfit, self.problem.source, once)
+        require_witness(self.values, self.problem)
+        return self
 
     def fitted_plant(self) -> Plant:
         """The plant with the fitted parameters as its own. `.save(path)` writes it as a plant file."""

@@ -60,6 +60,7 @@ class Stage:
         carried, start: the belief that went into it, before and after its process noise.
         predicted, update: the belief after it, before and after its readings.
         held: which of the readings that were due are spikes.
+        doubts: the factor that a robust loss has put on each one's noise.
     """
 
     step: Step
@@ -69,6 +70,7 @@ class Stage:
     predicted: Gaussian
     update: Update
     held: Array
+    doubts: Array
     incidents: list[Incident]
 
 
@@ -80,6 +82,7 @@ class Filter:
         walks: (levels, point), the diffusions among which it moves as the readings demand. By default the model's.
         open_loop: the coordinates and outputs that readings must not correct. Their uncertainty still counts.
         linked: whether beliefs end with the standard normals ξ that their step began from, as a smoother needs.
+        robust: whether, short of being a spike, a reading counts the less the further off it is.
     """
 
     model: Model
@@ -88,6 +91,7 @@ class Filter:
     walks: Array | None = None
     open_loop: frozenset[str] = frozenset()
     linked: bool = False
+    robust: bool = False
 
     @cached_property
     def layout(self) -> Layout:
@@ -145,7 +149,9 @@ class Filter:
         noise = self.model.reading_noise(sensors, seen.mean)
         std = np.sqrt(seen.variance + noise**2)
         sigmas = (values - seen.mean) / std
-        gate, held = track.gate.after(sensors, sigmas) if self.skip_spikes else (track.gate, np.zeros(len(rows), bool))
+        gate, held, widening = track.gate.after(sensors, sigmas * self.skip_spikes, self.robust)
+        doubts = np.sqrt(1 + (widening**2 - 1) * (std / noise) ** 2)
+        noise = noise * doubts
         update, tempering = self._tempered(guide or predicted, rows[~held], values[~held], noise[~held])
         if guide:
             guide = update.belief
@@ -153,15 +159,16 @@ class Filter:
             update = update._replace(belief=self._leashed(update.belief, guide))
         restlessness, biased = track.restlessness.after(step.end, sensors[~held], sigmas[~held], len(self.levels))
 
-        # A spike counts as if it lay on the gate's edge, so that no model gains by missing a reading.
+        # So that no model gains by missing a reading, a spike counts as if on the gate's edge, and the rest in full.
         evidence = track.evidence + update.density - np.sum(SIGMAS**2 / 2 + np.log(np.sqrt(2 * np.pi) * std[held]))
+        evidence -= np.sum((1 - widening**-2.0) * sigmas**2 / 2 - np.log(widening))
         unfinished = self.layout.means + np.flatnonzero(step.readings.end[step.running] > step.end)
         kept = np.concatenate([np.arange(self.layout.outputs), unfinished])
         after = Track(
             update.belief[kept], guide and guide[kept], step.record, mapped.near, gate, restlessness, evidence
         )
         incidents = self._incidents(step, track, mapped.radius, tempering, held, sigmas, biased)
-        return Stage(step, after, carried, start, predicted, update, held, incidents)
+        return Stage(step, after, carried, start, predicted, update, held, doubts, incidents)
 
     def _disturbed(self, belief: Gaussian, track: Track, step: Step) -> tuple[Gaussian, Gaussian]:
         """A belief without the errors of controls that have been reported anew, and that with a step's noise."""

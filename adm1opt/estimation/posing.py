@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from adm1opt.errors import InputError, SolverError
+from adm1opt.errors import EmptyLog, InputError, SolverError
 from adm1opt.estimation.explanations import Explanation, explain
 from adm1opt.estimation.filtering import Filter
 from adm1opt.estimation.gaussian import Gaussian
@@ -93,7 +93,7 @@ def _check(plant: Plant, log: Log) -> None:
     if (log.feed.names, log.sensors) != (tuple(plant.feeds), tuple(plant.sensors)):
         raise InputError(f"{log.source}: was read for other feeds or sensors than those of {plant.source}")
     if not len(log.readings):
-        raise InputError(f"{log.source}: has no readings of any sensor in {plant.source} to estimate from")
+        raise EmptyLog(f"{log.source}: has no readings of any sensor in {plant.source} to estimate from")
     check_size(log.source, len(log.days), log.days[-1])
     flow, volume = log.feed.opening(np.inf).sum(), plant.digester.liquid_volume_m3
     if flow * _LEAST_RETENTION > volume and log.days[-1] >= 1:

@@ -9,31 +9,27 @@ from typing import Any, ClassVar, Literal
 
 from adm1opt.core.analyses import CRITICAL_FOS_TAC
 from adm1opt.errors import InputError, SolverError
+from adm1opt.estimation.bank import Bank, Hypothesis, dropped, rounds, weights_of
 from adm1opt.estimation.estimate import Estimate, check_limit
-from adm1opt.estimation.explanations import Explanation, explain
+from adm1opt.estimation.explanations import Explanation
 from adm1opt.estimation.filtering import Filter, Incident, Stage, Track
 from adm1opt.estimation.gaussian import Gaussian
-from adm1opt.estimation.posing import FIRST_LOOK, explained, outline
+from adm1opt.estimation.posing import explained
 from adm1opt.estimation.problem import Moments, Problem, gathered
-from adm1opt.estimation.residuals import require_fit, require_witness
-from adm1opt.estimation.restlessness import Restlessness
 from adm1opt.estimation.smoothing import backward, reported
-from adm1opt.estimation.spikes import SpikeGate
-from adm1opt.estimation.unknowns import ROUGHNESS, estimation_model, walks
 from adm1opt.estimation.unscented import UNSCENTED, Rule
-from adm1opt.filters.bank import Bank, Hypothesis, rounds, weights_of
 from adm1opt.filters.blocks import open_loop
-from adm1opt.filters.reporting import report
 from adm1opt.online.report import Report, causal_estimate
-from adm1opt.online.run import Run
-from adm1opt.plant.events import GAP_REL_STD, Readings
+from adm1opt.online.reporting import report
+from adm1opt.online.run import LATE, Follower, Run
+from adm1opt.online.tracking import BANK_CLASSES, collected, first_look, tracking_filter
+from adm1opt.plant.events import GAP_REL_STD
 from adm1opt.plant.log import Log
 from adm1opt.plant.plant import Plant
 from adm1opt.progress import Progress, silent
 from adm1opt.runtime import focused
 from adm1opt.simulation.model import Model
 
-_FIRST_GENERATIONS = 2
 _RIVAL = 5.0  # log evidence behind the best explanation, within which the smoother follows another one too
 
 
@@ -65,12 +61,8 @@ class _Unscented:
         if self.blocks is not None:
             object.__setattr__(self, "blocks", (self.blocks,) if isinstance(self.blocks, str) else tuple(self.blocks))
 
-    def _filter(self, problem: Problem, roughness: Sequence[float]) -> Filter:
-        """Only a plant's filter doubts its readings and its process noise. Another problem is taken at its word."""
-        plant, model = problem.plant, problem.model
-        levels = walks(plant, model, roughness) if plant else None
-        rest = open_loop(model, self.blocks, bool(plant))
-        return Filter(model, Rule(self.radius, curved=True), bool(plant), levels, rest)
+    def _open_loop(self, plant: Plant | None, model: Model) -> frozenset[str]:
+        return open_loop(model, self.blocks, bool(plant))
 
     def _as_fed(self, problem: Problem) -> Problem:
         if self.feed == "reported":
@@ -83,24 +75,13 @@ class _Unscented:
         prior, likely = best.beliefs
         return forward.begin(Gaussian(likely.mean, prior.factor), problem.start, problem.used[:0], likely)
 
-    def _checked(self, estimate: Estimate) -> Estimate:
-        readings = estimate.readings
-        if estimate.innovations is not None:
-            # A filter's path has not yet seen the average that it is held against. Its innovations allow for that.
-            used = estimate.innovations.query("used")
-            surprise = (used["sigmas"] ** 2).groupby(used["sensor"]).mean() ** 0.5
-            readings = readings[readings["sensor"].isin(surprise.index[surprise > self.max_misfit])]
-        require_fit(readings, self.max_misfit, estimate.problem.source, once=math.inf)
-        require_witness(estimate.values, estimate.problem)
-        return estimate
-
 
 @dataclass(frozen=True)
 class UKF(_Unscented):
     """Estimates states and parameters causally: over a log, or one sample at a time."""
 
     method: ClassVar[str] = "ukf"
-    stored: ClassVar[tuple[type, ...]] = (Bank, Hypothesis, Restlessness, SpikeGate, Track)
+    stored: ClassVar[tuple[type, ...]] = BANK_CLASSES
 
     def estimate(self, plant: Plant, log: Log) -> Estimate:
         """Each row from the rows up to it. Only the prior looks ahead, at the first day."""
@@ -110,42 +91,39 @@ class UKF(_Unscented):
     def solve(self, problem: Problem) -> Estimate:
         """As `estimate`, for a problem about any model, from its own prior."""
         with focused():
-            return self._estimated(problem, self._from_prior(problem))
+            return self._estimated(problem, Bank.from_prior(self._filter(problem.plant, problem.model), problem))
 
-    def start(self, plant: Plant, log: Log, *, late: str | timedelta = "14d") -> Run:
+    def start(self, plant: Plant, log: Log, *, late: str | timedelta = LATE) -> Run:
         """Go through a log of at least one row, and wait for more. A reading may come up to `late` after its time."""
         return Run.start(self, plant, log, late)
 
-    def model(self, plant: Plant, opening: Readings) -> Model:
-        return estimation_model(plant, opening, ROUGHNESS[1])
-
     def begin(self, plant: Plant, log: Log) -> tuple[Problem, Bank]:
         """The problem of a log, and the bank before its first row."""
-        problem = outline(plant, log, ROUGHNESS[1], FIRST_LOOK)
-        forward, days = self._filter(problem, ROUGHNESS[1:]), min(FIRST_LOOK, problem.schedule.edges[-1])
-        found = explain(problem, days, partial(self.progress, "finding the digester's past"), _FIRST_GENERATIONS)
-        problem = replace(problem, prior=found[0].beliefs[0])
+        problem, found, days = first_look(plant, log, self.progress)
+        forward = self._filter(plant, problem.model)
         if forward.open_loop:
             return problem, Bank(problem.start, (Hypothesis(self._open_loop_start(forward, problem, found[0])),), days)
         return problem, Bank.of(forward, problem, found, days)
 
-    def follow(self, problem: Problem, bank: Bank) -> Iterator[tuple[Bank, Report]]:
-        """The bank and its report after each step from the bank's time on."""
-        forward, problem = self._filter(problem, ROUGHNESS[1:]), self._as_fed(problem)
-        for done in rounds(forward, problem, bank):
-            yield done.bank, report(forward, problem, done)
+    def follower(self, plant: Plant | None, model: Model) -> Follower:
+        forward = self._filter(plant, model)
 
-    def _from_prior(self, problem: Problem) -> Bank:
-        track = self._filter(problem, ROUGHNESS[1:]).begin(problem.prior, problem.start, problem.used[:0])
-        return Bank(problem.start, (Hypothesis(track),))
+        def follow(problem: Problem, bank: Bank, wanted: float) -> Iterator[tuple[Bank, Report]]:
+            fed = self._as_fed(problem)
+            return ((done.bank, report(forward, fed, done)) for done in rounds(forward, fed, bank))
+
+        return follow
+
+    def _filter(self, plant: Plant | None, model: Model) -> Filter:
+        rule, rest = Rule(self.radius, curved=True), self._open_loop(plant, model)
+        return replace(tracking_filter(plant, model), rule=rule, open_loop=rest)
 
     def _estimated(self, problem: Problem, bank: Bank) -> Estimate:
-        reports, statistics = [], {"status": "filtered", "steps": len(problem.grid) - 1}
-        for last, one in self.follow(problem, bank):
-            reports.append(one)
-            statistics["evidence"] = last.hypotheses[0].track.evidence
-            self.progress("filtering", (len(reports) + 1) / len(problem.grid))
-        return self._checked(causal_estimate(self.method, self._as_fed(problem), reports, statistics, self.limit))
+        followed = self.follower(problem.plant, problem.model)(problem, bank, -math.inf)
+        last, reports = collected(followed, problem, partial(self.progress, "filtering"))
+        statistics = {"status": "filtered", "steps": len(reports), "evidence": last.hypotheses[0].track.evidence}
+        fit = causal_estimate(self.method, self._as_fed(problem), reports, statistics, self.limit)
+        return fit.checked(self.max_misfit)
 
 
 @dataclass(frozen=True)
@@ -156,7 +134,7 @@ class UKFSmoother(_Unscented):
         """Each row from all rows."""
         with focused():
             problem, found = explained(plant, log, self.progress)
-            forward = replace(self._filter(problem, ()), walks=None, skip_spikes=False)
+            forward = self._filter(problem)
             if forward.open_loop:
                 return self._smoothed(forward, problem, [self._open_loop_start(forward, problem, found[0])])
             rivals = (one.beliefs for one in found if one.implausibility < found[0].implausibility + _RIVAL)
@@ -166,27 +144,30 @@ class UKFSmoother(_Unscented):
     def solve(self, problem: Problem) -> Estimate:
         """As `estimate`, for a problem about any model, from its own prior."""
         with focused():
-            forward = replace(self._filter(problem, ()), walks=None, skip_spikes=False)
+            forward = self._filter(problem)
             return self._smoothed(forward, problem, [forward.begin(problem.prior, problem.start, problem.used)])
+
+    def _filter(self, problem: Problem) -> Filter:
+        rest = self._open_loop(problem.plant, problem.model)
+        return Filter(problem.model, Rule(self.radius, curved=True), open_loop=rest)
 
     def _smoothed(self, forward: Filter, problem: Problem, tracks: list[Track]) -> Estimate:
         forward, problem = replace(forward, linked=True), self._as_fed(problem)
         passes: list[tuple[float, list[Moments], list[Incident]]] = []
-        dropped = []
+        lost = []
         for track in tracks:
             try:
                 passes.append(self._pass(forward, problem, track))
             except SolverError:
                 if track is tracks[-1] and not passes:
                     raise
-                dropped.append(Incident(0.0, "dropped", "a hypothesis about the past could not be integrated"))
+                lost.append(dropped(0.0))
         evidences, paths, incidents = zip(*sorted(passes, key=lambda one: -one[0]), strict=True)
         path = [Moments.mixture(at, weights_of(list(evidences))) for at in zip(*paths, strict=True)]
         statistics: dict[str, Any] = {"status": "smoothed", "steps": len(path) - 1, "evidence": evidences[0]}
         trajectory, spread = gathered(problem.model, path)
-        return self._checked(
-            Estimate("ukf-smoother", problem, trajectory, spread, statistics, self.limit, dropped + incidents[0])
-        )
+        fit = Estimate("ukf-smoother", problem, trajectory, spread, statistics, self.limit, lost + incidents[0])
+        return fit.checked(self.max_misfit)
 
     def _pass(self, forward: Filter, problem: Problem, track: Track) -> tuple[float, list[Moments], list[Incident]]:
         evidence, incidents = 0.0, []

@@ -17,7 +17,7 @@ from pyomo.common.errors import ApplicationError
 
 from adm1opt.errors import InputError
 from adm1opt.files import shipped
-from adm1opt.nlp.program import Program
+from adm1opt.nlp.program import Program, define
 
 Options = Mapping[str, float | int | str]
 
@@ -33,13 +33,16 @@ class Outcome:
 
 
 def profile(name: str) -> Options:
-    """A shipped set of IPOPT options: "warm" or "rescue"."""
+    """A shipped set of IPOPT options: "warm", "shifted" or "rescue"."""
     profiles = shipped("solvers", "ipopt")
     return {**profiles["common"], **profiles[name]}
 
 
 class BuiltIn:
-    """Solves a model in this process. Build it once, and solve again after values, bounds or parameters change."""
+    """Solves a model in this process. Build it once, and solve again after values, bounds or parameters change.
+
+    Substituted variables are neither read nor written; `define` brings them up to date.
+    """
 
     def __init__(self, model: Any, substitute: Sequence[Any] = ()) -> None:
         self._program = Program(model, substitute)
@@ -59,8 +62,6 @@ class BuiltIn:
         if converged:
             for variable, value in zip(program.variables, solution["x"].nonzeros(), strict=True):
                 variable.set_value(value, skip_validation=True)
-            for variable, expression in program.defined:
-                variable.set_value(expression(exception=False), skip_validation=True)
         status = statistics["return_status"].replace("_", " ").lower()
         return Outcome(converged, status, statistics["iter_count"], time.perf_counter() - started)
 
@@ -91,11 +92,12 @@ def _limits(pairs: list[tuple[float | None, float | None]]) -> tuple[list[float]
 class Executable:
     """Solves a model through an NL file, with a program that takes IPOPT's options: `ipopt` or `pounce`."""
 
-    def __init__(self, model: Any, program: str) -> None:
-        self._model, self._path = model, find_executable(program)
+    def __init__(self, model: Any, program: str, definitions: Sequence[Any] = ()) -> None:
+        self._model, self._path, self._definitions = model, find_executable(program), definitions
 
     def solve(self, options: Options) -> Outcome:
         started = time.perf_counter()
+        define(self._definitions)
         solver = pyo.SolverFactory("ipopt", executable=self._path)
         with tempfile.TemporaryDirectory() as scratch:
             log = Path(scratch, "solver.log")
@@ -108,6 +110,17 @@ class Executable:
             self._model.solutions.load_from(results)
         status = str(results.solver.termination_condition)
         return Outcome(converged, status, int(counted[1]) if counted else 0, time.perf_counter() - started)
+
+
+def solver_for(model: Any, program: str | None, definitions: Sequence[Any] = ()) -> BuiltIn | Executable:
+    """The named executable or, without one, the built-in IPOPT."""
+    return Executable(model, program, definitions) if program else BuiltIn(model, definitions)
+
+
+def attempts(solver: BuiltIn | Executable, first: str, options: Options) -> list[Outcome]:
+    """Solve with the profile `first` and, if that fails, with "rescue". `options` are laid over both."""
+    outcomes = [solver.solve({**profile(first), **options})]
+    return outcomes if outcomes[0].converged else [*outcomes, solver.solve({**profile("rescue"), **options})]
 
 
 def find_executable(program: str) -> str:

@@ -57,7 +57,6 @@ class Program:
 
     Attributes:
         variables, parameters, constraints: the Pyomo objects behind `x`, `p` and `g`.
-        defined: (variable, its expression) for those that were substituted, and so are not in `x`.
     """
 
     def __init__(self, model: Any, substitute: Sequence[Any] = ()) -> None:
@@ -66,8 +65,7 @@ class Program:
             raise InputError(f"the Pyomo model needs one active objective, and has {len(objectives)}")
         self.objective = objectives[0]
         defining = [row for component in substitute for row in component.values() if _defines(row)]
-        self.defined = [row.expr.args for row in defining]
-        definitions = {id(variable): expression for variable, expression in self.defined}
+        definitions = {id(row.expr.args[0]): row.expr.args[1] for row in defining}
         groups = list(_groups(model, {id(row) for row in defining}))
         self.constraints = [row for group in groups for row in group]
         self.variables: list[Any] = []
@@ -168,6 +166,13 @@ def _summed(pieces: list[tuple[Array, Array, ca.MX]], height: int, width: int) -
     adding = ca.DM(ca.Sparsity(len(places), len(keys), list(range(len(keys) + 1)), targets.tolist()), 1.0)
     sums = adding @ ca.vertcat(*(entries for _, _, entries in pieces))
     return ca.MX(ca.Sparsity(height, width, starts.tolist(), (places % height).tolist()), sums)
+
+
+def define(components: Sequence[Any]) -> None:
+    """Give the variables that a `Program` would substitute the values of their expressions."""
+    for row in (row for component in components for row in component.values() if _defines(row)):
+        variable, expression = row.expr.args
+        variable.set_value(expression(exception=False), skip_validation=True)
 
 
 def _defines(row: Any) -> bool:

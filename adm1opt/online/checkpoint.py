@@ -4,9 +4,10 @@ import json
 import os
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -20,28 +21,28 @@ from adm1opt.estimation.problem import Moments
 from adm1opt.files import StrPath, replacing
 from adm1opt.online.feeder import Feeder
 from adm1opt.online.journal import Journal
-from adm1opt.online.report import Report
+from adm1opt.online.report import Report, Solve
 from adm1opt.plant.events import Readings, Schedule
 
 # The names of the stored classes and of their fields are part of the format.
 FORMAT = 1
 
-_COMMON = (Feeder, Gaussian, Incident, Journal, Moments, Readings, Report, Schedule)
+_COMMON = (Feeder, Gaussian, Incident, Journal, Moments, Readings, Report, Schedule, Solve)
 _MOST_BYTES = 1e9
 
 
 def write(path: StrPath, content: Mapping[str, Any]) -> None:
-    arrays: dict[str, Any] = {}
+    arrays: dict[int, tuple[str, Any]] = {}
     text = json.dumps({"format": FORMAT, "content": _packed(content, arrays)})
     with replacing(path) as scratch, scratch.open("wb") as file:
-        np.savez(file, checkpoint=np.frombuffer(text.encode(), np.uint8), **arrays)
+        np.savez(file, checkpoint=np.frombuffer(text.encode(), np.uint8), **dict(arrays.values()))
         file.flush()
         os.fsync(file.fileno())  # or a power cut could leave the new name on an empty file
 
 
 @contextmanager
-def opened(path: StrPath, classes: Iterable[type]) -> Iterator[dict[str, Any]]:
-    """A checkpoint's content, which may hold these classes. A fault in making sense of it is blamed on the file."""
+def opened(path: StrPath, classes: Callable[[str], Iterable[type]]) -> Iterator[dict[str, Any]]:
+    """A checkpoint's content, which may hold its method's `classes`. A fault in using it is blamed on the file."""
     try:
         with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             if sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()) > _MOST_BYTES:
@@ -49,7 +50,8 @@ def opened(path: StrPath, classes: Iterable[type]) -> Iterator[dict[str, Any]]:
             header = json.loads(archive["checkpoint"].tobytes())
             if header["format"] != FORMAT:
                 raise InputError(f"{path}: has format {header['format']}, and this adm1opt reads {FORMAT}; upgrade it")
-            content = _unpacked(header["content"], archive, {own.__name__: own for own in (*_COMMON, *classes)})
+            allowed = (*_COMMON, *classes(header["content"]["map"]["method"]))
+            content = _unpacked(header["content"], cache(archive.__getitem__), {own.__name__: own for own in allowed})
         yield content
     except InputError:
         raise
@@ -59,10 +61,10 @@ def opened(path: StrPath, classes: Iterable[type]) -> Iterator[dict[str, Any]]:
         raise InputError(f"{path}: is not an adm1opt checkpoint, or is damaged") from error
 
 
-def _packed(item: Any, arrays: dict[str, Array]) -> Any:
+def _packed(item: Any, arrays: dict[int, tuple[str, Array]]) -> Any:
+    """`arrays` gets a name for each array, by its identity: the states of a run share many."""
     if isinstance(item, np.ndarray):
-        arrays[key := str(len(arrays))] = item
-        return {"array": key}
+        return {"array": arrays.setdefault(id(item), (str(len(arrays)), item))[0]}
     if is_dataclass(item) or hasattr(item, "_fields"):
         names = [field.name for field in fields(item)] if is_dataclass(item) else item._fields
         return {"class": type(item).__name__, "map": {name: _packed(getattr(item, name), arrays) for name in names}}
@@ -73,12 +75,12 @@ def _packed(item: Any, arrays: dict[str, Array]) -> Any:
     return item.item() if isinstance(item, np.generic) else item
 
 
-def _unpacked(item: Any, arrays: Mapping[str, Array], classes: Mapping[str, type]) -> Any:
+def _unpacked(item: Any, arrays: Callable[[str], Array], classes: Mapping[str, type]) -> Any:
     if isinstance(item, list):
         return tuple(_unpacked(entry, arrays, classes) for entry in item)
     if not isinstance(item, dict):
         return item
     if "array" in item:
-        return arrays[item["array"]]
+        return arrays(item["array"])
     values = {name: _unpacked(value, arrays, classes) for name, value in item["map"].items()}
     return classes[item["class"]](**values) if "class" in item else values

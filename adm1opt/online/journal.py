@@ -65,6 +65,10 @@ class Journal:
         times = self.times[max(int(np.searchsorted(self.times, time)) - 1, 0) :]
         return type(self)(self.feeder.since(time), self.readings[self.readings.end > time], times, self.waiting)
 
+    def up_to(self, time: float) -> Self:
+        """Without the rows after `time`."""
+        return replace(self, readings=self.readings[self.readings.start <= time], times=self.times[self.times <= time])
+
     def provisional(self, plant: Plant) -> Schedule:
         """The schedule as a log would have it, whose last row lasts as long as the one before."""
         last = self.times[-1]
@@ -96,9 +100,7 @@ class Journal:
             return journal, arrival
         periods = start[new], end[new], np.full(count, arrival)
         readings = Readings(np.flatnonzero(new), *periods, values[new], np.full(count, Quality.GOOD))
-        # An average changes the steps after its start, but a spot reading the step that leads up to it.
-        holds = np.where(start == end, np.nextafter(start, -np.inf), start)[new].min()
-        return replace(journal, readings=Readings.merge(old, readings)), holds
+        return replace(journal, readings=Readings.merge(old, readings)), readings.unaffected.min()
 
     def _period(self, time: float, entry: Logged) -> tuple[float, float]:
         """Of a value that is stamped at `time`. Its end is NaN while it waits for the next row."""

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from adm1opt.estimation.estimate import Estimate
 from adm1opt.estimation.problem import INSTANT, Problem, gathered
-from adm1opt.online.report import Report, causal_columns, innovations
+from adm1opt.online.report import Report, Solve, causal_columns, innovations
 from adm1opt.plant.events import Readings
 from adm1opt.plant.log import Log
 from adm1opt.plant.sheets import Source
@@ -25,10 +26,11 @@ class Now:
     _limit: float = field(repr=False)
 
     def __repr__(self) -> str:
-        return f"Now({self.time.isoformat()}, FOS_TAC={self['FOS_TAC']:.3g} ± {self.std['FOS_TAC']:.2g})"
+        status = f", {self.solve.status}" if self.solve else ""
+        return f"Now({self.time.isoformat()}, FOS_TAC={self['FOS_TAC']:.3g} ± {self.std['FOS_TAC']:.2g}{status})"
 
-    def __getitem__(self, name: str) -> float:
-        return float(self.values[name] if name in self.values else self.estimate[name].iloc[0])
+    def __getitem__(self, name: str) -> Any:
+        return float(self.values[name]) if name in self.values else self.estimate[name].item()
 
     @cached_property
     def time(self) -> pd.Timestamp:
@@ -77,6 +79,11 @@ class Now:
     def lost(self) -> bool:
         """Whether the estimate has ceased to follow a sensor, and should not be believed."""
         return self._reports[-1].lost
+
+    @property
+    def solve(self) -> Solve | None:
+        """From moving-horizon estimation: this row's `status`, `iterations`, `seconds` and `window`."""
+        return self._reports[-1].solve
 
     def forecast(
         self, plan: Log | Source | None = None, *, feed: Mapping[str, float] | None = None, days: float | None = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,20 @@ from adm1opt.estimation.filtering import Incident
 from adm1opt.estimation.problem import Moments, Problem, gathered
 from adm1opt.plant.events import Readings
 from adm1opt.simulation.model import Model
+
+
+class Solve(NamedTuple):
+    """How a moving-horizon estimate came about.
+
+    Attributes:
+        status: "solved", "rescued", "predicted" after a failure, or "filtered" between solves.
+        window: its length in days.
+    """
+
+    status: str
+    iterations: int = 0
+    seconds: float = 0.0
+    window: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -38,6 +52,7 @@ class Report:
     lost: bool
     walks: Array
     incidents: list[Incident]
+    solve: Solve | None = None
 
 
 def causal_columns(model: Model, rows: list[list[Report]]) -> dict[str, Array]:
@@ -46,11 +61,18 @@ def causal_columns(model: Model, rows: list[list[Report]]) -> dict[str, Array]:
     for j, sensor in enumerate(model.instruments):
         if sensor.logged:
             columns[f"{sensor.name}_predicted"], columns[f"{sensor.name}_predicted_std"] = expected[:, :, j].T
+    if (solved := solves([row[-1] for row in rows])) is not None:  # without seconds, so that a table repeats
+        columns |= {name: solved[name].to_numpy() for name in ("status", "iterations")}
     return columns | {
         "NIS": np.array([sum(report.nis for report in row) for row in rows]),
         "NIS_count": np.array([sum(report.used.sum() for report in row) for row in rows]),
         "lost": np.array([int(row[-1].lost) for row in rows]),
     }
+
+
+def solves(rows: Sequence[Report], times: pd.Index | None = None) -> pd.DataFrame | None:
+    """From each row's last report, if the method solves anything."""
+    return pd.DataFrame([row.solve for row in rows], times) if rows[0].solve else None
 
 
 def innovations(problem: Problem, reports: Sequence[Report]) -> pd.DataFrame:
@@ -78,5 +100,6 @@ def causal_estimate(
     compared = innovations(problem, reports)
     problem = replace(problem, readings=problem.readings.without(np.flatnonzero(~compared["used"])))
     incidents = [incident for report in reports for incident in report.incidents]
-    told = incidents, causal_columns(model, rows), compared, reports[-1].walks
+    solved = solves([row[-1] for row in rows], problem.clock(problem.times))
+    told = incidents, causal_columns(model, rows), compared, reports[-1].walks, solved
     return Estimate(method, problem, trajectory, spread, statistics, limit, *told)

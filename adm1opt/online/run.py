@@ -1,7 +1,7 @@
 """An estimator beside a plant: one call per sample."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, fields, replace
 from datetime import timedelta
 from functools import partial
 from typing import Any, ClassVar, Protocol, Self
@@ -18,13 +18,21 @@ from adm1opt.online import checkpoint
 from adm1opt.online.journal import Journal, Row
 from adm1opt.online.now import Now
 from adm1opt.online.report import Report
+from adm1opt.online.revision import revised
+from adm1opt.online.tracking import tracking_model
 from adm1opt.plant.events import Readings
 from adm1opt.plant.log import Log
 from adm1opt.plant.plant import Plant
 from adm1opt.plant.times import Moment, days_since, moment
-from adm1opt.plant.units import span
+from adm1opt.plant.units import duration_text, span
 from adm1opt.runtime import focused
 from adm1opt.simulation.model import Model
+
+LATE = "14d"
+# Marks a setting that can run code. A checkpoint holds only its name, and `resume` must be given it again.
+UNSAVED = {"unsaved": True}
+# From a problem, a state, and the time from which estimates are wanted: the state and the report after each step.
+Follower = Callable[[Problem, Any, float], Iterator[tuple[Any, Report]]]
 
 _MOST_PAUSE = 366  # days between two rows; a longer one is a mistyped date
 
@@ -50,11 +58,9 @@ class Tracker(Protocol):
     @property
     def limit(self) -> float: ...
 
-    def model(self, plant: Plant, opening: Readings) -> Model: ...
-
     def begin(self, plant: Plant, log: Log) -> tuple[Problem, Any]: ...
 
-    def follow(self, problem: Problem, state: Any) -> Iterator[tuple[Any, Report]]: ...
+    def follower(self, plant: Plant | None, model: Model) -> Follower: ...
 
 
 @dataclass(frozen=True)
@@ -98,11 +104,13 @@ class Run:
 
     def __init__(self, tracker: Tracker, plant: Plant, basis: Basis, done: Done) -> None:
         self.plant, self._tracker, self._basis, self._done = plant, tracker, basis, done
-        self._model, first = tracker.model(plant, basis.opening), pd.Timestamp(basis.first)
+        self._model, first = tracking_model(plant, basis.opening), pd.Timestamp(basis.first)
         self._zero = first.tz_convert(basis.zone) if basis.zone else first
+        self._follow = tracker.follower(plant, self._model)
 
     @classmethod
-    def start(cls, tracker: Tracker, plant: Plant, log: Log, late: str | timedelta) -> Self:
+    def start(cls, tracker: Tracker, plant: Plant, log: Log, late: str | timedelta, rows: int | None = None) -> Self:
+        """After all of a log, or after so many of its `rows`."""
         limit = span(late, "late") / timedelta(days=1)
         with focused():
             problem, state = tracker.begin(plant, log)
@@ -110,23 +118,48 @@ class Run:
         zone = str(log.times.tz) if log.times.tz and log.times.tz.utcoffset(None) is None else None
         done, opening = Done(journal, (state,), ()), problem.readings[problem.readings.end <= FIRST_LOOK]
         run = cls(tracker, plant, Basis(log.times[0].isoformat(), zone, limit, opening, problem.prior), done)
-        run._redo(journal, 0.0)
+        run._redo(replace(journal, times=journal.times[:rows]), 0.0)
         return run
 
     @classmethod
-    def load(cls, path: StrPath, trackers: dict[str, Any]) -> Self:
-        """From a checkpoint of any of `trackers`, which are estimator classes by method."""
-        classes = (Basis, Done, *(own for tracker in trackers.values() for own in tracker.stored))
-        with checkpoint.opened(path, classes) as saved:
-            tracker = trackers[saved["method"]](**saved["settings"])
+    def load(cls, path: StrPath, trackers: Callable[[str], Any], unsaved: Mapping[str, Any]) -> Self:
+        """From a checkpoint. `trackers` gives a method's class, and `unsaved` are the settings that no file holds."""
+        with checkpoint.opened(path, lambda method: (Basis, Done, *trackers(method).stored)) as saved:
+            kind = trackers(saved["method"])
+            for name in unsaved.keys() - _unsaved(kind):
+                raise InputError(f"{path}: resume takes no {name} for {kind.method}")
+            for name in set(saved.get("unsaved", ())) - unsaved.keys():
+                raise InputError(f"{path}: its run had {name}, which no file holds; give resume {name}=..., or None")
+            tracker = kind(**saved["settings"], **dict.fromkeys(_unsaved(kind)) | unsaved)
             plant = Plant.from_dict(saved["plant"], source=str(path))
             return cls(tracker, plant, saved["basis"], saved["done"])
 
+    @classmethod
+    def load_as(cls, path: StrPath, tracker: Tracker, plant: Plant, late: str | timedelta, advice: str) -> Self:
+        """From a checkpoint that must be of this estimator and plant. `advice` ends the message if it is not."""
+
+        def same(method: str) -> type:
+            if method != tracker.method:
+                raise InputError(f"{path}: is of a run with the method {method}; {advice}")
+            return type(tracker)
+
+        run = cls.load(path, same, {name: getattr(tracker, name) for name in _unsaved(tracker)})
+        was, given = _settings(run._tracker) | {"plant": run.plant}, _settings(tracker) | {"plant": plant}
+        for name in (name for name in was if was[name] != given[name]):
+            raise InputError(f"{path}: is of a run with another {name}; {advice}")
+        return cls(tracker, plant, replace(run._basis, late=span(late, "late") / timedelta(days=1)), run._done)
+
     def save(self, path: StrPath) -> None:
         """Write a checkpoint for `resume`. The file is replaced only once the new one is whole."""
-        settings = {f.name: getattr(self._tracker, f.name) for f in fields(self._tracker) if f.name != "progress"}
-        content = {"method": self._tracker.method, "settings": settings, "plant": self.plant.to_dict()}
-        checkpoint.write(path, content | {"basis": self._basis, "done": self._done})
+        tracker = self._tracker
+        settings = {"settings": _settings(tracker), "unsaved": [n for n in _unsaved(tracker) if getattr(tracker, n)]}
+        content = {"plant": self.plant.to_dict(), "basis": self._basis, "done": self._done}
+        checkpoint.write(path, {"method": tracker.method} | settings | content)
+
+    @property
+    def is_new(self) -> bool:
+        """Whether it has had only its first row."""
+        return self._done.journal.times[-1] == 0
 
     @property
     def now(self) -> Now:
@@ -146,8 +179,7 @@ class Run:
         day, last = self._day(time, "time"), self._done.journal.times[-1]
         if day < last:
             raise InputError(f"time {time} is before the last row, {self.now.time}; give such readings to add_late")
-        if day > last + _MOST_PAUSE:
-            raise InputError(f"time {time} is more than {_MOST_PAUSE:.0f} days after the last row, {self.now.time}")
+        self._check_pause(day, f"time {time}")
         self._redo(*self._done.journal.with_row(self.plant, day, _given(readings), _given(feed)))
         return self.now
 
@@ -159,6 +191,32 @@ class Run:
             raise InputError(f"drawn_at {drawn_at} should lie from {earliest} to {self.now.time}; see `late` in start")
         self._redo(*self._done.journal.with_late(self.plant, day, _given(readings)))
         return self.now
+
+    def catch_up(self, log: Log) -> Iterator[Now]:
+        """Take a log that has grown, and give the estimate at each of its rows after the last one so far.
+
+        From its first row on, the log takes the place of what the run was told. So a value that has been added to an
+        earlier row, or corrected there, counts as a late one.
+        """
+        first, last = self._day(log.times[0], f"{log.source}: its time"), self._done.journal.times[-1]
+        if self._day(log.times[-1], "time") < last:
+            return
+        journal, since = revised(self._done.journal, self.plant, log, first, self._done.states[0].time)
+        if since < last:
+            self._redo(journal.up_to(last), since)
+        for day in journal.times[journal.times > last].tolist():
+            self._check_pause(day, f"{log.source}: the row at {self._problem(journal).clock(np.array([day]))[0]}")
+            self._redo(journal.up_to(day), day)
+            journal = journal.since(self._done.states[0].looks_back_to)
+            yield self.now
+
+    def too_late(self, log: Log) -> int:
+        """How many of a log's readings are from before the time that this run can go back to."""
+        return int((log.readings.unaffected + self._day(log.times[0], "time") < self._done.states[0].time).sum())
+
+    def _check_pause(self, day: float, name: str) -> None:
+        if day > self._done.journal.times[-1] + _MOST_PAUSE:
+            raise InputError(f"{name} is more than {_MOST_PAUSE:.0f} days after the last row, {self.now.time}")
 
     def _day(self, time: Moment, name: str) -> float:
         return days_since(self._zero, moment(time, self._zero.tz, name))
@@ -177,7 +235,7 @@ class Run:
             raise InputError(f"a period that begins {now - since:.3g} days ago is too long; see `late` in start")
         reports = []
         with focused():
-            for state, report in self._tracker.follow(self._problem(journal), states[-1]):
+            for state, report in self._follow(self._problem(journal), states[-1], now):
                 if state.time > before:
                     reports.append(report)
                 if rows[np.searchsorted(rows, state.time)] == state.time:
@@ -185,6 +243,17 @@ class Run:
                 if state.time == now:
                     break
         self._done = Done(journal.since(states[0].looks_back_to), tuple(states), tuple(reports))
+
+
+def _unsaved(tracker: Any) -> list[str]:
+    return [setting.name for setting in fields(tracker) if setting.metadata == UNSAVED]
+
+
+def _settings(tracker: Tracker) -> dict[str, Any]:
+    """Those that a checkpoint holds."""
+    names = {setting.name for setting in fields(tracker)} - {"progress", *_unsaved(tracker)}
+    values = {name: getattr(tracker, name) for name in sorted(names)}
+    return {name: duration_text(value) if isinstance(value, timedelta) else value for name, value in values.items()}
 
 
 def _given(row: Row | None) -> Row:

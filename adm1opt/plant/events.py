@@ -117,6 +117,11 @@ class Readings:
     def __getitem__(self, which: Array | slice) -> Self:
         return type(self)(*(getattr(self, column.name)[which] for column in fields(self)))
 
+    @property
+    def unaffected(self) -> Array:
+        """The last time whose estimate does not depend on each: an average's start, and just before a spot reading."""
+        return np.where(self.start == self.end, np.nextafter(self.start, -np.inf), self.start)
+
     def without(self, positions: Array | list[int]) -> Self:
         """With those at `positions` among the good ones set aside."""
         quality = self.quality.copy()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from adm1opt.core.dae import Array
-from adm1opt.errors import InputError
+from adm1opt.errors import EmptyLog
 from adm1opt.plant.events import GAP_REL_STD, WEEK, Schedule
 from adm1opt.plant.numbers import refuse
 from adm1opt.plant.periods import pauses_by_habit, regularity, row_periods, usual_steps
@@ -87,7 +87,7 @@ def schedule(
 def _known_somewhere(course: _Course, name: str, feed: Feed, source: str) -> _Course:
     if not course.known.any():
         hint = "; if none was fed, set gaps = false on it" if feed.is_amount else ""
-        raise InputError(f"{source}: feed {name!r} has no value for the time in use{hint}")
+        raise EmptyLog(f"{source}: feed {name!r} has no value for the time in use{hint}")
     return course
 
 

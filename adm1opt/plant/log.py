@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from adm1opt.core.dae import Array
-from adm1opt.errors import InputError
+from adm1opt.errors import EmptyLog
 from adm1opt.plant.events import Readings, Schedule
 from adm1opt.plant.feeding import schedule
 from adm1opt.plant.periods import regularity, row_periods
@@ -53,6 +53,12 @@ class Log:
         tables = [table.between(start, end) for table in self._rows.tables]
         return _interpreted(self._rows._replace(tables=tables), self.source, start, end)
 
+    def paced(self) -> "Log":
+        """Without what other tables have after the first one's last row, since that one may still catch up."""
+        if (times := self._rows.tables[0].times).empty:
+            raise EmptyLog(f"{self.source}: the first table has no rows")
+        return self if times[-1] == self.times[-1] else self.between(end=times[-1])
+
 
 def read_log(
     sources: Sequence[Source],
@@ -77,7 +83,7 @@ def _interpreted(rows: _Rows, source: str, start: Moment, end: Moment) -> Log:
     times = times.unique().sort_values()
     if times.empty:
         window = "".join(f" {word} {time}" for word, time in (("from", start), ("up to", end)) if time is not None)
-        raise InputError(f"{source}: has no rows{window}")
+        raise EmptyLog(f"{source}: has no rows{window}")
     ticks = instants(times)
     parts, last = [], ticks[-1]
     for position, sensor in enumerate(rows.sensors.values()):

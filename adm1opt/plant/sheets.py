@@ -1,5 +1,6 @@
 """From files and DataFrames to raw cells under a header."""
 
+import codecs
 import csv
 import io
 import os
@@ -21,6 +22,19 @@ from adm1opt.errors import InputError, suggest
 from adm1opt.files import StrPath
 from adm1opt.plant.documents import read_bytes
 from adm1opt.plant.sections import LogFormat
+
+
+@dataclass(frozen=True)
+class Growing(os.PathLike[str]):
+    """A file that is still being written. If it is text, a last line without its end is not read yet."""
+
+    path: Path
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    __str__ = __fspath__
+
 
 Source = StrPath | pd.DataFrame
 
@@ -86,7 +100,7 @@ def read_sheets(source: Source, wanted: Collection[str], form: LogFormat, name: 
         return [_from_parquet(content, str(path), wanted, form)]
     if suffix in (".xls", ".xlsb", ".ods", ".zip", ".gz"):
         raise InputError(f"{path}: {suffix} files cannot be read; save the table as .csv, .xlsx or .parquet")
-    return [_from_csv(content, str(path), wanted, form)]
+    return [_from_csv(content, str(path), wanted, form, not isinstance(source, Growing))]
 
 
 def _from_frame(frame: pd.DataFrame, name: str, wanted: Collection[str], form: LogFormat) -> Sheet:
@@ -137,14 +151,16 @@ def _worksheets(content: bytes, name: str, form: LogFormat) -> Iterator[tuple[st
             yield f"{name}, sheet {page.title!r}", rows
 
 
-def _from_csv(content: bytes, name: str, wanted: Collection[str], form: LogFormat) -> Sheet:
+def _from_csv(content: bytes, name: str, wanted: Collection[str], form: LogFormat, whole: bool) -> Sheet:
     try:
-        text = content.decode(form.encoding)
+        text = codecs.getincrementaldecoder(form.encoding)().decode(content, final=whole)
     except UnicodeError as error:
         encoding = form.encoding.removesuffix("-sig")
         raise InputError(f'{name}: is not {encoding} text; set [log] encoding, such as "cp1252" or "utf-16"') from error
     if "\0" in text:
         raise InputError(f'{name}: is not plain text; if it is UTF-16, set [log] encoding = "utf-16"')
+    if not whole:
+        text = text[: max(text.rfind("\n"), text.rfind("\r")) + 1]
     with _opening(name, "CSV"):
         top = list(islice(io.StringIO(text[:1_000_000], newline=None), HEADER_ROWS))
         splits = {mark: _find_header(_split(top, mark), wanted) for mark in form.delimiter or ",;\t|"}

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from adm1opt.errors import InputError, suggest
+from adm1opt.errors import EmptyLog, InputError, suggest
 from adm1opt.plant.numbers import read_numbers
 from adm1opt.plant.sections import LogFormat
 from adm1opt.plant.sheets import Sheet, Source, no_column, place, read_sheets
@@ -87,7 +87,7 @@ def _timed(sheets: list[Sheet], form: LogFormat) -> list[Sheet]:
     for sheet in used:
         lacking = [column for column in form.time if column not in sheet.cells]
         if not sheet.header:
-            raise InputError(f"{sheet.sources[0]}: is empty")
+            raise EmptyLog(f"{sheet.sources[0]}: is empty")
         if lacking and (form.time[0] in lacking or sheet.cells[form.time[0]].dtype.kind != "M"):
             raise InputError(
                 f"{sheet.sources[0]}: no time column {lacking[0]!r} (set [log] time"

@@ -12,7 +12,7 @@ def estimate(plant, table, **settings):
     return ao.Collocation(**settings).estimate(plant, plant.read_log(table))
 
 
-@pytest.mark.parametrize("options", [{}, {"noise": 0.02}])
+@pytest.mark.parametrize("options", [{}, {"noise": 0.2}])
 def test_a_linear_model_gives_the_kalman_smoother(linear_problem, options):
     problem = linear_problem(**options)
     fit, (exact, spread) = ao.Collocation(element="3h").transcribe(problem).solve(), smooth(problem)

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import adm1opt as ao
-from adm1opt.filters import bank
+from adm1opt.estimation import bank
 from adm1opt.filters.blocks import BLOCKS
 
 STATES = list(ao.STATES)
@@ -132,7 +132,8 @@ def test_hypotheses_are_reviewed_and_in_the_end_merged(short_twin, monkeypatch):
     monkeypatch.setattr(bank, "MERGER", 2.0)
     ukf = ao.UKF()
     problem, first = ukf.begin(short_twin.plant, short_twin.log.between(end="2026-01-07T06:00"))
-    banks = {round(24 * state.time): (state, report) for state, report in ukf.follow(problem, first)}
+    followed = ukf.follower(problem.plant, problem.model)(problem, first, 0.0)
+    banks = {round(24 * state.time): (state, report) for state, report in followed}
     assert (banks[35][0].explained, banks[36][0].explained) == (1, 1.5)
     assert len(banks[47][0].hypotheses) > 1 and len(banks[48][0].hypotheses) == 1
     kinetics = slice(len(problem.model.dae.states), len(problem.prior.mean))

@@ -5,7 +5,7 @@ from pyomo.core.expr.calculus.derivatives import differentiate
 
 import adm1opt as ao
 from adm1opt.nlp.ipopt import BuiltIn, Executable, profile
-from adm1opt.nlp.program import Program
+from adm1opt.nlp.program import Program, define
 
 
 def hock_schittkowski_71():
@@ -60,6 +60,7 @@ def test_maximising_with_a_substituted_variable():
     m.b_from_a = pyo.Constraint(expr=m.b == pyo.exp(m.a))
     m.gain = pyo.Objective(expr=3 * m.a - m.b, sense=pyo.maximize)
     assert BuiltIn(m, [m.b_from_a]).solve(profile("warm")).converged
+    define([m.b_from_a])
     assert m.b.value == pytest.approx(3, abs=1e-5)
     m.b.setub(2)  # a bounded variable cannot be substituted
     assert BuiltIn(m, [m.b_from_a]).solve(profile("rescue")).converged

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import adm1opt as ao
-from adm1opt.filters import bank
+from adm1opt.estimation import bank
 
 HOUR = pd.Timedelta("1h")
 

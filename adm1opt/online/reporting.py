@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from adm1opt.core.dae import Array
+from adm1opt.estimation.bank import Round, weights_of
 from adm1opt.estimation.filtering import Filter, Track
 from adm1opt.estimation.gaussian import Gaussian
 from adm1opt.estimation.problem import Problem
 from adm1opt.estimation.steps import Step
-from adm1opt.filters.bank import Round, weights_of
 from adm1opt.online.report import Report
 from adm1opt.plant.events import GAP_REL_STD, Readings, Schedule
 from adm1opt.plant.times import on_ticks

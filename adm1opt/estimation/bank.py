@@ -58,9 +58,10 @@ class Bank:
                 hypotheses.append(Hypothesis(forward.begin(prior, -LEAD, known, likely), one.kind, one.draw))
         return cls(-LEAD, tuple(hypotheses), min(days, problem.times[-1]))
 
-    @property
-    def weights(self) -> Array:
-        return weights_of([one.track.evidence for one in self.hypotheses])
+    @classmethod
+    def from_prior(cls, forward: Filter, problem: Problem) -> Self:
+        """One filter, before a problem's start."""
+        return cls(problem.start, (Hypothesis(forward.begin(problem.prior, problem.start, problem.used[:0])),))
 
     @property
     def review(self) -> float:
@@ -87,6 +88,10 @@ def weights_of(evidences: list[float]) -> Array:
     return odds / odds.sum()
 
 
+def dropped(day: float) -> Incident:
+    return Incident(day, "dropped", "a hypothesis about the past could not be integrated")
+
+
 def rounds(forward: Filter, problem: Problem, bank: Bank) -> Iterator[Round]:
     """Follow a problem from the bank's time. Until the last review, it must reach back to the log's start."""
     for step in steps_of(problem.since(bank.time)):
@@ -95,7 +100,7 @@ def rounds(forward: Filter, problem: Problem, bank: Bank) -> Iterator[Round]:
             raise forward.failure(problem, step)
         incidents = list(alive[0][1].incidents)
         if len(alive) < len(tried):
-            incidents.append(Incident(step.end, "dropped", "a hypothesis about the past could not be integrated"))
+            incidents.append(dropped(step.end))
         before = weights_of([one.track.evidence for one, _ in alive])
 
         hypotheses, explained = [replace(one, track=stage.track) for one, stage in alive], bank.explained

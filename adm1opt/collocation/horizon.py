@@ -1,0 +1,128 @@
+"""Moving-horizon estimation, one step at a time: a filter carries the arrival cost, and IPOPT solves the window."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from adm1opt.collocation.case import Case
+from adm1opt.collocation.transcription import Transcription
+from adm1opt.collocation.window import Shape, Window
+from adm1opt.core.dae import Array
+from adm1opt.estimation.bank import Bank, Round, rounds
+from adm1opt.estimation.filtering import Filter, Incident
+from adm1opt.estimation.gaussian import Gaussian
+from adm1opt.estimation.problem import Problem, Trajectory
+from adm1opt.nlp.ipopt import BuiltIn, Executable, Options, Outcome, attempts, solver_for
+from adm1opt.online.report import Report, Solve
+from adm1opt.online.reporting import report
+
+_PUNCTUAL = 0.9  # a row that comes this share of `every` after a solve gets the next one, so that jitter skips none
+
+
+@dataclass(frozen=True)
+class Moving:
+    """All that moving-horizon estimation carries from one step to the next.
+
+    Attributes:
+        window: None where it has to fill again.
+        due: the time from which a row is solved for.
+        correction: what the last solve added to the filter's mean. None if that solve failed.
+    """
+
+    bank: Bank
+    window: Window | None = None
+    due: float = -np.inf
+    correction: Array | None = None
+
+    @property
+    def time(self) -> float:
+        return self.bank.time
+
+    @property
+    def looks_back_to(self) -> float:
+        return self.bank.looks_back_to
+
+
+class Horizon:
+    """Owns the one Pyomo model of a run. It is built for the first window, and every later one is loaded into it.
+
+    Args:
+        every: the days between solves.
+        restrict: adds bounds and constraints to the model.
+        program, options: the executable, if not the built-in IPOPT, and what is laid over its profiles.
+    """
+
+    def __init__(
+        self,
+        forward: Filter,
+        shape: Shape,
+        every: float,
+        restrict: Callable[[Any], None],
+        program: str | None,
+        options: Options,
+    ) -> None:
+        self._forward, self._shape, self._every = forward, shape, every
+        self._restrict, self._program, self._options = restrict, program, options
+        self._built: tuple[Transcription, BuiltIn | Executable] | None = None
+
+    def __call__(self, problem: Problem, state: Moving, wanted: float) -> Iterator[tuple[Moving, Report]]:
+        """The arrival cost takes nothing from the solves, so those that no wanted report rests on are left out."""
+        forward, model, rows = self._forward, self._forward.model, problem.times
+        for done in rounds(forward, problem, state.bank):
+            told, searched = report(forward, problem, done), done.bank.explained != state.bank.explained
+            window = (state.window or Window.opened(model, done)).after(model, done, self._shape)
+            state, is_row = replace(state, bank=done.bank, window=window), _among(told.time, rows)
+            if is_row and told.time >= state.due:
+                state = replace(state, due=told.time + _PUNCTUAL * self._every, correction=None)
+                if state.due >= wanted:
+                    state, told = self._solved(state, window, done, told)
+            if told.solve is None:
+                told = self._carried(state, done, told)
+            # A search brings new hypotheses, which the beliefs at the window's edges know nothing of.
+            state = replace(state, window=None, due=-np.inf) if searched else state
+            yield state, told
+
+    def _solved(self, state: Moving, window: Window, done: Round, told: Report) -> tuple[Moving, Report]:
+        started, model = time.perf_counter(), self._forward.model
+        with np.errstate(all="ignore"):
+            case = window.case(model, told.walks, self._shape.count)
+            outcomes, solution = self._optimised(case)
+        effort = sum(outcome.iterations for outcome in outcomes), time.perf_counter() - started, window.days
+        if solution is None:
+            failure = Incident(
+                told.time, "unsolved", f"IPOPT ended with '{outcomes[-1].status}', so this is a prediction"
+            )
+            told = replace(self._carried(state, done, told), incidents=[*told.incidents, failure])
+            return replace(state, due=-np.inf), replace(told, solve=Solve("predicted", *effort))
+        outputs = solution.outputs[-1]
+        logs = np.log(outputs, out=outputs.copy(), where=model.positive_outputs)
+        mean = np.concatenate([solution.points[-1], solution.errors[-1], logs])
+        state = replace(state, window=window.along(case.mesh.grid, solution), correction=mean - told.moments.mean)
+        solve = Solve("solved" if len(outcomes) == 1 else "rescued", *effort)
+        return state, replace(told, moments=told.moments._replace(mean=mean), solve=solve)
+
+    def _optimised(self, case: Case) -> tuple[list[Outcome], Trajectory | None]:
+        if self._built is None:
+            transcription = Transcription(case)
+            self._restrict(transcription.pyomo)
+            self._built = transcription, solver_for(transcription.pyomo, self._program, transcription.definitions)
+        transcription, solver = self._built
+        transcription.load(case)
+        outcomes = attempts(solver, "shifted", self._options)
+        solution = transcription.trajectory() if outcomes[-1].converged else None
+        return outcomes, solution if solution and np.isfinite(solution.outputs[-1]).all() else None
+
+    def _carried(self, state: Moving, done: Round, told: Report) -> Report:
+        """Without a solve: the filter's estimate with the last correction or, lacking that, its prediction."""
+        if state.correction is not None:
+            moments = told.moments._replace(mean=told.moments.mean + state.correction)
+            return replace(told, moments=moments, solve=Solve("filtered"))
+        predicted = Gaussian.mixture([stage.predicted for stage in done.stages], done.weights)
+        return replace(told, moments=self._forward.moments(predicted), solve=Solve("predicted"))
+
+
+def _among(time: float, times: Array) -> bool:
+    return bool(times[min(int(np.searchsorted(times, time)), len(times) - 1)] == time)

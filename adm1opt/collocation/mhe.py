@@ -1,0 +1,154 @@
+"""The moving-horizon estimator, as users set it up."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from functools import partial
+from typing import Any, ClassVar
+
+from adm1opt.collocation.bounds import Bounds, add_bounds, check_bounded, checked_bounds
+from adm1opt.collocation.horizon import Horizon, Moving
+from adm1opt.collocation.window import Edge, Shape, Window
+from adm1opt.core.analyses import CRITICAL_FOS_TAC
+from adm1opt.errors import InputError, SolverError
+from adm1opt.estimation.bank import Bank
+from adm1opt.estimation.estimate import Estimate, check_limit
+from adm1opt.estimation.filtering import Filter
+from adm1opt.estimation.problem import Problem
+from adm1opt.nlp.ipopt import Options, find_executable
+from adm1opt.online.report import causal_estimate
+from adm1opt.online.run import LATE, UNSAVED, Follower, Run
+from adm1opt.online.tracking import BANK_CLASSES, collected, first_look, tracking_filter
+from adm1opt.plant.log import Log
+from adm1opt.plant.plant import Plant
+from adm1opt.plant.units import span
+from adm1opt.progress import Progress, silent
+from adm1opt.runtime import focused
+from adm1opt.simulation.model import Model
+
+MOST_ELEMENTS = 200
+_EVERY = "1h"
+_PER_DOSING_DAY = 6  # further elements, since they start short after a dose
+
+
+@dataclass(frozen=True)
+class MHE:
+    """Estimates states and parameters causally, by solving the collocation model over the latest stretch of the log.
+
+    Attributes:
+        horizon: the window's length.
+        element: its longest finite element.
+        every: the time between solves. By default an hour or, with bounds or constraints, every row.
+        bounds: (low, high) for states, outputs and parameters by name, with None for an open side.
+        constraints: is called once with the Pyomo model, and adds to it.
+        robust: whether readings far from their prediction count less, or not at all.
+        max_iterations: of IPOPT, in a solve and again in its rescue.
+        max_seconds: for a solve and its rescue together. It applies beside a plant only, so that a log's run repeats.
+        solver, options: as for `Collocation`.
+        limit, max_misfit: as for `UKF`.
+    """
+
+    horizon: str | timedelta = "2d"
+    element: str | timedelta = "12h"
+    every: str | timedelta | None = None
+    bounds: Bounds = field(default_factory=dict)
+    constraints: Callable[[Any], object] | None = field(default=None, metadata=UNSAVED)
+    robust: bool = True
+    max_iterations: int = 60
+    max_seconds: float = 10.0
+    solver: str | None = field(default=None, metadata=UNSAVED)
+    options: Options | None = field(default=None, metadata=UNSAVED)
+    limit: float = CRITICAL_FOS_TAC
+    max_misfit: float = 5.0
+    progress: Progress = silent
+
+    method: ClassVar[str] = "mhe"
+    stored: ClassVar[tuple[type, ...]] = (*BANK_CLASSES, Edge, Moving, Window)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "bounds", checked_bounds(self.bounds))
+        if self._shape(None).count > MOST_ELEMENTS:
+            raise InputError(f"a horizon of {self.horizon} has over {MOST_ELEMENTS} elements of {self.element}")
+        if not (self.constraints is None or callable(self.constraints)):
+            raise InputError("constraints should be a function that takes the Pyomo model and adds to it")
+        if not (isinstance(self.max_iterations, int) and self.max_iterations > 0 and self.max_seconds > 0):
+            raise InputError("max_iterations should be a whole number above 0, and max_seconds above 0")
+        if self.solver is not None:
+            find_executable(self.solver)
+        self._every()
+        check_limit(self.limit)
+
+    def estimate(self, plant: Plant, log: Log) -> Estimate:
+        """Each row from the rows up to it. Only the prior looks ahead, at the first day."""
+        with focused():
+            return self._estimated(*self.begin(plant, log))
+
+    def solve(self, problem: Problem) -> Estimate:
+        """As `estimate`, for a problem about any model, from its own prior."""
+        with focused():
+            bank = Bank.from_prior(self._filter(problem.plant, problem.model), problem)
+            return self._estimated(problem, Moving(bank))
+
+    def start(self, plant: Plant, log: Log, *, late: str | timedelta = LATE) -> Run:
+        """Go through a log of at least one row, and wait for more. A reading may come up to `late` after its time."""
+        return Run.start(self, plant, log, late)
+
+    def begin(self, plant: Plant, log: Log) -> tuple[Problem, Moving]:
+        """The problem of a log, and the state before its first row."""
+        problem, found, days = first_look(plant, log, self.progress)
+        return problem, Moving(Bank.of(self._filter(plant, problem.model), problem, found, days))
+
+    def follower(self, plant: Plant | None, model: Model) -> Follower:
+        return self._horizon(plant, model, {"max_wall_time": min(self.max_seconds / 2, 1e9)})
+
+    def _horizon(self, plant: Plant | None, model: Model, clock: Options) -> Horizon:
+        check_bounded(model, self.bounds)
+
+        def restrict(m: Any) -> None:
+            add_bounds(m, model, self.bounds)
+            if self.constraints:
+                self.constraints(m)
+
+        options = {"max_iter": self.max_iterations, **clock, **(self.options or {})}
+        return Horizon(self._filter(plant, model), self._shape(plant), self._every(), restrict, self.solver, options)
+
+    def _filter(self, plant: Plant | None, model: Model) -> Filter:
+        return replace(tracking_filter(plant, model), skip_spikes=self.robust, robust=self.robust)
+
+    def _shape(self, plant: Plant | None) -> Shape:
+        horizon, longest = _days(self.horizon, "horizon"), _days(self.element, "element")
+        dosed = bool(plant and any(feed.is_amount for feed in plant.feeds.values()))
+        count = math.ceil(horizon / longest - 1e-9) + 1 + dosed * math.ceil(_PER_DOSING_DAY * horizon)
+        return Shape(horizon, min(longest, horizon), min(count, MOST_ELEMENTS) if dosed else count)
+
+    def _every(self) -> float:
+        if self.every is None:
+            return 0.0 if self.bounds or self.constraints else _days(_EVERY, "every")
+        return _days(self.every, "every")
+
+    def _estimated(self, problem: Problem, state: Moving) -> Estimate:
+        followed = self._horizon(problem.plant, problem.model, {})(problem, state, -math.inf)
+        _, reports = collected(followed, problem, partial(self.progress, "moving the horizon"))
+        solves = [report.solve for report in reports if report.solve and report.solve.window]
+        counts = Counter(solve.status for solve in solves)
+        if counts["predicted"] == len(solves):
+            cause = next(one.detail for report in reports for one in report.incidents if one.kind == "unsolved")
+            raise SolverError(
+                f"{problem.source}: no window could be solved: {cause.partition(',')[0]}.\n"
+                "Check that bounds and constraints can be met, and the limit on iterations."
+            )
+        statistics = {
+            "status": "moved",
+            "solves": len(solves),
+            "rescued": counts["rescued"],
+            "failed": counts["predicted"],
+            "iterations": sum(solve.iterations for solve in solves),
+            "seconds": sum(solve.seconds for solve in solves),
+        }
+        return causal_estimate(self.method, problem, reports, statistics, self.limit).checked(self.max_misfit)
+
+
+def _days(length: str | timedelta, name: str) -> float:
+    return span(length, name) / timedelta(days=1)
