@@ -6,7 +6,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController, register
+
+
+class _CasadiBlas(OpenBLASController):
+    """The OpenBLAS under CasADi's IPOPT, whose name threadpoolctl does not know."""
+
+    filename_prefixes = ("libcasadi-tp-openblas",)
+
+
+register(_CasadiBlas)
 
 
 @contextmanager
@@ -24,6 +33,11 @@ def focused() -> Iterator[None]:
     finally:
         if collecting:
             gc.enable()
+
+
+def libraries_changed() -> None:
+    """Say that a library was loaded other than by an import, so that `focused` finds it."""
+    _controller.cache_clear()
 
 
 @lru_cache(maxsize=1)

@@ -15,7 +15,8 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize(
-    "name", ["README.md", *(f"docs/{n}.md" for n in ("estimation", "filter", "model", "online", "plant-file", "pyomo"))]
+    "name",
+    ["README.md", *(f"docs/{n}.md" for n in ("estimation", "filter", "mhe", "model", "online", "plant-file", "pyomo"))],
 )
 def test_snippets_run(name, tmp_path, monkeypatch):
     twin = ao.twin(ao.example_plant(), "stable_low", days=2)

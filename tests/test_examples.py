@@ -41,6 +41,17 @@ def test_muscatine_on_a_simulated_file_of_the_same_layout(monkeypatch):
     assert fit.times[0] == pd.Timestamp("2020-06-01") and fit.misfit.loc["Biogas", "sigmas"] < 1.5
 
 
+def test_moving_horizon():
+    made = runpy.run_path(EXAMPLES / "moving_horizon.py")
+    assert made["now"]["status"] == "solved" and made["now"].time == made["rows"].index[-1]
+
+
+def test_moving_horizon_with_a_constraint():
+    made = runpy.run_path(EXAMPLES / "moving_horizon_constrained.py")
+    assert made["held"]["acetate"].max() == pytest.approx(made["limit"], rel=1e-3)
+    assert made["free"]["acetate"].max() > 1.1 * made["limit"] and made["errors"][1] < made["errors"][0]
+
+
 def test_beside_a_plant():
     made = runpy.run_path(EXAMPLES / "beside_a_plant.py")
     assert made["run"].now.time == made["now"].time and made["run"].now["VFA"] != made["now"]["VFA"]

@@ -42,8 +42,8 @@ Method = Annotated[str, typer.Option(help=f"One of: {', '.join(METHODS)}.")]
 Plot = Annotated[Path | None, typer.Option(callback=_plot_name, help="Also draw the main states (PNG, SVG or PDF).")]
 Limit = Annotated[float | None, typer.Option(help="The FOS/TAC that alarm_probability is about. Default: 0.6.")]
 Solver = Annotated[str | None, typer.Option(help="An ipopt or pounce executable, in place of the built-in IPOPT.")]
-Horizon = Annotated[str | None, typer.Option(help="MHE: the window's length. Default: 2d.")]
-Element = Annotated[str | None, typer.Option(help="The longest finite element. Default: 12h.")]
+Horizon = Annotated[str | None, typer.Option(help="MHE: the window's length. Default: 1d.")]
+Element = Annotated[str | None, typer.Option(help="The longest finite element. Default: 12h, for MHE 6h.")]
 Every = Annotated[str | None, typer.Option(help="MHE: the time between solves. Default: 1h, or each row with --bound.")]
 Bound = Annotated[
     list[str] | None,
@@ -51,7 +51,7 @@ Bound = Annotated[
 ]
 
 
-def _bounds(texts: list[str] | None) -> dict[str, tuple[float | None, ...]] | None:
+def _bounds(texts: list[str] | None) -> dict[str, tuple[float | None, float | None]] | None:
     bounds = {}
     for text in texts or ():
         name, _, sides = (part.strip() for part in text.rpartition("="))

@@ -124,7 +124,8 @@ class Case:
     def _control_tables(self) -> dict[str, Table]:
         scales = dict(zip(self.controls, self._control_scales.tolist(), strict=True))
         every = [(k, g) for k in range(len(self.mesh) * self.uniform) for g in range(k + 2)]
-        parts, std = {}, {}
+        parts: Table = {}
+        std: Table = {}
         for name, own in self.controls.items():
             parts |= {(name, k, g): own.parts.get((k, g), 0.0) / scales[name] for k, g in every or own.parts}
             std |= {(name, g): float(own.std[g]) for _, g in every or own.parts}

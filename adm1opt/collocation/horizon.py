@@ -14,7 +14,7 @@ from adm1opt.core.dae import Array
 from adm1opt.estimation.bank import Bank, Round, rounds
 from adm1opt.estimation.filtering import Filter, Incident
 from adm1opt.estimation.gaussian import Gaussian
-from adm1opt.estimation.problem import Problem, Trajectory
+from adm1opt.estimation.problem import Moments, Problem, Trajectory
 from adm1opt.nlp.ipopt import BuiltIn, Executable, Options, Outcome, attempts, solver_for
 from adm1opt.online.report import Report, Solve
 from adm1opt.online.reporting import report
@@ -100,9 +100,10 @@ class Horizon:
         outputs = solution.outputs[-1]
         logs = np.log(outputs, out=outputs.copy(), where=model.positive_outputs)
         mean = np.concatenate([solution.points[-1], solution.errors[-1], logs])
-        state = replace(state, window=window.along(case.mesh.grid, solution), correction=mean - told.moments.mean)
+        correction = mean - told.moments.mean
+        state = replace(state, window=window.along(case.mesh.grid, solution), correction=correction)
         solve = Solve("solved" if len(outcomes) == 1 else "rescued", *effort)
-        return state, replace(told, moments=told.moments._replace(mean=mean), solve=solve)
+        return state, replace(told, moments=_corrected(told.moments, correction), solve=solve)
 
     def _optimised(self, case: Case) -> tuple[list[Outcome], Trajectory | None]:
         if self._built is None:
@@ -118,10 +119,16 @@ class Horizon:
     def _carried(self, state: Moving, done: Round, told: Report) -> Report:
         """Without a solve: the filter's estimate with the last correction or, lacking that, its prediction."""
         if state.correction is not None:
-            moments = told.moments._replace(mean=told.moments.mean + state.correction)
-            return replace(told, moments=moments, solve=Solve("filtered"))
+            return replace(told, moments=_corrected(told.moments, state.correction), solve=Solve("filtered"))
         predicted = Gaussian.mixture([stage.predicted for stage in done.stages], done.weights)
         return replace(told, moments=self._forward.moments(predicted), solve=Solve("predicted"))
+
+
+def _corrected(moments: Moments, correction: Array) -> Moments:
+    """The filter's spread is about its mean, and the wider about another value. A variance at most doubles."""
+    growth = 1 + np.minimum(correction**2 / (moments.variance + 1e-300), 1)
+    wider = np.sqrt(growth[: len(moments.covariance)])
+    return Moments(moments.mean + correction, moments.variance * growth, moments.covariance * np.outer(wider, wider))
 
 
 def _among(time: float, times: Array) -> bool:

@@ -30,6 +30,8 @@ from adm1opt.simulation.model import Model
 
 MOST_ELEMENTS = 200
 _EVERY = "1h"
+# A prior is linearised at the past that was found, and holds only near it. An optimiser would roam all of it.
+_TETHER = 0.7
 _PER_DOSING_DAY = 6  # further elements, since they start short after a dose
 
 
@@ -50,8 +52,8 @@ class MHE:
         limit, max_misfit: as for `UKF`.
     """
 
-    horizon: str | timedelta = "2d"
-    element: str | timedelta = "12h"
+    horizon: str | timedelta = "1d"
+    element: str | timedelta = "6h"
     every: str | timedelta | None = None
     bounds: Bounds = field(default_factory=dict)
     constraints: Callable[[Any], object] | None = field(default=None, metadata=UNSAVED)
@@ -115,7 +117,7 @@ class MHE:
         return Horizon(self._filter(plant, model), self._shape(plant), self._every(), restrict, self.solver, options)
 
     def _filter(self, plant: Plant | None, model: Model) -> Filter:
-        return replace(tracking_filter(plant, model), skip_spikes=self.robust, robust=self.robust)
+        return replace(tracking_filter(plant, model), skip_spikes=self.robust, robust=self.robust, tether=_TETHER)
 
     def _shape(self, plant: Plant | None) -> Shape:
         horizon, longest = _days(self.horizon, "horizon"), _days(self.element, "element")

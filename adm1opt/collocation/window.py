@@ -58,6 +58,7 @@ class Window:
     Attributes:
         readings, doubts: those that ended within it and are no spikes, and the factor on each one's noise.
         points, errors: the best trajectory so far: the last solution, and after it the filter's means.
+        logs: the filter's logarithms alone. They place the edges, which so do not depend on what was solved when.
     """
 
     edges: tuple[Edge, ...]
@@ -66,6 +67,7 @@ class Window:
     doubts: Array
     points: Array
     errors: Array
+    logs: Array
 
     @classmethod
     def opened(cls, model: Model, done: Round) -> Self:
@@ -73,7 +75,7 @@ class Window:
         edge, none = Edge.before(model, done), np.zeros((0, len(model.controls)))
         steps = Schedule(model.controls, np.array([edge.time]), none, none, none.astype(int))
         first = _likeliest(done)[None, : len(model.point_names)]
-        return cls((edge,), steps, Readings.merge(), np.zeros(0), first, none)
+        return cls((edge,), steps, Readings.merge(), np.zeros(0), first, none, first[:, model.logarithmic])
 
     @property
     def days(self) -> float:
@@ -87,16 +89,18 @@ class Window:
         steps = Schedule(old.names, np.append(old.edges, step.end), *map(np.vstack, columns))
         points = np.vstack([self.points, likeliest[: layout.errors]])
         errors = np.vstack([self.errors, likeliest[layout.errors : layout.outputs]])
+        logs = np.vstack([self.logs, points[-1, model.logarithmic]])
         readings = Readings.merge(self.readings, step.readings[step.due[~stage.held]])
 
         edges, last = self.edges, int(np.searchsorted(old.edges, self.edges[-1].time))
-        if not Limits(steps, shape.longest, points[:, model.logarithmic]).allow(last, len(old.edges)):
+        if not Limits(steps, shape.longest, logs).allow(last, len(old.edges)):
             edges = (*edges, Edge.before(model, done))
         while len(edges) > shape.count or (len(edges) > 1 and edges[1].time < step.end - shape.horizon - 1e-9):
             edges = edges[1:]
         first, kept = int(np.searchsorted(steps.edges, edges[0].time)), readings.end > edges[0].time
         doubts = np.append(self.doubts, stage.doubts[~stage.held])[kept]
-        return type(self)(edges, steps.on(steps.edges[first:]), readings[kept], doubts, points[first:], errors[first:])
+        paths = points[first:], errors[first:], logs[first:]
+        return type(self)(edges, steps.on(steps.edges[first:]), readings[kept], doubts, *paths)
 
     def case(self, model: Model, walks: Array, count: int) -> Case:
         """On `count` elements. While the window has fewer, its longest are halved."""

@@ -18,6 +18,7 @@ from pyomo.common.errors import ApplicationError
 from adm1opt.errors import InputError
 from adm1opt.files import shipped
 from adm1opt.nlp.program import Program, define
+from adm1opt.runtime import focused, libraries_changed
 
 Options = Mapping[str, float | int | str]
 
@@ -53,8 +54,9 @@ class BuiltIn:
         solver = self._solver(options)
         lbx, ubx = _limits([(v.value, v.value) if v.fixed else v.bounds for v in program.variables])
         lbg, ubg = _limits([row.to_bounded_expression(evaluate_bounds=True)[::2] for row in program.constraints])
-        start, numbers = [v.value or 0.0 for v in program.variables], [pyo.value(p) for p in program.parameters]
-        solution = solver(x0=start, p=numbers, lbx=lbx, ubx=ubx, lbg=lbg, ubg=ubg)
+        start, numbers = [v.value or 0.0 for v in program.variables], program.numbers()
+        with focused():
+            solution = solver(x0=start, p=numbers, lbx=lbx, ubx=ubx, lbg=lbg, ubg=ubg)
         statistics = solver.stats()
         if statistics["return_status"] == "NonIpopt_Exception_Thrown":  # how CasADi passes on a Ctrl-C
             raise KeyboardInterrupt
@@ -82,6 +84,7 @@ class BuiltIn:
                 raise InputError(
                     f"IPOPT refuses its options: {str(error).splitlines()[-1].split(': ', 1)[-1]}"
                 ) from error
+            libraries_changed()
         return self._solvers[key]
 
 

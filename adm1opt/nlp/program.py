@@ -7,7 +7,8 @@ from typing import Any, Self
 
 import casadi as ca
 import numpy as np
-from pyomo.core import Constraint, Objective
+from pyomo.core import Constraint, Objective, value
+from pyomo.core.base.param import ParamData
 from pyomo.core.base.var import VarData
 from pyomo.core.expr import SumExpression
 from pyomo.dae import ContinuousSet
@@ -84,6 +85,10 @@ class Program:
             raise InputError(f"IPOPT solves for continuous variables only, and {discrete.name} is not one")
         self.functions = self._assemble(costs, rows)
 
+    def numbers(self) -> list[float]:
+        """The present values of `parameters`."""
+        return [number.value if type(number) is ParamData else value(number) for number in self.parameters]
+
     def _families(self, tapes: list[tuple[Tape, list[int]]]) -> list[_Family]:
         alike = defaultdict(list)
         for tape, rows in tapes:
@@ -101,17 +106,17 @@ class Program:
                 numbers.append(ca.SX.sym("number"))
                 varying.append((numbers[-1], self._number_positions(column, plain)))
         p = ca.vertcat(ca.SX(0, 1), *(symbol for symbol, _ in varying))
-        value = ca.cse(replay(shape, ca.vertsplit(x), numbers))
-        weights = ca.SX.sym("weights", value.numel())
-        hessian = ca.triu(ca.hessian(ca.dot(weights, value), x)[0])
+        result = ca.cse(replay(shape, ca.vertsplit(x), numbers))
+        weights = ca.SX.sym("weights", result.numel())
+        hessian = ca.triu(ca.hessian(ca.dot(weights, result), x)[0])
         return _Family(
             np.array(rows),
             np.array(
                 [[self._position(variable, self.variables) for variable in tape.variables] for tape in tapes], dtype=int
             ),
             np.array([positions for _, positions in varying], dtype=int).reshape(-1, len(tapes)).T,
-            _Entries.of(value, x, p),
-            _Entries.of(ca.jacobian(value, x), x, p),
+            _Entries.of(result, x, p),
+            _Entries.of(ca.jacobian(result, x), x, p),
             _Entries.of(hessian, x, p, weights),
         )
 

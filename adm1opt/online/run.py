@@ -130,7 +130,7 @@ class Run:
                 raise InputError(f"{path}: resume takes no {name} for {kind.method}")
             for name in set(saved.get("unsaved", ())) - unsaved.keys():
                 raise InputError(f"{path}: its run had {name}, which no file holds; give resume {name}=..., or None")
-            tracker = kind(**saved["settings"], **dict.fromkeys(_unsaved(kind)) | unsaved)
+            tracker = kind(**saved["settings"], **{name: unsaved.get(name) for name in _unsaved(kind)})
             plant = Plant.from_dict(saved["plant"], source=str(path))
             return cls(tracker, plant, saved["basis"], saved["done"])
 

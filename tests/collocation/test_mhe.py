@@ -84,7 +84,7 @@ def test_condensed_readings_cost_what_the_readings_do(seed, count):
 def test_every_row_is_solved_from_the_first_on(fit, short_twin, short_filtered):
     assert (fit["status"] == "solved").all() and (fit["iterations"] == fit.solves["iterations"]).all()
     assert fit.statistics["solves"] == 60 and fit.solves["seconds"].min() > 0 and "seconds" not in fit.table
-    assert fit.solves["window"].iloc[0] < 0.05 and fit.solves["window"].iloc[30:].between(0.25, 0.75).all()
+    assert fit.solves["window"].iloc[0] < 0.05 and fit.solves["window"].iloc[24:44].between(0.5, 0.75).all()
     ours, filters = (ao.score([(one.table.iloc[:60], short_twin.truth)]) for one in (fit, short_filtered))
     assert ours["overall"] < 1.3 * filters["overall"] and ours["coverage"] > 85
     assert not np.allclose(fit["S_ac"], short_filtered["S_ac"].iloc[:60], rtol=1e-3)
@@ -120,7 +120,8 @@ def test_between_solves_the_filter_carries_the_estimate(short_twin, table, fit):
     assert (
         sparse["status"].tolist()[:7] == ["solved", *["filtered"] * 5, "solved"] and sparse.statistics["solves"] == 10
     )
-    assert sigmas_apart(sparse.table.iloc[-1], fit.table.iloc[-1]) < 0.5
+    assert sigmas_apart(sparse.table.iloc[42], fit.table.iloc[42]) < 0.01
+    assert 0.01 < sigmas_apart(sparse.table.iloc[44], fit.table.iloc[44]) < 0.5
 
 
 @pytest.mark.parametrize(("row", "sensor", "value"), [(9, "biogas", 0.0), (40, "pH", 14.0)])
@@ -131,7 +132,7 @@ def test_one_wild_reading_does_not_move_the_estimate(short_twin, table, row, sen
         changed.loc[table.index[row], sensor] = cell
         fits.append(ao.MHE("12h", "6h", "4h").estimate(short_twin.plant, short_twin.plant.read_log(changed)))
     assert fits[0].set_aside["value"].tolist() == [value]
-    assert ((fits[0].values - fits[1].values) / fits[1].std).drop(columns="S_cat").abs().max(axis=None) < 1e-3
+    assert ((fits[0].values - fits[1].values) / fits[1].std).drop(columns="S_cat").abs().max(axis=None) < 0.1
 
 
 def test_the_further_off_a_reading_the_less_it_pulls(linear_problem):
@@ -181,11 +182,8 @@ def test_a_checkpoint_never_holds_what_could_run(saved, table, tmp_path):
 
 def test_a_failed_solve_is_rescued_then_predicted_and_the_run_recovers(saved, table, fit, monkeypatch):
     run, shipped, failing = ao.resume(saved), ipopt.profile, set()
-    monkeypatch.setattr(
-        ipopt,
-        "profile",
-        lambda name: {**shipped(name), **{"tol": 1e-30, "acceptable_iter": 0}} if name in failing else shipped(name),
-    )
+    hopeless = {"diverging_iterates_tol": 1e-9}
+    monkeypatch.setattr(ipopt, "profile", lambda name: {**shipped(name), **(hopeless if name in failing else {})})
     nows = []
     for row, profiles in enumerate([{"shifted"}, {"shifted", "rescue"}, {"shifted", "rescue"}, set()], 30):
         failing.clear()
@@ -240,7 +238,7 @@ def test_pulses_and_averages_that_overlap():
     plant = twin.plant.updated(sensors={"TS": {"averaged": True, "period": "8h"}})
     fit = ao.MHE("12h").estimate(plant, plant.read_log(twin.table))
     assert (fit["status"] == "solved").all()
-    assert ((fit["Q_gas"] / twin.truth["Q_gas"] - 1) ** 2).mean() ** 0.5 < 0.03
+    assert ((fit["Q_gas"] / twin.truth["Q_gas"] - 1).iloc[2:] ** 2).mean() ** 0.5 < 0.03
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,15 @@
+import sys
+
 import numpy as np
 import pyomo.environ as pyo
 import pytest
 from pyomo.core.expr.calculus.derivatives import differentiate
+from threadpoolctl import threadpool_info
 
 import adm1opt as ao
 from adm1opt.nlp.ipopt import BuiltIn, Executable, profile
 from adm1opt.nlp.program import Program, define
+from adm1opt.runtime import focused
 
 
 def hock_schittkowski_71():
@@ -34,6 +38,18 @@ def test_the_published_optimum(solver):
     outcome = solver(m).solve(profile("rescue"))
     assert outcome.converged and outcome.iterations > 0
     assert [v.value for v in m.x.values()] == pytest.approx([1, 4.743, 3.82115, 1.379408], abs=1e-4)
+
+
+@pytest.mark.parametrize("name", ["warm", "shifted"])
+def test_every_solver_takes_every_profile(solver, name):
+    assert solver(hock_schittkowski_71()).solve(profile(name)).converged
+
+
+def test_ipopts_own_blas_is_held_to_one_thread():
+    BuiltIn(hock_schittkowski_71()).solve(profile("warm"))
+    with focused():
+        threads = [pool["num_threads"] for pool in threadpool_info() if "casadi" in pool["filepath"]]
+    assert threads == [1] or sys.platform != "linux"
 
 
 def test_a_failed_solve_leaves_the_model_alone(solver):
