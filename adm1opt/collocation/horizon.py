@@ -19,6 +19,7 @@ from adm1opt.nlp.ipopt import BuiltIn, Executable, Options, Outcome, attempts, s
 from adm1opt.online.report import Report, Solve
 from adm1opt.online.reporting import report
 
+_NEWS = 0.1  # a change in a logarithm, by one step's readings, that the last solve no longer speaks for
 _PUNCTUAL = 0.9  # a row that comes this share of `every` after a solve gets the next one, so that jitter skips none
 
 
@@ -75,6 +76,9 @@ class Horizon:
             told, searched = report(forward, problem, done), done.bank.explained != state.bank.explained
             window = (state.window or Window.opened(model, done)).after(model, done, self._shape)
             state, is_row = replace(state, bank=done.bank, window=window), _among(told.time, rows)
+            update = done.stages[0].update.belief.mean - done.stages[0].predicted.mean
+            if (np.abs(update[np.flatnonzero(model.logarithmic)]) > _NEWS).any():
+                state = replace(state, due=-np.inf)
             if is_row and told.time >= state.due:
                 state = replace(state, due=told.time + _PUNCTUAL * self._every, correction=None)
                 if state.due >= wanted:

@@ -118,7 +118,7 @@ def test_a_late_value_lands_where_it_was_drawn(saved, table, fit, row):
 def test_between_solves_the_filter_carries_the_estimate(short_twin, table, fit):
     sparse = ao.MHE("12h", "6h", every="6h").estimate(short_twin.plant, short_twin.plant.read_log(table))
     assert (
-        sparse["status"].tolist()[:7] == ["solved", *["filtered"] * 5, "solved"] and sparse.statistics["solves"] == 10
+        "".join(sparse["status"].str[0]).count("sfffffs") >= 3 and sparse.statistics["solves"] == 10
     )
     assert sigmas_apart(sparse.table.iloc[42], fit.table.iloc[42]) < 0.01
     assert 0.01 < sigmas_apart(sparse.table.iloc[44], fit.table.iloc[44]) < 0.5
