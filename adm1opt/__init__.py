@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from adm1opt.filters.ukf import UKF as UKF
     from adm1opt.filters.ukf import UKFSmoother as UKFSmoother
     from adm1opt.methods import resume as resume
+    from adm1opt.networks.fit import PINNFit as PINNFit
+    from adm1opt.networks.observer import Observer as Observer
+    from adm1opt.networks.pinn import PINN as PINN
     from adm1opt.online.following import follow as follow
     from adm1opt.online.now import Now as Now
     from adm1opt.online.run import Run as Run
@@ -37,6 +40,7 @@ if TYPE_CHECKING:
     from adm1opt.twins.generate import twin as twin
     from adm1opt.twins.score import nrmse as nrmse
     from adm1opt.twins.score import score as score
+    from adm1opt.twins.split import Split as Split
 
 _EXPORTS = {
     "collocation.estimator": ("Collocation",),
@@ -49,6 +53,9 @@ _EXPORTS = {
     "estimation.problem": ("Problem",),
     "filters.ukf": ("UKF", "UKFSmoother"),
     "methods": ("resume",),
+    "networks.fit": ("PINNFit",),
+    "networks.observer": ("Observer",),
+    "networks.pinn": ("PINN",),
     "online.following": ("follow",),
     "online.now": ("Now",),
     "online.run": ("Run",),
@@ -59,6 +66,7 @@ _EXPORTS = {
     "simulation.run": ("simulate", "steady_state"),
     "twins.generate": ("Twin", "example_plant", "twin"),
     "twins.score": ("nrmse", "score"),
+    "twins.split": ("Split",),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_HOMES)

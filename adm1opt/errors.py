@@ -12,6 +12,10 @@ class EmptyLog(InputError):
     """A log lacks what further rows may bring."""
 
 
+class MissingExtra(InputError, ImportError):
+    """What was asked for needs a library that is not installed."""
+
+
 class SolverError(RuntimeError):
     """The input was understood, but a solver found no answer."""
 

@@ -14,8 +14,10 @@ METHODS = {
     "mhe": "collocation.mhe.MHE",
     "ukf": "filters.ukf.UKF",
     "ukf-smoother": "filters.ukf.UKFSmoother",
+    "pinn": "networks.pinn.PINN",
+    "observer": "networks.observer.Observer",
 }
-ONLINE = ("mhe", "ukf")
+ONLINE = ("mhe", "ukf", "observer")
 
 
 def estimator_class(method: str) -> Any:

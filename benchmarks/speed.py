@@ -1,9 +1,9 @@
 """Time simulation and estimation beside their baselines, in one run.
 
-    python benchmarks/speed.py [simulate] [collocation] [ukf] [mhe] [vectors] [online] [commands]
+    python benchmarks/speed.py [simulate] [collocation] [ukf] [mhe] [pinn] [vectors] [online] [commands]
 
 `collocation` and `mhe` need an `ipopt` executable on the PATH, `ukf` needs filterpy, and `mhe` do-mpc. `online` and
-`commands` need a Unix.
+`commands` need a Unix, and train the plant's observer if the cache has none.
 """
 
 import os
@@ -137,6 +137,22 @@ def mhe():
         print(f"{mode}, over ours:", {label: round(float(own / medians["ours"]), 1) for label, own in medians.items()})
 
 
+def pinn():
+    """CPU seconds of a fit to five days, and of updating it by an hour and by a day."""
+    for seed, mode in enumerate(("low_high", "oscillating", "stable_high"), 9001):
+        twin, estimator = ao.twin(PLANT, mode, seed), ao.PINN()
+        logs = [twin.log.between(twin.log.times[192], twin.log.times[last]) for last in range(312, 361)]
+        started = time.process_time()
+        fit = first = estimator.estimate(PLANT, logs[0])
+        seconds = [time.process_time() - started]
+        for log in [*logs[1:], None]:
+            started = time.process_time()
+            fit = fit.update(log) if log else first.update(logs[24])
+            seconds.append(time.process_time() - started)
+        hourly = np.quantile(seconds[1:-1], [0.5, 1]).round(2)
+        print(f"{mode}: fit {seconds[0]:.1f} s; hourly updates {hourly} s (median, most); a day's {seconds[-1]:.2f} s")
+
+
 def vectors():
     """One attempt of the compiled step for a filter's sigma points."""
     attempt, rng = integrator(SLOW_AMMONIA)._attempt, np.random.default_rng(0)
@@ -162,7 +178,7 @@ def online():
     import resource
 
     twin = ao.twin(PLANT, "oscillating", seed=9005, days=365)
-    for method in ONLINE:
+    for method in ONLINE[::-1]:
         run, seconds = estimator_class(method)().start(twin.plant, twin.log.between(end=twin.log.times[24])), []
         for days in np.array_split(np.arange(25, len(twin.table)), 5):
             seconds += timed_steps(run, twin.table.iloc[days])[0]
@@ -203,6 +219,6 @@ def commands():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (simulate, collocation, ukf, mhe, vectors, online, commands)}
+    parts = {part.__name__: part for part in (simulate, collocation, ukf, mhe, pinn, vectors, online, commands)}
     for chosen in sys.argv[1:] or parts:
         parts[chosen]()

@@ -2,7 +2,6 @@
 
 import itertools
 import sys
-from dataclasses import fields
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -12,70 +11,39 @@ import typer
 
 import adm1opt as ao
 from adm1opt.cli.console import bulletin, outlook, progress_bar, summary
+from adm1opt.cli.options import (
+    Bound,
+    Device,
+    Element,
+    End,
+    Every,
+    Horizon,
+    Limit,
+    LogFiles,
+    Method,
+    Network,
+    Out,
+    PlantFile,
+    Plot,
+    Seed,
+    Solver,
+    Start,
+    configured,
+    read_bounds,
+    read_network,
+)
 from adm1opt.errors import InputError, SolverError
 from adm1opt.files import check_outputs, replacing, write_table
-from adm1opt.methods import METHODS, ONLINE, estimator_class, online_class
+from adm1opt.methods import ONLINE, estimator_class, online_class
 
 _DEMO_FILES = ("plant.toml", "log.csv", "truth.csv", "kinetics.csv", "estimate.csv", "demo.png")
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
-def _table_name(path: Path) -> Path:
-    if path.suffix.lower() in (".xlsx", ".xls", ".parquet"):
-        raise InputError(f"{path}: results are written as CSV, so the name should end in .csv")
-    return path
-
-
-def _plot_name(path: Path | None) -> Path | None:
-    if path and path.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise InputError(f"{path}: a plot's name must end in .png, .svg or .pdf")
-    return path
-
-
-PlantFile = Annotated[Path, typer.Argument(metavar="PLANT", help="The plant file (TOML).")]
-LogFiles = Annotated[list[Path], typer.Argument(metavar="LOG...", help="Tables: CSV, Excel or Parquet.")]
-Out = Annotated[Path, typer.Option(callback=_table_name, help="The result table to write (CSV).")]
-Start = Annotated[str | None, typer.Option(metavar="TIME", help="Use no row before this, such as 2026-01-13T06:00.")]
-End = Annotated[str | None, typer.Option(metavar="TIME", help="Use no row after this.")]
-Method = Annotated[str, typer.Option(help=f"One of: {', '.join(METHODS)}.")]
-Plot = Annotated[Path | None, typer.Option(callback=_plot_name, help="Also draw the main states (PNG, SVG or PDF).")]
-Limit = Annotated[float | None, typer.Option(help="The FOS/TAC that alarm_probability is about. Default: 0.6.")]
-Solver = Annotated[str | None, typer.Option(help="An ipopt or pounce executable, in place of the built-in IPOPT.")]
-Horizon = Annotated[str | None, typer.Option(help="MHE: the window's length. Default: 1d.")]
-Element = Annotated[str | None, typer.Option(help="The longest finite element. Default: 12h, for MHE 6h.")]
-Every = Annotated[str | None, typer.Option(help="MHE: the time between solves. Default: 1h, or each row with --bound.")]
-Bound = Annotated[
-    list[str] | None,
-    typer.Option(metavar="NAME=LOW:HIGH", help="MHE: as in acetate=:3 or k_m_ac=4:10. May be repeated."),
-]
-
-
-def _bounds(texts: list[str] | None) -> dict[str, tuple[float | None, float | None]] | None:
-    bounds = {}
-    for text in texts or ():
-        name, _, sides = (part.strip() for part in text.rpartition("="))
-        try:
-            low, high = (float(side) if side.strip() else None for side in sides.split(":"))
-        except ValueError:
-            raise InputError(f"--bound {text}: should be NAME=LOW:HIGH, with either side empty if it is open") from None
-        if name in bounds:
-            raise InputError(f"--bound {name} is given twice; give both sides at once, as in {name}=LOW:HIGH")
-        bounds[name] = (low, high)
-    return bounds or None
-
-
-def _configured(method: str, estimator: Any, **options: Any) -> Any:
-    """Options that are None keep the estimator's default."""
-    given = {name: value for name, value in options.items() if value is not None}
-    for name in given.keys() - {setting.name for setting in fields(estimator)}:
-        raise InputError(f"--{name.replace('bounds', 'bound').replace('_', '-')} does not apply to --method {method}")
-    return estimator(**given)
-
-
 def _estimate(method: str, plant: "ao.Plant", log: "ao.Log", **options: Any) -> "ao.Estimate":
     with progress_bar() as progress:
-        return _configured(method, estimator_class(method), progress=progress, **options).estimate(plant, log)
+        return configured(method, estimator_class(method), progress=progress, **options).estimate(plant, log)
 
 
 def _draw(fit: "ao.Estimate", path: Path | None, truth: Any = None) -> None:
@@ -118,6 +86,12 @@ def estimate(
     horizon: Horizon = None,
     every: Every = None,
     bound: Bound = None,
+    observer: Network = None,
+    window: Annotated[str | None, typer.Option(help="PINN: the longest that one network covers. Default: 6d.")] = None,
+    bands: Annotated[str | None, typer.Option(help="PINN: laplace (the default) or dropout.")] = None,
+    seed: Seed = None,
+    device: Device = None,
+    save_network: Annotated[Path | None, typer.Option(help="PINN: also write the fit, for PINN.load.")] = None,
     solves: Annotated[
         Path | None, typer.Option(help="MHE: also write each row's status, iterations and seconds (CSV).")
     ] = None,
@@ -129,16 +103,20 @@ def estimate(
     ] = None,
 ) -> None:
     """Estimate states and kinetics from a log."""
-    check_outputs([out, parameters, save_plant, plot, solves], [plant_file, *log_files])
-    if solves and method != "mhe":
-        raise InputError(f"--solves does not apply to --method {method}")
+    check_outputs([out, parameters, save_plant, plot, solves, save_network], [plant_file, *log_files, observer])
+    for flag, path, only in (("solves", solves, "mhe"), ("save-network", save_network, "pinn")):
+        if path and method != only:
+            raise InputError(f"--{flag} does not apply to --method {method}")
     plant = ao.Plant.load(plant_file)
     log = plant.read_log(*log_files, start=start, end=end)
     chosen = None if blocks is None else blocks.replace(",", " ").split()
-    moving = {"horizon": horizon, "every": every, "bounds": _bounds(bound)}
-    fit = _estimate(method, plant, log, limit=limit, solver=solver, element=element, blocks=chosen, feed=feed, **moving)
+    options: dict[str, Any] = {"limit": limit, "solver": solver, "element": element, "blocks": chosen, "feed": feed}
+    options |= {"horizon": horizon, "every": every, "bounds": read_bounds(bound), "network": read_network(observer)}
+    fit: Any = _estimate(method, plant, log, **options, window=window, bands=bands, seed=seed, device=device)
     fit.to_csv(out)
-    if solves and fit.solves is not None:
+    if save_network:
+        fit.save(save_network)
+    if solves:
         write_table(fit.solves, solves)
     if parameters:
         write_table(fit.parameters.join(fit.correlation), parameters)
@@ -165,16 +143,50 @@ def follow(
     horizon: Horizon = None,
     every: Every = None,
     bound: Bound = None,
+    observer: Network = None,
     max_seconds: Annotated[float | None, typer.Option(help="MHE: the limit on a step's solves. Default: 10.")] = None,
 ) -> None:
     """Keep up with a growing log, and append an estimate for each row. Run it again to resume."""
-    check_outputs([out, checkpoint], [plant_file, *log_files])
-    moving = {"horizon": horizon, "every": every, "bounds": _bounds(bound), "max_seconds": max_seconds}
-    estimator = _configured(method, online_class(method), limit=limit, solver=solver, element=element, **moving)
+    check_outputs([out, checkpoint], [plant_file, *log_files, observer])
+    moving = {"horizon": horizon, "every": every, "bounds": read_bounds(bound), "max_seconds": max_seconds}
+    moving["network"] = read_network(observer)
+    estimator = configured(method, online_class(method), limit=limit, solver=solver, element=element, **moving)
     pace: dict[str, Any] = {"start": start, "late": late, "interval": interval, "once": once}
     plant, tell = ao.Plant.load(plant_file), partial(print, file=sys.stderr, flush=True)
     for now in ao.follow(estimator, plant, *log_files, out=out, checkpoint=checkpoint, tell=tell, **pace):
         print(bulletin(now), flush=True)
+
+
+@app.command()
+def train(
+    plant_file: PlantFile,
+    out: Annotated[Path, typer.Option(help="The observer file to write.")],
+    log_files: Annotated[
+        list[Path] | None, typer.Argument(metavar="[LOG...]", help="The plant's own log, to tune the observer on.")
+    ] = None,
+    observer: Annotated[Path | None, typer.Option(help="Tune this observer, and train none anew.")] = None,
+    steps: Annotated[int | None, typer.Option(min=1, help="Of training or, with --observer, of tuning.")] = None,
+    seed: Seed = None,
+    device: Device = None,
+    start: Start = None,
+    end: End = None,
+) -> None:
+    """Train an observer on twins of a plant, and tune it on a log if one is given."""
+    check_outputs([out], [plant_file, *(log_files or ()), observer])
+    plant = ao.Plant.load(plant_file)
+    log = plant.read_log(*log_files, start=start, end=end) if log_files else None
+    if observer and not log:
+        raise InputError("--observer is tuned on a log; name one after the plant file")
+    shared: dict[str, Any] = {"seed": seed or 0, "device": device or "cpu"}
+    length: dict[str, Any] = {"steps": steps} if steps else {}
+    with progress_bar() as progress:
+        trained = ao.Observer(read_network(observer), progress=progress)
+        if not observer:
+            trained, length = trained.train(plant, **shared, **length), {}
+            trained.save(out)  # so that a log which cannot be fitted does not cost the training
+        if log:
+            trained.tune(plant, log, **shared, **length).save(out)
+    print(f"Wrote {out}")
 
 
 @app.command()
@@ -188,14 +200,15 @@ def forecast(
     end: End = None,
     plot: Plot = None,
     limit: Limit = None,
+    observer: Network = None,
 ) -> None:
     """Estimate the state at a log's end, and forecast from there under a planned feed."""
     from adm1opt.estimation.forecast import read_plan
 
-    check_outputs([out, plot], [plant_file, *log_files, plan])
+    check_outputs([out, plot], [plant_file, *log_files, plan, observer])
     plant = ao.Plant.load(plant_file)
     log, planned = plant.read_log(*log_files, start=start, end=end), read_plan(plant, plan)
-    fit = _estimate(method, plant, log, limit=limit)
+    fit = _estimate(method, plant, log, limit=limit, network=read_network(observer))
     ahead = fit.forecast(planned)
     ahead.to_csv(out)
     _draw(ahead, plot)

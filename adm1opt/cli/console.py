@@ -42,6 +42,8 @@ def summary(fit: "Estimate") -> str:
     if "solves" in statistics:
         work = "{solves} solves ({rescued} rescued, {failed} failed), {iterations} iterations, {seconds:.1f} s"
         work = work.format(**statistics)
+    if "gap" in statistics:
+        work = "Trained {windows} window(s) in {steps} steps; a re-simulation is {gap:.2g}% off".format(**statistics)
     lines = [
         *_last_row(fit, work),
         "Readings against the fit, RMS (about 1 sigma is as expected; well above, the bands are too narrow):",

@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from adm1opt.collocation.controls import PooledControl
 from adm1opt.collocation.guess import Guess
-from adm1opt.collocation.mesh import POINTS, Mesh
 from adm1opt.core.dae import Array
+from adm1opt.estimation.controls import PooledControl
 from adm1opt.estimation.gaussian import Gaussian, lower_solve
+from adm1opt.estimation.mesh import POINTS, Mesh
 from adm1opt.estimation.problem import Problem, Trajectory
 
 Table = dict[Any, float]

@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any
 
 from adm1opt.collocation.case import Case
-from adm1opt.collocation.mesh import Mesh
 from adm1opt.collocation.transcription import Transcription
 from adm1opt.core.analyses import CRITICAL_FOS_TAC
 from adm1opt.errors import InputError, SolverError
 from adm1opt.estimation.estimate import Estimate, check_limit
+from adm1opt.estimation.mesh import Mesh
 from adm1opt.estimation.posing import pose
 from adm1opt.estimation.problem import Problem
 from adm1opt.estimation.smoothing import smooth

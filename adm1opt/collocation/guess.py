@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from adm1opt.collocation.mesh import NODES, POINTS, Mesh
 from adm1opt.core.dae import Array
+from adm1opt.estimation.mesh import NODES, POINTS, Mesh
 from adm1opt.plant.events import Schedule
 from adm1opt.simulation.integrator import tolerance
 from adm1opt.simulation.model import Model

@@ -1,21 +1,18 @@
 """Moving-horizon estimation, one step at a time: a filter carries the arrival cost, and IPOPT solves the window."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from adm1opt.collocation.case import Case
-from adm1opt.collocation.transcription import Transcription
+from adm1opt.collocation.reuse import WindowSolver
 from adm1opt.collocation.window import Shape, Window
 from adm1opt.core.dae import Array
 from adm1opt.estimation.bank import Bank, Round, rounds
 from adm1opt.estimation.filtering import Filter, Incident
 from adm1opt.estimation.gaussian import Gaussian
-from adm1opt.estimation.problem import Moments, Problem, Trajectory
-from adm1opt.nlp.ipopt import BuiltIn, Executable, Options, Outcome, attempts, solver_for
+from adm1opt.estimation.problem import Moments, Problem
 from adm1opt.online.report import Report, Solve
 from adm1opt.online.reporting import report
 
@@ -47,40 +44,27 @@ class Moving:
         return self.bank.looks_back_to
 
 
+@dataclass(frozen=True)
 class Horizon:
-    """Owns the one Pyomo model of a run. It is built for the first window, and every later one is loaded into it.
+    """Follows a problem, and solves its window `every` so many days."""
 
-    Args:
-        every: the days between solves.
-        restrict: adds bounds and constraints to the model.
-        program, options: the executable, if not the built-in IPOPT, and what is laid over its profiles.
-    """
-
-    def __init__(
-        self,
-        forward: Filter,
-        shape: Shape,
-        every: float,
-        restrict: Callable[[Any], None],
-        program: str | None,
-        options: Options,
-    ) -> None:
-        self._forward, self._shape, self._every = forward, shape, every
-        self._restrict, self._program, self._options = restrict, program, options
-        self._built: tuple[Transcription, BuiltIn | Executable] | None = None
+    forward: Filter
+    shape: Shape
+    every: float
+    solver: WindowSolver
 
     def __call__(self, problem: Problem, state: Moving, wanted: float) -> Iterator[tuple[Moving, Report]]:
         """The arrival cost takes nothing from the solves, so those that no wanted report rests on are left out."""
-        forward, model, rows = self._forward, self._forward.model, problem.times
+        forward, model, rows = self.forward, self.forward.model, problem.times
         for done in rounds(forward, problem, state.bank):
             told, searched = report(forward, problem, done), done.bank.explained != state.bank.explained
-            window = (state.window or Window.opened(model, done)).after(model, done, self._shape)
+            window = (state.window or Window.opened(model, done)).after(model, done, self.shape)
             state, is_row = replace(state, bank=done.bank, window=window), _among(told.time, rows)
             update = done.stages[0].update.belief.mean - done.stages[0].predicted.mean
             if (np.abs(update[np.flatnonzero(model.logarithmic)]) > _NEWS).any():
                 state = replace(state, due=-np.inf)
             if is_row and told.time >= state.due:
-                state = replace(state, due=told.time + _PUNCTUAL * self._every, correction=None)
+                state = replace(state, due=told.time + _PUNCTUAL * self.every, correction=None)
                 if state.due >= wanted:
                     state, told = self._solved(state, window, done, told)
             if told.solve is None:
@@ -90,10 +74,10 @@ class Horizon:
             yield state, told
 
     def _solved(self, state: Moving, window: Window, done: Round, told: Report) -> tuple[Moving, Report]:
-        started, model = time.perf_counter(), self._forward.model
+        started, model = time.perf_counter(), self.forward.model
         with np.errstate(all="ignore"):
-            case = window.case(model, told.walks, self._shape.count)
-            outcomes, solution = self._optimised(case)
+            case = window.case(model, told.walks, self.shape.count)
+            outcomes, solution = self.solver.solve(case)
         effort = sum(outcome.iterations for outcome in outcomes), time.perf_counter() - started, window.days
         if solution is None:
             failure = Incident(
@@ -109,23 +93,12 @@ class Horizon:
         solve = Solve("solved" if len(outcomes) == 1 else "rescued", *effort)
         return state, replace(told, moments=_corrected(told.moments, correction), solve=solve)
 
-    def _optimised(self, case: Case) -> tuple[list[Outcome], Trajectory | None]:
-        if self._built is None:
-            transcription = Transcription(case)
-            self._restrict(transcription.pyomo)
-            self._built = transcription, solver_for(transcription.pyomo, self._program, transcription.definitions)
-        transcription, solver = self._built
-        transcription.load(case)
-        outcomes = attempts(solver, "shifted", self._options)
-        solution = transcription.trajectory() if outcomes[-1].converged else None
-        return outcomes, solution if solution and np.isfinite(solution.outputs[-1]).all() else None
-
     def _carried(self, state: Moving, done: Round, told: Report) -> Report:
         """Without a solve: the filter's estimate with the last correction or, lacking that, its prediction."""
         if state.correction is not None:
             return replace(told, moments=_corrected(told.moments, state.correction), solve=Solve("filtered"))
         predicted = Gaussian.mixture([stage.predicted for stage in done.stages], done.weights)
-        return replace(told, moments=self._forward.moments(predicted), solve=Solve("predicted"))
+        return replace(told, moments=self.forward.moments(predicted), solve=Solve("predicted"))
 
 
 def _corrected(moments: Moments, correction: Array) -> Moments:

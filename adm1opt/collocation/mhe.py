@@ -8,8 +8,9 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, ClassVar
 
-from adm1opt.collocation.bounds import Bounds, add_bounds, check_bounded, checked_bounds
+from adm1opt.collocation.bounds import Bounds, check_bounded, checked_bounds
 from adm1opt.collocation.horizon import Horizon, Moving
+from adm1opt.collocation.reuse import WindowSolver
 from adm1opt.collocation.window import Edge, Shape, Window
 from adm1opt.core.analyses import CRITICAL_FOS_TAC
 from adm1opt.errors import InputError, SolverError
@@ -23,7 +24,7 @@ from adm1opt.online.run import LATE, UNSAVED, Follower, Run
 from adm1opt.online.tracking import BANK_CLASSES, collected, first_look, tracking_filter
 from adm1opt.plant.log import Log
 from adm1opt.plant.plant import Plant
-from adm1opt.plant.units import span
+from adm1opt.plant.units import duration_text, span
 from adm1opt.progress import Progress, silent
 from adm1opt.runtime import focused
 from adm1opt.simulation.model import Model
@@ -70,6 +71,8 @@ class MHE:
     stored: ClassVar[tuple[type, ...]] = (*BANK_CLASSES, Edge, Moving, Window)
 
     def __post_init__(self) -> None:
+        for name in ("horizon", "element", "every")[: 2 + (self.every is not None)]:
+            object.__setattr__(self, name, duration_text(span(getattr(self, name), name)))
         object.__setattr__(self, "bounds", checked_bounds(self.bounds))
         if self._shape(None).count > MOST_ELEMENTS:
             raise InputError(f"a horizon of {self.horizon} has over {MOST_ELEMENTS} elements of {self.element}")
@@ -79,7 +82,6 @@ class MHE:
             raise InputError("max_iterations should be a whole number above 0, and max_seconds above 0")
         if self.solver is not None:
             find_executable(self.solver)
-        self._every()
         check_limit(self.limit)
 
     def estimate(self, plant: Plant, log: Log) -> Estimate:
@@ -108,13 +110,9 @@ class MHE:
     def _horizon(self, plant: Plant | None, model: Model, clock: Options) -> Horizon:
         check_bounded(model, self.bounds)
 
-        def restrict(m: Any) -> None:
-            add_bounds(m, model, self.bounds)
-            if self.constraints:
-                self.constraints(m)
-
         options = {"max_iter": self.max_iterations, **clock, **(self.options or {})}
-        return Horizon(self._filter(plant, model), self._shape(plant), self._every(), restrict, self.solver, options)
+        window = WindowSolver(self.bounds, self.constraints, self.solver, options)
+        return Horizon(self._filter(plant, model), self._shape(plant), self._every(), window)
 
     def _filter(self, plant: Plant | None, model: Model) -> Filter:
         return replace(tracking_filter(plant, model), skip_spikes=self.robust, robust=self.robust, tether=_TETHER)

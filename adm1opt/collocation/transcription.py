@@ -13,8 +13,8 @@ from pyomo.dae import ContinuousSet, DerivativeVar
 
 from adm1opt.backends import pyomo_ops
 from adm1opt.collocation.case import BEFORE, Case
-from adm1opt.collocation.mesh import POINTS, START_SLOPES
 from adm1opt.core.dae import Array, Scalar, Values
+from adm1opt.estimation.mesh import POINTS, START_SLOPES
 from adm1opt.estimation.problem import Trajectory
 from adm1opt.nlp.program import define
 

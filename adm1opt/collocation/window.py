@@ -7,10 +7,10 @@ import numpy as np
 
 from adm1opt.collocation.case import Case
 from adm1opt.collocation.guess import Guess, interpolated
-from adm1opt.collocation.mesh import Limits, Mesh
 from adm1opt.core.dae import Array
 from adm1opt.estimation.bank import Round
 from adm1opt.estimation.gaussian import Gaussian
+from adm1opt.estimation.mesh import Limits, Mesh
 from adm1opt.estimation.problem import Problem, Trajectory
 from adm1opt.estimation.unscented import Layout
 from adm1opt.plant.events import Readings, Schedule

@@ -19,6 +19,7 @@ from adm1opt.core.balances import INPUTS, Digester
 from adm1opt.core.chemistry import Solution, charge
 from adm1opt.core.dae import NUMPY, Dae, Equations, Ops, Scalar, Values
 from adm1opt.core.gas import Headspace, pressure_rates
+from adm1opt.core.parameters import at_temperature
 from adm1opt.core.processes import TINY
 from adm1opt.core.species import BASE_OF, BIOMASS, GASES, STATES, STRONG_IONS, TOTALS
 
@@ -80,12 +81,36 @@ def _equilibrium(v: Values, ops: Ops) -> Equations:
     return _vented(digester, _conserved_rates(digester), ops)
 
 
-def _quasi_steady(v: Values, ops: Ops, slow_ammonia: bool = False) -> Equations:
-    water, gas = _water(v, ops), Headspace.at(v["T"], ops)
+def _dissolved(v: Values, water: Solution, ops: Ops, slow_ammonia: bool) -> dict[str, Scalar]:
+    """The liquid states of a quasi-steady form."""
     known = {"S_IC": ops.share("S_IC", v["S_co2"] * (1 + water.Ka["S_IC"] / water.H))}
     if slow_ammonia:
         known |= {"S_nh3": v["S_nh3"], "S_IN": v["sum_IN"] - v["kappa"] * v["S_nh3"]}
-    c = _speciated(v, water, ops, known)
+    return _speciated(v, water, ops, known)
+
+
+def _closures(v: Values, c: Values, water: Solution) -> dict[str, Scalar]:
+    """The residuals of the charge balance and of total carbon."""
+    return {"pH": water.imbalance(c), "S_co2": c["S_IC"] + v["kappa"] * c["S_hco3"] - v["sum_IC"]}
+
+
+def implied(v: Values, ops: Ops) -> dict[str, Scalar]:
+    """The variables of a quasi-steady form that its others imply, in closed form.
+
+    `S_an` closes the charge balance and `sum_IC` total carbon. The gas ratios are those at which the headspace would
+    settle over this liquid.
+    """
+    v, water = {**v, "S_an": 0.0, "sum_IC": 0.0}, _water(v, ops)
+    c = _dissolved(v, water, ops, "S_nh3" in v)
+    closing = _closures(v, c, water)
+    p = Headspace.at(v["T"], ops).settled(c, at_temperature(v, v["T"], ops)["k_La"], ops)
+    ratios = {ratio: p[name] / p["p_co2"] for name, ratio in _RATIOS.items()}
+    return {"S_an": closing["pH"], "sum_IC": closing["S_co2"], **ratios}
+
+
+def _quasi_steady(v: Values, ops: Ops, slow_ammonia: bool = False) -> Equations:
+    water, gas = _water(v, ops), Headspace.at(v["T"], ops)
+    c = _dissolved(v, water, ops, slow_ammonia)
     c["p_co2"] = ops.share("p_co2", gas.p_rest / (1 + sum(v[ratio] for ratio in _RATIOS.values())))
     c |= {name: v[ratio] * c["p_co2"] for name, ratio in _RATIOS.items()}
     c["p_total"] = gas.p_rest
@@ -97,12 +122,11 @@ def _quasi_steady(v: Values, ops: Ops, slow_ammonia: bool = False) -> Equations:
     rates |= {ratio: (dp[name] - v[ratio] * dp["p_co2"]) / c["p_co2"] for name, ratio in _RATIOS.items()}
     if slow_ammonia:
         rates["S_nh3"] = _base_rate(digester, "S_IN")
-    residuals = {"pH": water.imbalance(c), "S_co2": c["S_IC"] + v["kappa"] * c["S_hco3"] - v["sum_IC"]}
 
     vent = ops.share("vent", sum(digester.release.values()))
     swell = gas.pressure(vent) / gas.p_rest
     pressures = {name: swell * c[name] for name in (*GASES, "p_total")}
-    return Equations(rates, residuals, digester.outputs(vent, ops) | pressures)
+    return Equations(rates, _closures(v, c, water), digester.outputs(vent, ops) | pressures)
 
 
 _POSITIVE = frozenset(

@@ -47,6 +47,18 @@ class Headspace:
         """The transfer of each gas in the units of `vent`."""
         return {gas: R * self.T / m * transfer[gas] for gas, (_, m, _, _) in SOLUBLE.items()}
 
+    def settled(self, c: Values, k_La: Scalar, ops: Ops) -> dict[str, Scalar]:
+        """The partial pressures at which each gas is vented as fast as the liquid `c` releases it.
+
+        Release is linear in a gas's pressure, so the vent rate is the root of a quadratic. Hydrogen is left out of it.
+        """
+        empty, full = (self.release(self.transfer({**c, **dict.fromkeys(GASES, p)}, k_La, ops)) for p in (0.0, 1.0))
+        slope = {gas: empty[gas] - full[gas] for gas in GASES}
+        methane, carbon = (empty[gas] / self.p_rest for gas in ("p_ch4", "p_co2"))
+        gap = (methane - slope["p_ch4"] - carbon + slope["p_co2"]) / 2
+        vented = methane - slope["p_ch4"] - gap + (gap**2 + methane * carbon) ** 0.5
+        return {gas: empty[gas] / (slope[gas] + vented) for gas in GASES}
+
     def vent(self, p_total: Scalar, ops: Ops) -> Scalar:
         return ops.ramp(_K_VENT * (p_total - self.p_rest))
 

@@ -14,7 +14,7 @@ from adm1opt.core.dae import Array
 from adm1opt.core.species import STATES
 from adm1opt.errors import InputError, SolverError, suggest
 from adm1opt.estimation.filtering import Incident
-from adm1opt.estimation.gaussian import sigma_points, slopes
+from adm1opt.estimation.gaussian import Gaussian, sigma_points, slopes
 from adm1opt.estimation.problem import Problem, Spread, Trajectory
 from adm1opt.estimation.residuals import fitted_readings, misfit, require_fit, require_witness
 from adm1opt.files import StrPath, write_table
@@ -81,7 +81,7 @@ class Estimate:
     def std(self) -> pd.DataFrame:
         """Their standard deviations."""
         return self._by_output(
-            _half_width(self.trajectory.outputs, self.spread.outputs, self.problem.model.positive_outputs)
+            half_width(self.trajectory.outputs, self.spread.outputs, self.problem.model.positive_outputs)
         )
 
     @cached_property
@@ -135,7 +135,7 @@ class Estimate:
         value = self.parameter_paths.iloc[-1].to_numpy(dtype=float)
         columns = {
             "value": value,
-            "std": _half_width(value, spread, model.logarithmic[states:]),
+            "std": half_width(value, spread, model.logarithmic[states:]),
             "prior": model.nominal,
         }
         columns |= {"narrowing": spread / unread, "informed": spread < _INFORMED * unread}
@@ -179,8 +179,8 @@ class Estimate:
         if place < 0:
             raise InputError(f"{time} is not one of the log's times")
         row = self._rows[place]
-        variances, directions = np.linalg.eigh(self.spread.points[row])
-        points = sigma_points(self.trajectory.points[row], directions * np.sqrt(variances.clip(min=0)), 1e-3)
+        belief = Gaussian.nearest(self.trajectory.points[row], self.spread.points[row])
+        points = sigma_points(belief.mean, belief.factor, 1e-3)
         controls = self.problem.steps.values[row - 1]
         y, parameters = model.decode(points, controls)
         factor = slopes(np.hstack([solver.outputs(y, model.inputs(controls, parameters)), parameters]), 1e-3)
@@ -258,6 +258,6 @@ def check_limit(limit: float) -> None:
         raise InputError(f"limit should be a FOS/TAC above 0, not {limit}")
 
 
-def _half_width(value: Array, spread: Array, logarithmic: Array) -> Array:
+def half_width(value: Array, spread: Array, logarithmic: Array) -> Array:
     """Half the 1σ interval. For a logarithm with a large σ, the first-order figure would be too narrow."""
     return np.where(logarithmic, value * np.sinh(np.minimum(spread, 5.0)), spread)

@@ -31,6 +31,10 @@ class Incident(NamedTuple):
     detail: str
 
 
+def spike(day: float, sensor: str, sigmas: float) -> Incident:
+    return Incident(day, "spike", f"{sensor} was {abs(sigmas):.0f} sigma from its prediction, and was set aside")
+
+
 @dataclass(frozen=True)
 class Track:
     """All that a filter carries from one step to the next.
@@ -149,12 +153,12 @@ class Filter:
             predicted = Gaussian(np.append(predicted.mean, np.zeros(len(own))), np.vstack([predicted.factor, own]))
 
         # The guide knows more, so it is the one that judges readings.
-        rows, sensors, values = self.rows(step), step.readings.sensor[step.due], step.readings.value[step.due]
+        rows, sensors, values = self.layout.rows(step), step.readings.sensor[step.due], step.readings.value[step.due]
         seen = (guide or predicted)[rows]
         noise = self.model.reading_noise(sensors, seen.mean)
         std = np.sqrt(seen.variance + noise**2)
         sigmas = (values - seen.mean) / std
-        gate, held, widening = track.gate.after(sensors, sigmas * self.skip_spikes, self.robust)
+        gate, held, widening = track.gate.after(step.end, sensors, sigmas * self.skip_spikes, self.robust)
         doubts = np.sqrt(1 + (widening**2 - 1) * (std / noise) ** 2)
         noise = noise * doubts
         update, tempering = self._tempered(guide or predicted, rows[~held], values[~held], noise[~held])
@@ -167,8 +171,7 @@ class Filter:
         # So that no model gains by missing a reading, a spike counts as if on the gate's edge, and the rest in full.
         evidence = track.evidence + update.density - np.sum(SIGMAS**2 / 2 + np.log(np.sqrt(2 * np.pi) * std[held]))
         evidence -= np.sum((1 - widening**-2.0) * sigmas**2 / 2 - np.log(widening))
-        unfinished = self.layout.means + np.flatnonzero(step.readings.end[step.running] > step.end)
-        kept = np.concatenate([np.arange(self.layout.outputs), unfinished])
+        kept = np.append(np.arange(self.layout.outputs), self.layout.unfinished(step))
         after = Track(
             update.belief[kept], guide and guide[kept], step.record, mapped.near, gate, restlessness, evidence
         )
@@ -184,13 +187,6 @@ class Filter:
         noise[:size] = np.hypot(noise[:size], self.levels[track.restlessness.level] * np.sqrt(step.width))
         noise[size + renewed] += step.rel_std[renewed]
         return carried, carried.widened(noise)
-
-    def rows(self, step: Step) -> Array:
-        """The entry of a belief that each due reading looks at."""
-        rows = self.layout.instruments + step.readings.sensor[step.due]
-        reading, place = np.nonzero(step.due[:, None] == step.running)
-        rows[reading] = self.layout.means + place
-        return rows
 
     def _tempered(self, belief: Gaussian, rows: Array, values: Array, noise: Array) -> tuple[Update, float]:
         """An update, and the factor by which its readings' noise was raised to keep it within reach."""
@@ -221,7 +217,7 @@ class Filter:
         if tempering > 1:
             found.append(("tempered", f"readings far from the prediction were given {tempering:.2g} times their noise"))
         for j, distance in zip(step.readings.sensor[step.due[held]], sigmas[held], strict=True):
-            found.append(("spike", f"{names[j]} was {abs(distance):.0f} sigma from its prediction, and was set aside"))
+            found.append(spike(step.end, names[j], distance)[1:])
         if len(biased) and self.walks is not None:
             kind = "loosened" if before.restlessness.level + 1 < len(self.levels) else "biased"
             found.append((kind, f"{', '.join(names[j] for j in biased)} kept to one side of the prediction"))

@@ -54,8 +54,7 @@ def forecast(
             f"{planned.source}: has no row from the log's end at {last} on, so there is nothing to forecast"
         )
     check_size(planned.source, len(times), times[-1] - start)
-    variances, axes = np.linalg.eigh(moments.covariance)
-    prior = Gaussian(moments.mean[: len(axes)], axes * np.sqrt(variances.clip(min=0)))
+    prior = Gaussian.nearest(moments.mean[: len(moments.covariance)], moments.covariance)
     schedule = _bridged(past.schedule, planned.feed, start, begins)
     if plan is None and (told := past.schedule.edges[-1]) > start:  # the last row's doses are still being fed
         going = [entry.is_amount and name not in feed for name, entry in plant.feeds.items()]

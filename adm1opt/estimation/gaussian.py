@@ -38,6 +38,13 @@ class Gaussian:
         return cls(np.asarray(mean, dtype=float), np.linalg.cholesky(covariance))
 
     @classmethod
+    def nearest(cls, mean: Array, covariance: Array) -> Self:
+        """As `of`, for a covariance that rounding may have left singular. Each entry keeps its own precision."""
+        std = np.sqrt(covariance.diagonal().clip(min=1e-300))
+        variances, axes = np.linalg.eigh((covariance / np.outer(std, std)).clip(-1, 1))
+        return cls(mean, std[:, None] * axes * np.sqrt(variances.clip(min=0)))
+
+    @classmethod
     def mixture(cls, parts: Sequence[Self], weights: Array) -> Self:
         """The Gaussian with the mean and covariance of a mixture."""
         if len(parts) == 1:

@@ -10,7 +10,7 @@ from scipy.special import ndtr
 from adm1opt.core.dae import Array
 from adm1opt.plant.events import Schedule
 from adm1opt.plant.plant import Plant
-from adm1opt.simulation.model import Model
+from adm1opt.simulation.model import Model, shifted
 from adm1opt.simulation.operation import degradable_cod
 from adm1opt.simulation.spinup import carry_on, inoculum, start_up
 
@@ -106,8 +106,7 @@ class Past:
         """The DAE's variables when the log begins, and the parameters, for each row of `draws`."""
         model, variety = self.model, self.kind.variety
         draw = dict(zip(self._parts, np.split(draws, np.cumsum([*self._parts.values()]), axis=1), strict=False))
-        spread = draw["parameters"] * [parameter.std for parameter in model.parameters]
-        parameters = _shifted(model.nominal, spread, model.logarithmic[len(model.dae.states) :])
+        parameters = model.drawn(draw["parameters"])
         age = np.exp(self.kind.age * draw["age"])
         phases = self._spells(draw, age) + self._latest(draw)
         flows = np.stack([flow for flow, _ in phases], axis=1)
@@ -139,7 +138,7 @@ class Past:
         dae = self.model.dae
         for name, shift in (item for table in shifts for item in table.items()):
             column = y[:, dae.variables.index(name)]
-            column[:] = _shifted(column, shift, np.array(name in dae.positive))
+            column[:] = shifted(column, shift, np.array(name in dae.positive))
         return self.model.integrator.settle(y, self.model.inputs(flows, parameters))
 
     def _spells(self, draw: dict[str, Array], age: Array) -> list[tuple[Array, Array | float]]:
@@ -167,10 +166,6 @@ class Past:
         recent = (weekly * self.first_week + (1 - weekly) * self.first_day) * error
         eve = recent * np.exp(self.unrest * draw["eve"])
         return [(recent, _lognormal(self.kind.recent, draw["recent"])), (eve, _EVE_DAYS)]
-
-
-def _shifted(value: Array, shift: Array, positive: Array) -> Array:
-    return np.where(positive, value * np.exp(shift * positive), value + shift)
 
 
 def _lognormal(law: Lognormal, draw: Array) -> Array:

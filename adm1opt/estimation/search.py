@@ -14,7 +14,7 @@ from scipy import sparse
 from adm1opt.core.dae import Array
 from adm1opt.estimation.gaussian import Gaussian
 from adm1opt.estimation.past import Past
-from adm1opt.estimation.spikes import without_outliers
+from adm1opt.estimation.spikes import outliers
 from adm1opt.plant.events import Readings, Schedule
 from adm1opt.simulation.integrator import tolerance
 
@@ -44,7 +44,8 @@ class _CoarseFit:
         self.widths = np.full(steps, days / steps)
         self.flows = np.diff(feed.total(np.linspace(0, days, steps + 1)), axis=0).clip(min=0) / self.widths[:, None]
 
-        readings, sensors = without_outliers(self.model, readings[readings.end <= days]), len(self.model.instruments)
+        readings, sensors = readings[readings.end <= days], len(self.model.instruments)
+        readings = readings[~outliers(self.model, readings)]
         place = ((readings.start + readings.end) / 2 / days * steps).clip(0, steps - 1e-9)
         step = place.astype(int)
         keys, pool, counts = np.unique(

@@ -14,6 +14,7 @@ SIGMAS = 7.0
 _LONGEST = 2  # readings in a row; a sensor that goes on disagreeing is believed
 _FEWEST = 20  # readings that a sensor must have; one of a few may be the only witness of something
 _FEWEST_ROBUST = 4  # from this many on, a robust estimator holds back one reading in a row
+_OFTEN = 4  # readings a day, at which it does so from the second on
 _KNEE = 4.0  # standard deviations, beyond which a robust loss levels off
 _NEIGHBOURS = 5
 
@@ -35,7 +36,7 @@ class SpikeGate:
     def before(cls, known: Readings, sensors: int) -> Self:
         return cls(np.bincount(known.sensor, minlength=sensors), *np.zeros((2, sensors), dtype=int))
 
-    def after(self, sensors: Array, sigmas: Array, robust: bool = False) -> tuple[Self, Array, Array]:
+    def after(self, day: float, sensors: Array, sigmas: Array, robust: bool) -> tuple[Self, Array, Array]:
         """The gate after readings that are `sigmas` from their predictions, and which of them it holds back.
 
         Last comes the factor by which to widen each of the others' innovations. If `robust`, it turns the square into
@@ -45,13 +46,13 @@ class SpikeGate:
         in_a_row[sensors] = far * (in_a_row[sensors] + 1)
         met = self.met + np.bincount(sensors, minlength=len(self.met))
         count = np.maximum(self.expected, met)[sensors]
-        longest = np.where(count >= _FEWEST, _LONGEST, robust & (count >= _FEWEST_ROBUST))
+        longest = np.where(count >= _FEWEST, _LONGEST, robust & (count >= np.clip(_OFTEN * day, 2, _FEWEST_ROBUST)))
         widening = np.where(robust & ~far & (longest > 0), np.maximum(sigmas**2 / _KNEE**2, 1), 1)
         return type(self)(self.expected, met, in_a_row), far & (in_a_row[sensors] <= longest), widening
 
 
-def without_outliers(model: Model, readings: Readings) -> Readings:
-    """Without readings that stand far out from their neighbours, for where there is no prediction to judge by."""
+def outliers(model: Model, readings: Readings) -> Array:
+    """Which readings stand far out from their neighbours, for where there is no prediction to judge by."""
     kept = np.ones(len(readings), bool)
     for j in np.flatnonzero(np.bincount(readings.sensor) >= 2 * _NEIGHBOURS):
         own = np.flatnonzero(readings.sensor == j)
@@ -59,4 +60,4 @@ def without_outliers(model: Model, readings: Readings) -> Readings:
         excess = np.abs(readings.value[own] - usual)
         scatter = np.maximum(model.instruments[j].noise(usual), np.quantile(excess, 0.9, method="lower"))
         kept[own] = excess <= SIGMAS * scatter
-    return readings[kept]
+    return ~kept

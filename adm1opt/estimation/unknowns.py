@@ -15,7 +15,7 @@ from adm1opt.simulation.model import Instrument, Model, Parameter
 
 # PyADM1ODE always runs the kinetic form, whose ammonia lags. Left out, that lag is mistaken for other kinetics.
 _FORMS = {"conservative": QUASI_STEADY, "pyadm1ode": SLOW_AMMONIA}
-_TRACE = 1e-6  # kg COD/(m³·d)
+TRACE = 1e-6  # kg COD/(m³·d)
 # Random walks after one day, for a model that is all but right. The ions' are small because each drives out CO₂.
 _WALK = 3e-4
 _ION_WALKS = {"sum_IC": 2e-5, "sum_IN": 2e-5, "S_an": 5e-6, "S_cat": 0.0}
@@ -43,10 +43,15 @@ def estimation_model(plant: Plant, readings: Readings, roughness: float = 1.0) -
         Instrument(f"prior.state.{name}", name, k.std, k.rel_std, logged=False) for name, k in plant.prior.state.items()
     )
     return replace(
-        digester_model(plant, form, tuple(map(unknown, plant.unknowns)), _TRACE),
+        digester_model(plant, form, tuple(map(unknown, plant.unknowns)), TRACE),
         instruments=(*sensors.values(), *known),
         noise={name: _walk(name, roughness) for name in form.states},
     )
+
+
+def roughness_of(model: Model) -> float:
+    """The factor that `estimation_model` was given."""
+    return model.noise["S_ac"] / _WALK
 
 
 def walks(plant: Plant, model: Model, roughness: Sequence[float]) -> Array:

@@ -41,6 +41,17 @@ class Layout(NamedTuple):
         parts = (model.point_names, model.controls, model.positive_outputs, model.instruments)
         return cls(*np.cumsum([len(part) for part in parts]).tolist())
 
+    def rows(self, step: Step) -> Array:
+        """The entry of a belief that each due reading looks at."""
+        rows = self.instruments + step.readings.sensor[step.due]
+        reading, place = np.nonzero(step.due[:, None] == step.running)
+        rows[reading] = self.means + place
+        return rows
+
+    def unfinished(self, step: Step) -> Array:
+        """The entries of the running means that go on after a step."""
+        return self.means + np.flatnonzero(step.readings.end[step.running] > step.end)
+
 
 class Rule(NamedTuple):
     """Sigma points lie `radius` standard deviations out. Unless `curved`, they give only a derivative."""

@@ -173,6 +173,12 @@ def _summed(pieces: list[tuple[Array, Array, ca.MX]], height: int, width: int) -
     return ca.MX(ca.Sparsity(height, width, starts.tolist(), (places % height).tolist()), sums)
 
 
+def structure(model: Any, substitute: Sequence[Any]) -> list[Any]:
+    """What a `Program` is made from. It holds for as long as this list has the very same objects."""
+    rows = [row.expr for row in model.component_data_objects((Constraint, Objective), active=True)]
+    return rows + [_defines(row) for component in substitute for row in component.values()]
+
+
 def define(components: Sequence[Any]) -> None:
     """Give the variables that a `Program` would substitute the values of their expressions."""
     for row in (row for component in components for row in component.values() if _defines(row)):

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
@@ -13,9 +14,9 @@ from adm1opt.files import StrPath, check_outputs
 from adm1opt.online.ledger import Ledger
 from adm1opt.online.now import Now
 from adm1opt.online.run import LATE, Run, Tracker
-from adm1opt.plant.log import Log
+from adm1opt.plant.events import WEEK
+from adm1opt.plant.growing import Look
 from adm1opt.plant.plant import Plant
-from adm1opt.plant.sheets import Growing
 from adm1opt.plant.times import Moment
 from adm1opt.plant.units import span
 
@@ -38,6 +39,7 @@ def follow(
 
     Args:
         checkpoint: by default `out` with `.checkpoint` added to its name.
+        start: where a new run begins. A resumed one goes on from where it was.
         interval: between looks at the files.
         once: end when the rows that are there have been done.
         tell: gets a sentence whenever the run has to wait, or to leave something out.
@@ -46,18 +48,19 @@ def follow(
     pause = span(interval, "interval").total_seconds()
     check_outputs([Path(out), saved], paths)
     with _alone(Path(out)):
-        ledger = Ledger(Path(out))
-        run, before = _resumed(estimator, plant, saved, ledger, late), None
+        keeper = _Keeper(Ledger(Path(out)), saved)
+        run, before = keeper.resumed(estimator, plant, late), None
         for _ in _changes(paths, None if once else pause):
             try:
-                log = plant.read_log(*map(Growing, paths), start=start).paced()
-                if run is None:
-                    run = Run.start(estimator, plant, log, late, rows=1)
-                    run.save(saved)
-                if before and (count := run.too_late(log) - run.too_late(before)) > 0:
-                    tell(f"{log.source}: {count} new reading(s) are more than {late} late, and are left out")
-                before = log
-                yield from _recorded(run, log, ledger, saved)
+                zone = run.first.tz if run else None
+                look = Look.at(plant, paths, run.first if run else start, run.kept if run else (), zone)
+                log = look.log()
+                run = run or keeper.begun(Run.start(estimator, plant, log, late, rows=1))
+                for message in _remarks(run, look, before, paths if once else paths[1:]):
+                    tell(message)
+                run.kept = look.kept(run.earliest - timedelta(days=WEEK))
+                yield from keeper.recorded(run, run.catch_up(log))
+                before = look
             except InputError as error:
                 # Once it is under way, a file that is being rewritten, or has a mistyped cell, must not end the run.
                 if once or not (before or isinstance(error, EmptyLog)):
@@ -65,33 +68,59 @@ def follow(
                 tell(f"{error}\nWaiting for the file to change.")
 
 
-def _recorded(run: Run, log: Log, ledger: Ledger, saved: Path) -> Iterator[Now]:
+@dataclass(frozen=True)
+class _Keeper:
     """Rows reach the disk before the checkpoint does. After a kill, those in between are worked out but not written."""
-    if ledger.add(now := run.now):
-        yield now
-    last_saved, due = now.time, time.monotonic() + _SAVE_SECONDS
-    for now in run.catch_up(log):
-        if ledger.add(now):
+
+    ledger: Ledger
+    saved: Path
+
+    def resumed(self, estimator: Tracker, plant: Plant, late: str | timedelta) -> Run | None:
+        out, saved = self.ledger.path, self.saved
+        afresh = f"remove {out} and {saved} to start again, or choose other names"
+        if not saved.exists():
+            if not self.ledger.empty:
+                raise InputError(f"{out}: exists, but its checkpoint {saved} does not; remove it, or name another")
+            return None
+        run = Run.load_as(saved, estimator, plant, late, afresh)
+        if not (run.now.time == run.first or self.ledger.reaches(run.now)):
+            raise InputError(f"{out}: lacks rows up to {run.now.time.isoformat()}, where {saved} is; {afresh}")
+        return run
+
+    def begun(self, run: Run) -> Run:
+        """The checkpoint comes first, so that a result without one is never ours."""
+        run.save(self.saved)
+        return run
+
+    def recorded(self, run: Run, nows: Iterator[Now]) -> Iterator[Now]:
+        if self.ledger.add(now := run.now):
             yield now
-        if time.monotonic() > due:
-            ledger.sync()
-            run.save(saved)
-            last_saved, due = now.time, time.monotonic() + _SAVE_SECONDS
-    if now.time != last_saved:
-        ledger.sync()
-        run.save(saved)
+        due = time.monotonic() + _SAVE_SECONDS
+        for now in nows:
+            if self.ledger.add(now):
+                yield now
+            if time.monotonic() > due:
+                self._save(run)
+                due = time.monotonic() + _SAVE_SECONDS
+        self._save(run)
+
+    def _save(self, run: Run) -> None:
+        self.ledger.sync()
+        run.save(self.saved)
 
 
-def _resumed(estimator: Tracker, plant: Plant, saved: Path, ledger: Ledger, late: str | timedelta) -> Run | None:
-    afresh = f"remove {ledger.path} and {saved} to start again, or choose other names"
-    if not saved.exists():
-        if not ledger.empty:
-            raise InputError(f"{ledger.path}: exists, but its checkpoint {saved} does not; remove it, or name another")
-        return None
-    run = Run.load_as(saved, estimator, plant, late, afresh)
-    if not (run.is_new or ledger.reaches(run.now)):
-        raise InputError(f"{ledger.path}: lacks rows up to {run.now.time.isoformat()}, where {saved} is; {afresh}")
-    return run
+def _remarks(run: Run, look: Look, before: Look | None, resting: Sequence[Path]) -> Iterator[str]:
+    """What is left out or held back. No further writing is expected to the `resting` files for now."""
+    source = look.rows.source
+    if before and (count := look.news(before, run.earliest)):
+        yield f"{source}: {count} new or changed value(s) from before {run.earliest} come too late, and are left out"
+    if look.doubtful:
+        yield f"{source}: the last row, at {look.doubtful}, follows a long pause; waiting for another to bear it out"
+    for path in (path for path in resting if path.suffix.lower() not in (".xlsx", ".xlsm", ".parquet", ".pq")):
+        with suppress(OSError), path.open("rb") as file:
+            file.seek(-1, 2)
+            if file.read() not in b"\n\r\0":
+                yield f"{path}: its last line has no line end, so it is waited for"
 
 
 def _changes(paths: Sequence[Path], pause: float | None) -> Iterator[None]:

@@ -23,13 +23,7 @@ class Ledger:
         self._header, self._last, self._size = b"", "", 0
         if not self.empty:
             with self._opened("rb") as file:
-                header = file.readline(_TAIL)
-                skipped = file.seek(max(file.seek(0, os.SEEK_END) - _TAIL, 0))
-                whole = file.read().rpartition(b"\n")[0]
-            if whole:
-                self._header, self._size = header, skipped + len(whole) + 1
-            if self._size > len(header):
-                self._last = whole.rpartition(b"\n")[2].partition(b",")[0].decode(errors="replace")
+                self._last = self._read(file)
 
     def reaches(self, now: Now) -> bool:
         try:
@@ -42,19 +36,29 @@ class Ledger:
         if self.reaches(now):
             return False
         header, row = as_csv(now.estimate.table).encode().splitlines(keepends=True)
-        if self._header not in (b"", header):
-            raise InputError(f"{self.path}: has other columns than this run writes; remove it and its checkpoint")
-        with self._opened("ab") as file:
-            if (size := file.seek(0, os.SEEK_END)) > self._size:
-                size = file.truncate(self._size)
-            self._size = size + file.write(row if size else header + row)  # it may have been moved away meanwhile
-        self._header, self._last = header, now.time.isoformat()
+        with self._opened("a+b") as file:
+            if file.seek(0, os.SEEK_END) != self._size:  # it has been cut short, edited or moved away
+                self._read(file)
+                file.truncate(self._size)
+            if self._header not in (b"", header.rstrip()):
+                raise InputError(f"{self.path}: no longer has the columns that this run writes; move it away")
+            self._size += file.write(row if self._size else header + row)
+        self._header, self._last = header.rstrip(), now.time.isoformat()
         return True
 
     def sync(self) -> None:
         """Make the rows outlast a power cut."""
         with self._opened("ab") as file:
             os.fsync(file.fileno())
+
+    def _read(self, file: BinaryIO) -> str:
+        """Take note of the header and of where the last whole line ends. Returns that line's time, if it is a row."""
+        file.seek(0)
+        header = file.readline(_TAIL)
+        skipped = file.seek(max(file.seek(0, os.SEEK_END) - _TAIL, 0))
+        whole = file.read().rpartition(b"\n")[0]
+        self._header, self._size = (header.rstrip(), skipped + len(whole) + 1) if whole else (b"", 0)
+        return whole.rpartition(b"\n")[2].partition(b",")[0].decode(errors="replace") * (self._size > len(header))
 
     @contextmanager
     def _opened(self, mode: str) -> Iterator[BinaryIO]:

@@ -40,6 +40,8 @@ class Report:
         nis: the normalised innovation squared of the used ones.
         lost: whether the estimate has ceased to follow a sensor.
         walks: the diffusion that the estimator now assumes.
+        solve: from moving-horizon estimation.
+        outside: from the observer, whether an input is beyond its training.
     """
 
     time: float
@@ -53,6 +55,7 @@ class Report:
     walks: Array
     incidents: list[Incident]
     solve: Solve | None = None
+    outside: bool | None = None
 
 
 def causal_columns(model: Model, rows: list[list[Report]]) -> dict[str, Array]:
@@ -63,6 +66,8 @@ def causal_columns(model: Model, rows: list[list[Report]]) -> dict[str, Array]:
             columns[f"{sensor.name}_predicted"], columns[f"{sensor.name}_predicted_std"] = expected[:, :, j].T
     if (solved := solves([row[-1] for row in rows])) is not None:  # without seconds, so that a table repeats
         columns |= {name: solved[name].to_numpy() for name in ("status", "iterations")}
+    if rows[0][-1].outside is not None:
+        columns["outside"] = np.array([int(any(report.outside for report in row)) for row in rows])
     return columns | {
         "NIS": np.array([sum(report.nis for report in row) for row in rows]),
         "NIS_count": np.array([sum(report.used.sum() for report in row) for row in rows]),

@@ -19,7 +19,7 @@ def report(forward: Filter, problem: Problem, done: Round) -> Report:
     stages, leader, model = done.stages, done.stages[0], forward.model
     step, after = leader.step, weights_of([stage.track.evidence for stage in stages])
     updated = Gaussian.mixture([stage.update.belief[: forward.layout.instruments] for stage in stages], after)
-    due, rows, used = step.readings[step.due], forward.rows(step), ~leader.held
+    due, rows, used = step.readings[step.due], forward.layout.rows(step), ~leader.held
 
     # An average that is stamped at the start of its period ends here, but belongs to an earlier row.
     belief, earlier = Gaussian.mixture([stage.predicted for stage in stages], done.weights), due.arrival < step.end
@@ -50,7 +50,7 @@ def _foreseen(forward: Filter, problem: Problem, step: Step, track: Track, belie
             problem.model, problem.prior, _feed_ahead(problem, step.end), coming[own], step.end, np.zeros(0)
         )
         *_, last = forward.stages(ahead, track)
-        seen = last.predicted[forward.rows(last.step)]
+        seen = last.predicted[forward.layout.rows(last.step)]
         found[:, own] = seen.mean, seen.variance
     return found
 

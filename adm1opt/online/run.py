@@ -9,22 +9,25 @@ from typing import Any, ClassVar, Protocol, Self
 import numpy as np
 import pandas as pd
 
+from adm1opt.archive import Archive
 from adm1opt.errors import InputError
+from adm1opt.estimation.filtering import Incident
 from adm1opt.estimation.gaussian import Gaussian
 from adm1opt.estimation.posing import FIRST_LOOK, LEAD
-from adm1opt.estimation.problem import Problem
+from adm1opt.estimation.problem import Moments, Problem
 from adm1opt.files import StrPath
-from adm1opt.online import checkpoint
+from adm1opt.online.feeder import Feeder
 from adm1opt.online.journal import Journal, Row
 from adm1opt.online.now import Now
-from adm1opt.online.report import Report
+from adm1opt.online.report import Report, Solve
 from adm1opt.online.revision import revised
 from adm1opt.online.tracking import tracking_model
-from adm1opt.plant.events import Readings
+from adm1opt.plant.events import Readings, Schedule
+from adm1opt.plant.growing import Kept
 from adm1opt.plant.log import Log
 from adm1opt.plant.plant import Plant
-from adm1opt.plant.times import Moment, days_since, moment
-from adm1opt.plant.units import duration_text, span
+from adm1opt.plant.times import Moment, days_since, moment, restored_time, stored_time
+from adm1opt.plant.units import span
 from adm1opt.runtime import focused
 from adm1opt.simulation.model import Model
 
@@ -34,6 +37,8 @@ UNSAVED = {"unsaved": True}
 # From a problem, a state, and the time from which estimates are wanted: the state and the report after each step.
 Follower = Callable[[Problem, Any, float], Iterator[tuple[Any, Report]]]
 
+_CHECKPOINT = Archive("checkpoint", 1)
+_STORED = (Feeder, Gaussian, Incident, Journal, Kept, Moments, Readings, Report, Schedule, Solve)
 _MOST_PAUSE = 366  # days between two rows; a longer one is a mistyped date
 
 
@@ -104,8 +109,8 @@ class Run:
 
     def __init__(self, tracker: Tracker, plant: Plant, basis: Basis, done: Done) -> None:
         self.plant, self._tracker, self._basis, self._done = plant, tracker, basis, done
-        self._model, first = tracking_model(plant, basis.opening), pd.Timestamp(basis.first)
-        self._zero = first.tz_convert(basis.zone) if basis.zone else first
+        self._model, self.first = tracking_model(plant, basis.opening), restored_time(basis.first, basis.zone)
+        self.kept: tuple[Kept, ...] = ()  # rows of files that are being followed
         self._follow = tracker.follower(plant, self._model)
 
     @classmethod
@@ -115,24 +120,27 @@ class Run:
         with focused():
             problem, state = tracker.begin(plant, log)
         journal = Journal.after(plant, problem.schedule, problem.readings, problem.times)
-        zone = str(log.times.tz) if log.times.tz and log.times.tz.utcoffset(None) is None else None
         done, opening = Done(journal, (state,), ()), problem.readings[problem.readings.end <= FIRST_LOOK]
-        run = cls(tracker, plant, Basis(log.times[0].isoformat(), zone, limit, opening, problem.prior), done)
+        run = cls(tracker, plant, Basis(*stored_time(log.times[0]), limit, opening, problem.prior), done)
         run._redo(replace(journal, times=journal.times[:rows]), 0.0)
         return run
 
     @classmethod
     def load(cls, path: StrPath, trackers: Callable[[str], Any], unsaved: Mapping[str, Any]) -> Self:
         """From a checkpoint. `trackers` gives a method's class, and `unsaved` are the settings that no file holds."""
-        with checkpoint.opened(path, lambda method: (Basis, Done, *trackers(method).stored)) as saved:
+        with _CHECKPOINT.opened(path, lambda method: (Basis, Done, *_STORED, *trackers(method).stored)) as saved:
             kind = trackers(saved["method"])
             for name in unsaved.keys() - _unsaved(kind):
                 raise InputError(f"{path}: resume takes no {name} for {kind.method}")
             for name in set(saved.get("unsaved", ())) - unsaved.keys():
-                raise InputError(f"{path}: its run had {name}, which no file holds; give resume {name}=..., or None")
+                raise InputError(
+                    f"{path}: its run had {name}, which no file holds; give the same again, or None to `resume`"
+                )
             tracker = kind(**saved["settings"], **{name: unsaved.get(name) for name in _unsaved(kind)})
             plant = Plant.from_dict(saved["plant"], source=str(path))
-            return cls(tracker, plant, saved["basis"], saved["done"])
+            run = cls(tracker, plant, saved["basis"], saved["done"])
+            run.kept = saved.get("kept", ())
+            return run
 
     @classmethod
     def load_as(cls, path: StrPath, tracker: Tracker, plant: Plant, late: str | timedelta, advice: str) -> Self:
@@ -143,23 +151,25 @@ class Run:
                 raise InputError(f"{path}: is of a run with the method {method}; {advice}")
             return type(tracker)
 
-        run = cls.load(path, same, {name: getattr(tracker, name) for name in _unsaved(tracker)})
-        was, given = _settings(run._tracker) | {"plant": run.plant}, _settings(tracker) | {"plant": plant}
-        for name in (name for name in was if was[name] != given[name]):
+        old = cls.load(path, same, {name: own for name in _unsaved(tracker) if (own := getattr(tracker, name))})
+        was, given = _settings(old._tracker) | {"plant": old.plant}, _settings(tracker) | {"plant": plant}
+        for name in (name for name in was if was[name] != given[name] and not name.startswith("max_")):
             raise InputError(f"{path}: is of a run with another {name}; {advice}")
-        return cls(tracker, plant, replace(run._basis, late=span(late, "late") / timedelta(days=1)), run._done)
+        run = cls(tracker, plant, replace(old._basis, late=span(late, "late") / timedelta(days=1)), old._done)
+        run.kept = old.kept
+        return run
 
     def save(self, path: StrPath) -> None:
         """Write a checkpoint for `resume`. The file is replaced only once the new one is whole."""
         tracker = self._tracker
         settings = {"settings": _settings(tracker), "unsaved": [n for n in _unsaved(tracker) if getattr(tracker, n)]}
-        content = {"plant": self.plant.to_dict(), "basis": self._basis, "done": self._done}
-        checkpoint.write(path, {"method": tracker.method} | settings | content)
+        content = {"plant": self.plant.to_dict(), "basis": self._basis, "done": self._done, "kept": self.kept}
+        _CHECKPOINT.write(path, {"method": tracker.method} | settings | content)
 
     @property
-    def is_new(self) -> bool:
-        """Whether it has had only its first row."""
-        return self._done.journal.times[-1] == 0
+    def earliest(self) -> pd.Timestamp:
+        """The time to which it can go back for a late value."""
+        return self._clock(self._done.states[0].time)
 
     @property
     def now(self) -> Now:
@@ -187,7 +197,7 @@ class Run:
         """Take readings of an earlier time. The estimate becomes what it would be had they come at once."""
         day, last = self._day(drawn_at, "drawn_at"), self._done.journal.times[-1]
         if not max(last - self._basis.late, 0) <= day <= last:
-            earliest = self._problem(self._done.journal).clock(np.array([max(last - self._basis.late, 0)]))[0]
+            earliest = self._clock(max(last - self._basis.late, 0))
             raise InputError(f"drawn_at {drawn_at} should lie from {earliest} to {self.now.time}; see `late` in start")
         self._redo(*self._done.journal.with_late(self.plant, day, _given(readings)))
         return self.now
@@ -200,31 +210,33 @@ class Run:
         """
         first, last = self._day(log.times[0], f"{log.source}: its time"), self._done.journal.times[-1]
         if self._day(log.times[-1], "time") < last:
-            return
+            raise InputError(
+                f"{log.source}: ends at {log.times[-1]}, but the run has had rows up to {self.now.time}.\n"
+                "It cannot take rows back: if those were misdated, start a new run."
+            )
         journal, since = revised(self._done.journal, self.plant, log, first, self._done.states[0].time)
         if since < last:
             self._redo(journal.up_to(last), since)
         for day in journal.times[journal.times > last].tolist():
-            self._check_pause(day, f"{log.source}: the row at {self._problem(journal).clock(np.array([day]))[0]}")
+            self._check_pause(day, f"{log.source}: the row at {self._clock(day)}")
             self._redo(journal.up_to(day), day)
             journal = journal.since(self._done.states[0].looks_back_to)
             yield self.now
 
-    def too_late(self, log: Log) -> int:
-        """How many of a log's readings are from before the time that this run can go back to."""
-        return int((log.readings.unaffected + self._day(log.times[0], "time") < self._done.states[0].time).sum())
+    def _clock(self, day: float) -> pd.Timestamp:
+        return self._problem(self._done.journal).clock(np.array([day]))[0]
 
     def _check_pause(self, day: float, name: str) -> None:
         if day > self._done.journal.times[-1] + _MOST_PAUSE:
             raise InputError(f"{name} is more than {_MOST_PAUSE:.0f} days after the last row, {self.now.time}")
 
     def _day(self, time: Moment, name: str) -> float:
-        return days_since(self._zero, moment(time, self._zero.tz, name))
+        return days_since(self.first, moment(time, self.first.tz, name))
 
     def _problem(self, journal: Journal, provisional: bool = False) -> Problem:
         schedule = journal.provisional(self.plant) if provisional else journal.feeder.schedule
         events = schedule, journal.readings, -LEAD, journal.times
-        return Problem(self._model, self._basis.prior, *events, plant=self.plant, zero=self._zero)
+        return Problem(self._model, self._basis.prior, *events, plant=self.plant, zero=self.first)
 
     def _redo(self, journal: Journal, since: float) -> None:
         """Bring the estimate up to the journal's last row, given that the states up to `since` still hold."""
@@ -251,9 +263,8 @@ def _unsaved(tracker: Any) -> list[str]:
 
 def _settings(tracker: Tracker) -> dict[str, Any]:
     """Those that a checkpoint holds."""
-    names = {setting.name for setting in fields(tracker)} - {"progress", *_unsaved(tracker)}
-    values = {name: getattr(tracker, name) for name in sorted(names)}
-    return {name: duration_text(value) if isinstance(value, timedelta) else value for name, value in values.items()}
+    names = {setting.name for setting in fields(tracker) if setting.compare} - {"progress", *_unsaved(tracker)}
+    return {name: getattr(tracker, name) for name in sorted(names)}
 
 
 def _given(row: Row | None) -> Row:

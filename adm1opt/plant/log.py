@@ -18,12 +18,17 @@ from adm1opt.plant.tables import Table, read_tables
 from adm1opt.plant.times import Moment, in_days, instants
 
 
-class _Rows(NamedTuple):
+class Rows(NamedTuple):
     """A log before it is interpreted."""
 
     tables: Sequence[Table]
     feeds: Mapping[str, Feed]
     sensors: Mapping[str, Sensor]
+    source: str
+
+    def between(self, start: Moment, end: Moment) -> "Log":
+        """The log of the rows from `start` to `end`, both included."""
+        return _interpreted(self._replace(tables=[table.between(start, end) for table in self.tables]), start, end)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,39 +51,30 @@ class Log:
     sensors: tuple[str, ...]
     source: str
     gaps: tuple[tuple[pd.Timestamp, pd.Timestamp], ...]
-    _rows: _Rows = field(repr=False)
+    _rows: Rows = field(repr=False)
 
     def between(self, start: Moment = None, end: Moment = None) -> "Log":
         """The log as if it had only the rows from `start` to `end`, both included."""
-        tables = [table.between(start, end) for table in self._rows.tables]
-        return _interpreted(self._rows._replace(tables=tables), self.source, start, end)
-
-    def paced(self) -> "Log":
-        """Without what other tables have after the first one's last row, since that one may still catch up."""
-        if (times := self._rows.tables[0].times).empty:
-            raise EmptyLog(f"{self.source}: the first table has no rows")
-        return self if times[-1] == self.times[-1] else self.between(end=times[-1])
+        return self._rows.between(start, end)
 
 
-def read_log(
+def read_rows(
     sources: Sequence[Source],
     form: LogFormat,
     feeds: Mapping[str, Feed],
     sensors: Mapping[str, Sensor],
-    *,
-    start: Moment,
-    end: Moment,
+    window: tuple[Moment, Moment],
     with_readings: bool,
-) -> Log:
+) -> Rows:
     """The work behind `Plant.read_log`."""
     fed, measured = [f.column for f in feeds.values() if f.logged], [sensor.column for sensor in sensors.values()]
     needed, unread = ([*fed, *measured], []) if with_readings else (fed, measured)
-    tables, source = read_tables(sources, form, needed, unread, (start, end))
-    return _interpreted(_Rows(tables, feeds, sensors), source, start, end)
+    tables, source = read_tables(sources, form, needed, unread, window)
+    return Rows(tables, feeds, sensors, source)
 
 
-def _interpreted(rows: _Rows, source: str, start: Moment, end: Moment) -> Log:
-    tables = rows.tables
+def _interpreted(rows: Rows, start: Moment, end: Moment) -> Log:
+    tables, source = rows.tables, rows.source
     times = pd.DatetimeIndex(tables[0].times.append([table.times for table in tables[1:]]), name="time")
     times = times.unique().sort_values()
     if times.empty:

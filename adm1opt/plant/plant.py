@@ -12,7 +12,7 @@ from adm1opt.core.dae import Array
 from adm1opt.core.parameters import DEFAULTS
 from adm1opt.files import StrPath, replacing
 from adm1opt.plant.documents import Positive, Section, check_names, checking, read_toml
-from adm1opt.plant.log import Log, read_log
+from adm1opt.plant.log import Log, read_rows
 from adm1opt.plant.sections import Digester, Estimate, Feed, LogFormat, Phase, Prior, Sensor
 from adm1opt.plant.sheets import Source, plain
 from adm1opt.plant.times import Moment
@@ -80,7 +80,7 @@ class Plant(Section):
 
     def read_log(self, *sources: Source, start: Moment = None, end: Moment = None, sensors: bool = True) -> Log:
         """Read files or DataFrames, using only the rows from `start` to `end`, and only feeds unless `sensors`."""
-        return read_log(sources, self.log, self.feeds, self.sensors, start=start, end=end, with_readings=sensors)
+        return read_rows(sources, self.log, self.feeds, self.sensors, (start, end), sensors).between(start, end)
 
     def flows(self, feed: Mapping[str, float]) -> Array:
         """Each feed's flow in m³/d, from rates in its own unit (per day for an amount). Those not named are zero."""

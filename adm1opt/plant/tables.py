@@ -42,11 +42,16 @@ class Table:
     @classmethod
     def carrying(cls, column: str, tables: Sequence[Self]) -> Self:
         """The rows of all tables that have a column."""
-        first, *others = own = [table for table in tables if column in table.values]
+        return cls.joined([table for table in tables if column in table.values])
+
+    @classmethod
+    def joined(cls, tables: Sequence[Self]) -> Self:
+        """The rows of all, in the columns that they share."""
+        first, *others = tables
         if not others:
             return first
         times = pd.DatetimeIndex(first.times.append([table.times for table in others]))
-        values = pd.concat([table.values for table in own], join="inner")
+        values = pd.concat([table.values for table in tables], join="inner")
         return cls.of(times, values, first.columns.union(*(table.columns for table in others)))
 
     def between(self, start: Moment, end: Moment) -> Self:

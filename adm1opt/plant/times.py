@@ -46,6 +46,15 @@ def days_since(zero: pd.Timestamp, time: pd.Timestamp) -> float:
     return (time - zero) // timedelta(microseconds=1) / DAY
 
 
+def stored_time(time: pd.Timestamp) -> tuple[str, str | None]:
+    """In ISO 8601, and the name of its zone if that is more than an offset."""
+    return time.isoformat(), str(time.tz) if time.tz and time.tz.utcoffset(None) is None else None
+
+
+def restored_time(text: str, zone: str | None) -> pd.Timestamp:
+    return pd.Timestamp(text).tz_convert(zone) if zone else pd.Timestamp(text)
+
+
 def instants(times: pd.DatetimeIndex) -> Array:
     return times.as_unit("us").to_numpy("datetime64[us]").view(np.int64)
 
@@ -140,7 +149,8 @@ def _localized(wall: pd.DatetimeIndex, stamps: pd.Series, zone: str) -> pd.Datet
 
 def within(times: pd.DatetimeIndex, start: Moment, end: Moment) -> Array:
     """Which times lie from `start` to `end`, both included."""
-    inside = np.array(times.notna())
+    if not (inside := np.array(times.notna())).any():  # nor can they have a zone
+        return inside
     if start is not None:
         inside &= times >= moment(start, times.tz, "start", summer=True)
     if end is not None:

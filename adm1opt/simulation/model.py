@@ -62,6 +62,11 @@ def _noise(std: Scalar, rel_std: Scalar, level: Array) -> Array:
     return np.hypot(std, rel_std * level)
 
 
+def shifted(value: Array, shift: Array, positive: Array) -> Array:
+    """Where `positive`, the shift is one of the logarithm."""
+    return np.where(positive, value * np.exp(shift * positive), value + shift)
+
+
 def _by_name(controls: Values, parameters: Values) -> Values:
     return {**controls, **parameters}
 
@@ -120,6 +125,11 @@ class Model:
     def diffusion(self) -> Array:
         """The random walk of each entry of a point after one day."""
         return np.array([self.noise.get(name, 0.0) for name in self.dae.states] + [p.drift for p in self.parameters])
+
+    def drawn(self, normals: Array) -> Array:
+        """Rows of parameters from their priors, given rows of standard normals."""
+        spread = normals * [parameter.std for parameter in self.parameters]
+        return shifted(self.nominal, spread, self.logarithmic[len(self.dae.states) :])
 
     def inputs(self, controls: Array, parameters: Array) -> Array:
         """(..., inputs) from (..., controls) and (..., parameters), whose leading axes broadcast."""

@@ -21,14 +21,13 @@ from adm1opt.plant.units import span
 from adm1opt.simulation.digester import digester_model
 from adm1opt.simulation.integrator import tolerance
 from adm1opt.simulation.model import Model, Parameter
-from adm1opt.simulation.operation import degradable_cod
 from adm1opt.simulation.run import follow
-from adm1opt.simulation.spinup import grow, is_living
-from adm1opt.twins.scenarios import HISTORIES, MODES, Mode, Scenario, draw_scenario, with_library
+from adm1opt.twins.candidates import Nursery
+from adm1opt.twins.scenarios import HISTORIES, MODES, Mode, Scenario
 
 _ORIGIN = pd.Timestamp("2026-01-05")
 _DAY = timedelta(days=1)
-_TITRATED = ("VFA", "TAC", "FOS_TAC", "acetate", "propionate", "NH4_N")
+TITRATED = ("VFA", "TAC", "FOS_TAC", "acetate", "propionate", "NH4_N")
 _TRUTH = (*STATES, "Q_gas", "Q_ch4", "Q_co2", "pH", "TS", "VFA", "TAC", "FOS_TAC")
 _CANDIDATES, _ROUNDS = 24, 6
 _SUBSTEPS = 6  # per row, for averaged sensors
@@ -123,21 +122,10 @@ def _choose(
     plant: Plant, model: Model, mode: Mode, history: str, days: float, rng: np.random.Generator
 ) -> tuple[Scenario, Array, Array]:
     """A scenario, kinetics and start whose run fits the mode or, on a plant where none does, comes nearest."""
-    edges, ratio = np.linspace(0, days, 61), model.integrator.output_names.index("FOS_TAC")
     best: tuple[float, tuple[Scenario, Array, Array]] | None = None
-    former = with_library(plant)
-    former_model = digester_model(former, KINETIC, model.parameters)
-    former_cod = degradable_cod(former)[len(plant.feeds) :]
+    nursery = Nursery(plant, model)
     for _ in range(_ROUNDS):
-        scenarios = [draw_scenario(plant, former_cod, mode, history, days, rng) for _ in range(_CANDIDATES)]
-        kinetics = model.nominal * rng.lognormal(0, KINETICS_STD, (_CANDIDATES, len(KINETICS)))
-        past, past_days = np.array([s.past for s in scenarios]), np.array([s.past_days for s in scenarios])
-        y = grow(former_model, past, past_days, kinetics, tolerance("estimation"))
-        inputs = model.inputs(np.array([s.at(edges[:-1]) for s in scenarios]), kinetics[:, None])
-        path = model.integrator.integrate(y, inputs, np.diff(edges), tolerance("estimation"))
-        outputs = model.integrator.outputs(np.concatenate(path), np.concatenate(inputs))
-        fos_tac = outputs[:, ratio].reshape(_CANDIDATES, -1)
-        miss = np.where(is_living(model, y) & is_living(model, path[:, -1]), mode.miss(fos_tac), np.inf)
+        scenarios, kinetics, y, miss = nursery.draw(mode, history, days, _CANDIDATES, rng)
         if miss[i := miss.argmin()] < (best[0] if best else np.inf):
             best = miss[i], (scenarios[i], kinetics[i], y[i : i + 1])
         if best and best[0] == 0:
@@ -175,7 +163,7 @@ def _readings(
         level = (
             ((fine[1:] + fine[:-1]) / 2).reshape(-1, substeps).mean(axis=1) if sensor.averaged else fine[:-1:substeps]
         )
-        cadence = span(every.get(instrument.name, _DAY if sensor.measures in _TITRATED else spacing), "every")
+        cadence = span(every.get(instrument.name, _DAY if sensor.measures in TITRATED else spacing), "every")
         due = np.arange(len(level)) % max(round(cadence / spacing), 1) == 0
         columns[instrument.name] = np.where(due, rng.normal(level, instrument.noise(level)), np.nan)
     return columns

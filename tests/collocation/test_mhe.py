@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from oracles import kalman, linear_in_feed_errors
 
 import adm1opt as ao
-from adm1opt.collocation import horizon
+from adm1opt.collocation import reuse
 from adm1opt.collocation.case import _condensed
 from adm1opt.nlp import ipopt
 
@@ -91,8 +91,8 @@ def test_every_row_is_solved_from_the_first_on(fit, short_twin, short_filtered):
 
 
 def test_steps_equal_the_whole_log_and_build_one_model(saved, table, fit, monkeypatch):
-    built, make = [], horizon.Transcription
-    monkeypatch.setattr(horizon, "Transcription", lambda case: built.append(case) or make(case))
+    built, make = [], reuse.Transcription
+    monkeypatch.setattr(reuse, "Transcription", lambda case: built.append(case) or make(case))
     nows = give(ao.resume(saved), table.iloc[30:])
     assert max(sigmas_apart(now, fit.table.loc[now.time]) for now in nows) < 0.01 and len(built) == 1
     assert nows[-1].solve.status == nows[-1]["status"] == "solved" and "solved" in repr(nows[-1])
@@ -117,11 +117,9 @@ def test_a_late_value_lands_where_it_was_drawn(saved, table, fit, row):
 
 def test_between_solves_the_filter_carries_the_estimate(short_twin, table, fit):
     sparse = ao.MHE("12h", "6h", every="6h").estimate(short_twin.plant, short_twin.plant.read_log(table))
-    assert (
-        "".join(sparse["status"].str[0]).count("sfffffs") >= 3 and sparse.statistics["solves"] == 10
-    )
-    assert sigmas_apart(sparse.table.iloc[42], fit.table.iloc[42]) < 0.01
-    assert 0.01 < sigmas_apart(sparse.table.iloc[44], fit.table.iloc[44]) < 0.5
+    assert "".join(sparse["status"].str[0]).count("sfffffs") >= 3
+    apart = pd.Series([sigmas_apart(sparse.table.loc[time], fit.table.loc[time]) for time in fit.times], fit.times)
+    assert apart[sparse["status"] == "solved"].max() < 0.01 < apart[sparse["status"] == "filtered"].median() < 0.5
 
 
 @pytest.mark.parametrize(("row", "sensor", "value"), [(9, "biogas", 0.0), (40, "pH", 14.0)])
@@ -159,6 +157,26 @@ def test_bounds_and_constraints_hold_at_every_row(short_twin, table, fit):
     assert (held["status"] == "solved").all() and held["S_ac"].max() == pytest.approx(cap, rel=2e-3)
     assert held.parameter_paths["k_dec_ac"].min() == pytest.approx(rate, rel=2e-3)
     assert held["S_I"].min() == pytest.approx(1.2 * fit["S_I"].max(), rel=2e-3)
+
+
+def test_the_model_may_be_changed_between_steps(saved, table):
+    kept = []
+
+    def returned(m):
+        kept.append(m)
+        return pyo.Constraint(m.t, rule=lambda m, t: m.output["S_I", t] <= 0.01)
+
+    run = ao.resume(saved, constraints=returned)
+    (held,) = give(run, table.iloc[30:31])
+    kept[0].returned.deactivate()
+    (free,) = give(run, table.iloc[31:32])
+    kept[0].x["S_I", kept[0].t.last()].setub(0.5)
+    assert held["S_I"] < 0.0101 and 0.0101 < give(run, table.iloc[32:33])[0]["S_I"] < 0.6 * free["S_I"]
+
+
+def test_a_wild_second_reading_is_set_aside_beside_a_plant(short_twin, table):
+    run = ao.MHE("6h").start(short_twin.plant, short_twin.plant.read_log(table.iloc[:1]))
+    assert give(run, table.iloc[1:2].assign(pH=9.0))[0].incidents["kind"].tolist() == ["spike"]
 
 
 def test_a_fixed_variable_stays_fixed(linear_problem):

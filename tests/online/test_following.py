@@ -105,8 +105,43 @@ def test_a_log_that_is_begun_anew_goes_on_where_the_old_one_ended(follow, lines,
     equals(written(), short_filtered)
 
 
+def test_what_files_no_longer_hold_is_remembered(short_twin, tmp_path):
+    """Beside a laboratory's file that reaches further back, with a dose that is still running and a rate that holds."""
+    plant = short_twin.plant.updated(feeds={"maize": {"unit": "t", "period": "12h"}}, log={"zone": "Europe/Berlin"})
+    table = short_twin.table.iloc[:32].drop(columns="TS").assign(maize=np.nan)
+    table.iloc[26, 0], table.loc[table.index[1:], "litter"] = 5.0, np.nan
+    lab, files = short_twin.table[["TS"]].iloc[[2, 29]], [tmp_path / "log.csv", tmp_path / "lab.csv"]
+    for rows, analyses in ((table.iloc[:28], lab.iloc[:1]), (table.iloc[:0], lab.iloc[:1]), (table[28:], lab[1:])):
+        rows.to_csv(files[0])
+        analyses.to_csv(files[1])
+        nows = list(ao.follow(ao.UKF(), plant, *files, out=tmp_path / "out.csv", once=True))
+    whole = ao.UKF().estimate(plant, plant.read_log(table, lab))
+    assert nows[-1].values.to_numpy() == pytest.approx(whole.values.iloc[-1], rel=1e-8)
+
+
+def test_a_misdated_row_waits_for_another_and_a_log_that_goes_back_is_refused(follow, lines):
+    told = []
+    append(lines[31].replace("2026-01", "2026-02"))
+    assert not list(follow(tell=told.append)) and "follows a long pause" in told[0]
+    Path("log.csv").write_text("".join(lines[:33]))
+    assert len(list(follow())) == 2
+    Path("log.csv").write_text("".join(lines[:20]))
+    with pytest.raises(ao.InputError, match="cannot take rows back"):
+        list(follow())
+
+
+def test_a_result_that_is_saved_again_meanwhile_stays_whole(follow, lines, short_filtered):
+    rows = follow(once=False)
+    append(lines[31] + lines[32])
+    next(rows)
+    Path("out.csv").write_bytes(Path("out.csv").read_bytes().replace(b"\n", b"\r\n"))
+    next(rows)
+    assert len(written()) == 32
+    equals(written(), short_filtered)
+
+
 def test_a_gap_in_the_file_is_a_gap(follow, lines, short_twin):
-    append("".join(lines[60:]))
+    append("".join(lines[50:]))
     *_, now = follow()
     whole = ao.UKF().estimate(short_twin.plant, short_twin.plant.read_log("log.csv"))
     assert whole.problem.log.gaps and now.std.to_numpy() == pytest.approx(whole.std.iloc[-1], rel=1e-8)
@@ -134,7 +169,7 @@ def test_a_value_that_is_too_late_is_told(follow, lines):
     append("2026-01-05T02:30,9.0\n", "lab.csv")
     append(lines[32])
     next(rows)
-    assert told == ["log.csv, lab.csv: 1 new reading(s) are more than 12h late, and are left out"]
+    assert len(told) == 1 and "1 new or changed value(s) from before 2026-01-05" in told[0]
 
 
 def test_an_empty_file_is_waited_for(follow, lines):

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import adm1opt as ao
-from adm1opt.collocation.controls import PooledControl
-from adm1opt.collocation.mesh import Mesh
+from adm1opt.estimation.controls import PooledControl
+from adm1opt.estimation.mesh import Mesh
 
 
 def hourly(values, record=None):

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from adm1opt.collocation.mesh import Mesh
 from adm1opt.core.dae import Array
+from adm1opt.estimation.mesh import Mesh
 from adm1opt.plant.events import Schedule
 
 _NOTHING = 1e-100  # gives a control that is zero throughout a group an error of its own, rather than 0/0

@@ -1,0 +1,75 @@
+"""The options that several commands share, and estimators set up from them."""
+
+from dataclasses import fields
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import adm1opt as ao
+from adm1opt.errors import InputError
+from adm1opt.methods import METHODS
+
+_FLAGS = {"bounds": "bound", "network": "observer"}  # settings whose options have other names
+
+
+def _table_name(path: Path) -> Path:
+    if path.suffix.lower() in (".xlsx", ".xls", ".parquet"):
+        raise InputError(f"{path}: results are written as CSV, so the name should end in .csv")
+    return path
+
+
+def _plot_name(path: Path | None) -> Path | None:
+    if path and path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"{path}: a plot's name must end in .png, .svg or .pdf")
+    return path
+
+
+PlantFile = Annotated[Path, typer.Argument(metavar="PLANT", help="The plant file (TOML).")]
+LogFiles = Annotated[list[Path], typer.Argument(metavar="LOG...", help="Tables: CSV, Excel or Parquet.")]
+Out = Annotated[Path, typer.Option(callback=_table_name, help="The result table to write (CSV).")]
+Start = Annotated[str | None, typer.Option(metavar="TIME", help="Use no row before this, such as 2026-01-13T06:00.")]
+End = Annotated[str | None, typer.Option(metavar="TIME", help="Use no row after this.")]
+Method = Annotated[str, typer.Option(help=f"One of: {', '.join(METHODS)}.")]
+Plot = Annotated[Path | None, typer.Option(callback=_plot_name, help="Also draw the main states (PNG, SVG or PDF).")]
+Limit = Annotated[float | None, typer.Option(help="The FOS/TAC that alarm_probability is about. Default: 0.6.")]
+Solver = Annotated[str | None, typer.Option(help="An ipopt or pounce executable, in place of the built-in IPOPT.")]
+Horizon = Annotated[str | None, typer.Option(help="MHE: the window's length. Default: 1d.")]
+Element = Annotated[str | None, typer.Option(help="The longest finite element. Default: 12h, for MHE 6h.")]
+Every = Annotated[str | None, typer.Option(help="MHE: the time between solves. Default: 1h, or each row with --bound.")]
+Bound = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=LOW:HIGH", help="MHE: as in acetate=:3 or k_m_ac=4:10. May be repeated."),
+]
+Network = Annotated[
+    Path | None,
+    typer.Option(help="A file from adm1opt train. Default: the plant's cached observer, trained if need be."),
+]
+Seed = Annotated[int | None, typer.Option(min=0, help="For the networks. Default: 0.")]
+Device = Annotated[str | None, typer.Option(help="Where torch runs, such as cuda. Default: cpu.")]
+
+
+def read_network(path: Path | None) -> Any:
+    return ao.Observer.load(path).network if path else None
+
+
+def read_bounds(texts: list[str] | None) -> dict[str, tuple[float | None, float | None]] | None:
+    bounds = {}
+    for text in texts or ():
+        name, _, sides = (part.strip() for part in text.rpartition("="))
+        try:
+            low, high = (float(side) if side.strip() else None for side in sides.split(":"))
+        except ValueError:
+            raise InputError(f"--bound {text}: should be NAME=LOW:HIGH, with either side empty if it is open") from None
+        if name in bounds:
+            raise InputError(f"--bound {name} is given twice; give both sides at once, as in {name}=LOW:HIGH")
+        bounds[name] = (low, high)
+    return bounds or None
+
+
+def configured(method: str, estimator: Any, **options: Any) -> Any:
+    """Options that are None keep the estimator's default."""
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in given.keys() - {setting.name for setting in fields(estimator)}:
+        raise InputError(f"--{_FLAGS.get(name, name).replace('_', '-')} does not apply to --method {method}")
+    return estimator(**given)

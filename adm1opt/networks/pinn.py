@@ -1,0 +1,115 @@
+"""The physics-informed smoother, as users set it up."""
+
+from dataclasses import dataclass, fields, replace
+from datetime import timedelta
+from typing import Literal
+
+import numpy as np
+
+from adm1opt.archive import Archive
+from adm1opt.core.analyses import CRITICAL_FOS_TAC
+from adm1opt.errors import InputError
+from adm1opt.estimation.estimate import check_limit
+from adm1opt.estimation.gaussian import Gaussian
+from adm1opt.estimation.posing import LEAD, explained, outline
+from adm1opt.estimation.problem import Problem
+from adm1opt.estimation.spikes import outliers
+from adm1opt.estimation.unknowns import estimation_model, roughness_of
+from adm1opt.files import StrPath
+from adm1opt.networks.devices import check_device, one_thread
+from adm1opt.networks.fit import PINNFit
+from adm1opt.networks.network import Network
+from adm1opt.networks.piece import Effort, Piece
+from adm1opt.networks.windows import Part, Windows
+from adm1opt.plant.events import Quality, Readings, Schedule
+from adm1opt.plant.log import Log
+from adm1opt.plant.plant import Plant
+from adm1opt.plant.times import restored_time, stored_time
+from adm1opt.plant.units import duration_text, span
+from adm1opt.progress import Progress, silent
+
+_FILE = Archive("PINN", 1)
+_SETTLED, _SETTLED_AGAIN = 0.1, 1.0  # the gain in log density at which a fit ends, and an update
+
+
+@dataclass(frozen=True)
+class PINN:
+    """Estimates states and parameters from a whole log, with a network of time for each window of it.
+
+    Attributes:
+        window: the longest that one network covers.
+        bands: "laplace", or "dropout", which is not calibrated.
+        max_steps: of training, for each window.
+        seed: places the hidden units, and draws the dropout masks.
+        device: torch's, such as "cuda".
+        limit, max_misfit: as for `Collocation`.
+    """
+
+    window: str | timedelta = "6d"
+    bands: Literal["laplace", "dropout"] = "laplace"
+    max_steps: int = 200
+    seed: int = 0
+    device: str = "cpu"
+    limit: float = CRITICAL_FOS_TAC
+    max_misfit: float = 5.0
+    progress: Progress = silent
+
+    def __post_init__(self) -> None:
+        if not timedelta(hours=12) <= (length := span(self.window, "window")) <= timedelta(days=12):
+            raise InputError(f"window should be from 12h to 12d, not {duration_text(length)}")
+        if self.bands not in ("laplace", "dropout"):
+            raise InputError(f"bands should be 'laplace' or 'dropout', not {self.bands!r}")
+        if (
+            not all(isinstance(number, int) for number in (self.seed, self.max_steps))
+            or min(self.seed, self.max_steps - 1) < 0
+        ):
+            raise InputError("seed should be a whole number from 0 on, and max_steps one from 1 on")
+        object.__setattr__(self, "window", duration_text(length))
+        check_device(self.device)
+        check_limit(self.limit)
+
+    def estimate(self, plant: Plant, log: Log) -> PINNFit:
+        """Raises `SolverError` rather than return anything but a settled fit that agrees with its own physics."""
+        with one_thread():
+            problem, found = explained(plant, log, self.progress)
+            parts = self._windows(problem, _SETTLED).covering(problem.start, problem.prior, found[0].beliefs[1].mean)
+            return PINNFit.of(self, problem, list(parts))
+
+    def updated(self, fit: PINNFit, log: Log, sliding: bool) -> PINNFit:
+        """The work behind `PINNFit.update`."""
+        old = fit.problem
+        assert old.plant
+        if log.times[0] != fit.times[0] or log.times[-1] < fit.times[-1]:
+            raise InputError(
+                f"{log.source}: should be the fitted log, {fit.times[0]} to {fit.times[-1]}, with more rows"
+            )
+        new = outline(old.plant, log)
+        aside, readings = old.readings[old.readings.quality != Quality.GOOD], new.readings
+        known = np.isin(readings.end + 1j * readings.value, aside.end + 1j * aside.value)
+        spikes = known | (outliers(old.model, readings) & (readings.end > old.grid[-1]))
+        problem = replace(new, model=old.model, prior=old.prior, readings=readings.without(np.flatnonzero(spikes)))
+        with one_thread():
+            return PINNFit.of(self, problem, self._windows(problem, _SETTLED_AGAIN).extending(fit.parts, sliding))
+
+    def save(self, fit: PINNFit, path: StrPath) -> None:
+        """The work behind `PINNFit.save`."""
+        problem = fit.problem
+        assert problem.plant
+        settings = {own.name: getattr(self, own.name) for own in fields(self) if own.name not in ("device", "progress")}
+        content = {"method": "pinn", "settings": settings, "plant": problem.plant.to_dict(), "pieces": fit.windows}
+        posed = {"zero": stored_time(fit.times[0]), "roughness": roughness_of(problem.model), "prior": problem.prior}
+        _FILE.write(path, content | posed | {"log": (problem.schedule, problem.readings, problem.times)})
+
+    @classmethod
+    def load(cls, path: StrPath, device: str = "cpu") -> PINNFit:
+        """The fit that was saved at `path`."""
+        with _FILE.opened(path, lambda _: (Gaussian, Network, Piece, Readings, Schedule)) as saved, one_thread():
+            plant, (schedule, readings, times) = Plant.from_dict(saved["plant"], source=str(path)), saved["log"]
+            model, zero = estimation_model(plant, readings, saved["roughness"]), restored_time(*saved["zero"])
+            problem = Problem(model, saved["prior"], schedule, readings, -LEAD, times, plant=plant, zero=zero)
+            parts = [Part.of(problem, piece) for piece in saved["pieces"]]
+            return PINNFit.of(cls(**saved["settings"], device=device), problem, parts)
+
+    def _windows(self, problem: Problem, settled: float) -> Windows:
+        effort = Effort(self.max_steps, settled, self.seed, self.device)
+        return Windows(problem, span(self.window, "window") / timedelta(days=1), effort, self.progress)

@@ -1,0 +1,89 @@
+"""The observer's network, and all that is stored of a trained one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from adm1opt.core.dae import Array
+from adm1opt.errors import InputError
+from adm1opt.networks.ticks import Scales
+from adm1opt.plant.plant import Plant
+from adm1opt.twins.scenarios import usual_flows
+
+_EMBEDDING, MEMORY, _HEAD = 128, 160, 256
+
+
+class Recurrent(nn.Module):
+    """An LSTM between two small perceptrons. It gives each answer's mean, and the logarithm of its scale."""
+
+    def __init__(self, features: int, answers: int) -> None:
+        super().__init__()
+        self.first, self.second = nn.Linear(features, _EMBEDDING), nn.Linear(_EMBEDDING, _EMBEDDING)
+        self.memory = nn.LSTM(_EMBEDDING, MEMORY, batch_first=True)
+        self.head, self.last = nn.Linear(_EMBEDDING + MEMORY, _HEAD), nn.Linear(_HEAD, 2 * answers)
+        with torch.no_grad():  # the cells begin with memories from a day to months long (Tallec and Ollivier 2018)
+            gates = self.memory.bias_hh_l0.view(4, MEMORY)
+            gates[1] = torch.linspace(0.5, 5, MEMORY)
+            gates[0] = -gates[1] / 2
+            self.last.weight.mul_(0.1)
+
+    def forward(self, shown: Tensor, cells: Any = None, rows: slice = slice(None)) -> tuple[Tensor, Tensor, Any]:
+        """For (series, ticks, features). Answers are given for the ticks `rows`; last come the cells after all."""
+        seen = self.first(shown)
+        seen = seen + self.second(nn.functional.silu(seen))
+        kept, cells = self.memory(seen, cells)
+        hidden = nn.functional.silu(self.head(torch.cat([seen[:, rows], kept[:, rows]], dim=2)))
+        mean, scale = self.last(hidden).chunk(2, dim=2)
+        return mean, scale.clamp(-7, 3), cells
+
+
+@dataclass(frozen=True, eq=False)
+class Learned:
+    """A trained observer as plain data.
+
+    Attributes:
+        plant: the `essence` of the plant that it is for.
+        widening: the factor on each answer's scale that makes it a standard deviation on the validation series.
+        correlation: between the errors of the point's entries there.
+        provenance: how it was trained.
+    """
+
+    plant: Mapping[str, Any]
+    scales: Scales
+    weights: Mapping[str, Array]
+    widening: Array
+    correlation: Array
+    provenance: Mapping[str, Any]
+
+    def module(self) -> Recurrent:
+        with torch.random.fork_rng(devices=[]):
+            module = Recurrent(self.scales.features.shape[1], self.scales.answers.shape[1])
+        try:
+            module.load_state_dict({name: torch.tensor(own) for name, own in self.weights.items()})
+        except RuntimeError as error:
+            raise ValueError("the weights do not fit the network") from error
+        return module
+
+    def require(self, plant: Plant) -> None:
+        """Raise `InputError` unless this is the plant that it was trained for."""
+        given = essence(plant)
+        for key in (key for key in {**self.plant, **given} if self.plant.get(key) != given.get(key)):
+            raise InputError(f"{plant.source}: the observer was trained for a plant with other {key}; train another")
+
+
+def essence(plant: Plant) -> dict[str, str]:
+    """All of a plant that shapes its twins, as texts to compare. Names, columns and the log's form do not."""
+    feeds, sensors = plant.feeds.values(), plant.sensors.values()
+    parts = {
+        "digester figures": sorted(plant.digester.model_dump().items()),
+        "parameters": sorted(plant.parameters.items()),
+        "substrates": [[f"{f.inlet[name]:.9g}" for name in sorted(f.inlet)] + [f.strength, f.level] for f in feeds],
+        "feeds": [[f.is_amount, f.logged, f.rel_std] for f in feeds],
+        "usual flows": [f"{flow:.9g}" for flow in usual_flows(plant)],
+        "sensors": [[s.measures, s.std, s.rel_std, f"{s.scale:.9g}", s.gain, s.offset] for s in sensors],
+        "unknowns": [plant.unknowns, sorted(plant.estimate.std.items())],
+    }
+    return {key: repr(part) for key, part in parts.items()}

@@ -1,0 +1,134 @@
+"""Training an observer on twins that are drawn as it goes."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.special import ndtr
+from torch import Tensor
+
+from adm1opt.core.dae import Array
+from adm1opt.errors import SolverError
+from adm1opt.networks.lessons import Lesson, Teacher
+from adm1opt.networks.recurrent import Learned, Recurrent, essence
+from adm1opt.networks.ticks import Scales, Ticks
+from adm1opt.twins.split import Split
+
+_OPENING = 24  # lessons that are drawn first, and split into training and validation series
+_KEPT, _USES = 128, 3  # lessons in memory, and steps for each new one
+_LONG = 8  # every so many lessons, a long one
+_RATE = 3e-3
+_CAUTION = 1.15  # on the standard deviations, since no plant's past is quite one of the drawn ones
+
+
+class Batch(NamedTuple):
+    """The network's inputs, and the answers that it should give."""
+
+    shown: Array
+    answers: Array
+
+
+@dataclass(frozen=True)
+class School:
+    """Lessons for one plant, from one seed."""
+
+    teacher: Teacher
+    seed: int
+    device: str
+
+    def trained(self, steps: int, advance: Callable[[float], None]) -> Learned:
+        model, rng = self.teacher.model, np.random.default_rng([self.seed, 0])
+        training, validation = self.opening(min(_OPENING, 2 + steps // 20))
+        scales = Scales.of(model, self.teacher.as_logged(training.ticks, rng), training.truth)
+        torch.default_generator.manual_seed(self.seed)
+        module = Recurrent(scales.features.shape[1], scales.answers.shape[1]).to(self.device)
+        descend(module, self.batches(scales, training, rng), steps, _RATE, advance)
+        provenance = {"adm1opt": version("adm1opt"), "torch": str(torch.__version__), "steps": steps, "seed": self.seed}
+        calibration = self._calibrated(module, scales, validation, rng)
+        return Learned(essence(self.teacher.plant), scales, weights_of(module), *calibration, provenance)
+
+    def opening(self, lessons: int) -> tuple[Lesson, Lesson]:
+        """Training and validation series."""
+        ticks, truth, modes = zip(*(self._lesson(i) for i in range(lessons)), strict=True)
+        every = Lesson(
+            Ticks(*map(np.concatenate, zip(*ticks, strict=True))), np.concatenate(truth), np.concatenate(modes)
+        )
+        common = {str(i): mode for i, mode in enumerate(every.modes) if np.sum(every.modes == mode) > 1}
+        split = Split.of(common, validation=0.4, test=0, seed=self.seed)
+        return every.of_series(np.array(split.train, int)), every.of_series(np.array(split.validation, int))
+
+    def batches(self, scales: Scales, first: Lesson, rng: np.random.Generator) -> Iterator[Batch]:
+        """Without end. The next lesson is drawn on another thread meanwhile, which does not change their order."""
+
+        def prepared(lesson: Lesson) -> tuple[Ticks, Array]:
+            answers = scales.answer_for(lesson.truth, lesson.ticks.ideal).astype(np.float16)
+            return lesson.ticks._replace(ideal=lesson.ticks.ideal[..., : scales.coordinates].copy()), answers
+
+        parts = np.array_split(rng.permutation(len(first.truth)), len(first.truth) // 32 + 1)
+        kept, number = deque((prepared(first.of_series(part)) for part in parts), _KEPT), _OPENING
+        with ThreadPoolExecutor(1) as pool:
+            while True:
+                coming = pool.submit(lambda number: prepared(self._lesson(number)), number := number + 1)
+                for _ in range(_USES):
+                    ticks, answers = kept[rng.integers(len(kept))]
+                    yield Batch(scales.shown(self.teacher.as_logged(ticks, rng)), answers)
+                kept.append(coming.result())
+
+    def _lesson(self, number: int) -> Lesson:
+        with np.errstate(all="ignore"):
+            rng = np.random.default_rng([self.seed, 1, number])
+            return self.teacher.lesson(rng, long=number > _OPENING and number % _LONG == 0)
+
+    def _calibrated(
+        self, module: Recurrent, scales: Scales, held: Lesson, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """Factors that make 2σ cover what it should, and the point's correlations."""
+        with torch.no_grad():
+            shown = torch.tensor(scales.shown(self.teacher.as_logged(held.ticks, rng)), device=self.device)
+            mean, scale = (own.cpu().numpy() for own in module(shown)[:2])
+        errors = np.concatenate((scales.answer_for(held.truth, held.ticks.ideal) - mean) / np.exp(scale))
+        if not np.isfinite(errors).all():
+            raise SolverError(f"{self.teacher.plant.source}: the observer's training diverged")
+        points = errors[:, : len(self.teacher.model.point_names)].clip(-6, 6) + 1e-6 * rng.normal(size=(len(errors), 1))
+        return _CAUTION * np.quantile(np.abs(errors), 2 * ndtr(2) - 1, axis=0) / 2, np.corrcoef(points.T)
+
+
+def descend(
+    module: Recurrent, batches: Iterator[Batch], steps: int, rate: float, advance: Callable[[float], None]
+) -> None:
+    """Muon for the hidden matrices and Adam for the rest, at a rate that falls to nothing."""
+    hidden = [own for name, own in module.named_parameters() if own.ndim == 2 and not name.startswith("last")]
+    others = [own for own in module.parameters() if all(own is not matrix for matrix in hidden)]
+    optimisers = (
+        torch.optim.Muon(hidden, rate, weight_decay=0.02, momentum=0.9, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.Adam(others, rate, fused=True),
+    )
+    for step, batch in zip(range(steps), batches, strict=False):
+        rows = slice(step % 3, None, 3)  # neighbouring ticks teach much the same
+        shown, answers = (hidden[0].new_tensor(own) for own in (batch.shown, batch.answers[:, rows]))
+        module.zero_grad()
+        mean, scale, _ = module(shown, rows=rows)
+        _loss(mean, scale, answers).backward()
+        torch.nn.utils.clip_grad_norm_(module.parameters(), 1.0)
+        for optimiser in optimisers:
+            optimiser.param_groups[0]["lr"] = rate * min((step + 1) / 50, 1, 1.4 * (1 - step / steps))
+            optimiser.step()
+        advance((step + 1) / steps)
+
+
+def _loss(mean: Tensor, scale: Tensor, answers: Tensor) -> Tensor:
+    """A heavy-tailed likelihood, weighed by the root of its scale so that what is easy does not take over.
+
+    That weighing is after Seitzer et al. 2022. An answer that is NaN does not count.
+    """
+    surprise = scale + 3 * torch.log1p(((answers.nan_to_num() - mean) * torch.exp(-scale)) ** 2 / 5)
+    return (surprise * torch.exp(scale.detach() / 2) * answers.isfinite()).mean()
+
+
+def weights_of(module: Recurrent) -> dict[str, Array]:
+    return {name: own.cpu().numpy().copy() for name, own in module.state_dict().items()}

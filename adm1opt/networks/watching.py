@@ -1,0 +1,174 @@
+"""A trained observer, one step of a log at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+
+from adm1opt.core.dae import Array
+from adm1opt.estimation.filtering import Filter, Incident, spike
+from adm1opt.estimation.posing import FIRST_LOOK, LEAD
+from adm1opt.estimation.problem import Moments, Problem
+from adm1opt.estimation.restlessness import Restlessness
+from adm1opt.estimation.spikes import SpikeGate
+from adm1opt.estimation.steps import Step, steps_of
+from adm1opt.estimation.unscented import Layout, advanced
+from adm1opt.networks.ideal import ideal_model, ideal_start
+from adm1opt.networks.recurrent import MEMORY, Learned, Recurrent
+from adm1opt.networks.ticks import TICK, Ticks, gas_entry
+from adm1opt.online.report import Report
+from adm1opt.plant.events import GAP_REL_STD
+from adm1opt.plant.plant import Plant
+from adm1opt.simulation.model import Model
+
+
+@dataclass(frozen=True)
+class Watch:
+    """All that an observer carries from one step to the next. It holds the network too, so a checkpoint is whole.
+
+    Attributes:
+        ideal, near: the ideal digester's point, zero errors and running means; and its variables.
+        cells: the network's memory after the last whole tick, which ended at `since`.
+        fed, sums: since then, the feeds' amounts; and each sensor's sum of readings, of ideal ones, and their count.
+    """
+
+    learned: Learned
+    time: float
+    ideal: Array
+    near: Array
+    cells: Array
+    since: float
+    fed: Array
+    sums: Array
+    gate: SpikeGate
+    restlessness: Restlessness
+
+    @classmethod
+    def before(cls, learned: Learned, plant: Plant, problem: Problem) -> Self:
+        model, start, sensors = problem.model, problem.start, len(problem.model.instruments)
+        y = ideal_start(plant, ideal_model(model), problem.schedule.opening(FIRST_LOOK)[None])
+        fed, gate = (
+            np.zeros(len(model.controls)),
+            SpikeGate.before(problem.used[problem.used.end <= FIRST_LOOK], sensors),
+        )
+        ideal, cells = np.append(model.encode(y, model.nominal[None]), fed), np.zeros((2, MEMORY), np.float32)
+        calm = Restlessness(0, np.zeros(sensors), np.zeros(sensors), start)
+        return cls(learned, start, ideal, y[0], cells, start, fed, np.zeros((3, sensors)), gate, calm)
+
+    @property
+    def looks_back_to(self) -> float:
+        return self.time
+
+
+class Watcher:
+    """Each row's estimate is the network's answer to the tick so far. Its memory moves on when the tick is whole."""
+
+    def __init__(self, plant: Plant, model: Model) -> None:
+        self._plant, self._model, self._layout = plant, model, Layout.of(model)
+        self._built: tuple[Learned, Recurrent] | None = None
+
+    def __call__(self, problem: Problem, watch: Watch, wanted: float) -> Iterator[tuple[Watch, Report]]:
+        return ((after, report) for after, report, _ in self.steps(problem, watch))
+
+    def steps(self, problem: Problem, watch: Watch) -> Iterator[tuple[Watch, Report, Ticks]]:
+        """Also with the tick so far."""
+        for step in steps_of(problem.since(watch.time)):
+            with np.errstate(all="ignore"):
+                (row,), (near,) = advanced(self._ideal, step, watch.ideal[None], watch.near)
+            if not np.isfinite(row).all():
+                raise Filter.failure(problem, step)
+            with torch.no_grad():
+                watch, report, ticks = self._after(watch, step, row, near)
+            yield watch, report, ticks
+
+    @cached_property
+    def _ideal(self) -> Model:
+        return ideal_model(self._model)
+
+    def _after(self, watch: Watch, step: Step, row: Array, near: Array) -> tuple[Watch, Report, Ticks]:
+        model, layout, due = self._model, self._layout, step.readings[step.due]
+        watch = replace(watch, time=step.end, fed=watch.fed + step.controls * step.width)
+        picture, ideal_reads = (
+            np.append(row[: layout.errors], row[layout.outputs : layout.instruments]),
+            row[layout.rows(step)],
+        )
+
+        expected = self._expected(*self._answer(watch, self._ticks(watch, picture))[:2])
+        predicted = expected[:, due.sensor]
+        predicted[0] += ideal_reads - row[layout.instruments + due.sensor]  # an average differs from its last instant
+        sigmas = (due.value - predicted[0]) / predicted[1]
+        gate, held, _ = watch.gate.after(step.end, due.sensor, sigmas, robust=True)
+        sums = watch.sums.copy()
+        np.add.at(sums.T, due.sensor[~held], np.column_stack([due.value, ideal_reads, np.ones(len(due))])[~held])
+        restlessness = watch.restlessness.after(step.end, due.sensor[~held], sigmas[~held], 1)[0]
+        kept = np.append(np.arange(layout.outputs), layout.unfinished(step))
+        watch = replace(watch, ideal=row[kept], near=near, sums=sums, gate=gate, restlessness=restlessness)
+
+        mean, std, cells = self._answer(watch, ticks := self._ticks(watch, picture))
+        outside = self._outside(watch, step, ticks)
+        incidents = [
+            spike(step.end, model.instruments[j].name, own)
+            for j, own in zip(due.sensor[held], sigmas[held], strict=True)
+        ]
+        incidents += [
+            Incident(step.end, "outside", f"{name} is beyond what the observer was trained on") for name in outside
+        ]
+        if step.start < 0 and (self._plant.prior.state or self._plant.prior.history):
+            incidents.append(Incident(step.end, "unused", "the observer takes nothing from the plant file's [prior]"))
+        judged = float(sigmas[~held] @ sigmas[~held]), restlessness.lost, model.diffusion, incidents
+        moments = self._moments(watch.learned, step, mean, std)
+        report = Report(step.end, moments, expected, due, (*predicted,), ~held, *judged, outside=bool(outside))
+        if step.end // TICK > max(watch.since, 0) // TICK:
+            watch = replace(watch, cells=cells, since=step.end, fed=0 * watch.fed, sums=0 * sums)
+        return watch, report, ticks
+
+    def _ticks(self, watch: Watch, picture: Array) -> Ticks:
+        (read, expected, counts), length = watch.sums[:, : len(self._plant.sensors)], watch.time - watch.since
+        means = read / counts.clip(min=1), expected / counts.clip(min=1)
+        return Ticks(np.array([length, watch.time + LEAD]), watch.fed / length, picture, *means, counts)
+
+    def _answer(self, watch: Watch, ticks: Ticks) -> tuple[Array, Array, Array]:
+        """The picture, its standard deviations, and the memory after this tick."""
+        learned = watch.learned
+        if self._built is None or self._built[0] is not learned:
+            self._built = learned, learned.module()
+        shown, cells = (
+            torch.from_numpy(learned.scales.shown(ticks))[None, None],
+            torch.tensor(watch.cells)[:, None, None],
+        )
+        mean, scale, cells = self._built[1](shown, (*cells,))
+        std = np.exp(scale.numpy()[0, 0]) * learned.widening
+        return *learned.scales.picture_for(mean.numpy()[0, 0], std, ticks.ideal), torch.cat(cells).numpy()[:, 0]
+
+    def _expected(self, mean: Array, std: Array) -> Array:
+        """(2, instruments): each reading's mean and standard deviation."""
+        model, size = self._model, self._layout.errors
+        outputs = mean[size:] + np.outer([0, 1], std[size:])
+        parameters = np.tile(model.values(mean[:size])[len(model.dae.states) :], (2, 1))
+        shown, higher = model.read(np.exp(outputs, out=outputs, where=model.positive_outputs), parameters)
+        return np.array([shown, np.hypot(higher - shown, model.reading_noise(np.arange(len(shown)), shown))])
+
+    def _moments(self, learned: Learned, step: Step, mean: Array, std: Array) -> Moments:
+        """It does not estimate the feeds' errors, which keep their stated spread."""
+        size = self._layout.errors
+        means, stds = np.insert(mean, size, 0 * step.rel_std), np.insert(std, size, step.rel_std)
+        return Moments(means, stds**2, learned.correlation * np.outer(std[:size], std[:size]))
+
+    def _outside(self, watch: Watch, step: Step, ticks: Ticks) -> list[str]:
+        scales, feeds = watch.learned.scales, self._plant.feeds.values()
+        rates = np.array([not feed.is_amount for feed in feeds])
+        unknown = (step.rel_std >= GAP_REL_STD) & [feed.logged and feed.rel_std < GAP_REL_STD for feed in feeds]
+        checks = (
+            (self._plant.sensors, _beyond(ticks.read, scales.reading_range) & (ticks.counts > 0)),
+            (self._plant.feeds, (ticks.flows * (watch.time - watch.since) / TICK > scales.flow_range[1]) & rates),
+            (["the load"], _beyond(ticks.ideal[[gas_entry(self._model)]], scales.gas_range)),
+            (["a gap in the feed"], [unknown.any()]),
+        )
+        return [name for names, flags in checks for name, flag in zip(names, flags, strict=True) if flag]
+
+
+def _beyond(values: Array, limits: Array) -> Array:
+    return (values < limits[0]) | (values > limits[1])

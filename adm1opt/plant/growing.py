@@ -1,0 +1,97 @@
+"""Log files that are read again and again, while they grow, are corrected, or are begun anew."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import tzinfo
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from adm1opt.core.dae import Array
+from adm1opt.errors import EmptyLog
+from adm1opt.plant.log import Log, Rows, read_rows
+from adm1opt.plant.periods import usual_steps
+from adm1opt.plant.plant import Plant
+from adm1opt.plant.sheets import Growing
+from adm1opt.plant.tables import Table
+from adm1opt.plant.times import DAY, Moment, instants
+
+_SUSPECT = 10  # usual steps; a last row that comes this much later, and over a day, may be misdated
+
+
+@dataclass(frozen=True)
+class Kept:
+    """A table's latest rows as plain arrays, for when its file no longer has them."""
+
+    columns: tuple[str, ...]
+    instants: Array
+    values: Array
+
+    @classmethod
+    def of(cls, table: Table, since: pd.Timestamp) -> Self:
+        """The rows from `since` on, and each column's last value before that, which may be a rate that still holds."""
+        values, kept = table.values.to_numpy(float), np.array(table.times >= since)
+        for given in (~np.isnan(values) & ~kept[:, None]).T:
+            kept[np.flatnonzero(given)[-1:]] = True
+        return cls(tuple(table.values.columns), instants(table.times)[kept], values[kept])
+
+    def before(self, table: Table, zone: tzinfo | None) -> Table:
+        """A table of the same columns, led by those of these rows that are earlier than its own."""
+        earlier = self.instants < instants(table.times).min(initial=np.iinfo(np.int64).max)
+        if not earlier.any():
+            return table
+        times = pd.DatetimeIndex(self.instants[earlier].view("datetime64[us]"))
+        times = times.tz_localize("UTC").tz_convert(zone) if zone else times
+        rows = pd.MultiIndex.from_product([["an earlier file"], range(1, len(times) + 1)])
+        old = Table(times, pd.DataFrame(self.values[earlier], rows, list(self.columns)), table.columns)
+        return Table.joined([old, table]) if len(table.times) else old
+
+
+@dataclass(frozen=True)
+class Look:
+    """The files at one moment."""
+
+    rows: Rows
+
+    @classmethod
+    def at(cls, plant: Plant, paths: Sequence[Path], start: Moment, kept: Sequence[Kept], zone: tzinfo | None) -> Self:
+        """With the rows that were `kept` of earlier looks, whose times were in `zone`."""
+        rows = read_rows([*map(Growing, paths)], plant.log, plant.feeds, plant.sensors, (start, None), True)
+        earlier, tables = {frozenset(own.columns): own for own in kept}, []
+        for table in rows.tables:
+            own = earlier.get(frozenset(table.values.columns))
+            tables.append(own.before(table, table.times.tz or zone) if own else table)
+        return cls(rows._replace(tables=tables))
+
+    @property
+    def doubtful(self) -> pd.Timestamp | None:
+        """The first table's last time, if it comes so late that only a further row can bear it out."""
+        times = self.rows.tables[0].times
+        if len(ticks := instants(times[-12:])) < 3:
+            return None
+        return times[-1] if ticks[-1] - ticks[-2] > max(DAY, _SUSPECT * usual_steps(ticks[:-1])[-1]) else None
+
+    def log(self) -> Log:
+        """Up to the first table's last row that is not doubtful. The others must not run ahead of it."""
+        if (times := self.rows.tables[0].times).empty:
+            raise EmptyLog(f"{self.rows.source}: has no rows in its first table")
+        return self.rows.between(None, times[-2 if self.doubtful else -1])
+
+    def kept(self, since: pd.Timestamp) -> tuple[Kept, ...]:
+        return tuple(Kept.of(table, since) for table in self.rows.tables if len(table.times))
+
+    def news(self, earlier: Self, before: pd.Timestamp) -> int:
+        """How many cells from `before` a time are new or changed since an `earlier` look."""
+        old = earlier._cells(before)
+        return sum(int((~np.isin(cells, old.get(name, []))).sum()) for name, cells in self._cells(before).items())
+
+    def _cells(self, before: pd.Timestamp) -> dict[str, Array]:
+        """Each column's values, with their instants as the imaginary part."""
+        found: dict[str, Array] = {}
+        for table in (table for table in self.rows.tables if len(table.times)):
+            for name in table.values.columns:
+                cells = (table.values[name].to_numpy() + 1j * instants(table.times))[table.times < before]
+                found[name] = np.append(found.get(name, []), cells[~np.isnan(cells)])
+        return found

@@ -1,0 +1,67 @@
+"""Digesters with drawn parameters, pasts and feed plans, and how well each fits a mode."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from adm1opt.core.dae import Array
+from adm1opt.plant.plant import Plant
+from adm1opt.simulation.digester import digester_model
+from adm1opt.simulation.integrator import tolerance
+from adm1opt.simulation.model import Model
+from adm1opt.simulation.operation import degradable_cod
+from adm1opt.simulation.spinup import carry_on, grow, inoculum, is_living
+from adm1opt.twins.scenarios import Mode, Scenario, draw_scenario, with_library
+
+_LOOKS = 60
+_INHERITED_PHASES = 3
+
+
+class Candidates(NamedTuple):
+    """`y` is each one's variables when its run begins. `miss` is infinite for one that dies, and zero for a hit."""
+
+    scenarios: list[Scenario]
+    parameters: Array
+    y: Array
+    miss: Array
+
+
+@dataclass(frozen=True)
+class Nursery:
+    """Grows digesters of a plant's `model`, with its `trace` supply, to the tolerance for `purpose`."""
+
+    plant: Plant
+    model: Model
+    trace: float = 0.0
+    purpose: str = "estimation"
+
+    def draw(
+        self, mode: Mode, history: str, days: float, count: int, rng: np.random.Generator, inherited: bool = False
+    ) -> Candidates:
+        """If `inherited`, they were not started up, but took over a working farm digester some weeks ago."""
+        model, (former, cod), rtol = self.model, self._former, tolerance(self.purpose)
+        scenarios = [draw_scenario(self.plant, cod, mode, history, days, rng) for _ in range(count)]
+        parameters = model.drawn(rng.normal(size=(count, len(model.parameters))))
+        past, past_days = np.array([s.past for s in scenarios]), np.array([s.past_days for s in scenarios])
+        if inherited:
+            latest = (own[:, -_INHERITED_PHASES:] for own in (past, past_days * rng.uniform(0.3, 1, (count, 1))))
+            y = carry_on(former, inoculum(former, count, "farm_digester"), next(latest), next(latest), parameters, rtol)
+        else:
+            y = grow(former, past, past_days, parameters, rtol)
+
+        edges = np.linspace(0, days, _LOOKS + 1)
+        inputs = model.inputs(np.array([s.at(edges[:-1]) for s in scenarios]), parameters[:, None])
+        path = model.integrator.integrate(y, inputs, np.diff(edges), rtol)
+        outputs = model.integrator.outputs(np.concatenate(path), np.concatenate(inputs))
+        fos_tac = outputs[:, model.integrator.output_names.index("FOS_TAC")].reshape(count, -1)
+        living = is_living(model, y) & is_living(model, path[:, -1])
+        return Candidates(scenarios, parameters, y, np.where(living, mode.miss(fos_tac), np.inf))
+
+    @cached_property
+    def _former(self) -> tuple[Model, Array]:
+        """The model that can also be fed the library's substrates, and their degradable COD."""
+        plant = with_library(self.plant)
+        cod = degradable_cod(plant)[len(self.plant.feeds) :]
+        return digester_model(plant, self.model.dae, self.model.parameters, self.trace), cod
