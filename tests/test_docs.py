@@ -16,9 +16,17 @@ def blocks(page, language):
 
 @pytest.mark.parametrize(
     "name",
-    ["README.md", *(f"docs/{n}.md" for n in ("estimation", "filter", "mhe", "model", "online", "plant-file", "pyomo"))],
+    [
+        "README.md",
+        *(
+            f"docs/{n}.md"
+            for n in ("estimation", "filter", "mhe", "model", "observer", "online", "pinn", "plant-file", "pyomo")
+        ),
+    ],
 )
 def test_snippets_run(name, tmp_path, monkeypatch):
+    if name in ("docs/observer.md", "docs/pinn.md"):
+        pytest.importorskip("torch")
     twin = ao.twin(ao.example_plant(), "stable_low", days=2)
     twin.save(tmp_path)
     monkeypatch.chdir(tmp_path)

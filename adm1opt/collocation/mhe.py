@@ -31,8 +31,6 @@ from adm1opt.simulation.model import Model
 
 MOST_ELEMENTS = 200
 _EVERY = "1h"
-# A prior is linearised at the past that was found, and holds only near it. An optimiser would roam all of it.
-_TETHER = 0.7
 _PER_DOSING_DAY = 6  # further elements, since they start short after a dose
 
 
@@ -50,7 +48,7 @@ class MHE:
         max_iterations: of IPOPT, in a solve and again in its rescue.
         max_seconds: for a solve and its rescue together. It applies beside a plant only, so that a log's run repeats.
         solver, options: as for `Collocation`.
-        limit, max_misfit: as for `UKF`.
+        thorough, limit, max_misfit: as for `UKF`.
     """
 
     horizon: str | timedelta = "1d"
@@ -59,6 +57,7 @@ class MHE:
     bounds: Bounds = field(default_factory=dict)
     constraints: Callable[[Any], object] | None = field(default=None, metadata=UNSAVED)
     robust: bool = True
+    thorough: bool = True
     max_iterations: int = 60
     max_seconds: float = 10.0
     solver: str | None = field(default=None, metadata=UNSAVED)
@@ -102,7 +101,7 @@ class MHE:
     def begin(self, plant: Plant, log: Log) -> tuple[Problem, Moving]:
         """The problem of a log, and the state before its first row."""
         problem, found, days = first_look(plant, log, self.progress)
-        return problem, Moving(Bank.of(self._filter(plant, problem.model), problem, found, days))
+        return problem, Moving(Bank.of(self._filter(plant, problem.model), problem, found, days, self.thorough))
 
     def follower(self, plant: Plant | None, model: Model) -> Follower:
         return self._horizon(plant, model, {"max_wall_time": min(self.max_seconds / 2, 1e9)})
@@ -115,7 +114,7 @@ class MHE:
         return Horizon(self._filter(plant, model), self._shape(plant), self._every(), window)
 
     def _filter(self, plant: Plant | None, model: Model) -> Filter:
-        return replace(tracking_filter(plant, model), skip_spikes=self.robust, robust=self.robust, tether=_TETHER)
+        return replace(tracking_filter(plant, model), skip_spikes=self.robust, robust=self.robust)
 
     def _shape(self, plant: Plant | None) -> Shape:
         horizon, longest = _days(self.horizon, "horizon"), _days(self.element, "element")

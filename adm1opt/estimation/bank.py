@@ -1,7 +1,7 @@
 """Filters side by side, one for each explanation of a plant's past, weighed by how well each predicts.
 
-A filter that starts wide settles on what its first linearisations suggest, and cannot take that back. So twice, when
-the log has grown, the pasts are searched again, and new filters go through the log from its start to join the others.
+A filter that starts wide settles on what its first linearisations suggest, and cannot take that back. So now and then,
+as the log grows, the pasts are searched again, and new filters go through the log from its start to join the others.
 """
 
 from collections.abc import Iterator
@@ -22,6 +22,7 @@ from adm1opt.estimation.steps import steps_of
 REVIEWS = (1.0, 4.0, 16.0)  # days
 MERGER = 24.0  # the day on which the filters become one
 _MOST = 4
+_THOROUGH_REVIEWS, _THOROUGH_MOST = (2.0, 8.0), 6  # further reviews, and the hypotheses that are then kept
 _NEGLIGIBLE = 15.0  # log evidence behind the best
 # Two filters of one and the same past differ by a few units of log evidence, through linearisation alone.
 _DOUBT = 2.5
@@ -42,21 +43,25 @@ class Bank:
 
     Attributes:
         explained: the days of the log that the latest search has seen. Until then its filters keep their guides.
+        thorough: whether each review searches every kind of past afresh, and not only near those that are left.
     """
 
     time: float
     hypotheses: tuple[Hypothesis, ...]
     explained: float = np.inf
+    thorough: bool = False
 
     @classmethod
-    def of(cls, forward: Filter, problem: Problem, found: list[Explanation], days: float) -> Self:
+    def of(
+        cls, forward: Filter, problem: Problem, found: list[Explanation], days: float, thorough: bool = False
+    ) -> Self:
         """Before a plant's first row, from the explanations of its first `days`."""
         known, hypotheses = problem.used[problem.used.end <= days], []
         for one in found:
             if one.implausibility < found[0].implausibility + _NEGLIGIBLE:
                 prior, likely = one.beliefs
                 hypotheses.append(Hypothesis(forward.begin(prior, -LEAD, known, likely), one.kind, one.draw))
-        return cls(-LEAD, tuple(hypotheses), min(days, problem.times[-1]))
+        return cls(-LEAD, tuple(hypotheses), min(days, problem.times[-1]), thorough)
 
     @classmethod
     def from_prior(cls, forward: Filter, problem: Problem) -> Self:
@@ -66,7 +71,8 @@ class Bank:
     @property
     def review(self) -> float:
         """The day of the next search."""
-        return min((day for day in REVIEWS if day > self.explained and self.hypotheses[0].draw), default=np.inf)
+        days = REVIEWS + _THOROUGH_REVIEWS * self.thorough
+        return min((day for day in days if day > self.explained and self.hypotheses[0].draw), default=np.inf)
 
     @property
     def looks_back_to(self) -> float:
@@ -105,18 +111,19 @@ def rounds(forward: Filter, problem: Problem, bank: Bank) -> Iterator[Round]:
 
         hypotheses, explained = [replace(one, track=stage.track) for one, stage in alive], bank.explained
         if step.end >= bank.review:
-            hypotheses, explained = hypotheses + _reviewed(forward, problem, hypotheses, step.end), step.end
+            earlier, explained = {one.kind: one.draw for one in reversed(hypotheses) if one.draw}, step.end
+            hypotheses += _reviewed(forward, problem, revise(problem, explained, earlier, bank.thorough), explained)
         if step.end >= explained:
             hypotheses = [replace(one, track=replace(one.track, guide=None)) for one in hypotheses]
-        bank = Bank(step.end, _thinned(hypotheses, merge=step.end >= MERGER), explained)
+        kept = _thinned(hypotheses, _THOROUGH_MOST if bank.thorough else _MOST, merge=step.end >= MERGER)
+        bank = Bank(step.end, kept, explained, bank.thorough)
         yield Round(bank, [stage for _, stage in alive], before, incidents)
 
 
-def _reviewed(forward: Filter, problem: Problem, hypotheses: list[Hypothesis], day: float) -> list[Hypothesis]:
-    """New hypotheses at `day`, of the kinds that are left."""
-    earlier = {one.kind: one.draw for one in reversed(hypotheses) if one.draw}
+def _reviewed(forward: Filter, problem: Problem, found: list[Explanation], day: float) -> list[Hypothesis]:
+    """New hypotheses at `day`."""
     fresh = []
-    for one in revise(problem, day, earlier):
+    for one in found:
         try:
             (hypothesis,) = Bank.of(forward, problem, [one], day).hypotheses
             stage = next(stage for stage in forward.stages(problem, hypothesis.track) if stage.step.end >= day)
@@ -126,8 +133,8 @@ def _reviewed(forward: Filter, problem: Problem, hypotheses: list[Hypothesis], d
     return fresh
 
 
-def _thinned(hypotheses: list[Hypothesis], merge: bool) -> tuple[Hypothesis, ...]:
-    best, *others = sorted(hypotheses, key=lambda one: -one.track.evidence)[:_MOST]
+def _thinned(hypotheses: list[Hypothesis], most: int, merge: bool) -> tuple[Hypothesis, ...]:
+    best, *others = sorted(hypotheses, key=lambda one: -one.track.evidence)[:most]
     kept = (best, *(one for one in others if one.track.evidence > best.track.evidence - _NEGLIGIBLE))
     if not merge or len(kept) == 1:
         return kept

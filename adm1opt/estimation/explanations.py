@@ -1,6 +1,7 @@
 """The pasts of each kind that best explain the opening of a log."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +15,7 @@ from adm1opt.estimation.problem import Problem
 from adm1opt.estimation.search import Search
 
 _GENERATIONS = 4  # at most; after the second, only while each finds a better past than the last
+QUICK_GENERATIONS = 2
 _BETTER = 1.0  # the gain in log evidence that counts as that
 _HOPELESS = 15.0  # how far behind the best a kind of past may be, and still be searched further
 
@@ -48,8 +50,11 @@ def explain(
     return found
 
 
-def revise(problem: Problem, days: float, earlier: Mapping[str, Gaussian]) -> list[Explanation]:
-    """As `explain`, but quicker: from the draws of some kinds that explained a shorter opening."""
+def revise(problem: Problem, days: float, earlier: Mapping[str, Gaussian], afresh: bool) -> list[Explanation]:
+    """As `explain`, but quicker and perhaps with none. Unless `afresh`, only near the `earlier` draws of some kinds."""
+    if afresh:
+        with suppress(SolverError):
+            return explain(problem, days, generations=QUICK_GENERATIONS)
     searches = {kind: _search(problem, kind, days) for kind in earlier}
     for kind, draw in earlier.items():
         searches[kind].revise(draw)

@@ -87,7 +87,6 @@ class Filter:
         open_loop: the coordinates and outputs that readings must not correct. Their uncertainty still counts.
         linked: whether beliefs end with the standard normals ξ that their step began from, as a smoother needs.
         robust: whether, short of being a spike, a reading counts the less the further off it is.
-        tether: if given, a prior's logarithms are held near their guide's, as if by a reading with this error.
     """
 
     model: Model
@@ -97,7 +96,6 @@ class Filter:
     open_loop: frozenset[str] = frozenset()
     linked: bool = False
     robust: bool = False
-    tether: float | None = None
 
     @cached_property
     def layout(self) -> Layout:
@@ -113,9 +111,6 @@ class Filter:
         """A track from beliefs about the point. `known` are the readings that may be counted in advance."""
         controls, sensors = len(self.model.controls), len(self.model.instruments)
         watches = SpikeGate.before(known, sensors), Restlessness(0, np.zeros(sensors), np.zeros(sensors), time)
-        if guide and self.tether:
-            logs = np.flatnonzero(self.model.logarithmic[: len(self.model.dae.states)])
-            prior = prior.given(logs, guide.mean[logs], np.full(len(logs), self.tether)).belief
         prior = self._leashed(prior, guide) if guide else prior
         return Track(prior.padded(controls), guide and guide.padded(controls), np.full(controls, -1), None, *watches)
 

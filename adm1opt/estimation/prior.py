@@ -7,6 +7,7 @@ from adm1opt.errors import SolverError
 from adm1opt.estimation.gaussian import Gaussian, sigma_points
 from adm1opt.estimation.past import Past
 from adm1opt.simulation.integrator import tolerance
+from adm1opt.simulation.model import Model
 
 _NUDGE = 0.005
 # How far a real digester may be from any simulated past, as a share or, for the strong ions, in kmol/m³.
@@ -45,6 +46,15 @@ def prior_about(past: Past, draw: Gaussian) -> tuple[Gaussian, Gaussian]:
     leeway = np.concatenate([latitude, np.zeros(len(past.model.parameters))])
     prior = Gaussian(centre - slope @ draw.mean, np.hstack([slope, bends]))
     return prior.widened(leeway), Gaussian(centre, _capped(slope @ draw.factor, _MOST_LIKELY)).widened(leeway)
+
+
+def tethered(model: Model, prior: Gaussian, near: Array, std: float) -> Gaussian:
+    """A prior whose states' logarithms are held `near` a point, as if by readings with the error `std`.
+
+    A prior is linearised at the past that was found, and holds only near it. An optimiser would roam all of it.
+    """
+    logs = np.flatnonzero(model.logarithmic[: len(model.dae.states)])
+    return prior.given(logs, near[logs], np.full(len(logs), std)).belief
 
 
 def _capped(factor: Array, most: float) -> Array:

@@ -78,7 +78,13 @@ class _Unscented:
 
 @dataclass(frozen=True)
 class UKF(_Unscented):
-    """Estimates states and parameters causally: over a log, or one sample at a time."""
+    """Estimates states and parameters causally: over a log, or one sample at a time.
+
+    Attributes:
+        thorough: whether the first weeks' searches for the past are more frequent, and each made afresh.
+    """
+
+    thorough: bool = False
 
     method: ClassVar[str] = "ukf"
     stored: ClassVar[tuple[type, ...]] = BANK_CLASSES
@@ -103,7 +109,7 @@ class UKF(_Unscented):
         forward = self._filter(plant, problem.model)
         if forward.open_loop:
             return problem, Bank(problem.start, (Hypothesis(self._open_loop_start(forward, problem, found[0])),), days)
-        return problem, Bank.of(forward, problem, found, days)
+        return problem, Bank.of(forward, problem, found, days, self.thorough)
 
     def follower(self, plant: Plant | None, model: Model) -> Follower:
         forward = self._filter(plant, model)

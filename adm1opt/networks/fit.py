@@ -23,7 +23,7 @@ from adm1opt.plant.times import Moment, days_since, moment
 if TYPE_CHECKING:
     from adm1opt.networks.pinn import PINN
 
-_MOST_GAP = 10.0  # percent, for the median state
+_MOST_GAP = 4.0  # percent, for the median state, beyond what its random walk allows
 _DROPOUT, _MASKS = 0.1, 100
 
 
@@ -44,7 +44,8 @@ class PINNFit(Estimate):
         shared = problem, trajectory, Spread(*_joined(spreads, counts)), statistics, settings.limit
         fit = cls("pinn", *shared, settings=settings, parts=tuple(parts))
         statistics["gap"] = gap = float(fit.gap.median(skipna=False))
-        if not gap < _MOST_GAP:
+        walked = 100 * np.median(problem.model.diffusion) * max(p.end - p.start for p in fit.windows) ** 0.5
+        if not gap < _MOST_GAP + 2 * walked:
             raise SolverError(
                 f"{problem.source}: the network is {gap:.0f}% from a simulation of its own first state and kinetics.\n"
                 "It has fitted the readings against the balances: check the units of feeds and sensors."

@@ -19,6 +19,7 @@ from adm1opt.networks.training import Span, Trained, train
 from adm1opt.simulation.integrator import tolerance
 from adm1opt.simulation.model import Model
 
+_FAR = 0.4  # in any logarithm
 _FLOOR = 3e-3  # of a state's highest value in a window. A logarithm that climbs from a mere trace has too sharp a knee
 
 
@@ -86,7 +87,19 @@ class Effort(NamedTuple):
 
 
 def trained(problem: Problem, mesh: Mesh, outset: Outset, effort: Effort, advance: Callable[[float], None]) -> Piece:
-    """Raises `SolverError` if training does not settle. The loss is never above that at the outset."""
+    """Raises `SolverError` if training does not settle.
+
+    The loss takes its weights from the course where training begins. If it ends far from there, it is weighed anew.
+    """
+    piece = _descended(problem, mesh, outset, effort, advance)
+    if np.abs(piece.network(mesh.edges) - piece.course(mesh.edges)).max() < _FAR:
+        return piece
+    again = _descended(problem, mesh, Outset(piece.trajectory(problem).points[0], piece.errors, piece), effort, advance)
+    return replace(again, course=piece.course, history=np.vstack([piece.history, again.history]))
+
+
+def _descended(problem: Problem, mesh: Mesh, outset: Outset, effort: Effort, advance: Callable[[float], None]) -> Piece:
+    """The loss is never above that at the outset."""
     model, layout, earlier = problem.model, Collocated(problem, mesh), outset.earlier
     errors = np.zeros(problem.steps.values.shape) if outset.errors is None else outset.errors
     deviates, theta = layout.deviates(errors), outset.point[len(model.dae.states) :]

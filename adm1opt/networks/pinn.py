@@ -9,9 +9,12 @@ import numpy as np
 from adm1opt.archive import Archive
 from adm1opt.core.analyses import CRITICAL_FOS_TAC
 from adm1opt.errors import InputError
+from adm1opt.estimation.bank import weights_of
 from adm1opt.estimation.estimate import check_limit
+from adm1opt.estimation.explanations import Explanation
 from adm1opt.estimation.gaussian import Gaussian
 from adm1opt.estimation.posing import LEAD, explained, outline
+from adm1opt.estimation.prior import tethered
 from adm1opt.estimation.problem import Problem
 from adm1opt.estimation.spikes import outliers
 from adm1opt.estimation.unknowns import estimation_model, roughness_of
@@ -29,6 +32,7 @@ from adm1opt.plant.units import duration_text, span
 from adm1opt.progress import Progress, silent
 
 _FILE = Archive("PINN", 1)
+_TETHER, _NEGLIGIBLE = 0.8, 0.02
 _SETTLED, _SETTLED_AGAIN = 0.1, 1.0  # the gain in log density at which a fit ends, and an update
 
 
@@ -72,6 +76,7 @@ class PINN:
         """Raises `SolverError` rather than return anything but a settled fit that agrees with its own physics."""
         with one_thread():
             problem, found = explained(plant, log, self.progress)
+            problem = replace(problem, prior=_merged(problem, found))
             parts = self._windows(problem, _SETTLED).covering(problem.start, problem.prior, found[0].beliefs[1].mean)
             return PINNFit.of(self, problem, list(parts))
 
@@ -113,3 +118,11 @@ class PINN:
     def _windows(self, problem: Problem, settled: float) -> Windows:
         effort = Effort(self.max_steps, settled, self.seed, self.device)
         return Windows(problem, span(self.window, "window") / timedelta(days=1), effort, self.progress)
+
+
+def _merged(problem: Problem, found: list[Explanation]) -> Gaussian:
+    """One prior from every plausible kind of past. A few days seldom tell them apart."""
+    weights = weights_of([-one.implausibility for one in found])
+    beliefs = [one.beliefs for one, weight in zip(found, weights, strict=True) if weight > _NEGLIGIBLE]
+    priors = [tethered(problem.model, prior, likely.mean, _TETHER) for prior, likely in beliefs]
+    return Gaussian.mixture(priors, weights[: len(priors)] / weights[: len(priors)].sum()).triangular()

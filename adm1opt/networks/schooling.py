@@ -1,5 +1,6 @@
 """Training an observer on twins that are drawn as it goes."""
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +21,8 @@ from adm1opt.networks.ticks import Scales, Ticks
 from adm1opt.twins.split import Split
 
 _OPENING = 24  # lessons that are drawn first, and split into training and validation series
-_KEPT, _USES = 128, 3  # lessons in memory, and steps for each new one
+_KEPT, _USES = 128, 4  # lessons in memory, and steps for each new one
+_AHEAD = 2
 _LONG = 8  # every so many lessons, a long one
 _RATE = 3e-3
 _CAUTION = 1.15  # on the standard deviations, since no plant's past is quite one of the drawn ones
@@ -47,7 +49,7 @@ class School:
         scales = Scales.of(model, self.teacher.as_logged(training.ticks, rng), training.truth)
         torch.default_generator.manual_seed(self.seed)
         module = Recurrent(scales.features.shape[1], scales.answers.shape[1]).to(self.device)
-        descend(module, self.batches(scales, training, rng), steps, _RATE, advance)
+        descend(module, self.batches(scales, training), steps, _RATE, advance)
         provenance = {"adm1opt": version("adm1opt"), "torch": str(torch.__version__), "steps": steps, "seed": self.seed}
         calibration = self._calibrated(module, scales, validation, rng)
         return Learned(essence(self.teacher.plant), scales, weights_of(module), *calibration, provenance)
@@ -62,22 +64,27 @@ class School:
         split = Split.of(common, validation=0.4, test=0, seed=self.seed)
         return every.of_series(np.array(split.train, int)), every.of_series(np.array(split.validation, int))
 
-    def batches(self, scales: Scales, first: Lesson, rng: np.random.Generator) -> Iterator[Batch]:
-        """Without end. The next lesson is drawn on another thread meanwhile, which does not change their order."""
+    def batches(self, scales: Scales, first: Lesson) -> Iterator[Batch]:
+        """Without end. The next are made on another thread meanwhile, which does not change them."""
+        rng = np.random.default_rng([self.seed, 3])
 
         def prepared(lesson: Lesson) -> tuple[Ticks, Array]:
             answers = scales.answer_for(lesson.truth, lesson.ticks.ideal).astype(np.float16)
             return lesson.ticks._replace(ideal=lesson.ticks.ideal[..., : scales.coordinates].copy()), answers
 
         parts = np.array_split(rng.permutation(len(first.truth)), len(first.truth) // 32 + 1)
-        kept, number = deque((prepared(first.of_series(part)) for part in parts), _KEPT), _OPENING
+        kept = deque((prepared(first.of_series(part)) for part in parts), _KEPT)
+
+        def after_lesson(number: int) -> list[Batch]:
+            kept.append(prepared(self._lesson(number)))
+            chosen = (kept[i] for i in rng.integers(len(kept), size=_USES))
+            return [Batch(scales.shown(self.teacher.as_logged(ticks, rng)), answers) for ticks, answers in chosen]
+
         with ThreadPoolExecutor(1) as pool:
-            while True:
-                coming = pool.submit(lambda number: prepared(self._lesson(number)), number := number + 1)
-                for _ in range(_USES):
-                    ticks, answers = kept[rng.integers(len(kept))]
-                    yield Batch(scales.shown(self.teacher.as_logged(ticks, rng)), answers)
-                kept.append(coming.result())
+            coming = deque(pool.submit(after_lesson, _OPENING + i) for i in range(_AHEAD))
+            for number in itertools.count(_OPENING + _AHEAD):
+                coming.append(pool.submit(after_lesson, number))
+                yield from coming.popleft().result()
 
     def _lesson(self, number: int) -> Lesson:
         with np.errstate(all="ignore"):

@@ -16,6 +16,7 @@ _CLIP = 1.0  # on any output's change in one step
 _RIDGE = 1e-6  # of the hidden layer's largest singular value; directions below it would need huge weights
 _HIDDEN_STEP = 0.02  # the usual change in a unit's centre or width in one step, as a share of its width
 _CORRECTIONS = 3
+_CREEP = 0.005  # of the physics term: the units can gain that much for ever, and change nothing by it
 _SHORTEST = 0.01
 
 
@@ -176,7 +177,7 @@ def train(
             reach /= 3
         if best is not before:
             note(best)
-        if before.residuals.total - best.residuals.total < settled:
+        if before.residuals.total - best.residuals.total < settled + _CREEP * best.residuals.terms()["physics"]:
             return best, True
     return best, False
 

@@ -49,7 +49,7 @@ def tuned(
             yield Batch(np.concatenate([lesson.shown, shown]), np.concatenate([lesson.answers, answers]))
 
     module = learned.module().to(school.device)
-    descend(module, mixed(school.batches(learned.scales, school.opening(2)[0], rng)), steps, _RATE, advance)
+    descend(module, mixed(school.batches(learned.scales, school.opening(2)[0])), steps, _RATE, advance)
     history = (*learned.provenance.get("tuned", ()), f"{steps} steps on {log.times[0]} to {log.times[-1]}")
     return replace(learned, weights=weights_of(module), provenance={**learned.provenance, "tuned": history})
 

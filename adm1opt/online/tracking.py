@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from adm1opt.estimation.bank import Bank, Hypothesis
-from adm1opt.estimation.explanations import Explanation, explain
+from adm1opt.estimation.explanations import QUICK_GENERATIONS, Explanation, explain
 from adm1opt.estimation.filtering import Filter, Track
 from adm1opt.estimation.posing import FIRST_LOOK, outline
 from adm1opt.estimation.problem import Problem
@@ -23,7 +23,6 @@ from adm1opt.simulation.model import Model
 
 BANK_CLASSES = (Bank, Hypothesis, Restlessness, SpikeGate, Track)
 _ROUGHNESS = ROUGHNESS[1:]
-_FIRST_GENERATIONS = 2
 
 
 def tracking_model(plant: Plant, opening: Readings) -> Model:
@@ -40,7 +39,7 @@ def first_look(plant: Plant, log: Log, progress: Progress) -> tuple[Problem, lis
     """The problem of a log, the pasts that explain its opening, and that opening's days."""
     problem = outline(plant, log, _ROUGHNESS[0], FIRST_LOOK)
     days = min(FIRST_LOOK, problem.schedule.edges[-1])
-    found = explain(problem, days, partial(progress, "finding the digester's past"), _FIRST_GENERATIONS)
+    found = explain(problem, days, partial(progress, "finding the digester's past"), QUICK_GENERATIONS)
     return replace(problem, prior=found[0].beliefs[0]), found, days
 
 

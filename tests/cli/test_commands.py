@@ -46,6 +46,47 @@ def test_rows_outside_the_window_are_not_used(run, short_twin):
     assert len(read("out.csv")) == 25 and read("out.csv").equals(read("out2.csv"))
 
 
+def test_moving_horizon_with_a_bound(run):
+    window = "--end 2026-01-05T05:00 --horizon 6h --element 3h"
+    assert run(f"estimate plant.toml log.csv --out out.csv --method mhe {window} --bound S_I=:0.02 --solves s.csv") == (
+        0,
+        "",
+    )
+    assert read("out.csv")["S_I"].max() < 0.0201 and (read("s.csv")["status"] == "solved").all()
+    assert run("estimate plant.toml log.csv --out out.csv --method mhe --bound S_I=3")[0] == 2
+
+
+def test_the_networks(run):
+    pytest.importorskip("torch")
+    estimate = "estimate plant.toml log.csv --out out.csv --end 2026-01-05T20:00 --method"
+    assert run(f"{estimate} pinn --seed 1 --save-network fit.npz") == (0, "")
+    assert ao.PINN.load("fit.npz")["pH"].to_numpy() == pytest.approx(read("out.csv")["pH"])
+    late = "--start 2026-01-10T20:00"
+    assert run("train plant.toml --out observer.npz --steps 20") == (0, "")
+    assert run(f"{estimate} observer --observer observer.npz") == (0, "") and "outside" in read("out.csv")
+    assert run("follow plant.toml log.csv --out f.csv --once --method observer --observer observer.npz " + late)[0] == 0
+    assert len(read("f.csv")) == 5 and "--observer does not apply" in run(f"{estimate} ukf --observer observer.npz")[1]
+
+
+def test_without_torch_the_networks_say_how_to_get_it(short_twin, tmp_path):
+    short_twin.save(tmp_path)
+    script = "import sys; sys.modules['torch'] = None; from adm1opt.cli.commands import main; main()"
+    command = [
+        sys.executable,
+        "-c",
+        script,
+        "estimate",
+        "plant.toml",
+        "log.csv",
+        "--out",
+        "out.csv",
+        "--method",
+        "pinn",
+    ]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 2 and 'pip install "adm1opt[torch]"' in done.stderr
+
+
 def test_the_filter_equals_the_python_call(run, short_filtered):
     assert run("estimate plant.toml log.csv --out out.csv --method ukf --end 2026-01-07") == (0, "")
     assert list(read("out.csv")) == list(short_filtered.table)

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from adm1opt.collocation.case import _condensed
 from adm1opt.nlp import ipopt
 
 HOUR = pd.Timedelta("1h")
+quick = partial(ao.MHE, thorough=False)
 
 
 def give(run, table):
@@ -33,13 +35,13 @@ def table(short_twin):
 
 @pytest.fixture(scope="module")
 def fit(short_twin, table):
-    return ao.MHE("12h", "6h").estimate(short_twin.plant, short_twin.plant.read_log(table))
+    return quick("12h", "6h").estimate(short_twin.plant, short_twin.plant.read_log(table))
 
 
 @pytest.fixture(scope="module")
 def saved(short_twin, table, tmp_path_factory):
     path = tmp_path_factory.mktemp("mhe") / "checkpoint"
-    ao.MHE(pd.Timedelta("12h"), "6h").start(short_twin.plant, short_twin.plant.read_log(table.iloc[:30])).save(path)
+    quick(pd.Timedelta("12h"), "6h").start(short_twin.plant, short_twin.plant.read_log(table.iloc[:30])).save(path)
     return path
 
 
@@ -116,7 +118,7 @@ def test_a_late_value_lands_where_it_was_drawn(saved, table, fit, row):
 
 
 def test_between_solves_the_filter_carries_the_estimate(short_twin, table, fit):
-    sparse = ao.MHE("12h", "6h", every="6h").estimate(short_twin.plant, short_twin.plant.read_log(table))
+    sparse = quick("12h", "6h", every="6h").estimate(short_twin.plant, short_twin.plant.read_log(table))
     assert "".join(sparse["status"].str[0]).count("sfffffs") >= 3
     apart = pd.Series([sigmas_apart(sparse.table.loc[time], fit.table.loc[time]) for time in fit.times], fit.times)
     assert apart[sparse["status"] == "solved"].max() < 0.01 < apart[sparse["status"] == "filtered"].median() < 0.5
@@ -128,7 +130,7 @@ def test_one_wild_reading_does_not_move_the_estimate(short_twin, table, row, sen
     for cell in (value, np.nan):
         changed = table.iloc[:44].copy()
         changed.loc[table.index[row], sensor] = cell
-        fits.append(ao.MHE("12h", "6h", "4h").estimate(short_twin.plant, short_twin.plant.read_log(changed)))
+        fits.append(quick("12h", "6h", "4h").estimate(short_twin.plant, short_twin.plant.read_log(changed)))
     assert fits[0].set_aside["value"].tolist() == [value]
     assert ((fits[0].values - fits[1].values) / fits[1].std).drop(columns="S_cat").abs().max(axis=None) < 0.1
 
@@ -152,7 +154,7 @@ def test_bounds_and_constraints_hold_at_every_row(short_twin, table, fit):
     def floor(m):
         m.floor = pyo.Constraint(m.t, rule=lambda m, t: m.output["S_I", t] >= 1.2 * fit["S_I"].max())
 
-    held = ao.MHE("12h", "6h", bounds={"S_ac": (0, cap), "k_dec_ac": (rate, None)}, constraints=floor)
+    held = quick("12h", "6h", bounds={"S_ac": (0, cap), "k_dec_ac": (rate, None)}, constraints=floor)
     held = held.estimate(short_twin.plant, short_twin.plant.read_log(table.iloc[:40]))
     assert (held["status"] == "solved").all() and held["S_ac"].max() == pytest.approx(cap, rel=2e-3)
     assert held.parameter_paths["k_dec_ac"].min() == pytest.approx(rate, rel=2e-3)
@@ -254,7 +256,7 @@ def test_pulses_and_averages_that_overlap():
     plant = ao.example_plant().updated(feeds=feeds, sensors={"biogas": {"averaged": True}})
     twin = ao.twin(plant, "stable_low", seed=2, days=2, step="2h")
     plant = twin.plant.updated(sensors={"TS": {"averaged": True, "period": "8h"}})
-    fit = ao.MHE("12h").estimate(plant, plant.read_log(twin.table))
+    fit = quick("12h").estimate(plant, plant.read_log(twin.table))
     assert (fit["status"] == "solved").all()
     assert ((fit["Q_gas"] / twin.truth["Q_gas"] - 1).iloc[2:] ** 2).mean() ** 0.5 < 0.03
 

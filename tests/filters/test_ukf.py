@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -140,6 +142,15 @@ def test_hypotheses_are_reviewed_and_in_the_end_merged(short_twin, monkeypatch):
     mixed, merged = (banks[hour][1].moments for hour in (48, 49))
     assert merged.variance[kinetics] == pytest.approx(mixed.variance[kinetics], rel=0.1)
     assert merged.mean[kinetics] == pytest.approx(mixed.mean[kinetics], abs=0.05)
+
+
+def test_a_thorough_review_brings_back_kinds_of_past_that_were_dropped(short_twin):
+    ukf = ao.UKF(thorough=True)
+    problem, first = ukf.begin(short_twin.plant, short_twin.log.between(end="2026-01-07T01:00"))
+    *_, (last, _) = ukf.follower(problem.plant, problem.model)(
+        problem, replace(first, hypotheses=first.hypotheses[:1]), 0
+    )
+    assert last.explained == 2 and len({one.kind for one in last.hypotheses}) > 1
 
 
 def test_a_first_day_without_readings_is_no_obstacle(short_twin):
