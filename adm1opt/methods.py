@@ -38,6 +38,7 @@ def resume(path: StrPath, **unsaved: Any) -> "Run":
 
     An `MHE`'s `constraints`, `solver` and `options` can run code, so no file holds them: give them again here.
     """
+    from adm1opt.online.checkpoint import Checkpoint
     from adm1opt.online.run import Run
 
-    return Run.load(path, online_class, unsaved)
+    return Run(Checkpoint.read(path, online_class, unsaved))

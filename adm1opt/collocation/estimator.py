@@ -19,7 +19,7 @@ from adm1opt.nlp.ipopt import Options, attempts, find_executable, solver_for
 from adm1opt.nlp.program import define
 from adm1opt.plant.log import Log
 from adm1opt.plant.plant import Plant
-from adm1opt.plant.units import span
+from adm1opt.plant.units import span, span_days
 from adm1opt.progress import Progress, silent
 from adm1opt.runtime import focused
 
@@ -64,7 +64,7 @@ class Collocation:
         """As `build`, for a problem about any model."""
         with focused():
             guess = problem.guess or smooth(problem)[0]
-            longest = span(self.element, "element") / timedelta(days=1)
+            longest = span_days(self.element, "element")
             mesh = Mesh.over(problem.steps, longest, guess.points[:, problem.model.logarithmic])
             if len(mesh) > MOST_ELEMENTS:
                 raise InputError(

@@ -19,12 +19,13 @@ from adm1opt.estimation.estimate import Estimate, check_limit
 from adm1opt.estimation.filtering import Filter
 from adm1opt.estimation.problem import Problem
 from adm1opt.nlp.ipopt import Options, find_executable
+from adm1opt.online.outset import BANK_CLASSES, collected, first_look, tracking_filter
 from adm1opt.online.report import causal_estimate
-from adm1opt.online.run import LATE, UNSAVED, Follower, Run
-from adm1opt.online.tracking import BANK_CLASSES, collected, first_look, tracking_filter
+from adm1opt.online.run import Run
+from adm1opt.online.tracker import LATE, UNSAVED, Follower
 from adm1opt.plant.log import Log
 from adm1opt.plant.plant import Plant
-from adm1opt.plant.units import duration_text, span
+from adm1opt.plant.units import duration_text, span, span_days
 from adm1opt.progress import Progress, silent
 from adm1opt.runtime import focused
 from adm1opt.simulation.model import Model
@@ -108,7 +109,6 @@ class MHE:
 
     def _horizon(self, plant: Plant | None, model: Model, clock: Options) -> Horizon:
         check_bounded(model, self.bounds)
-
         options = {"max_iter": self.max_iterations, **clock, **(self.options or {})}
         window = WindowSolver(self.bounds, self.constraints, self.solver, options)
         return Horizon(self._filter(plant, model), self._shape(plant), self._every(), window)
@@ -117,15 +117,15 @@ class MHE:
         return replace(tracking_filter(plant, model), skip_spikes=self.robust, robust=self.robust)
 
     def _shape(self, plant: Plant | None) -> Shape:
-        horizon, longest = _days(self.horizon, "horizon"), _days(self.element, "element")
+        horizon, longest = span_days(self.horizon, "horizon"), span_days(self.element, "element")
         dosed = bool(plant and any(feed.is_amount for feed in plant.feeds.values()))
         count = math.ceil(horizon / longest - 1e-9) + 1 + dosed * math.ceil(_PER_DOSING_DAY * horizon)
         return Shape(horizon, min(longest, horizon), min(count, MOST_ELEMENTS) if dosed else count)
 
     def _every(self) -> float:
         if self.every is None:
-            return 0.0 if self.bounds or self.constraints else _days(_EVERY, "every")
-        return _days(self.every, "every")
+            return 0.0 if self.bounds or self.constraints else span_days(_EVERY, "every")
+        return span_days(self.every, "every")
 
     def _estimated(self, problem: Problem, state: Moving) -> Estimate:
         followed = self._horizon(problem.plant, problem.model, {})(problem, state, -math.inf)
@@ -147,7 +147,3 @@ class MHE:
             "seconds": sum(solve.seconds for solve in solves),
         }
         return causal_estimate(self.method, problem, reports, statistics, self.limit).checked(self.max_misfit)
-
-
-def _days(length: str | timedelta, name: str) -> float:
-    return span(length, name) / timedelta(days=1)

@@ -19,10 +19,11 @@ from adm1opt.estimation.problem import Moments, Problem, gathered
 from adm1opt.estimation.smoothing import backward, reported
 from adm1opt.estimation.unscented import UNSCENTED, Rule
 from adm1opt.filters.blocks import open_loop
+from adm1opt.online.outset import BANK_CLASSES, collected, first_look, tracking_filter
 from adm1opt.online.report import Report, causal_estimate
 from adm1opt.online.reporting import report
-from adm1opt.online.run import LATE, Follower, Run
-from adm1opt.online.tracking import BANK_CLASSES, collected, first_look, tracking_filter
+from adm1opt.online.run import Run
+from adm1opt.online.tracker import LATE, Follower
 from adm1opt.plant.events import GAP_REL_STD
 from adm1opt.plant.log import Log
 from adm1opt.plant.plant import Plant

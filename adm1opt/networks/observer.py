@@ -30,9 +30,10 @@ from adm1opt.networks.schooling import School
 from adm1opt.networks.ticks import Scales
 from adm1opt.networks.tuning import tuned
 from adm1opt.networks.watching import Watch, Watcher
+from adm1opt.online.outset import collected, tracking_model
 from adm1opt.online.report import causal_estimate
-from adm1opt.online.run import LATE, Follower, Run
-from adm1opt.online.tracking import collected, tracking_model
+from adm1opt.online.run import Run
+from adm1opt.online.tracker import LATE, Follower
 from adm1opt.plant.events import Readings
 from adm1opt.plant.log import Log
 from adm1opt.plant.plant import Plant

@@ -28,7 +28,7 @@ from adm1opt.plant.events import Quality, Readings, Schedule
 from adm1opt.plant.log import Log
 from adm1opt.plant.plant import Plant
 from adm1opt.plant.times import restored_time, stored_time
-from adm1opt.plant.units import duration_text, span
+from adm1opt.plant.units import duration_text, span, span_days
 from adm1opt.progress import Progress, silent
 
 _FILE = Archive("PINN", 1)
@@ -117,7 +117,7 @@ class PINN:
 
     def _windows(self, problem: Problem, settled: float) -> Windows:
         effort = Effort(self.max_steps, settled, self.seed, self.device)
-        return Windows(problem, span(self.window, "window") / timedelta(days=1), effort, self.progress)
+        return Windows(problem, span_days(self.window, "window"), effort, self.progress)
 
 
 def _merged(problem: Problem, found: list[Explanation]) -> Gaussian:

@@ -11,14 +11,16 @@ from filelock import FileLock, Timeout
 
 from adm1opt.errors import EmptyLog, InputError
 from adm1opt.files import StrPath, check_outputs
+from adm1opt.online.checkpoint import Checkpoint
 from adm1opt.online.ledger import Ledger
 from adm1opt.online.now import Now
-from adm1opt.online.run import LATE, Run, Tracker
+from adm1opt.online.run import Run
+from adm1opt.online.tracker import LATE, Tracker
 from adm1opt.plant.events import WEEK
 from adm1opt.plant.growing import Look
 from adm1opt.plant.plant import Plant
 from adm1opt.plant.times import Moment
-from adm1opt.plant.units import span
+from adm1opt.plant.units import span, span_days
 
 _SAVE_SECONDS = 30.0  # between checkpoints, while there is a backlog
 
@@ -82,7 +84,7 @@ class _Keeper:
             if not self.ledger.empty:
                 raise InputError(f"{out}: exists, but its checkpoint {saved} does not; remove it, or name another")
             return None
-        run = Run.load_as(saved, estimator, plant, late, afresh)
+        run = Run(Checkpoint.read_for(saved, estimator, plant, span_days(late, "late"), afresh))
         if not (run.now.time == run.first or self.ledger.reaches(run.now)):
             raise InputError(f"{out}: lacks rows up to {run.now.time.isoformat()}, where {saved} is; {afresh}")
         return run

@@ -84,6 +84,10 @@ def span(value: Any, argument: str) -> timedelta:
         raise InputError(f"{argument}: {error}") from None
 
 
+def span_days(value: Any, argument: str) -> float:
+    return span(value, argument) / timedelta(days=1)
+
+
 def duration_text(length: timedelta) -> str:
     """The inverse of `duration`, in the largest unit that gives a whole number."""
     seconds = length.total_seconds()

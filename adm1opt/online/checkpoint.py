@@ -1,0 +1,108 @@
+"""All that a run holds, and the file that keeps it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+from adm1opt.archive import Archive
+from adm1opt.errors import InputError
+from adm1opt.estimation.filtering import Incident
+from adm1opt.estimation.gaussian import Gaussian
+from adm1opt.estimation.problem import Moments
+from adm1opt.files import StrPath
+from adm1opt.online.feeder import Feeder
+from adm1opt.online.journal import Journal
+from adm1opt.online.report import Report, Solve
+from adm1opt.online.tracker import UNSAVED, Tracker
+from adm1opt.plant.events import Readings, Schedule
+from adm1opt.plant.growing import Kept
+from adm1opt.plant.plant import Plant
+
+_FILE = Archive("checkpoint", 1)
+
+
+@dataclass(frozen=True)
+class Basis:
+    """What is settled when a run starts.
+
+    Attributes:
+        first, zone: the first row's time in ISO 8601, and the name of its time zone if it has one.
+        late: the days that a reading may be late.
+        opening: the readings by which the model was chosen.
+    """
+
+    first: str
+    zone: str | None
+    late: float
+    opening: Readings
+    prior: Gaussian
+
+
+@dataclass(frozen=True)
+class Done:
+    """What a run has done.
+
+    Attributes:
+        states: at some of the rows: the last, ever fewer before it, and one from before any late reading can be.
+        reports: since the row before the last.
+    """
+
+    journal: Journal
+    states: tuple[Any, ...]
+    reports: tuple[Report, ...]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """`kept` are the latest rows of files that are being followed."""
+
+    tracker: Tracker
+    plant: Plant
+    basis: Basis
+    done: Done
+    kept: tuple[Kept, ...] = ()
+
+    def write(self, path: StrPath) -> None:
+        tracker = self.tracker
+        settings = {"settings": _settings(tracker), "unsaved": [n for n in _unsaved(tracker) if getattr(tracker, n)]}
+        content = {"plant": self.plant.to_dict(), "basis": self.basis, "done": self.done, "kept": self.kept}
+        _FILE.write(path, {"method": tracker.method} | settings | content)
+
+    @classmethod
+    def read(cls, path: StrPath, trackers: Callable[[str], Any], unsaved: Mapping[str, Any]) -> Self:
+        """`trackers` gives a method's class, and `unsaved` are the settings that no file holds."""
+        common = (Basis, Done, Feeder, Gaussian, Incident, Journal, Kept, Moments, Readings, Report, Schedule, Solve)
+        with _FILE.opened(path, lambda method: (*common, *trackers(method).stored)) as saved:
+            kind = trackers(saved["method"])
+            for name in unsaved.keys() - _unsaved(kind):
+                raise InputError(f"{path}: resume takes no {name} for {kind.method}")
+            for name in set(saved.get("unsaved", ())) - unsaved.keys():
+                raise InputError(f"{path}: its run had {name}, which no file holds; give the same, or None to `resume`")
+            tracker = kind(**saved["settings"], **{name: unsaved.get(name) for name in _unsaved(kind)})
+            plant = Plant.from_dict(saved["plant"], source=str(path))
+            return cls(tracker, plant, saved["basis"], saved["done"], saved.get("kept", ()))
+
+    @classmethod
+    def read_for(cls, path: StrPath, tracker: Tracker, plant: Plant, late: float, advice: str) -> Self:
+        """It must be of this estimator, but for its limits, and of this plant. `advice` ends the message if not."""
+
+        def same(method: str) -> type:
+            if method != tracker.method:
+                raise InputError(f"{path}: is of a run with the method {method}; {advice}")
+            return type(tracker)
+
+        old = cls.read(path, same, {name: own for name in _unsaved(tracker) if (own := getattr(tracker, name))})
+        was, given = _settings(old.tracker) | {"plant": old.plant}, _settings(tracker) | {"plant": plant}
+        for name in (name for name in was if was[name] != given[name] and not name.startswith("max_")):
+            raise InputError(f"{path}: is of a run with another {name}; {advice}")
+        return replace(old, tracker=tracker, plant=plant, basis=replace(old.basis, late=late))
+
+
+def _unsaved(tracker: Any) -> list[str]:
+    return [setting.name for setting in fields(tracker) if setting.metadata == UNSAVED]
+
+
+def _settings(tracker: Tracker) -> dict[str, Any]:
+    """Those that a checkpoint holds."""
+    names = {setting.name for setting in fields(tracker) if setting.compare} - {"progress", *_unsaved(tracker)}
+    return {name: getattr(tracker, name) for name in sorted(names)}
