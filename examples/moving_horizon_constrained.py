@@ -4,8 +4,8 @@ import pyomo.environ as pyo
 
 import adm1opt as ao
 
-twin = ao.twin(ao.example_plant(), "stable_low", seed=0, days=3, step="3h")
-limit = 0.3  # kg/m³
+twin = ao.twin(ao.example_plant(), "stable_low", seed=2, days=1.5, step="3h")
+limit = 0.4  # kg/m³
 
 
 def strips(m):

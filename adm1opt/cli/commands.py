@@ -172,11 +172,15 @@ def train(
     end: End = None,
 ) -> None:
     """Train an observer on twins of a plant, and tune it on a log if one is given."""
+    from adm1opt.networks.tuning import check_tunable
+
     check_outputs([out], [plant_file, *(log_files or ()), observer])
     plant = ao.Plant.load(plant_file)
     log = plant.read_log(*log_files, start=start, end=end) if log_files else None
     if observer and not log:
         raise InputError("--observer is tuned on a log; name one after the plant file")
+    if log:
+        check_tunable(log)
     shared: dict[str, Any] = {"seed": seed or 0, "device": device or "cpu"}
     length: dict[str, Any] = {"steps": steps} if steps else {}
     with progress_bar() as progress:

@@ -55,7 +55,7 @@ def summary(fit: "Estimate") -> str:
     if silent := [s.name for s in fit.problem.model.instruments if s.name not in fit.misfit.index]:
         lines.append(f"No readings of: {', '.join(silent)}")
     if len(fit.set_aside):
-        lines.append(f"Set aside as spikes: {len(fit.set_aside)}")
+        lines.append(f"Set aside: {len(fit.set_aside)}")
         for time, row in fit.set_aside.head(10).iterrows():
             lines.append(f"  {row['sensor']:12} {time}: read {row['value']:.4g}, fitted {row['fitted']:.4g}")
     for kind, own in fit.incidents[fit.incidents["kind"] != "spike"].groupby("kind"):

@@ -110,7 +110,7 @@ class Filter:
     def begin(self, prior: Gaussian, time: float, known: Readings, guide: Gaussian | None = None) -> Track:
         """A track from beliefs about the point. `known` are the readings that may be counted in advance."""
         controls, sensors = len(self.model.controls), len(self.model.instruments)
-        watches = SpikeGate.before(known, sensors), Restlessness(0, np.zeros(sensors), np.zeros(sensors), time)
+        watches = SpikeGate.before(known, sensors), Restlessness.calm(sensors, time)
         prior = self._leashed(prior, guide) if guide else prior
         return Track(prior.padded(controls), guide and guide.padded(controls), np.full(controls, -1), None, *watches)
 

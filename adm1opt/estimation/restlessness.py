@@ -28,6 +28,10 @@ class Restlessness:
     misfit: Array
     since: float
 
+    @classmethod
+    def calm(cls, sensors: int, time: float) -> Self:
+        return cls(0, np.zeros(sensors), np.zeros(sensors), time)
+
     @property
     def lost(self) -> bool:
         return bool((self.misfit > _LOST**2).any())

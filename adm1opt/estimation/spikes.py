@@ -56,7 +56,12 @@ def outliers(model: Model, readings: Readings) -> Array:
     kept = np.ones(len(readings), bool)
     for j in np.flatnonzero(np.bincount(readings.sensor) >= 2 * _NEIGHBOURS):
         own = np.flatnonzero(readings.sensor == j)
-        usual = np.median(sliding_window_view(np.pad(readings.value[own], _NEIGHBOURS // 2, "reflect"), _NEIGHBOURS), 1)
+        usual = np.median(
+            sliding_window_view(
+                np.pad(readings.value[own], _NEIGHBOURS // 2, "median", stat_length=_NEIGHBOURS), _NEIGHBOURS
+            ),
+            1,
+        )
         excess = np.abs(readings.value[own] - usual)
         scatter = np.maximum(model.instruments[j].noise(usual), np.quantile(excess, 0.9, method="lower"))
         kept[own] = excess <= SIGMAS * scatter

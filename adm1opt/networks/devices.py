@@ -9,9 +9,9 @@ from adm1opt.errors import InputError
 from adm1opt.runtime import focused
 
 
-def check_device(name: str) -> None:
+def check_device(name: str, precision: torch.dtype = torch.float64) -> None:
     try:
-        torch.zeros(1, dtype=torch.float64, device=name).cpu()
+        torch.zeros(1, dtype=precision, device=name).cpu()
     except (AssertionError, ImportError, RuntimeError, TypeError) as error:  # torch raises any of these
         raise InputError(f"torch cannot use the device {name!r}: {str(error).splitlines()[0]:.150}") from None
 

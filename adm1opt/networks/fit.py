@@ -12,6 +12,7 @@ from adm1opt.core.dae import Array
 from adm1opt.core.species import STATES
 from adm1opt.errors import InputError, SolverError
 from adm1opt.estimation.estimate import Estimate, half_width
+from adm1opt.estimation.filtering import Incident
 from adm1opt.estimation.problem import Problem, Spread, Trajectory
 from adm1opt.files import StrPath
 from adm1opt.networks.network import decoded
@@ -41,7 +42,8 @@ class PINNFit(Estimate):
         counts = [int(np.searchsorted(part.problem.grid, part.piece.until)) for part in parts]
         trajectory = Trajectory(*_joined([part.trajectory for part in parts], counts))
         statistics = {"status": "trained", "windows": len(parts), "steps": sum(len(p.piece.history) - 1 for p in parts)}
-        shared = problem, trajectory, Spread(*_joined(spreads, counts)), statistics, settings.limit
+        problem, noted = _without_unused(problem, [part.piece for part in parts])
+        shared = problem, trajectory, Spread(*_joined(spreads, counts)), statistics, settings.limit, noted
         fit = cls("pinn", *shared, settings=settings, parts=tuple(parts))
         statistics["gap"] = gap = float(fit.gap.median(skipna=False))
         walked = 100 * np.median(problem.model.diffusion) * max(p.end - p.start for p in fit.windows) ** 0.5
@@ -101,6 +103,23 @@ class PINNFit(Estimate):
     def save(self, path: StrPath) -> None:
         """Write the networks with their plant, log and optimiser state, for `PINN.load`."""
         self.settings.save(self, path)
+
+
+def _without_unused(problem: Problem, pieces: list[Piece]) -> tuple[Problem, list[Incident]]:
+    """With the averages that no window holds whole set aside. A sensor must not lose most of its readings that way."""
+    used, names = problem.used, [sensor.name for sensor in problem.model.instruments]
+    latest = np.searchsorted([piece.start for piece in pieces], used.start, "right") - 1
+    unused = used.end > np.array([piece.end for piece in pieces])[latest]
+    for j in np.flatnonzero(2 * np.bincount(used.sensor, unused) > np.bincount(used.sensor)):
+        raise InputError(
+            f"{problem.source}: most averages of {names[j]} outlast a window; choose a longer, or collocation"
+        )
+    detail = "an average of {} reaches across two windows"
+    noted = [
+        Incident(day, "unused", detail.format(names[j]))
+        for day, j in zip(used.start[unused], used.sensor[unused], strict=True)
+    ]
+    return replace(problem, readings=problem.readings.without(np.flatnonzero(unused))), noted
 
 
 def _joined(parts: Sequence[Trajectory | Spread], counts: list[int]) -> tuple[Array, ...]:

@@ -11,7 +11,8 @@ from adm1opt.errors import SolverError
 from adm1opt.estimation.unknowns import TRACE
 from adm1opt.networks.ideal import ideal_model, ideal_start
 from adm1opt.networks.ticks import TICK, Ticks, pictures
-from adm1opt.plant.events import GAP_REL_STD
+from adm1opt.online.outset import tracking_model
+from adm1opt.plant.events import GAP_REL_STD, Readings
 from adm1opt.plant.plant import Plant
 from adm1opt.simulation.integrator import tolerance
 from adm1opt.simulation.model import Model
@@ -41,6 +42,18 @@ class Teacher:
 
     plant: Plant
     model: Model
+
+    @classmethod
+    def of(cls, plant: Plant) -> Self:
+        """An offset's prior depends on its sensor's level, for which the ideal digester's stands in."""
+        plant = plant.updated(prior=None)
+        ideal, flows = ideal_model(tracking_model(plant, Readings.merge())), usual_flows(plant)[None]
+        y, now = ideal_start(plant, ideal, flows), np.zeros(1)
+        shown = pictures(ideal, y, ideal.inputs(flows, ideal.nominal), ideal.nominal[None])[1]
+        return cls(
+            plant,
+            tracking_model(plant, Readings.merge(*(Readings.of(j, now, now, own) for j, own in enumerate(shown.T)))),
+        )
 
     def lesson(self, rng: np.random.Generator, long: bool = False) -> Lesson:
         """A `long` one has a third of the series, for three times as long."""

@@ -63,8 +63,9 @@ class Slopes:
 class Loss:
     """The balances hold in integral form between nodes, which takes a feed's jumps and pulses as they are.
 
-    Each is weighed by its state's random walk and own turnover. To that comes what `course`, a true solution as the
-    network can best give it, already misses: the network cannot be held to more than it can represent.
+    Each is weighed by its state's random walk and own turnover. Even `course`, a true solution as the network can best
+    give it, misses them a little. That defect is subtracted, or training would shrink the states to shrink it, and it
+    adds to the tolerance, since other solutions have other defects.
     """
 
     def __init__(self, layout: Collocated, course: Unknowns, exact: Array, inputs: Array) -> None:
@@ -82,8 +83,8 @@ class Loss:
             self.tensor(used.value / noise),
         )
 
-        missed = self._local(self._arguments(course))[:, :, : len(self.model.dae.states)].sum(1).cpu().numpy()
-        self._tolerance = self.tensor(self._tolerances(exact, inputs, missed))
+        self._defect = self._local(self._arguments(course))[:, :, : len(self.model.dae.states)].sum(1)
+        self._tolerance = self.tensor(self._tolerances(exact, inputs, self._defect.cpu().numpy()))
         first = self.model.encode(exact[:1], self._parameters(course, 1))[0]
         slack = np.abs(self._point(course.z[0], course.theta).cpu().numpy() - first) + self._slack()
         prior = problem.prior.widened(slack)
@@ -99,7 +100,7 @@ class Loss:
         local, states = self._local(self._arguments(at)), len(self.model.dae.states)
         shown = (self.weights @ _at_nodes(local[:, :, states:])).gather(1, self.sensor[:, None])[:, 0]
         prior = self._whitening @ (self._point(at.z[0], at.theta) - self._mean)
-        physics = local[:, :, :states].sum(1) / self._tolerance
+        physics = (local[:, :, :states].sum(1) - self._defect) / self._tolerance
         return Residuals(shown - self._values, physics, torch.cat([prior, at.deviates.flatten()]))
 
     def slopes(self, at: Unknowns) -> Slopes:

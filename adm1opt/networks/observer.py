@@ -10,6 +10,7 @@ from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
+import torch
 from filelock import FileLock
 
 from adm1opt.archive import Archive
@@ -28,13 +29,12 @@ from adm1opt.networks.pinn import PINN
 from adm1opt.networks.recurrent import Learned, essence
 from adm1opt.networks.schooling import School
 from adm1opt.networks.ticks import Scales
-from adm1opt.networks.tuning import tuned
+from adm1opt.networks.tuning import check_tunable, tuned
 from adm1opt.networks.watching import Watch, Watcher
 from adm1opt.online.outset import collected, tracking_model
 from adm1opt.online.report import causal_estimate
 from adm1opt.online.run import Run
 from adm1opt.online.tracker import LATE, Follower
-from adm1opt.plant.events import Readings
 from adm1opt.plant.log import Log
 from adm1opt.plant.plant import Plant
 from adm1opt.progress import Progress, silent
@@ -79,6 +79,7 @@ class Observer:
 
     def tune(self, plant: Plant, log: Log, *, steps: int = TUNING_STEPS, seed: int = 0, device: str = "cpu") -> Self:
         """This observer, drawn towards what the PINN makes of the plant's own log."""
+        check_tunable(log)
         school, learned = _school(plant, steps, seed, device), self._network_for(plant)
         hindsight = PINN(seed=seed, device=device, progress=self.progress).estimate(plant, log)
         with one_thread():
@@ -111,7 +112,8 @@ class Observer:
     def begin(self, plant: Plant, log: Log) -> tuple[Problem, Watch]:
         """The problem of a log, and the state before its first row. The prior is the training twins' spread."""
         problem = outline(plant, log, days=FIRST_LOOK)
-        problem = replace(problem, model=tracking_model(plant, problem.readings[problem.readings.end <= FIRST_LOOK]))
+        model = tracking_model(plant, problem.readings[problem.readings.end <= FIRST_LOOK])
+        problem = replace(problem, model=model, readings=log.readings)
         watch, size = Watch.before(self._network_for(plant), plant, problem), len(problem.model.point_names)
         shift, std = watch.learned.scales.answers[:, :size]
         return replace(problem, prior=Gaussian(watch.ideal[:size] + shift, np.diag(std))), watch
@@ -149,6 +151,5 @@ def _school(plant: Plant, steps: int, seed: int, device: str) -> School:
         raise InputError("steps should be a whole number from 1 on, and seed one from 0 on")
     if not plant.sensors:
         raise InputError(f"{plant.source}: has no sensors for an observer to read")
-    check_device(device)
-    plain = plant.updated(prior=None)
-    return School(Teacher(plain, tracking_model(plain, Readings.merge())), seed, device)
+    check_device(device, torch.float32)
+    return School(Teacher.of(plant), seed, device)

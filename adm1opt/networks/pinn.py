@@ -89,9 +89,9 @@ class PINN:
                 f"{log.source}: should be the fitted log, {fit.times[0]} to {fit.times[-1]}, with more rows"
             )
         new = outline(old.plant, log)
-        aside, readings = old.readings[old.readings.quality != Quality.GOOD], new.readings
-        known = np.isin(readings.end + 1j * readings.value, aside.end + 1j * aside.value)
-        spikes = known | (outliers(old.model, readings) & (readings.end > old.grid[-1]))
+        readings, keys = new.readings, [own.end + 1j * own.value for own in (new.readings, old.readings)]
+        aside = np.isin(keys[0], keys[1][old.readings.quality != Quality.GOOD])
+        spikes = aside | (outliers(old.model, readings) & ~np.isin(keys[0], keys[1]))
         problem = replace(new, model=old.model, prior=old.prior, readings=readings.without(np.flatnonzero(spikes)))
         with one_thread():
             return PINNFit.of(self, problem, self._windows(problem, _SETTLED_AGAIN).extending(fit.parts, sliding))

@@ -29,6 +29,7 @@ class Recurrent(nn.Module):
             gates[1] = torch.linspace(0.5, 5, MEMORY)
             gates[0] = -gates[1] / 2
             self.last.weight.mul_(0.1)
+        self.float()
 
     def forward(self, shown: Tensor, cells: Any = None, rows: slice = slice(None)) -> tuple[Tensor, Tensor, Any]:
         """For (series, ticks, features). Answers are given for the ticks `rows`; last come the cells after all."""
@@ -77,6 +78,13 @@ class Learned:
 def essence(plant: Plant) -> dict[str, str]:
     """All of a plant that shapes its twins, as texts to compare. Names, columns and the log's form do not."""
     feeds, sensors = plant.feeds.values(), plant.sensors.values()
+    places = {name: str(i) for owners in (plant.feeds, plant.sensors) for i, name in enumerate(owners)}
+
+    def unnamed(unknown: str) -> str:
+        owner, dot, kind = unknown.rpartition(".")
+        return places.get(owner, owner) + dot + kind
+
+    stated = sorted((unnamed(name), std) for name, std in plant.estimate.std.items())
     parts = {
         "digester figures": sorted(plant.digester.model_dump().items()),
         "parameters": sorted(plant.parameters.items()),
@@ -84,6 +92,6 @@ def essence(plant: Plant) -> dict[str, str]:
         "feeds": [[f.is_amount, f.logged, f.rel_std] for f in feeds],
         "usual flows": [f"{flow:.9g}" for flow in usual_flows(plant)],
         "sensors": [[s.measures, s.std, s.rel_std, f"{s.scale:.9g}", s.gain, s.offset] for s in sensors],
-        "unknowns": [plant.unknowns, sorted(plant.estimate.std.items())],
+        "unknowns": [tuple(map(unnamed, plant.unknowns)), stated],
     }
     return {key: repr(part) for key, part in parts.items()}

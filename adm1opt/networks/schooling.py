@@ -133,7 +133,7 @@ def _loss(mean: Tensor, scale: Tensor, answers: Tensor) -> Tensor:
 
     That weighing is after Seitzer et al. 2022. An answer that is NaN does not count.
     """
-    surprise = scale + 3 * torch.log1p(((answers.nan_to_num() - mean) * torch.exp(-scale)) ** 2 / 5)
+    surprise = scale + 3 * torch.log1p(((answers.nan_to_num(0, 0, 0) - mean) * torch.exp(-scale)) ** 2 / 5)
     return (surprise * torch.exp(scale.detach() / 2) * answers.isfinite()).mean()
 
 

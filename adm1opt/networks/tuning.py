@@ -13,6 +13,7 @@ from adm1opt.networks.recurrent import Learned
 from adm1opt.networks.schooling import Batch, School, descend, weights_of
 from adm1opt.networks.ticks import Ticks
 from adm1opt.networks.watching import Watch, Watcher
+from adm1opt.plant.log import Log
 from adm1opt.plant.times import days_since
 
 _FEWEST_DAYS = 7
@@ -20,6 +21,11 @@ _STARTS = 12  # cold starts that are tried within the log
 _MOST_TICKS = 120
 _OWN = 8  # series from the log in each batch, beside a lesson's
 _RATE = 3e-4
+
+
+def check_tunable(log: Log) -> None:
+    if log.days[-1] < _FEWEST_DAYS:
+        raise InputError(f"{log.source}: has {log.days[-1]:.1f} days, and tuning needs {_FEWEST_DAYS} or more")
 
 
 def tuned(
@@ -32,8 +38,6 @@ def tuned(
     """
     log, rng = hindsight.problem.log, np.random.default_rng([school.seed, 2])
     assert log
-    if log.days[-1] < _FEWEST_DAYS:
-        raise InputError(f"{log.source}: has {log.days[-1]:.1f} days, and tuning needs {_FEWEST_DAYS} or more")
     starts = np.unique(np.searchsorted(log.days, np.linspace(0, log.days[-1] - _FEWEST_DAYS / 2, _STARTS)))
     series = [_series(learned, school, hindsight, int(row)) for row in starts]
 

@@ -23,6 +23,9 @@ from adm1opt.online.report import Report
 from adm1opt.plant.events import GAP_REL_STD
 from adm1opt.plant.plant import Plant
 from adm1opt.simulation.model import Model
+from adm1opt.twins.scenarios import usual_flows
+
+_OLDEST = 150.0  # days. The network is never told of a longer run, since the long lessons end soon after
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Watch:
         ideal, near: the ideal digester's point, zero errors and running means; and its variables.
         cells: the network's memory after the last whole tick, which ended at `since`.
         fed, sums: since then, the feeds' amounts; and each sensor's sum of readings, of ideal ones, and their count.
+        provisional: whether the ideal digester was started before a whole day's feed was known.
     """
 
     learned: Learned
@@ -45,22 +49,23 @@ class Watch:
     sums: Array
     gate: SpikeGate
     restlessness: Restlessness
+    provisional: bool
 
     @classmethod
     def before(cls, learned: Learned, plant: Plant, problem: Problem) -> Self:
         model, start, sensors = problem.model, problem.start, len(problem.model.instruments)
-        y = ideal_start(plant, ideal_model(model), problem.schedule.opening(FIRST_LOOK)[None])
-        fed, gate = (
-            np.zeros(len(model.controls)),
-            SpikeGate.before(problem.used[problem.used.end <= FIRST_LOOK], sensors),
-        )
+        flows = np.diff(problem.schedule.total(np.array([0, FIRST_LOOK])), axis=0) / FIRST_LOOK
+        if provisional := problem.times[-1] < FIRST_LOOK:  # the doses of a few hours say little about a day's
+            doses = [feed.is_amount for feed in plant.feeds.values()]
+            flows = np.where(doses, usual_flows(plant), problem.schedule.opening(FIRST_LOOK))[None]
+        y, fed = ideal_start(plant, ideal_model(model), flows), np.zeros(len(model.controls))
         ideal, cells = np.append(model.encode(y, model.nominal[None]), fed), np.zeros((2, MEMORY), np.float32)
-        calm = Restlessness(0, np.zeros(sensors), np.zeros(sensors), start)
-        return cls(learned, start, ideal, y[0], cells, start, fed, np.zeros((3, sensors)), gate, calm)
+        watches = SpikeGate.before(problem.used[:0], sensors), Restlessness.calm(sensors, start)
+        return cls(learned, start, ideal, y[0], cells, start, fed, np.zeros((3, sensors)), *watches, bool(provisional))
 
     @property
     def looks_back_to(self) -> float:
-        return self.time
+        return -np.inf if self.provisional else self.time
 
 
 class Watcher:
@@ -75,6 +80,10 @@ class Watcher:
 
     def steps(self, problem: Problem, watch: Watch) -> Iterator[tuple[Watch, Report, Ticks]]:
         """Also with the tick so far."""
+        if watch.provisional and problem.times[-1] >= FIRST_LOOK:
+            again = self.steps(problem, Watch.before(watch.learned, self._plant, problem))
+            yield from (done for done in again if done[0].time > watch.time)
+            return
         for step in steps_of(problem.since(watch.time)):
             with np.errstate(all="ignore"):
                 (row,), (near,) = advanced(self._ideal, step, watch.ideal[None], watch.near)
@@ -128,7 +137,7 @@ class Watcher:
     def _ticks(self, watch: Watch, picture: Array) -> Ticks:
         (read, expected, counts), length = watch.sums[:, : len(self._plant.sensors)], watch.time - watch.since
         means = read / counts.clip(min=1), expected / counts.clip(min=1)
-        return Ticks(np.array([length, watch.time + LEAD]), watch.fed / length, picture, *means, counts)
+        return Ticks(np.array([length, min(watch.time + LEAD, _OLDEST)]), watch.fed / length, picture, *means, counts)
 
     def _answer(self, watch: Watch, ticks: Ticks) -> tuple[Array, Array, Array]:
         """The picture, its standard deviations, and the memory after this tick."""

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import adm1opt as ao
+from adm1opt.estimation.posing import outline
 
 torch = pytest.importorskip("torch")
 
@@ -85,6 +86,28 @@ def test_inputs_beyond_its_training_are_flagged(observer, short_twin):
     fit = observed(observer, short_twin, table)
     assert not fit["outside"].iloc[:25].any() and fit["outside"].iloc[30:].all()
     assert fit.set_aside["value"].tolist() == [14] and fit.incidents["detail"].str.startswith("maize is beyond").any()
+
+
+def test_a_run_from_one_row_starts_over_after_a_day(observer, short_twin, fit):
+    run = observer.start(short_twin.plant, short_twin.plant.read_log(short_twin.table.iloc[:1]))
+    for time, row in short_twin.table.iloc[1:30].iterrows():
+        now = run.step(time, row[list(run.plant.sensors)], row[list(run.plant.feeds)])
+    assert now.values.to_numpy() == pytest.approx(fit.values.iloc[29], rel=1e-5)
+
+
+def test_a_prior_is_said_to_be_unused_and_is(observer, short_twin, fit):
+    plant = short_twin.plant.updated(prior={"state": {"TS": {"value": 20, "rel_std": 0.001}}})
+    told = observer.estimate(plant, plant.read_log(short_twin.table.iloc[:30]))
+    assert told.values.equals(fit.values.iloc[:30]) and told.incidents["kind"].tolist() == ["unused"]
+
+
+def test_offsets_are_trained_on_at_their_sensors_level(short_twin):
+    plant = short_twin.plant.updated(estimate={"parameters": ["biogas.offset"]})
+    (trained,), (used,) = (
+        module._school(plant, 1, 0, "cpu").teacher.model.parameters,
+        outline(plant, short_twin.log).model.parameters,
+    )
+    assert 0.3 < trained.std / used.std < 3
 
 
 def test_a_saved_observer_opens_whole(observer, short_twin, fit, tmp_path):

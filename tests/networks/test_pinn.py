@@ -169,6 +169,18 @@ def test_a_long_log_is_covered_window_by_window_and_a_corrected_one_again(early,
     assert whole.update(short_twin.plant.read_log(table))["TS"].iloc[10] > whole["TS"].iloc[10] + 0.03
 
 
+def test_an_update_sets_spikes_aside_wherever_they_are(early, short_twin):
+    table = short_twin.table.iloc[:39].copy()
+    table.loc[table.index[10], "pH"], table.loc[table.index[37:], "biogas"] = 0.74, 0
+    assert early.update(short_twin.plant.read_log(table)).set_aside["value"].tolist() == [0.74, 0, 0]
+
+
+def test_a_sensor_is_not_lost_between_windows(short_twin):
+    plant = short_twin.plant.updated(sensors={"TS": {"averaged": True, "period": "1d"}})
+    with pytest.raises(ao.InputError, match="most averages of TS outlast a window"):
+        ao.PINN(window="12h").estimate(plant, plant.read_log(short_twin.table.iloc[:4]))
+
+
 def test_a_saved_fit_opens_whole_and_goes_on_alike(early, short_twin, tmp_path):
     early.save(tmp_path / "fit")
     loaded = ao.PINN.load(tmp_path / "fit")
