@@ -32,7 +32,7 @@ from adm1opt.plant.units import duration_text, span, span_days
 from adm1opt.progress import Progress, silent
 
 _FILE = Archive("PINN", 1)
-_TETHER, _NEGLIGIBLE = 0.8, 0.02
+_TETHER, _NEGLIGIBLE = 1.1, 0.02
 _SETTLED, _SETTLED_AGAIN = 0.1, 1.0  # the gain in log density at which a fit ends, and an update
 
 

@@ -21,10 +21,10 @@ from adm1opt.networks.ticks import Scales, Ticks
 from adm1opt.twins.split import Split
 
 _OPENING = 24  # lessons that are drawn first, and split into training and validation series
-_KEPT, _USES = 128, 4  # lessons in memory, and steps for each new one
+_KEPT, _USES = 128, 4  # lessons in memory, and how many are gone through for each new one
 _AHEAD = 2
 _LONG = 8  # every so many lessons, a long one
-_RATE = 3e-3
+_RATE = 4.5e-3
 _CAUTION = 1.15  # on the standard deviations, since no plant's past is quite one of the drawn ones
 
 
@@ -78,7 +78,9 @@ class School:
         def after_lesson(number: int) -> list[Batch]:
             kept.append(prepared(self._lesson(number)))
             chosen = (kept[i] for i in rng.integers(len(kept), size=_USES))
-            return [Batch(scales.shown(self.teacher.as_logged(ticks, rng)), answers) for ticks, answers in chosen]
+            whole = [(scales.shown(self.teacher.as_logged(ticks, rng)), answers) for ticks, answers in chosen]
+            # In a given time, more steps on fewer series each teach more.
+            return [Batch(shown[i::2], answers[i::2]) for i in range(2) for shown, answers in whole if i < len(shown)]
 
         with ThreadPoolExecutor(1) as pool:
             coming = deque(pool.submit(after_lesson, _OPENING + i) for i in range(_AHEAD))

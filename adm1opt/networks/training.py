@@ -17,6 +17,7 @@ _RIDGE = 1e-6  # of the hidden layer's largest singular value; directions below 
 _HIDDEN_STEP = 0.02  # the usual change in a unit's centre or width in one step, as a share of its width
 _CORRECTIONS = 3
 _CREEP = 0.005  # of the physics term: the units can gain that much for ever, and change nothing by it
+_STUCK = 0.03  # of the loss: training that stops where a full step promises more than this has not settled
 _SHORTEST = 0.01
 
 
@@ -54,9 +55,8 @@ class Span:
 
     def reshaped(self, step: Tensor, nodes: Tensor) -> Self:
         (moves, widenings), old = _HIDDEN_STEP * step.cpu().numpy().reshape(2, -1), self.network
-        return self.of(
-            replace(old, centres=old.centres + moves * old.widths, widths=old.widths * np.exp(widenings)), nodes
-        )
+        centres, widths = old.centres + moves * old.widths, old.widths * np.exp(widenings)
+        return self.of(replace(old, centres=centres, widths=widths), nodes)
 
 
 class Trained(NamedTuple):
@@ -79,9 +79,8 @@ class _Normal:
 
         def dense(own: Tensor, rows: slice) -> Tensor:
             by_z = own[..., :outputs]
-            return torch.cat(
-                [(basis[rows, None, :, None] * by_z[:, :, None]).flatten(2), own[..., outputs:], by_z @ hidden[rows]], 2
-            )
+            by_last_layer = (basis[rows, None, :, None] * by_z[:, :, None]).flatten(2)
+            return torch.cat([by_last_layer, own[..., outputs:], by_z @ hidden[rows]], dim=2)
 
         self._shown, self._prior = dense(slopes.shown, slice(None)), dense(slopes.prior[None], slice(1))[0]
         self._ends, self._by_z = _pairs(basis), slopes.physics[..., :outputs]
@@ -97,14 +96,12 @@ class _Normal:
     def gradient(self, r: Residuals, step: Tensor | None = None) -> Tensor:
         """Of the loss at residuals `r`, which were reached by `step`, by this linearisation."""
         physics, size, loss = r.physics * self._physics_weight, len(self._prior), self._loss
-        by_sensor = (
-            torch.nn.functional.one_hot(loss.sensor, self._shown.shape[1]) * (r.data * self._data_weight)[:, None]
-        )
+        own = torch.nn.functional.one_hot(loss.sensor, self._shown.shape[1])
+        by_sensor = own * (r.data * self._data_weight)[:, None]
         total = (loss.weights.T @ by_sensor).flatten() @ self._shown.flatten(0, 1) + r.prior[:size] @ self._prior
         by_ends = (physics[:, None, None] @ self._by_z).flatten(0, 2)
-        total += torch.cat(
-            [(self._ends.flatten(0, 1).T @ by_ends).flatten(), physics.flatten() @ self._border.flatten(0, 1)]
-        )
+        by_last_layer = (self._ends.flatten(0, 1).T @ by_ends).flatten()
+        total += torch.cat([by_last_layer, physics.flatten() @ self._border.flatten(0, 1)])
         _, _, deviates, hidden = total.split(self._sizes)
         deviates += r.prior[size:]
         hidden += 0 if step is None else step[-len(hidden) :]
@@ -122,9 +119,8 @@ class _Normal:
     def after(self, step: Tensor, reach: float) -> Trained:
         (_, theta, deviates, hidden), old = step.split(self._sizes), self._at.unknowns
         span = self._at.span.reshaped(hidden, self._nodes)
-        new = Unknowns(
-            span.nearest(old.z + self.change(step)), old.theta + theta, old.deviates + deviates.view_as(old.deviates)
-        )
+        z = span.nearest(old.z + self.change(step))
+        new = Unknowns(z, old.theta + theta, old.deviates + deviates.view_as(old.deviates))
         return Trained(span, new, self._loss.residuals(new), reach)
 
     def _matrix(self) -> Tensor:
@@ -140,9 +136,8 @@ class _Normal:
         core = outer.T @ (weighed.mT[:, :, None] @ self._by_z[:, None]).reshape(4 * intervals, -1)
         outputs = size // units
         matrix[:size, :size] += core.view(units, units, outputs, outputs).permute(0, 2, 1, 3).reshape(size, size)
-        cross = (self._ends.flatten(0, 1).T @ (weighed.mT @ self._border[:, None]).reshape(2 * intervals, -1)).view(
-            size, -1
-        )
+        mixed = (weighed.mT @ self._border[:, None]).reshape(2 * intervals, -1)
+        cross = (self._ends.flatten(0, 1).T @ mixed).view(size, -1)
         matrix[:size, size:] += cross
         matrix[size:, :size] += cross.T
         matrix[size:, size:] += (border * self._physics_weight.reshape(-1, 1)).T @ border
@@ -153,7 +148,7 @@ class _Normal:
 def train(
     loss: Loss, start: Trained, course: Tensor, iterations: int, settled: float, note: Callable[[Trained], None]
 ) -> tuple[Trained, bool]:
-    """The best weights met, and whether a step gained less than `settled`. Each step taken goes to `note`.
+    """The best weights met, and whether they have `settled` to that gain a step. Each step taken goes to `note`.
 
     The physics term is a narrow, curved valley, and a straight step leaves it. So each is bent back by a few more
     solves with the same factor.
@@ -177,8 +172,10 @@ def train(
             reach /= 3
         if best is not before:
             note(best)
-        if before.residuals.total - best.residuals.total < settled + _CREEP * best.residuals.terms()["physics"]:
-            return best, True
+        gain = before.residuals.total - best.residuals.total
+        near = promised < 10 * settled + _STUCK * best.residuals.total
+        if best is before or (near and gain < settled + _CREEP * best.residuals.terms()["physics"]):
+            return best, near
     return best, False
 
 

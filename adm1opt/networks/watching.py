@@ -100,10 +100,8 @@ class Watcher:
     def _after(self, watch: Watch, step: Step, row: Array, near: Array) -> tuple[Watch, Report, Ticks]:
         model, layout, due = self._model, self._layout, step.readings[step.due]
         watch = replace(watch, time=step.end, fed=watch.fed + step.controls * step.width)
-        picture, ideal_reads = (
-            np.append(row[: layout.errors], row[layout.outputs : layout.instruments]),
-            row[layout.rows(step)],
-        )
+        picture = np.append(row[: layout.errors], row[layout.outputs : layout.instruments])
+        ideal_reads = row[layout.rows(step)]
 
         expected = self._expected(*self._answer(watch, self._ticks(watch, picture))[:2])
         predicted = expected[:, due.sensor]
@@ -144,10 +142,8 @@ class Watcher:
         learned = watch.learned
         if self._built is None or self._built[0] is not learned:
             self._built = learned, learned.module()
-        shown, cells = (
-            torch.from_numpy(learned.scales.shown(ticks))[None, None],
-            torch.tensor(watch.cells)[:, None, None],
-        )
+        shown = torch.from_numpy(learned.scales.shown(ticks))[None, None]
+        cells = torch.tensor(watch.cells)[:, None, None]
         mean, scale, cells = self._built[1](shown, (*cells,))
         std = np.exp(scale.numpy()[0, 0]) * learned.widening
         return *learned.scales.picture_for(mean.numpy()[0, 0], std, ticks.ideal), torch.cat(cells).numpy()[:, 0]

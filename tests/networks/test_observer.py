@@ -15,8 +15,8 @@ HOUR = pd.Timedelta("1h")
 
 @pytest.fixture(scope="module")
 def observer():
-    """Trained for a fiftieth of the usual time."""
-    return ao.Observer(max_misfit=50).train(ao.example_plant(), steps=140)
+    """Trained for a hundredth of the usual time."""
+    return ao.Observer(max_misfit=50).train(ao.example_plant(), steps=220)
 
 
 @pytest.fixture(scope="module")
@@ -143,7 +143,7 @@ def test_statistics_come_from_training_series_alone(monkeypatch):
 
 def test_tuning_on_a_log_draws_it_towards_that_plants_truth(observer):
     twin = ao.twin(ao.example_plant(), "low_high", 5, days=24, step="6h")
-    tuned = observer.tune(twin.plant, twin.log.between(end="2026-01-23"), steps=60)
+    tuned = observer.tune(twin.plant, twin.log.between(end="2026-01-23"), steps=100)
     later = twin.log.between(start="2026-01-23")
     before, after = (ao.nrmse(own.estimate(twin.plant, later).table, twin.truth).median() for own in (observer, tuned))
     assert after < before and len(tuned.network.provenance["tuned"]) == 1

@@ -109,6 +109,12 @@ def test_training_that_does_not_settle_is_a_failure(fit):
         retrained(fit, fit.trajectory.points[0] + 0.3 * (np.arange(len(fit.problem.prior.mean)) > 40), steps=1)
 
 
+def test_training_that_is_stuck_is_a_failure(fit, monkeypatch):
+    monkeypatch.setattr(training, "BOUND", 1e-6)
+    with pytest.raises(ao.SolverError, match="did not settle in 0 steps"):
+        retrained(fit, fit.trajectory.points[0] + 0.3 * (np.arange(len(fit.problem.prior.mean)) > 40))
+
+
 def test_a_wrong_unit_is_never_an_estimate(short_twin):
     plant = short_twin.plant.updated(sensors={"biogas": {"unit": "m3/min"}})
     with pytest.raises(ao.SolverError):
