@@ -3,7 +3,7 @@
     python benchmarks/speed.py [simulate] [collocation] [ukf] [mhe] [pinn] [vectors] [online] [commands]
 
 `collocation` and `mhe` need an `ipopt` executable on the PATH, `ukf` needs filterpy, and `mhe` do-mpc. `online` and
-`commands` need a Unix, and train the plant's observer if the cache has none.
+`commands` need a Unix. Their observer is trained only briefly, which does not change its speed.
 """
 
 import os
@@ -13,6 +13,7 @@ import tempfile
 import time
 import timeit
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -120,12 +121,15 @@ def mhe():
             "ours, hourly elements": {"element": "1h"},
             "ipopt executable": {"solver": "ipopt"},
         }.items():
-            run = ao.MHE(horizon="24h", **settings).start(PLANT, twin.log.between(end=twin.log.times[first + 24]))
+            run = ao.MHE(horizon="24h", thorough=False, **settings).start(
+                PLANT, twin.log.between(end=twin.log.times[first + 24])
+            )
             seconds, solves = timed_steps(run, timed)
             solved, medians[label] = pd.DataFrame(solves), np.median(seconds)
             print(
                 f"{mode}, {label}: {spread(seconds)}; {solved['iterations'].median():.0f} iterations, "
-                f"{solved['status'].eq('solved').sum()} of {count} solved, Q_gas {run.now['Q_gas']:.0f}"
+                f"{solved['status'].eq('solved').sum()} of {count} solved, "
+                f"window {24 * solved['window'].median():.0f} h, Q_gas {run.now['Q_gas']:.0f}"
             )
         with focused():
             steps, last = do_mpc_steps(ao.UKF().estimate(PLANT, twin.log), first, count)
@@ -173,13 +177,19 @@ def vectors():
             print(f"{label}: {1e6 * np.median(timeit.repeat(run, number=1, repeat=500)):.0f} us")
 
 
+@cache
+def brief_observer():
+    return ao.Observer().train(PLANT, steps=300)
+
+
 def online():
     """A year of hourly calls."""
     import resource
 
     twin = ao.twin(PLANT, "oscillating", seed=9005, days=365)
     for method in ONLINE[::-1]:
-        run, seconds = estimator_class(method)().start(twin.plant, twin.log.between(end=twin.log.times[24])), []
+        estimator = brief_observer() if method == "observer" else estimator_class(method)()
+        run, seconds = estimator.start(twin.plant, twin.log.between(end=twin.log.times[24])), []
         for days in np.array_split(np.arange(25, len(twin.table)), 5):
             seconds += timed_steps(run, twin.table.iloc[days])[0]
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
@@ -199,6 +209,9 @@ print(f"{time.perf_counter() - started:.1f} s, {megabytes:.0f} MB")
 
 def _commands(label, folder, methods=METHODS, **environment):
     jobs = {"simulate": ("simulate", "--initial", "initial.csv")} | {m: ("estimate", "--method", m) for m in methods}
+    if "observer" in jobs:
+        brief_observer().save(Path(folder, "observer.npz"))
+        jobs["observer"] += ("--observer", "observer.npz")
     for job, (name, *options) in jobs.items():
         print(f"{job}, {label}: ", end="", flush=True)
         command = [sys.executable, "-m", "adm1opt", name, "plant.toml", "log.csv", "--out", "out.csv", *options]
