@@ -183,17 +183,15 @@ def brief_observer():
 
 
 def online():
-    """A year of hourly calls."""
-    import resource
-
+    """A year of hourly calls. Run it alone, or memory that other parts have freed could hide growth."""
     twin = ao.twin(PLANT, "oscillating", seed=9005, days=365)
-    for method in ONLINE[::-1]:
+    for method in ONLINE:
         estimator = brief_observer() if method == "observer" else estimator_class(method)()
         run, seconds = estimator.start(twin.plant, twin.log.between(end=twin.log.times[24])), []
         for days in np.array_split(np.arange(25, len(twin.table)), 5):
             seconds += timed_steps(run, twin.table.iloc[days])[0]
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
-            print(f"{method}, day {days[-1] // 24}: peak memory {peak:.0f} MB")
+            resident = int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(os.getpid())])) / 1e3
+            print(f"{method}, day {days[-1] // 24}: {resident:.0f} MB resident")
         print(f"{method}: {spread(seconds)}, longest {max(seconds):.1f} s")
 
 

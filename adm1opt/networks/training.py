@@ -160,7 +160,7 @@ def train(
         slope = normal.gradient(best.residuals)
         full = normal.descent(slope)
         before, reach = best, min(best.reach, _CLIP / max(float(normal.change(full).abs().max()), 1e-9))
-        promised = float(-slope @ full) / 2
+        promised, whole = float(-slope @ full) / 2, reach == 1
         while best is before and promised > settled and reach > _SHORTEST * min(before.reach, 1):
             step, last = reach * full, np.inf
             for _ in range(_CORRECTIONS + 1):
@@ -173,6 +173,8 @@ def train(
         if best is not before:
             note(best)
         gain = before.residuals.total - best.residuals.total
+        if whole and abs(promised - gain) < settled / 2:  # the loss is as quadratic as it looked, so this is its bottom
+            return best, True
         near = promised < 10 * settled + _STUCK * best.residuals.total
         if best is before or (near and gain < settled + _CREEP * best.residuals.terms()["physics"]):
             return best, near
