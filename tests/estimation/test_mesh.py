@@ -36,7 +36,7 @@ def test_means_are_exact_for_quadratics(seed):
 def test_errors_pool_within_an_element_and_last_across_elements():
     mesh = Mesh(np.arange(49) / 24, np.arange(0, 49, 4))
     each_hour = PooledControl.of(hourly(np.full(48, 2)), 0, mesh)
-    assert each_hour.std == pytest.approx(np.full(12, 0.1 / 2))
+    assert each_hour.std == pytest.approx([1, 0.1 / 3**0.5, *[0.1 / 2] * 11])  # the first value is a group of its own
     each_day = PooledControl.of(hourly(np.full(48, 2), np.arange(48) // 24), 0, mesh)
-    assert each_day.std == pytest.approx([0.1, 0.1])
-    assert each_day.parts == [pytest.approx({k // 6: 2}) for k in range(12)]
+    assert each_day.std == pytest.approx([1, *[0] * 6, 0.1, *[0] * 5])
+    assert each_day.parts == pytest.approx({(k, 7 * (k // 6)): 2 for k in range(12)})

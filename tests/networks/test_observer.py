@@ -141,9 +141,10 @@ def test_statistics_come_from_training_series_alone(monkeypatch):
     assert {*validation.modes} == {*training.modes} and len({*training.modes}) == 4
 
 
-def test_tuning_on_a_log_draws_it_towards_that_plants_truth(observer):
-    twin = ao.twin(ao.example_plant(), "low_high", 5, days=24, step="6h")
-    tuned = observer.tune(twin.plant, twin.log.between(end="2026-01-23"), steps=100)
-    later = twin.log.between(start="2026-01-23")
-    before, after = (ao.nrmse(own.estimate(twin.plant, later).table, twin.truth).median() for own in (observer, tuned))
-    assert after < before and len(tuned.network.provenance["tuned"]) == 1
+def test_tuning_draws_it_towards_what_the_pinn_makes_of_the_log(observer):
+    twin = ao.twin(ao.example_plant(), "low_high", 5, days=10, step="6h")
+    tuned, hindsight = observer.tune(twin.plant, twin.log, steps=100), ao.PINN().estimate(twin.plant, twin.log).table
+    before, after = (
+        ao.nrmse(own.estimate(twin.plant, twin.log).table, hindsight).median() for own in (observer, tuned)
+    )
+    assert after < 0.9 * before and len(tuned.network.provenance["tuned"]) == 1

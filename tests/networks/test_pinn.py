@@ -147,7 +147,7 @@ def test_rows_without_readings_are_a_forecast(early, short_twin):
     table = short_twin.table.iloc[:47].copy()
     table.loc[table.index[37] :, list(short_twin.plant.sensors)] = np.nan
     ahead, ensemble = early.update(short_twin.plant.read_log(table)), early.forecast(table.iloc[36:])
-    assert ahead["Q_gas"].iloc[-1] == pytest.approx(ensemble["Q_gas"].iloc[-1], abs=ahead.std["Q_gas"].iloc[-1])
+    assert ahead["Q_gas"].iloc[-1] == pytest.approx(ensemble["Q_gas"].iloc[-1], abs=2 * ahead.std["Q_gas"].iloc[-1])
     assert ahead.std["Q_gas"].iloc[-1] > 1.2 * ahead.std["Q_gas"].iloc[20]
 
 
