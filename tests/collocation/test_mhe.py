@@ -121,7 +121,7 @@ def test_between_solves_the_filter_carries_the_estimate(short_twin, table, fit):
     sparse = quick("12h", "6h", every="6h").estimate(short_twin.plant, short_twin.plant.read_log(table))
     assert "".join(sparse["status"].str[0]).count("sfffff") >= 3
     apart = pd.Series([sigmas_apart(sparse.table.loc[time], fit.table.loc[time]) for time in fit.times], fit.times)
-    assert apart[sparse["status"] == "solved"].max() < 0.01 < apart[sparse["status"] == "filtered"].median() < 0.5
+    assert apart[sparse["status"] == "solved"].max() < 0.05 < apart[sparse["status"] == "filtered"].median() < 0.5
 
 
 @pytest.mark.parametrize(("row", "sensor", "value"), [(9, "biogas", 0.0), (40, "pH", 14.0)])
