@@ -42,7 +42,7 @@ from adm1opt.runtime import focused
 from adm1opt.simulation.libraries import cache_folder
 from adm1opt.simulation.model import Model
 
-STEPS, TUNING_STEPS = 22_000, 500
+STEPS, TUNING_STEPS = 22_000, 300
 _FILE = Archive("observer", 1)
 _RECIPE = "1"  # of the training, for the cache
 

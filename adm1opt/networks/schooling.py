@@ -133,10 +133,11 @@ def descend(
 def _loss(mean: Tensor, scale: Tensor, answers: Tensor) -> Tensor:
     """A heavy-tailed likelihood, weighed by the root of its scale so that what is easy does not take over.
 
-    That weighing is after Seitzer et al. 2022. An answer that is NaN does not count.
+    That weighing is after Seitzer et al. 2022. An answer that is NaN does not count, and each series counts alike.
     """
     surprise = scale + 3 * torch.log1p(((answers.nan_to_num(0, 0, 0) - mean) * torch.exp(-scale)) ** 2 / 5)
-    return (surprise * torch.exp(scale.detach() / 2) * answers.isfinite()).mean()
+    known = answers.isfinite().float()
+    return (surprise * torch.exp(scale.detach() / 2) * known / known.mean((1, 2), keepdim=True)).mean()
 
 
 def weights_of(module: Recurrent) -> dict[str, Array]:

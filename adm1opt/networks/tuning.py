@@ -19,7 +19,7 @@ from adm1opt.plant.times import days_since
 _FEWEST_DAYS = 7
 _STARTS = 12  # cold starts that are tried within the log
 _MOST_TICKS = 120
-_OWN = 4  # series from the log in each batch, beside a lesson's
+_OWN = 12  # series from the log in each batch, beside a lesson's
 _RATE = 3e-4
 
 
