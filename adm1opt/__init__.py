@@ -30,11 +30,17 @@ if TYPE_CHECKING:
     from adm1opt.plant.events import Schedule as Schedule
     from adm1opt.plant.log import Log as Log
     from adm1opt.plant.plant import Plant as Plant
+    from adm1opt.reconciliation.reconcile import reconcile as reconcile
+    from adm1opt.reconciliation.reconcile import report as report
+    from adm1opt.reconciliation.result import Reconciliation as Reconciliation
     from adm1opt.simulation.model import Instrument as Instrument
     from adm1opt.simulation.model import Model as Model
     from adm1opt.simulation.model import Parameter as Parameter
     from adm1opt.simulation.run import simulate as simulate
     from adm1opt.simulation.run import steady_state as steady_state
+    from adm1opt.studies.design import Study as Study
+    from adm1opt.studies.result import StudyResult as StudyResult
+    from adm1opt.studies.running import study as study
     from adm1opt.twins.generate import Twin as Twin
     from adm1opt.twins.generate import example_plant as example_plant
     from adm1opt.twins.generate import twin as twin
@@ -62,8 +68,13 @@ _EXPORTS = {
     "plant.events": ("Readings", "Schedule"),
     "plant.log": ("Log",),
     "plant.plant": ("Plant",),
+    "reconciliation.reconcile": ("reconcile", "report"),
+    "reconciliation.result": ("Reconciliation",),
     "simulation.model": ("Instrument", "Model", "Parameter"),
     "simulation.run": ("simulate", "steady_state"),
+    "studies.design": ("Study",),
+    "studies.result": ("StudyResult",),
+    "studies.running": ("study",),
     "twins.generate": ("Twin", "example_plant", "twin"),
     "twins.score": ("nrmse", "score"),
     "twins.split": ("Split",),

@@ -52,6 +52,29 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None])
         taken.append(target)
 
 
+def make_folder(path: StrPath) -> Path:
+    try:
+        Path(path).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be made: {error.strerror}") from error
+    return Path(path)
+
+
+def write_text(text: str, path: StrPath) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def write_json(data: Any, path: StrPath) -> None:
+    """Times become ISO 8601 text, and numbers that are not finite become null."""
+    from pydantic_core import to_json
+
+    def plain(value: Any) -> Any:
+        return value.tolist() if hasattr(value, "tolist") else str(value)
+
+    write_text(to_json(data, indent=1, inf_nan_mode="null", fallback=plain).decode() + "\n", path)
+
+
 def as_csv(table: "pd.DataFrame", path: Path | None = None) -> Any:
     """The text of a table with its index first, or else that written to a `path`.
 

@@ -17,13 +17,18 @@ METHODS = {
     "pinn": "networks.pinn.PINN",
     "observer": "networks.observer.Observer",
 }
+WHOLE_RECORD = ("collocation", "ukf-smoother", "pinn")
 ONLINE = ("mhe", "ukf", "observer")
 
 
-def estimator_class(method: str) -> Any:
+def check_method(method: str) -> str:
     if method not in METHODS:
         raise InputError(f"unknown method {method!r}: {suggest(method, METHODS)}")
-    module, _, name = METHODS[method].rpartition(".")
+    return method
+
+
+def estimator_class(method: str) -> Any:
+    module, _, name = METHODS[check_method(method)].rpartition(".")
     return getattr(importlib.import_module(f"adm1opt.{module}"), name)
 
 

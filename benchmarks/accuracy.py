@@ -107,7 +107,7 @@ def main():
     parser.add_argument("--twins", type=int, default=32)
     parser.add_argument("--first-seed", type=int, default=7000)
     parser.add_argument("--days", type=float, default=60)
-    parser.add_argument("--plant", type=Path, default=Path(__file__).with_name("plant.toml"))
+    parser.add_argument("--plant", type=Path, default=Path(__file__).parents[1] / "models/benchmark_plant.toml")
     parser.add_argument("--varied-plants", action="store_true", help="draw a plant for each twin")
     parser.add_argument("--split", type=Path)
     parser.add_argument("--start")

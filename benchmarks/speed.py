@@ -22,14 +22,15 @@ from peers import do_mpc_steps, filterpy_steps, scipy_bdf
 
 import adm1opt as ao
 from adm1opt.core.forms import SLOW_AMMONIA
-from adm1opt.estimation.posing import pose
+from adm1opt.estimation.posing import explained, guessed
+from adm1opt.files import shipped
 from adm1opt.methods import METHODS, ONLINE, estimator_class
 from adm1opt.nlp.ipopt import BuiltIn, Executable, profile
 from adm1opt.runtime import focused
 from adm1opt.simulation import kernel
 from adm1opt.simulation.integrator import integrator
 
-PLANT = ao.Plant.load(Path(__file__).with_name("plant.toml"))
+PLANT = ao.Plant.from_dict(shipped("models", "benchmark_plant"))
 STATES = list(ao.STATES)
 
 
@@ -60,7 +61,7 @@ def collocation():
     for seed, mode in enumerate(("low_high", "oscillating", "stable_high"), 9001):
         twin, seconds = ao.twin(PLANT, mode, seed), []
         with focused():
-            problem = pose(twin.plant, twin.log)
+            problem = guessed(explained(twin.plant, twin.log))
             for name, solve in routes.items():
                 started = time.perf_counter()
                 built = ao.Collocation().transcribe(problem)

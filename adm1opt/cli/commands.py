@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import adm1opt as ao
+from adm1opt.cli import checks
 from adm1opt.cli.console import bulletin, outlook, progress_bar, summary
 from adm1opt.cli.options import (
     Bound,
@@ -25,6 +26,7 @@ from adm1opt.cli.options import (
     Out,
     PlantFile,
     Plot,
+    Report,
     Seed,
     Solver,
     Start,
@@ -80,6 +82,7 @@ def estimate(
     ] = None,
     save_plant: Annotated[Path | None, typer.Option(help="Also write a plant file with the fitted parameters.")] = None,
     plot: Plot = None,
+    report: Report = None,
     limit: Limit = None,
     solver: Solver = None,
     element: Element = None,
@@ -103,7 +106,7 @@ def estimate(
     ] = None,
 ) -> None:
     """Estimate states and kinetics from a log."""
-    check_outputs([out, parameters, save_plant, plot, solves, save_network], [plant_file, *log_files, observer])
+    check_outputs([out, parameters, save_plant, plot, report, solves, save_network], [plant_file, *log_files, observer])
     for flag, path, only in (("solves", solves, "mhe"), ("save-network", save_network, "pinn")):
         if path and method != only:
             raise InputError(f"--{flag} does not apply to --method {method}")
@@ -123,7 +126,11 @@ def estimate(
     if save_plant:
         fit.fitted_plant().save(save_plant)
     _draw(fit, plot)
-    print(f"{summary(fit)}\nWrote {out}")
+    print(summary(fit))
+    if report:
+        with progress_bar() as progress:
+            print(ao.report(fit, report, progress=progress))
+    print(f"Wrote {out}" + f" and {report}" * bool(report))
 
 
 @app.command()
@@ -217,6 +224,10 @@ def forecast(
     ahead.to_csv(out)
     _draw(ahead, plot)
     print(f"{summary(fit)}\n{outlook(ahead)}\nWrote {out}")
+
+
+app.command()(checks.reconcile)
+app.command()(checks.study)
 
 
 @app.command()

@@ -25,6 +25,12 @@ def _plot_name(path: Path | None) -> Path | None:
     return path
 
 
+def _page_name(path: Path | None) -> Path | None:
+    if path and path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{path}: a report's name must end in .html")
+    return path
+
+
 PlantFile = Annotated[Path, typer.Argument(metavar="PLANT", help="The plant file (TOML).")]
 LogFiles = Annotated[list[Path], typer.Argument(metavar="LOG...", help="Tables: CSV, Excel or Parquet.")]
 Out = Annotated[Path, typer.Option(callback=_table_name, help="The result table to write (CSV).")]
@@ -32,6 +38,8 @@ Start = Annotated[str | None, typer.Option(metavar="TIME", help="Use no row befo
 End = Annotated[str | None, typer.Option(metavar="TIME", help="Use no row after this.")]
 Method = Annotated[str, typer.Option(help=f"One of: {', '.join(METHODS)}.")]
 Plot = Annotated[Path | None, typer.Option(callback=_plot_name, help="Also draw the main states (PNG, SVG or PDF).")]
+Report = Annotated[Path | None, typer.Option(callback=_page_name, help="Also check the estimate, and write a page.")]
+Folder = Annotated[Path, typer.Option(help="The folder to write.")]
 Limit = Annotated[float | None, typer.Option(help="The FOS/TAC that alarm_probability is about. Default: 0.6.")]
 Solver = Annotated[str | None, typer.Option(help="An ipopt or pounce executable, in place of the built-in IPOPT.")]
 Horizon = Annotated[str | None, typer.Option(help="MHE: the window's length. Default: 1d.")]

@@ -12,7 +12,7 @@ from adm1opt.core.analyses import CRITICAL_FOS_TAC
 from adm1opt.errors import InputError, SolverError
 from adm1opt.estimation.estimate import Estimate, check_limit
 from adm1opt.estimation.mesh import Mesh
-from adm1opt.estimation.posing import pose
+from adm1opt.estimation.posing import explained, guessed
 from adm1opt.estimation.problem import Problem
 from adm1opt.estimation.smoothing import smooth
 from adm1opt.nlp.ipopt import Options, attempts, find_executable, solver_for
@@ -55,10 +55,18 @@ class Collocation:
         """Raises `SolverError` rather than return anything but a converged fit."""
         return self.build(plant, log).solve()
 
+    def conclude(self, problem: Problem) -> Estimate:
+        """As `estimate`, for a log that has been `explained` already."""
+        return self._built(problem).solve()
+
     def build(self, plant: Plant, log: Log) -> "CollocationModel":
         """The Pyomo model, at its starting guess and not yet solved."""
         with focused():
-            return self.transcribe(pose(plant, log, self.progress))
+            return self._built(explained(plant, log, self.progress))
+
+    def _built(self, problem: Problem) -> "CollocationModel":
+        with focused():
+            return self.transcribe(guessed(problem, self.progress))
 
     def transcribe(self, problem: Problem) -> "CollocationModel":
         """As `build`, for a problem about any model."""

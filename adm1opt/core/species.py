@@ -17,10 +17,24 @@ BASE_OF = {
     "S_IN": "S_nh3",
 }
 GASES = ("p_h2", "p_ch4", "p_co2")
+GAS_FLOWS = ("Q_gas", "Q_ch4", "Q_co2")
 
 TOTALS = (*DISSOLVED, *PARTICULATE, *BIOMASS, *STRONG_IONS)
 LIQUID = (*TOTALS, *BASE_OF.values())
 STATES = (*LIQUID, *GASES, "p_total")
+OUTPUTS = (*GAS_FLOWS, "pH", "TS", "VFA", "TAC", "FOS_TAC")  # those that every result table has
+
+# The acids' and bases' ions are in none of these.
+BLOCKS = {
+    "disintegration": tuple(pool for pools in POOLS.values() for pool in pools[:2]),
+    "hydrolysis": tuple(pools[2] for pools in POOLS.values()),
+    "acidogenesis": ("S_su", "S_aa", "X_su", "X_aa"),
+    "acetogenesis": ("S_fa", "S_va", "S_bu", "S_pro", "X_fa", "X_c4", "X_pro"),
+    "methanogenesis": ("S_ac", "S_h2", "S_ch4", "X_ac", "X_h2", *GASES, "p_total"),
+    "charge_balance": ("S_IC", "S_IN", *STRONG_IONS),
+    "inerts": ("S_I", "X_I"),
+}
+STATES_BY_BLOCK = BLOCKS | {"charge_balance": (*BLOCKS["charge_balance"], *BASE_OF.values())}
 
 # kg COD per kmol
 ACIDS = {"S_va": 208.0, "S_bu": 160.0, "S_pro": 112.0, "S_ac": 64.0}
@@ -49,7 +63,7 @@ NITROGEN = {
 UNITS = {
     **{name: "kg/m3" if name in ORGANIC or name.endswith("_ion") else "kmol/m3" for name in LIQUID},
     **dict.fromkeys((*GASES, "p_total"), "bar"),
-    **dict.fromkeys(("Q_gas", "Q_ch4", "Q_co2"), "m3/d"),
+    **dict.fromkeys(GAS_FLOWS, "m3/d"),
     **{"pH": "", "TS": "%", "VFA": "kg/m3", "TAC": "kg/m3", "FOS_TAC": "", "VS": "%", "CH4": "%", "CO2": "%"},
     **dict.fromkeys(("acetate", "propionate", "NH4_N"), "kg/m3"),
 }

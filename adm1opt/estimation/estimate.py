@@ -1,7 +1,7 @@
 """The result of any estimator, labelled by time and name."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -17,9 +17,11 @@ from adm1opt.estimation.filtering import Incident
 from adm1opt.estimation.gaussian import Gaussian, sigma_points, slopes
 from adm1opt.estimation.problem import Problem, Spread, Trajectory
 from adm1opt.estimation.residuals import fitted_readings, misfit, require_fit, require_witness
+from adm1opt.estimation.smoothing import smooth
 from adm1opt.files import StrPath, write_table
 from adm1opt.plant.events import Quality
 from adm1opt.plant.plant import Plant
+from adm1opt.runtime import focused
 from adm1opt.simulation.operation import indicators
 
 if TYPE_CHECKING:
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
     from adm1opt.plant.log import Log
     from adm1opt.plant.sheets import Source
 
-_INFORMED = 0.9  # a parameter counts as informed once its standard deviation is below this share of the prior's
+INFORMED = 0.9  # a parameter counts as informed once its standard deviation is below this share of the prior's
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,22 +89,22 @@ class Estimate:
     @cached_property
     def table(self) -> pd.DataFrame:
         """The result table: values, what operators watch, and `NAME_std`."""
-        problem, watched = self.problem, {}
-        if problem.plant:
-            watched = indicators(problem.plant, problem.schedule, problem.times, self.values["Q_ch4"].to_numpy())
-            watched["alarm_probability"] = self.probability("FOS_TAC", above=self.limit).to_numpy()
-        parts = self.values, pd.DataFrame(watched, self.times), self.std.add_suffix("_std")
-        return pd.concat([*parts, pd.DataFrame(self._feeds, self.times)], axis=1).assign(**self.added)
+        table = result_table(self.problem, self.values, self._by_output(self.spread.outputs), self.limit)
+        return pd.concat([table, pd.DataFrame(self._feeds, self.times)], axis=1).assign(**self.added)
 
     def probability(self, name: str, above: float) -> pd.Series:
         """That a state or output is above a value, by time."""
         if name not in self.values:
             raise InputError(f"unknown quantity {name!r}: {suggest(name, self.values.columns)}")
-        model, value = self.problem.model, self.values[name].to_numpy()
-        j = model.integrator.output_names.index(name)
-        with np.errstate(divide="ignore"):
-            excess = np.log(value / max(above, 0.0)) if model.positive_outputs[j] else value - above
-        return pd.Series(ndtr(excess / (self.spread.outputs[self._rows - 1, j] + 1e-300)), self.times, name=name)
+        return _exceedance(self.problem, self.values[name], self._by_output(self.spread.outputs)[name], above)
+
+    @cached_property
+    def narrowing(self) -> pd.Series:
+        """Each state's and output's standard deviation over what that would be without any reading, RMS over time."""
+        with focused():
+            _, unread = smooth(replace(self.problem, readings=self.problem.readings[:0]), self.trajectory)
+        read, prior = ((self._by_output(spread.outputs) ** 2).mean() for spread in (self.spread, unread))
+        return (((read + 1e-24) / (prior + 1e-24)) ** 0.5).clip(upper=1).rename("narrowing")
 
     @cached_property
     def incidents(self) -> pd.DataFrame:
@@ -123,7 +125,7 @@ class Estimate:
 
     @cached_property
     def parameters(self) -> pd.DataFrame:
-        """Each estimated parameter at the last time: `value`, `std`, `prior`, `narrowing` and `informed`.
+        """Each estimated parameter at the last time: `value`, `std`, `prior`, `prior_std`, `narrowing` and `informed`.
 
         `narrowing` is its standard deviation over what that would be without any reading.
         """
@@ -137,8 +139,9 @@ class Estimate:
             "value": value,
             "std": half_width(value, spread, model.logarithmic[states:]),
             "prior": model.nominal,
+            "prior_std": half_width(model.nominal, unread, model.logarithmic[states:]),
         }
-        columns |= {"narrowing": spread / unread, "informed": spread < _INFORMED * unread}
+        columns |= {"narrowing": spread / unread, "informed": spread < INFORMED * unread}
         return pd.DataFrame(columns, pd.Index(model.parameter_names, name="parameter"))
 
     @cached_property
@@ -251,6 +254,24 @@ class Estimate:
 
     def _by_output(self, steps: Array) -> pd.DataFrame:
         return pd.DataFrame(steps[self._rows - 1], self.times, list(self.problem.model.integrator.output_names))
+
+
+def result_table(problem: Problem, values: pd.DataFrame, spread: pd.DataFrame, limit: float) -> pd.DataFrame:
+    """`values`, what operators watch, and `NAME_std`. A positive quantity's `spread` is that of its logarithm."""
+    watched = {}
+    if problem.plant:
+        watched = indicators(problem.plant, problem.schedule, problem.times, values["Q_ch4"].to_numpy())
+        watched["alarm_probability"] = _exceedance(problem, values["FOS_TAC"], spread["FOS_TAC"], limit).to_numpy()
+    positive = spread.columns.isin(problem.model.dae.positive)
+    std = half_width(values[spread.columns].to_numpy(), spread.to_numpy(), positive)
+    added = pd.DataFrame(watched, values.index), pd.DataFrame(std, values.index, spread.columns).add_suffix("_std")
+    return pd.concat([values, *added], axis=1)
+
+
+def _exceedance(problem: Problem, value: pd.Series, spread: pd.Series, above: float) -> pd.Series:
+    with np.errstate(divide="ignore"):
+        excess = np.log(value / max(above, 0.0)) if value.name in problem.model.dae.positive else value - above
+    return pd.Series(ndtr(excess / (spread + 1e-300)), value.index, name=value.name)
 
 
 def check_limit(limit: float) -> None:

@@ -63,7 +63,8 @@ class Stage:
     Attributes:
         carried, start: the belief that went into it, before and after its process noise.
         predicted, update: the belief after it, before and after its readings.
-        held: which of the readings that were due are spikes.
+        sigmas: how far each reading that was due lay from its prediction.
+        held: which of them are spikes.
         doubts: the factor that a robust loss has put on each one's noise.
     """
 
@@ -73,6 +74,7 @@ class Stage:
     start: Gaussian
     predicted: Gaussian
     update: Update
+    sigmas: Array
     held: Array
     doubts: Array
     incidents: list[Incident]
@@ -171,7 +173,7 @@ class Filter:
             update.belief[kept], guide and guide[kept], step.record, mapped.near, gate, restlessness, evidence
         )
         incidents = self._incidents(step, track, mapped.radius, tempering, held, sigmas, biased)
-        return Stage(step, after, carried, start, predicted, update, held, doubts, incidents)
+        return Stage(step, after, carried, start, predicted, update, sigmas, held, doubts, incidents)
 
     def _disturbed(self, belief: Gaussian, track: Track, step: Step) -> tuple[Gaussian, Gaussian]:
         """A belief without the errors of controls that have been reported anew, and that with a step's noise."""

@@ -9,26 +9,21 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from adm1opt.core.species import ORGANIC, UNITS
+from adm1opt.core.glossary import meaning, unit_of
 
 if TYPE_CHECKING:
     from adm1opt.estimation.estimate import Estimate
 
-_TITLES = {
-    "FOS_TAC": "FOS/TAC",
-    "Q_gas": "Biogas",
-    "pH": "pH",
-    "S_ac": "Acetate",
-    "S_pro": "Propionate",
-    "X_ac": "Acetate degraders",
-}
+_MAIN = ("FOS_TAC", "Q_gas", "pH", "S_ac", "S_pro", "X_ac")
+_DATES = ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%S"]  # for ticks that are years apart, months, and so on
+_FIRSTS = ["", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M"]
 _ABOVE: dict[str, Any] = {"loc": "outside upper center"}
-_BLUE, _GREY = "#1f6fb2", "#8c8c8c"
+BLUE, GREY = "#1f6fb2", "#8c8c8c"
 
 
 def plot_estimate(estimate: "Estimate", names: Sequence[str] | None, truth: pd.DataFrame | None) -> Figure:
     """One panel for each name, two abreast."""
-    names = names or [name for name in _TITLES if name in estimate.values] or list(estimate.values.columns)
+    names = names or [name for name in _MAIN if name in estimate.values] or list(estimate.values.columns)
     rows = (len(names) + 1) // 2
     figure = Figure(figsize=(11, 2.3 * rows + 0.5), layout="constrained")
     legend: dict[str, Artist] = {}
@@ -41,27 +36,43 @@ def plot_estimate(estimate: "Estimate", names: Sequence[str] | None, truth: pd.D
 
 
 def _panel(axes: Axes, estimate: "Estimate", name: str, truth: pd.DataFrame | None) -> None:
-    value = estimate[name]
     for sensor in estimate.problem.model.instruments:
         if sensor.output == name and len(estimate.problem.used):
             seen = estimate.readings["value"][estimate.readings["sensor"] == sensor.name]
-            axes.plot(seen / sensor.scale, ".", color=_GREY, markersize=2 if len(seen) > 300 else 4, label="readings")
-    if name in estimate.std:
-        reach = 2 * estimate.std[name]
-        low = (value - reach).clip(lower=0 if name in estimate.problem.model.dae.positive else None)
-        axes.fill_between(value.index, low, value + reach, color=_BLUE, alpha=0.25, linewidth=0, label="±2σ")
-    axes.plot(value, color=_BLUE, label="estimate")
+            draw_readings(axes, seen / sensor.scale)
+    draw_band(axes, estimate[name], estimate.std.get(name), name in estimate.problem.model.dae.positive)
     if truth is not None and name in truth:
-        axes.plot(truth[name].reindex(value.index), "--", color="black", linewidth=1, label="truth")
+        draw_truth(axes, truth[name].reindex(estimate.times))
+    dress(axes, title_of(name), estimate.times)
 
-    if name == "FOS_TAC" and axes.get_ylim()[1] > 10:  # a soured digester would flatten all that led up to it
+
+def draw_readings(axes: Axes, seen: pd.Series) -> None:
+    axes.plot(seen, ".", color=GREY, markersize=2 if len(seen) > 300 else 4, label="readings")
+
+
+def draw_truth(axes: Axes, truth: pd.Series) -> None:
+    axes.plot(truth, "--", color="black", linewidth=1, label="truth")
+
+
+def draw_band(axes: Axes, value: pd.Series, std: pd.Series | None, positive: bool, label: str = "estimate") -> None:
+    if std is not None:
+        low = (value - 2 * std).clip(lower=0 if positive else None)
+        axes.fill_between(value.index, low, value + 2 * std, color=BLUE, alpha=0.25, linewidth=0, label="±2σ")
+    axes.plot(value, color=BLUE, label=label)
+    if value.name == "FOS_TAC" and axes.get_ylim()[1] > 10:  # a soured digester would flatten all that led up to it
         axes.set(yscale="log", ylim=(value.min() / 2, None))
-    unit = "kg COD/m³" if name in ORGANIC else UNITS.get(name, "").replace("m3", "m³")
-    axes.set_title(_TITLES.get(name, name) + (f" ({unit})" if unit else ""), loc="left", fontsize=11)
+
+
+def title_of(name: str) -> str:
+    words, unit = meaning(name), unit_of(name)
+    return (words if words == name else words[0].upper() + words[1:]) + (f" ({unit})" if unit else "")
+
+
+def dress(axes: Axes, title: str, times: pd.Index, size: float = 11, ticks: int = 9) -> None:
+    """A panel's title, which stays plain text, and its time axis."""
+    axes.set_title(title, loc="left", fontsize=size, parse_math=False, y=1)
     axes.spines[["top", "right"]].set_visible(False)
-    if isinstance(value.index, pd.DatetimeIndex):
-        locator = dates.AutoDateLocator(tz=value.index.tz)
-        axes.xaxis.set(
-            major_locator=locator,
-            major_formatter=dates.ConciseDateFormatter(locator, value.index.tz, show_offset=False),
-        )
+    if isinstance(times, pd.DatetimeIndex):
+        locator = dates.AutoDateLocator(times.tz, minticks=ticks // 3, maxticks=ticks)
+        formatter = dates.ConciseDateFormatter(locator, times.tz, _DATES, zero_formats=_FIRSTS, show_offset=False)
+        axes.xaxis.set(major_locator=locator, major_formatter=formatter)

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from adm1opt.errors import EmptyLog, InputError, SolverError
-from adm1opt.estimation.explanations import Explanation, explain
+from adm1opt.estimation.explanations import explain
 from adm1opt.estimation.filtering import Filter
 from adm1opt.estimation.gaussian import Gaussian
 from adm1opt.estimation.problem import Problem
@@ -22,8 +22,8 @@ LEAD = 1 / 24  # days before the first row at which the prior applies, so that f
 FIRST_LOOK = 1.0  # days of the log that may shape a causal estimator's first prior
 
 _LEAST_RETENTION = 0.5  # days
-_OPENING = 60.0  # days of the log that may shape a whole-record estimator's prior
-_CONVINCING = 3.0  # the gain in log evidence that a rougher model must bring
+OPENING = 60.0  # days of the log that may shape a whole-record estimator's prior
+CONVINCING = 3.0  # the gain in log evidence that a rougher model must bring
 _UNKNOWN = Gaussian(np.zeros(0), np.zeros((0, 0)))
 
 
@@ -35,9 +35,9 @@ def outline(plant: Plant, log: Log, roughness: float = 1.0, days: float = np.inf
     return Problem(model, _UNKNOWN, log.feed, readings, -LEAD, log.days, None, plant, log, log.times[0])
 
 
-def explained(plant: Plant, log: Log, progress: Progress = silent) -> tuple[Problem, list[Explanation]]:
-    """For whole-record estimators: the problem with its spikes set aside, and the pasts that explain it."""
-    problem, days = outline(plant, log), min(_OPENING, log.feed.edges[-1])
+def explained(plant: Plant, log: Log, progress: Progress = silent) -> Problem:
+    """For whole-record estimators: the problem with its spikes set aside, and with its `pasts`."""
+    problem, days = outline(plant, log), min(OPENING, log.feed.edges[-1])
     for attempt in range(2):
         found = explain(problem, days, partial(progress, "finding the digester's past"))
         prior, likely = found[0].beliefs
@@ -46,13 +46,12 @@ def explained(plant: Plant, log: Log, progress: Progress = silent) -> tuple[Prob
         problem = replace(trial, model=model, prior=prior, readings=trial.readings.without(spikes))
         if attempt or not spikes:  # otherwise they may have misled the search
             break
-    return problem, found
+    return replace(problem, pasts=tuple(found))
 
 
-def pose(plant: Plant, log: Log, progress: Progress = silent) -> Problem:
-    """The problem of the best explanation, with a smoother's trajectory as its guess."""
-    problem, found = explained(plant, log, progress)
-    guess, _ = smooth(replace(problem, prior=found[0].beliefs[1]), advance=partial(progress, "smoothing"))
+def guessed(problem: Problem, progress: Progress = silent) -> Problem:
+    """An `explained` problem, with a smoother's trajectory from its best past as the guess."""
+    guess, _ = smooth(replace(problem, prior=problem.pasts[0].beliefs[1]), advance=partial(progress, "smoothing"))
     return replace(problem, guess=guess)
 
 
@@ -73,7 +72,7 @@ def _roughened(trial: Problem, plant: Plant, progress: Progress) -> tuple[Model,
         except SolverError as error:
             failure = error
             continue
-        if stage.track.evidence < most + _CONVINCING:
+        if stage.track.evidence < most + CONVINCING:
             break
         best, most = (model, spikes), stage.track.evidence
     if best is None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,9 @@ from adm1opt.plant.log import Log
 from adm1opt.plant.plant import Plant
 from adm1opt.plant.times import in_ticks
 from adm1opt.simulation.model import Model
+
+if TYPE_CHECKING:
+    from adm1opt.estimation.explanations import Explanation
 
 INSTANT = 1e-7  # days: a row must come after its problem's start, if only by this much
 # Days. Process noise and averaged readings are resolved at least this finely.
@@ -90,6 +93,7 @@ class Problem:
         guess: where an iterative solver may begin.
         plant, log: what the problem was posed from, if it is a digester's.
         zero: the date and time of day 0.
+        pasts: those that explain the whole log, the best first, once they have been searched for.
     """
 
     model: Model
@@ -102,6 +106,7 @@ class Problem:
     plant: Plant | None = None
     log: Log | None = None
     zero: pd.Timestamp | None = None
+    pasts: tuple["Explanation", ...] = ()
 
     @property
     def source(self) -> str:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from adm1opt.core.species import GAS_FLOWS
 from adm1opt.errors import SolverError
 from adm1opt.estimation.problem import Problem, Trajectory
 from adm1opt.plant.events import Readings
@@ -55,7 +56,7 @@ def require_witness(values: pd.DataFrame, problem: Problem) -> None:
     Far too little gas is what a wrong unit looks like, and a dead digester would fit that too.
     """
     measured = {problem.model.instruments[j].output for j in np.unique(problem.used.sensor)}
-    if not (problem.plant and measured <= {"Q_gas", "Q_ch4", "Q_co2"}):
+    if not (problem.plant and measured <= set(GAS_FLOWS)):
         return
     load = problem.schedule.opening(np.inf) @ degradable_cod(problem.plant)
     if problem.times[-1] >= 1 and values["Q_gas"].mean() < _LEAST_YIELD * load:

@@ -6,6 +6,7 @@ its covariances are the Laplace approximation there.
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -35,11 +36,8 @@ class _Link:
 
 def backward(forward: Filter, prior: Gaussian, stages: Iterable[Stage]) -> list[Moments]:
     """Smooth back over the stages of a `linked` filter that began at `prior`."""
-    links, path, size = list(_links(forward, prior, stages)), [], forward.layout.errors
-    # What later readings say about the next step's ξ: its mean is `shift`, and its covariance I − `narrowed`.
-    shift, narrowed = np.zeros(0), np.zeros((0, 0))
-    while links:
-        link = links.pop()
+    path, size = [], forward.layout.errors
+    for link, shift, narrowed in _hindsight(list(_links(forward, prior, stages))):
         (mean, variance, covariance), gain = link.moments, link.gain
         withheld = np.zeros_like(gain)
         rows = forward.open_rows[forward.open_rows < len(gain)]
@@ -52,9 +50,43 @@ def backward(forward: Filter, prior: Gaussian, stages: Iterable[Stage]) -> list[
                 covariance - removed[:size] @ gain[:size].T + (restored[:size] @ withheld[:size].T if len(rows) else 0),
             )
         )
+    return path[::-1]
+
+
+def jumps(forward: Filter, prior: Gaussian, stages: Iterable[Stage], directions: Array) -> tuple[Array, Array]:
+    """How the readings would take a jump of the point along each column of `directions`, at the start of each step.
+
+    Returns:
+        Both (steps, directions): a jump of size s adds `score`·s − `information`·s²/2 to the log evidence.
+    """
+    probes = []
+
+    def probed() -> Iterator[Stage]:
+        for stage in stages:
+            padding = len(stage.start.mean) - len(directions)
+            probes.append(lower_solve(stage.start.factor, np.pad(directions, ((0, padding), (0, 0)))))
+            yield stage
+
+    told = islice(_hindsight(list(_links(forward, prior, probed()))), 1, None)
+    found = [
+        (shift @ probe, np.einsum("ij,ij->j", probe, narrowed @ probe))
+        for (_, shift, narrowed), probe in zip(told, reversed(probes), strict=True)
+    ]
+    score, information = np.array(found[::-1]).swapaxes(0, 1)
+    return score, information.clip(min=0)
+
+
+def _hindsight(links: list[_Link]) -> Iterator[tuple[_Link, Array, Array]]:
+    """Use up `links` from the last. With each comes what later readings say about the next step's ξ.
+
+    Its mean is the first array, and its covariance I less the second.
+    """
+    shift, narrowed = np.zeros(0), np.zeros((0, 0))
+    while links:
+        link = links.pop()
+        yield link, shift, narrowed
         shift = link.shift + link.own_gain @ shift
         narrowed = link.shrunk @ link.shrunk.T + link.own_gain @ narrowed @ link.own_gain.T
-    return path[::-1]
 
 
 def smooth(

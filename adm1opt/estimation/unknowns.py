@@ -25,8 +25,10 @@ _OFFSET_NOISES = 5.0  # an offset's prior, in units of its sensor's noise
 _DETECTION_LIMIT = 0.02  # in the quantity's own unit, for a sensor that never reads above zero
 
 
-def estimation_model(plant: Plant, readings: Readings, roughness: float = 1.0) -> Model:
-    """The digester with the unknowns that its plant file names. `roughness` is a factor on all random walks."""
+def estimation_model(
+    plant: Plant, readings: Readings, roughness: float = 1.0, extra: Sequence[Parameter] = ()
+) -> Model:
+    """The digester with its plant file's unknowns, and then `extra` ones. `roughness` is a factor on its walks."""
     form = _FORMS[plant.digester.convention]
     seen = {name: readings.value[readings.sensor == j] for j, name in enumerate(plant.sensors)}
     sensors = {s.name: _with_detection_limit(s, seen[s.name]) for s in digester_model(plant, form).instruments}
@@ -43,7 +45,7 @@ def estimation_model(plant: Plant, readings: Readings, roughness: float = 1.0) -
         Instrument(f"prior.state.{name}", name, k.std, k.rel_std, logged=False) for name, k in plant.prior.state.items()
     )
     return replace(
-        digester_model(plant, form, tuple(map(unknown, plant.unknowns)), TRACE),
+        digester_model(plant, form, (*map(unknown, plant.unknowns), *extra), TRACE),
         instruments=(*sensors.values(), *known),
         noise={name: _walk(name, roughness) for name in form.states},
     )

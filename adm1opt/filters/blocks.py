@@ -2,19 +2,10 @@
 
 from collections.abc import Iterable
 
-from adm1opt.core.species import BASE_OF, GASES, POOLS, STATES, STRONG_IONS
+from adm1opt.core.species import BASE_OF, BLOCKS, STATES
 from adm1opt.errors import InputError, suggest
 from adm1opt.simulation.model import Model
 
-BLOCKS = {
-    "disintegration": tuple(pool for pools in POOLS.values() for pool in pools[:2]),
-    "hydrolysis": tuple(pools[2] for pools in POOLS.values()),
-    "acidogenesis": ("S_su", "S_aa", "X_su", "X_aa"),
-    "acetogenesis": ("S_fa", "S_va", "S_bu", "S_pro", "X_fa", "X_c4", "X_pro"),
-    "methanogenesis": ("S_ac", "S_h2", "S_ch4", "X_ac", "X_h2", *GASES, "p_total"),
-    "charge_balance": ("S_IC", "S_IN", *STRONG_IONS),
-    "inerts": ("S_I", "X_I"),
-}
 # What goes with a state: its base, and the coordinates that stand for it.
 _COMPANIONS = {
     **{pair: (base,) for pair, base in BASE_OF.items()},

@@ -140,8 +140,12 @@ class UKFSmoother(_Unscented):
     def estimate(self, plant: Plant, log: Log) -> Estimate:
         """Each row from all rows."""
         with focused():
-            problem, found = explained(plant, log, self.progress)
-            forward = self._filter(problem)
+            return self.conclude(explained(plant, log, self.progress))
+
+    def conclude(self, problem: Problem) -> Estimate:
+        """As `estimate`, for a log that has been `explained` already."""
+        with focused():
+            forward, found = self._filter(problem), problem.pasts
             if forward.open_loop:
                 return self._smoothed(forward, problem, [self._open_loop_start(forward, problem, found[0])])
             rivals = (one.beliefs for one in found if one.implausibility < found[0].implausibility + _RIVAL)

@@ -17,8 +17,8 @@ from adm1opt.plant.plant import Plant
 from adm1opt.simulation.integrator import tolerance
 from adm1opt.simulation.model import Model
 from adm1opt.twins.candidates import Nursery
-from adm1opt.twins.generate import TITRATED
 from adm1opt.twins.scenarios import HISTORIES, MODES, usual_flows
+from adm1opt.twins.world import TITRATED
 
 _PER_MODE, _CANDIDATES, _TICKS = 8, 32, 140
 _USUAL_CADENCE = 0.6  # the share of series in which a sensor is read hourly or, for wet chemistry, daily

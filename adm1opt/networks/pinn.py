@@ -11,7 +11,6 @@ from adm1opt.core.analyses import CRITICAL_FOS_TAC
 from adm1opt.errors import InputError
 from adm1opt.estimation.bank import weights_of
 from adm1opt.estimation.estimate import check_limit
-from adm1opt.estimation.explanations import Explanation
 from adm1opt.estimation.gaussian import Gaussian
 from adm1opt.estimation.posing import LEAD, explained, outline
 from adm1opt.estimation.prior import tethered
@@ -75,9 +74,13 @@ class PINN:
     def estimate(self, plant: Plant, log: Log) -> PINNFit:
         """Raises `SolverError` rather than return anything but a settled fit that agrees with its own physics."""
         with one_thread():
-            problem, found = explained(plant, log, self.progress)
-            problem = replace(problem, prior=_merged(problem, found))
-            parts = self._windows(problem, _SETTLED).covering(problem.start, problem.prior, found[0].beliefs[1].mean)
+            return self.conclude(explained(plant, log, self.progress))
+
+    def conclude(self, problem: Problem) -> PINNFit:
+        """As `estimate`, for a log that has been `explained` already."""
+        with one_thread():
+            problem, first = replace(problem, prior=_merged(problem)), problem.pasts[0].beliefs[1].mean
+            parts = self._windows(problem, _SETTLED).covering(problem.start, problem.prior, first)
             return PINNFit.of(self, problem, list(parts))
 
     def updated(self, fit: PINNFit, log: Log, sliding: bool) -> PINNFit:
@@ -120,9 +123,9 @@ class PINN:
         return Windows(problem, span_days(self.window, "window"), effort, self.progress)
 
 
-def _merged(problem: Problem, found: list[Explanation]) -> Gaussian:
+def _merged(problem: Problem) -> Gaussian:
     """One prior from every plausible kind of past. A few days seldom tell them apart."""
-    weights = weights_of([-one.implausibility for one in found])
-    beliefs = [one.beliefs for one, weight in zip(found, weights, strict=True) if weight > _NEGLIGIBLE]
+    weights = weights_of([-one.implausibility for one in problem.pasts])
+    beliefs = [one.beliefs for one, weight in zip(problem.pasts, weights, strict=True) if weight > _NEGLIGIBLE]
     priors = [tethered(problem.model, prior, likely.mean, _TETHER) for prior, likely in beliefs]
     return Gaussian.mixture(priors, weights[: len(priors)] / weights[: len(priors)].sum()).triangular()

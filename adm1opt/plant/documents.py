@@ -92,6 +92,21 @@ def _once_each(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return data
 
 
+def check_format(version: Any, newest: int) -> None:
+    if type(version) is int and version > newest:
+        raise ValueError(f"format {version} is newer than this version of adm1opt reads ({newest}); upgrade adm1opt")
+    if str(version) != str(newest):
+        raise ValueError(f"format: should be {newest}, not {version!r:.60}")
+
+
+def merged(old: Any, new: Any) -> Any:
+    """Nested tables, with `new` laid over `old`. A value of None removes its key."""
+    if not (isinstance(old, Mapping) and isinstance(new, Mapping)):
+        return new
+    both = {**old, **{key: merged(old.get(key), value) for key, value in new.items()}}
+    return {key: value for key, value in both.items() if value is not None}
+
+
 def check_names(names: Iterable[Any], known: Collection[str], kind: str) -> None:
     """Refuse the first name that is not known, and suggest the nearest one."""
     for name in names:
@@ -135,7 +150,7 @@ Texts = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isin
 
 
 class Section(BaseModel):
-    """A table of a plant file."""
+    """A table of a plant or study file."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 

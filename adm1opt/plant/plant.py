@@ -10,8 +10,8 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from adm1opt.core.dae import Array
 from adm1opt.core.parameters import DEFAULTS
-from adm1opt.files import StrPath, replacing
-from adm1opt.plant.documents import Positive, Section, check_names, checking, read_toml
+from adm1opt.files import StrPath, write_text
+from adm1opt.plant.documents import Positive, Section, check_format, check_names, checking, merged, read_toml
 from adm1opt.plant.log import Log, read_rows
 from adm1opt.plant.sections import Digester, Estimate, Feed, LogFormat, Phase, Prior, Sensor
 from adm1opt.plant.sheets import Source, plain
@@ -41,7 +41,7 @@ class Plant(Section):
     def from_dict(cls, data: Mapping[str, Any], folder: StrPath = ".", *, source: str = "plant") -> Self:
         """Make a plant from tables shaped like the file. Substrate files are looked for in `folder`."""
         with checking(source):
-            _check_format(data.get("format", FORMAT))
+            check_format(data.get("format", FORMAT), FORMAT)
             check_names(data, ["format", *cls.model_fields], "key")
             plant = cls.model_validate({key: data[key] for key in data if key != "format"}, context=folder)
         plant._source = source
@@ -53,12 +53,11 @@ class Plant(Section):
 
     def save(self, path: StrPath) -> None:
         """Write a plant file that needs no other file."""
-        with replacing(path) as scratch:
-            scratch.write_text(tomli_w.dumps(self.to_dict()), encoding="utf-8")
+        write_text(tomli_w.dumps(self.to_dict()), path)
 
     def updated(self, **tables: Any) -> Self:
         """This plant with `tables` merged into its own. A value of None removes its key."""
-        return self.from_dict(_merged(self.to_dict(), tables), Path(self.source).parent, source=self.source)
+        return self.from_dict(merged(self.to_dict(), tables), Path(self.source).parent, source=self.source)
 
     @property
     def source(self) -> str:
@@ -70,6 +69,11 @@ class Plant(Section):
         """The parameters to estimate: those that are named, and the level of each feed that is not logged."""
         levels = (f"{name}.level" for name, feed in self.feeds.items() if not feed.logged)
         return tuple(dict.fromkeys((*self.estimate.parameters, *levels)))
+
+    @property
+    def estimable(self) -> tuple[str, ...]:
+        """All names that `value` knows."""
+        return tuple(self._places())
 
     def plainly_logged(self) -> Self:
         """This plant with a log of one table, whose columns carry the feeds' and sensors' own names."""
@@ -103,7 +107,7 @@ class Plant(Section):
             change: Any = value
             for key in reversed(self._place(name)):
                 change = {key: change}
-            tables = _merged(tables, change)
+            tables = merged(tables, change)
         return self.updated(**tables)
 
     def _places(self) -> dict[str, tuple[str, ...]]:
@@ -153,7 +157,7 @@ class Plant(Section):
         if not self.feeds:
             raise ValueError("feeds: a plant needs at least one")
         with checking("estimate"):
-            check_names([*self.estimate.parameters, *self.estimate.std], [*self._places(), "kinetics"], "parameter")
+            check_names([*self.estimate.parameters, *self.estimate.std], [*self.estimable, "kinetics"], "parameter")
         with checking("prior.history"):
             check_names([name for phase in self.prior.history for name in phase.feed], self.feeds, "feed")
         for name, entry in (*self.feeds.items(), *self.sensors.items()):
@@ -162,17 +166,3 @@ class Plant(Section):
             if plain(entry.column) in map(plain, self.log.time):
                 raise ValueError(f"{name}: column {entry.column!r} is the log's time")
         return self
-
-
-def _check_format(version: Any) -> None:
-    if type(version) is int and version > FORMAT:
-        raise ValueError(f"format {version} is newer than this version of adm1opt reads ({FORMAT}); upgrade adm1opt")
-    if str(version) != str(FORMAT):
-        raise ValueError(f"format: should be {FORMAT}, not {version!r:.60}")
-
-
-def _merged(old: Any, new: Any) -> Any:
-    if not (isinstance(old, Mapping) and isinstance(new, Mapping)):
-        return new
-    merged = {**old, **{key: _merged(old.get(key), value) for key, value in new.items()}}
-    return {key: value for key, value in merged.items() if value is not None}

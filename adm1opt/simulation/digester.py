@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 
 import numpy as np
+import pandas as pd
 
-from adm1opt.core.dae import Array, Dae, Values
-from adm1opt.core.forms import coordinates_of
+from adm1opt.core.dae import NUMPY, Array, Dae, Values
+from adm1opt.core.forms import coordinates_of, implied
 from adm1opt.core.parameters import DEFAULTS, ZERO_CELSIUS
 from adm1opt.core.processes import PROCESSES
-from adm1opt.core.species import BIOMASS, LIQUID, PARTICULATE
+from adm1opt.core.species import BIOMASS, LIQUID, PARTICULATE, STATES
 from adm1opt.plant.plant import Plant
 from adm1opt.simulation.model import Instrument, Model, Parameter
 
@@ -60,3 +61,16 @@ def variables_at(model: Model, state: Mapping[str, float]) -> Array:
     inputs = model.inputs(np.zeros((1, len(model.controls))), model.nominal)
     values = {**model.dae.algebraics, **coordinates_of(state, inputs[0, model.dae.inputs.index("kappa")])}
     return model.integrator.settle(np.array([[values[name] for name in model.dae.variables]]), inputs)
+
+
+def points_of(model: Model, table: pd.DataFrame, parameters: Array) -> Array:
+    """An estimation model's points, from rows of the 41 states and pH, and of its parameters.
+
+    pH is the better known, so `S_an` is whatever closes the charge balance.
+    """
+    inputs = dict(zip(model.dae.inputs, model.inputs(np.zeros(len(model.controls)), parameters).T, strict=True))
+    own = coordinates_of({name: table[name].to_numpy() for name in STATES}, inputs["kappa"])
+    own = {name: own[name] for name in model.dae.coordinates}
+    own["S_an"] = implied(inputs | own | {"pH": table["pH"].to_numpy()}, NUMPY)["S_an"]
+    points = np.column_stack([*own.values(), parameters])
+    return np.where(model.logarithmic, np.log(points.clip(min=1e-30)), points)

@@ -30,12 +30,16 @@ class Candidates(NamedTuple):
 
 @dataclass(frozen=True)
 class Nursery:
-    """Grows digesters of a plant's `model`, with its `trace` supply, to the tolerance for `purpose`."""
+    """Grows digesters of a plant's `model`, with its `trace` supply, to the tolerance for `purpose`.
+
+    `warm_up` fixes the days of the past's last phase, in which the run's first ration is fed.
+    """
 
     plant: Plant
     model: Model
     trace: float = 0.0
     purpose: str = "estimation"
+    warm_up: float | None = None
 
     def draw(
         self, mode: Mode, history: str, days: float, count: int, rng: np.random.Generator, inherited: bool = False
@@ -45,6 +49,8 @@ class Nursery:
         scenarios = [draw_scenario(self.plant, cod, mode, history, days, rng) for _ in range(count)]
         parameters = model.drawn(rng.normal(size=(count, len(model.parameters))))
         past, past_days = np.array([s.past for s in scenarios]), np.array([s.past_days for s in scenarios])
+        if self.warm_up is not None:
+            past_days[:, -1] = self.warm_up
         if inherited:
             latest = (own[:, -_INHERITED_PHASES:] for own in (past, past_days * rng.uniform(0.3, 1, (count, 1))))
             y = carry_on(former, inoculum(former, count, "farm_digester"), next(latest), next(latest), parameters, rtol)

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from adm1opt.errors import InputError
-from adm1opt.files import StrPath, replacing
+from adm1opt.files import StrPath, write_json
 from adm1opt.plant.documents import read_bytes
 
 FORMAT = 1
@@ -43,8 +43,7 @@ class Split:
 
     def save(self, path: StrPath) -> None:
         """As JSON."""
-        with replacing(path) as scratch:
-            scratch.write_text(json.dumps({"format": FORMAT, **asdict(self)}, indent=1), encoding="utf-8")
+        write_json({"format": FORMAT, **asdict(self)}, path)
 
     @classmethod
     def load(cls, path: StrPath) -> Self:

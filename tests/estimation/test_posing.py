@@ -65,7 +65,7 @@ def test_a_known_state_narrows_the_estimate(short_twin, short_fit):
 def test_a_known_history_narrows_the_prior(short_twin, short_fit):
     feed = {"maize": 9, "manure": 10, "slurry": 10}
     plant = short_twin.plant.updated(prior={"history": [{"days": 900, "feed": feed}]})
-    problem, place = posing.pose(plant, short_twin.log), short_fit.problem.model.point_names.index("S_I")
+    problem, place = posing.explained(plant, short_twin.log), short_fit.problem.model.point_names.index("S_I")
     assert np.exp(problem.prior.mean[place]) == pytest.approx(ao.steady_state(plant, feed)["S_I"], rel=0.02)
     assert problem.prior.variance[place] < 0.05 * short_fit.problem.prior.variance[place]
 
@@ -92,11 +92,11 @@ def test_a_single_row_gives_an_estimate(short_twin):
 def test_what_cannot_be_estimated_is_refused(short_twin, monkeypatch):
     plant, log = short_twin.plant, short_twin.log
     with pytest.raises(ao.InputError, match="no readings"):
-        posing.pose(plant, plant.read_log(short_twin.table, sensors=False))
+        posing.explained(plant, plant.read_log(short_twin.table, sensors=False))
     with pytest.raises(ao.InputError, match="other feeds or sensors"):
-        posing.pose(plant.updated(sensors={"biogas": None}), log)
+        posing.explained(plant.updated(sensors={"biogas": None}), log)
     with pytest.raises(ao.InputError, match="feeds' units"):
-        posing.pose(plant, plant.read_log(short_twin.table.assign(slurry=10_000)))
+        posing.explained(plant, plant.read_log(short_twin.table.assign(slurry=10_000)))
     monkeypatch.setattr(posing, "MOST_TIMES", 100)
     with pytest.raises(ao.InputError, match="at most 100"):
-        posing.pose(plant, log)
+        posing.explained(plant, log)

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import adm1opt as ao
+from adm1opt.core.species import BLOCKS
 from adm1opt.estimation import bank
-from adm1opt.filters.blocks import BLOCKS
 
 STATES = list(ao.STATES)
 

@@ -1,0 +1,45 @@
+"""What no reaction makes or destroys: COD, carbon and nitrogen, in the whole tank."""
+
+from typing import NamedTuple
+
+from adm1opt.core.balances import Digester
+from adm1opt.core.chemistry import R
+from adm1opt.core.dae import Scalar, Values
+from adm1opt.core.gas import SOLUBLE
+from adm1opt.core.processes import TINY
+from adm1opt.core.species import BASE_OF, CARBON, LIQUID, NITROGEN, ORGANIC
+
+# Per unit of each state: kg of COD, and kmol.
+_CONTENTS = {
+    "COD": dict.fromkeys(ORGANIC, 1.0),
+    "carbon": CARBON | {"S_IC": 1.0},
+    "nitrogen": NITROGEN | {"S_IN": 1.0},
+}
+
+
+class Account(NamedTuple):
+    """What the tank holds, and what the feed brings and the effluent and the gas take each day."""
+
+    held: Scalar
+    fed: Scalar
+    drained: Scalar
+    vented: Scalar
+
+
+def accounts(digester: Digester, Q_gas: Scalar) -> dict[str, Account]:
+    """For a stated gas flow, which need not be the one that the liquid releases."""
+    v, c, V = digester.v, digester.c, digester.V
+    vent = Q_gas / digester.gas.flows(c, 1.0, V, v["T_ref"], v["kappa"])["Q_gas"]
+    gas = {state: units * c[name] / (R * v["T"]) for name, (state, units, *_) in SOLUBLE.items()}  # per m³ of headspace
+    brought = {name: v[f"in_{name}"] for name in LIQUID}
+
+    def account(content: Values) -> Account:
+        def within(amounts: Values) -> Scalar:
+            bases = (content[pair] * amounts.get(BASE_OF[pair], 0.0) for pair in ("S_IC", "S_IN") if pair in content)
+            return sum(share * amounts.get(name, 0.0) for name, share in content.items()) + v["kappa"] * sum(bases)
+
+        liquid, above = V * within(c), within(gas)
+        vented = above * V * vent / (c["p_total"] + TINY)
+        return Account(liquid + v["V_gas"] * above, within(brought), digester.D * liquid, vented)
+
+    return {name: account(content) for name, content in _CONTENTS.items()}

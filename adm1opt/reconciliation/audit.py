@@ -1,0 +1,136 @@
+"""The log against the model, whatever any estimator says: which jumps, if any, explain the readings far better.
+
+A fault bends the search for the digester's past, and so hides from a filter that starts there. The likeliest few are
+therefore undone in turn, and each gets a search and a filter of its own.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from adm1opt.errors import SolverError
+from adm1opt.estimation.explanations import Explanation, revise
+from adm1opt.estimation.posing import OPENING
+from adm1opt.estimation.problem import Problem
+from adm1opt.estimation.spikes import outliers
+from adm1opt.plant.events import Quality
+from adm1opt.progress import Progress, silent
+from adm1opt.reconciliation.hearing import Hearing, Jump, Pass
+from adm1opt.reconciliation.suspects import Suspect
+
+PROVEN = 4.0  # the log odds at which a jump counts as found
+_SUSPICIOUS, _STEPPED = 1.0, -3.0  # those at which it is tried; the second for a step in a feed's record
+_PLAIN = 50.0  # those beyond which no other past could explain it away
+_RIVAL = 3.0  # how far behind the best another suspect is still named
+_NEARLY = 0.8  # the share of the best suspect's log odds that earns another a trial
+_SHORTLIST, _MOST_FAULTS = 3, 3
+_REFINEMENTS, _SETTLED = 3, 0.15  # a jump is tried again until its size changes by less than this share
+_LARGEST = 2.0  # the size at which a jump is tried, at most
+
+
+class Fault(NamedTuple):
+    """A suspect has been `factor` times what the model took it for, from `day` on. `rivals` would do nearly as well."""
+
+    suspect: Suspect
+    day: float
+    factor: float
+    odds: float
+    rivals: tuple[Suspect, ...]
+
+
+@dataclass(frozen=True)
+class Audit:
+    """What was found, and the filter's `innovations` once that is allowed for: `sensor` and `sigmas` by time."""
+
+    faults: tuple[Fault, ...]
+    innovations: pd.DataFrame
+    spikes: pd.DataFrame
+    roughness: float
+
+
+class _Trial(NamedTuple):
+    jump: Jump
+    past: Explanation
+    passes: list[Pass]
+
+
+def audit(problem: Problem, progress: Progress = silent) -> Audit:
+    """Of an `explained` problem. Raises `SolverError` if no filter can follow its readings."""
+    # A filter takes the first readings after a jump for spikes too. Only those that their neighbours disown are.
+    spikes = (problem.readings.quality != Quality.GOOD) & outliers(problem.model, problem.readings)
+    problem = replace(problem, readings=replace(problem.readings, quality=spikes * Quality.SET_ASIDE))
+    hearing, faults = Hearing(problem), list[Fault]()
+    known: tuple[Jump, ...] = ()
+    progress("checking the log against the model", None)
+    past, passes = problem.pasts[0], hearing.passes(problem.pasts[0], known)
+    while len(faults) < _MOST_FAULTS and (shortlist := _shortlist(hearing, passes)):
+        progress("trying likely faults", None)
+        trials = [trial for jump in shortlist if (trial := _tried(hearing, past, known, jump))]
+        best, *rest = sorted(trials, key=lambda trial: -trial.jump.evidence) or [None]
+        innocent = max(one.evidence for one in (*passes, *(one for trial in trials for one in trial.passes)))
+        if best and PROVEN < best.jump.evidence - innocent < _PLAIN:
+            others = (one for other in problem.pasts[1:] for one in hearing.passes(other, known))
+            innocent = max([innocent, *(one.evidence for one in others)])
+        if best is None or (odds := best.jump.evidence - innocent) < PROVEN:
+            break
+        close = (hearing.suspects[t.jump.suspect] for t in rest if t.jump.evidence > best.jump.evidence - _RIVAL)
+        rivals = tuple(other for other in close if other.names != hearing.suspects[best.jump.suspect].names)
+        day = max(float(problem.grid[best.jump.step]), 0.0)
+        faults.append(Fault(hearing.suspects[best.jump.suspect], day, float(np.exp(best.jump.size)), odds, rivals))
+        past, known = best.past, (*known, best.jump)
+        passes = hearing.passes(past, known) or passes
+    if not passes:
+        raise SolverError(
+            f"{problem.source}: the model cannot follow the readings; check the units of feeds and sensors"
+        )
+    last, names = max(passes, key=lambda one: one.evidence), np.array([s.name for s in problem.model.instruments])
+    used, aside = problem.used, problem.readings[spikes]
+    innovations = pd.DataFrame({"sensor": names[used.sensor], "sigmas": last.sigmas}, problem.clock(used.start))
+    listed = pd.DataFrame({"sensor": names[aside.sensor], "value": aside.value}, problem.clock(aside.start))
+    return Audit(tuple(faults), innovations, listed, last.roughness)
+
+
+def _shortlist(hearing: Hearing, passes: list[Pass]) -> list[Jump]:
+    """The jumps that are worth a trial. Each suspect is heard at the roughness that suits it."""
+    if not passes:
+        return []
+    innocent = max(one.evidence for one in passes)
+    each = (max(own, key=lambda jump: jump.evidence) for own in zip(*(one.jumps for one in passes), strict=True))
+    ranked = sorted(each, key=lambda jump: -jump.evidence)
+    least = innocent + max(_SUSPICIOUS, _NEARLY * (ranked[0].evidence - innocent) - _RIVAL)
+    leading = [jump for jump in ranked if jump.evidence > least][:_SHORTLIST]
+    stepped = [jump for jump in ranked if hearing.suspects[jump.suspect].steps is not None][:1]
+    return list(dict.fromkeys(leading + [jump for jump in stepped if jump.evidence > innocent + _STEPPED]))
+
+
+def _tried(hearing: Hearing, past: Explanation, known: tuple[Jump, ...], jump: Jump) -> _Trial | None:
+    """The same suspect's jump, as a filter judges it that is linearised where the jump has happened."""
+    problem, jump = hearing.problem, jump._replace(size=float(np.clip(jump.size, -_LARGEST, _LARGEST)))
+    days = min(OPENING, problem.schedule.edges[-1])
+    if hearing.suspects[jump.suspect].kind != "model" and problem.grid[jump.step] < days:
+        past = next(iter(revise(_undone(hearing, (*known, jump)), days, {}, afresh=True)), past)
+    for _ in range(_REFINEMENTS):
+        if not (passes := hearing.passes(past, known, jump)):
+            return None
+        before, jump = jump, max((one.jumps[jump.suspect] for one in passes), key=lambda own: own.evidence)
+        if abs(jump.size / before.size - 1) < _SETTLED or abs(jump.size) > _LARGEST:
+            break
+    return _Trial(jump, past, passes)
+
+
+def _undone(hearing: Hearing, made: tuple[Jump, ...]) -> Problem:
+    """The problem whose log has been put right."""
+    problem = hearing.problem
+    readings, feed, sensors = problem.readings, problem.schedule, np.array([s.name for s in problem.model.instruments])
+    for jump in made:
+        suspect, day = hearing.suspects[jump.suspect], problem.grid[jump.step]
+        if suspect.kind == "sensor":
+            wrong = np.isin(sensors[readings.sensor], suspect.names) & (readings.end > day)
+            readings = replace(readings, value=readings.value * np.exp(-jump.size * wrong))
+        elif suspect.kind == "feed":
+            feed = feed.on(np.union1d(feed.edges, max(day, 0.0)))
+            wrong = np.outer(feed.edges[:-1] >= day, np.isin(feed.names, suspect.names))
+            feed = replace(feed, values=feed.values * np.exp(jump.size * wrong))
+    return replace(problem, readings=readings, schedule=feed)

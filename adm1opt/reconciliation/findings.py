@@ -1,0 +1,168 @@
+"""The checks' figures in plain words: what disagrees, from when, and the likely cause."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from adm1opt.core.glossary import explained_name
+from adm1opt.core.species import GAS_FLOWS
+from adm1opt.estimation.problem import Problem
+from adm1opt.plant.plant import Plant
+from adm1opt.reconciliation.audit import Audit, Fault
+from adm1opt.reconciliation.disagreement import Distance
+from adm1opt.reconciliation.examination import Examined
+from adm1opt.reconciliation.readings import failing, tested
+from adm1opt.reconciliation.suspects import Suspect
+
+_MANY_SPIKES, _SPIKE_SHARE = 3, 0.02
+
+
+class Finding(NamedTuple):
+    """Something that disagrees.
+
+    Attributes:
+        cause: "methods" if they differ and nothing says which is right, or if too few are left to compare.
+        names: of the sensors, feeds, parameters or methods.
+    """
+
+    cause: Literal["sensor", "feed", "model", "estimator", "methods"]
+    names: tuple[str, ...]
+    since: pd.Timestamp | None
+    text: str
+
+
+def of_log(audit: Audit, problem: Problem, examined: Mapping[str, Examined]) -> list[Finding]:
+    """What is wrong between the log and the model, whichever method is used."""
+    found = [_of_fault(fault, problem) for fault in audit.faults]
+    missed = failing(tested(audit.innovations))
+    if missed.empty and not found and len(examined) > 1:
+        first, *others = (one.missed for one in examined.values())
+        missed = first[[all(name in other.index for other in others) for name in first.index]]
+    if len(missed):
+        found.append(_of_misfit(missed, audit.innovations["sensor"].unique().tolist()))
+    counts = audit.innovations["sensor"].value_counts()
+    for name, own in audit.spikes.groupby("sensor"):
+        if len(own) >= max(_MANY_SPIKES, _SPIKE_SHARE * counts.get(name, 0)):
+            text = f"{name} has {len(own)} wild readings, the first at {when(own.index[0])}. Check the sensor."
+            found.append(Finding("sensor", (str(name),), own.index[0], text))
+    return found
+
+
+def of_method(one: Examined, plant: Plant) -> Finding:
+    """For a result that is not `sound`."""
+    name, physics, faults, times = one.witness.name, one.physics, [], []
+    if len(one.missed):
+        faults.append(f"misses {listed(map(str, one.missed.index))}")
+        times.append(one.missed["since"].min())
+    if far := physics.distance.far:
+        what = "a re-simulation" if one.witness.fit else "what its own states imply"
+        faults.append(f"is far from {what} in {_quantities(far)}")
+        times.append(physics.distance.since)
+    for balance, row in physics.open.iterrows():
+        faults.append(f"leaves the {balance} balance open by {abs(row['typical']):.0f}%")
+    since = min(times, default=one.witness.table.index[0])
+    text = f"{name} is not to be trusted from {when(since)}: it {listed(faults, 6)}. {_blame(one, plant)}"
+    return Finding("estimator", (name,), since, text)
+
+
+def of_odd_one(one: Examined, pairs: Mapping[tuple[str, str], Distance], plant: Plant) -> Finding:
+    name, worst = one.witness.name, max(pairs.values(), key=lambda distance: distance.lasting.iloc[0])
+    text = f"{name} differs from the other methods, which agree, {_apart(worst)}. {_blame(one, plant)}"
+    return Finding("estimator", (name,), worst.since, text)
+
+
+def of_pair(names: tuple[str, str], distance: Distance) -> Finding:
+    text = (
+        f"{listed(names)} differ {_apart(distance)}. Both fit the readings and the balances, so the log leaves this "
+        "more open than their bands say. A longer log or a lab analysis would tell."
+    )
+    return Finding("methods", names, distance.since, text)
+
+
+def when(time: pd.Timestamp) -> str:
+    return time.strftime("%Y-%m-%d %H:%M")
+
+
+def listed(items: Any, most: int = 4) -> str:
+    words = list(items)
+    *first, last = words if len(words) <= most else [*words[: most - 1], f"{len(words) - most + 1} more"]
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def _quantities(names: list[str]) -> str:
+    return listed(map(explained_name, names), 3)
+
+
+def _apart(distance: Distance) -> str:
+    sigmas = distance.lasting.iloc[0]
+    return f"in {_quantities(distance.far)}, by up to {sigmas:.0f} standard deviations, from {when(distance.since)}"
+
+
+def _of_fault(fault: Fault, problem: Problem) -> Finding:
+    assert problem.plant
+    suspect, since = fault.suspect, problem.clock(np.array([fault.day]))[0]
+    names, start = listed(suspect.names, 6), f"From {'the start' if fault.day == 0 else when(since)}"
+    if suspect.kind == "sensor":
+        sensor, many = problem.plant.sensors[suspect.names[0]], len(suspect.names) > 1
+        size = f"{abs(fault.factor - 1):.0%}"
+        if sensor.measures == "pH":
+            read = problem.used.value[problem.used.sensor == list(problem.plant.sensors).index(suspect.names[0])]
+            size = f"{abs(1 - 1 / fault.factor) * read[-1]:.2f}"
+        text = (
+            f"{start}, {names} {'read' if many else 'reads'} about {size} too {'high' if fault.factor > 1 else 'low'}."
+        )
+        leak = ", and look for a leak" * (sensor.measures in GAS_FLOWS and fault.factor < 1)
+        text += f" Check {'their' if many else 'its'} calibration and unit{leak}."
+    elif suspect.kind == "feed":
+        text = (
+            f"{start}, the digester acts as if it got {fault.factor:.2g} times the {names} that the log reports. "
+            "Check the feed record, the scale, and whether the substrate has changed."
+        )
+    else:
+        text = (
+            f"{start}, the biology does not act as the model expects: as if {explained_name(suspect.names[0])} were "
+            f"{fault.factor:.2g} times as large. Look for an inhibitor, a change of temperature, or a wrong plant file."
+        )
+    if fault.rivals:
+        text += f" A fault in {' or in '.join(dict.fromkeys(map(_named, fault.rivals)))} would fit nearly as well."
+    return Finding(suspect.kind, suspect.names, since, text)
+
+
+def _named(suspect: Suspect) -> str:
+    what = {"sensor": "the readings of", "feed": "the record of", "model": "the model's"}[suspect.kind]
+    return f"{what} {listed(suspect.names, 6)}"
+
+
+def _of_misfit(missed: pd.DataFrame, every: list[str]) -> Finding:
+    """One sensor among good ones is likelier at fault than the model, and several at once are not."""
+    names, since = tuple(map(str, missed.index)), missed["since"].min()
+    scatter = f"{missed['NIS'].iloc[0] ** 0.5:.1f} times"
+    if missed["white"].all():
+        text = (
+            f"From {when(since)}, {listed(names, 6)} {'scatter' if names[1:] else 'scatters'} by up to {scatter} the "
+            "error that the plant file states, without any pattern. Check the sensor, or raise its std."
+        )
+        return Finding("sensor", names, since, text)
+    text = f"From {when(since)}, the model keeps missing {listed(names, 6)} for long stretches, by up to {scatter} the "
+    if len(names) == 1 < len(every):
+        text += "expected error. It follows the other sensors, so this one may drift or stick."
+        return Finding("sensor", names, since, text)
+    text += "expected error. No jump in one sensor or feed explains that: the model or the plant file lacks something."
+    return Finding("model", names, since, text)
+
+
+def _blame(one: Examined, plant: Plant) -> str:
+    own = one.witness.fit.problem.plant if one.witness.fit else None
+    if own and (keys := list(_differences(own.model_dump(), plant.model_dump()))):
+        return f"It was given another plant: see {listed(keys, 3)}."
+    return "Check its plant file and its settings."
+
+
+def _differences(own: Any, other: Any, keys: tuple[str, ...] = ()) -> Iterator[str]:
+    if isinstance(own, dict) and isinstance(other, dict):
+        for key in own | other:
+            yield from _differences(own.get(key), other.get(key), (*keys, key))
+    elif own != other:
+        yield ".".join(keys)

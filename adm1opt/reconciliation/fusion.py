@@ -1,0 +1,94 @@
+"""Covariance intersection, and the nearest state to its result that the equations allow."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from adm1opt.core.dae import Array
+from adm1opt.errors import SolverError
+from adm1opt.estimation.estimate import Estimate, result_table
+from adm1opt.reconciliation.witness import COMPARED, LOGARITHMIC, Witness, floors
+from adm1opt.simulation.digester import points_of
+from adm1opt.simulation.model import Model
+
+_ROUNDS = 300
+_TIGHTER = 0.1  # of the floors, which here only keep an exactly known quantity from an infinite weight
+_SCALES = {"S_an": 1e-2, "S_cat": 0.0}  # only the ions' difference acts
+_NUDGE, _DAMPING, _ITERATIONS, _CHUNK = 1e-6, 1.0, 3, 256
+
+
+class Intersection(NamedTuple):
+    """`mean` and `std` are (times, quantities), and `weights` (methods, times)."""
+
+    mean: Array
+    std: Array
+    weights: Array
+
+
+def intersect(means: Array, stds: Array) -> Intersection:
+    """Of (methods, times, quantities), each method with a diagonal covariance.
+
+    At each time the weights minimise the determinant. That favours whoever is surest, rightly or not, so each
+    method's variance is first raised by its mean squared distance from the others.
+    """
+    scatter = ((means[:, None] - means) ** 2).sum(axis=1) / max(len(means) - 1, 1)
+    precisions, weights = 1 / (stds**2 + scatter), np.full(means.shape[:2], 1 / len(means))
+    for _ in range(_ROUNDS):  # the fixed point of a concave problem on the simplex, as for a mixture's weights
+        shares = weights[..., None] * precisions / np.einsum("mt,mtq->tq", weights, precisions)
+        weights = shares.mean(axis=2)
+    precision = np.einsum("mt,mtq->tq", weights, precisions)
+    mean = np.einsum("mt,mtq->tq", weights, precisions * means) / precision
+    return Intersection(mean, precision**-0.5, weights)
+
+
+def fuse(witnesses: Sequence[Witness], reference: Estimate, limit: float) -> tuple[pd.DataFrame | None, pd.DataFrame]:
+    """The result table of witnesses that have a spread and the `reference`'s times, and their weights by time.
+
+    `reference` is an estimate with the right plant. It lends the parameters, on which few outputs depend.
+    """
+    problem, model, times = reference.problem, reference.problem.model, reference.times
+    if not witnesses:
+        return None, pd.DataFrame(index=times)
+    least = _TIGHTER * floors(witnesses[0].level)
+    stds = np.array([one.spread for one in witnesses])
+    mean, std, weights = intersect(np.array([one.level for one in witnesses]), np.hypot(stds, least))
+    own = np.array([points_of(model, one.table, reference.parameter_paths.to_numpy()) for one in witnesses])
+    points = np.einsum("mt,mtq->tq", weights, own)
+    flows = problem.steps.values[np.searchsorted(problem.grid, problem.times) - 1]
+    chunks = np.array_split(np.arange(len(times)), math.ceil(len(times) / _CHUNK))
+    with np.errstate(all="ignore"):
+        outputs = np.vstack([nearest_state(model, points[i], flows[i], mean[i], std[i]) for i in chunks])
+    if not np.isfinite(outputs).all():
+        raise SolverError(f"{problem.source}: no state that the equations allow lies near the fused one")
+    values = pd.DataFrame(outputs, times, list(model.integrator.output_names))
+    spread = pd.DataFrame(np.sqrt((std**2 - least**2).clip(min=stds.min(axis=0) ** 2)), times, COMPARED)
+    table = result_table(problem, values, spread, limit)
+    return table, pd.DataFrame(weights.T, times, [one.name for one in witnesses])
+
+
+def nearest_state(model: Model, points: Array, flows: Array, target: Array, std: Array) -> Array:
+    """The outputs of the states that come nearest to a `target` level, by Gauss–Newton from `points`."""
+    size, chosen = len(model.dae.states), [model.integrator.output_names.index(name) for name in COMPARED]
+    scales = [_SCALES.get(name, 1.0) for name in model.dae.coordinates]
+    nudges = np.pad(_NUDGE * np.vstack([np.zeros(size), np.diag(scales)]), ((0, 0), (0, len(model.parameters))))
+
+    def missed(tried: Array) -> tuple[Array, Array]:
+        """(times, tries, ...): the outputs, and their distances from the target."""
+        controls = np.repeat(flows, tried.shape[1], axis=0)
+        y, parameters = model.decode(tried.reshape(len(controls), -1), controls)
+        outputs = model.integrator.outputs(y, model.inputs(controls, parameters)).reshape(*tried.shape[:2], -1)
+        own = outputs[..., chosen]
+        return outputs, (np.where(LOGARITHMIC, np.log(own.clip(min=1e-30)), own) - target[:, None]) / std[:, None]
+
+    for _ in range(_ITERATIONS):
+        away = np.nan_to_num(missed(points[:, None] + nudges)[1])
+        slopes = (away[:, 1:] - away[:, :1]) / _NUDGE
+        step = np.linalg.solve(slopes @ slopes.mT + _DAMPING * np.eye(size), -slopes @ away[:, 0, :, None])
+        tried = points[:, None] + np.array([[0.0], [0.3], [1.0]]) * (step.mT @ nudges[1:]) / _NUDGE
+        outputs, away = missed(tried)
+        best = np.arange(len(points)), np.nan_to_num((away**2).sum(axis=2), nan=np.inf).argmin(axis=1)
+        points = tried[best]
+    return outputs[best]

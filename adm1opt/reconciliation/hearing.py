@@ -1,0 +1,115 @@
+"""Scoring every suspect at every time, in one pass of a filter and its smoother."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import block_diag
+from scipy.special import logsumexp
+
+from adm1opt.core.dae import Array
+from adm1opt.errors import SolverError
+from adm1opt.estimation.explanations import Explanation
+from adm1opt.estimation.filtering import Filter, Stage
+from adm1opt.estimation.gaussian import Gaussian
+from adm1opt.estimation.posing import CONVINCING
+from adm1opt.estimation.problem import Problem
+from adm1opt.estimation.smoothing import jumps
+from adm1opt.estimation.steps import steps_of
+from adm1opt.estimation.unknowns import ROUGHNESS, estimation_model
+from adm1opt.reconciliation.suspects import Suspect, directions, lacking, suspects_of
+
+
+class Jump(NamedTuple):
+    """A suspect, by its position, that jumps by the logarithm `size` at the start of a step.
+
+    `evidence` is the logarithm of the readings' density if it jumps at all, times the prior chance of that.
+    """
+
+    suspect: int
+    step: int
+    size: float
+    evidence: float
+
+
+class Pass(NamedTuple):
+    """A filter's way through a log.
+
+    Attributes:
+        evidence: the log density of the readings, without any further jump.
+        jumps: the likeliest one of each suspect.
+        sigmas: each reading's distance from its prediction, with the jump that was tried.
+    """
+
+    roughness: float
+    evidence: float
+    jumps: list[Jump]
+    sigmas: Array
+
+    @property
+    def best(self) -> float:
+        return max(self.evidence, *(jump.evidence for jump in self.jumps))
+
+
+@dataclass(frozen=True, eq=False)
+class Hearing:
+    """Tries jumps on a plant's problem."""
+
+    problem: Problem
+
+    @cached_property
+    def suspects(self) -> list[Suspect]:
+        return suspects_of(self.problem)
+
+    def passes(self, past: Explanation, known: tuple[Jump, ...], tried: Jump | None = None) -> list[Pass]:
+        """At ever greater roughness, for as long as that pays. None if the model cannot follow the readings.
+
+        The `known` jumps are taken as fact. Scores are linear, and exact only near the `tried` one.
+        """
+        found: list[Pass] = []
+        for level, roughness in enumerate(ROUGHNESS):
+            try:
+                found.append(self._pass(past, known, tried, roughness, CONVINCING * level))
+            except SolverError:
+                continue
+            if len(found) > 1 and found[-1].best < found[-2].best:
+                break
+        return found
+
+    def _pass(self, past: Explanation, known: tuple[Jump, ...], tried: Jump | None, rough: float, price: float) -> Pass:
+        problem, extra = self.problem, lacking(self.problem, self.suspects)
+        assert problem.plant
+        model = estimation_model(problem.plant, problem.readings, rough, extra)
+        forward, along = Filter(model, linked=True), directions(model, self.suspects)
+        pinned = np.log([one.value for one in extra]), np.diag([one.std for one in extra])
+        prior, guide = (Gaussian(np.append(b.mean, pinned[0]), block_diag(b.factor, pinned[1])) for b in past.beliefs)
+        track, sigmas = forward.begin(prior, problem.start, problem.used, guide), []
+
+        def moved(belief: Gaussian, made: tuple[Jump | None, ...], step: int) -> Gaussian:
+            for jump in made:
+                if jump and jump.step == step:
+                    shift = np.pad(jump.size * along[:, jump.suspect], (0, len(belief.mean) - len(along)))
+                    belief = replace(belief, mean=belief.mean + shift)
+            return belief
+
+        def stages() -> Iterator[Stage]:
+            nonlocal track
+            for k, step in enumerate(steps_of(problem)):
+                assert track.guide
+                track = replace(
+                    track, belief=moved(track.belief, known, k), guide=moved(track.guide, (*known, tried), k)
+                )
+                if (stage := forward.stage(track, step)) is None:
+                    raise forward.failure(problem, step)
+                track = stage.track
+                sigmas.append(stage.sigmas)
+                yield stage
+
+        score, information = jumps(forward, prior, stages(), along)
+        evidence, found = track.evidence - price, []
+        for j, suspect in enumerate(self.suspects):
+            odds, sizes = suspect.odds(score[:, j], information[:, j])
+            found.append(Jump(j, step := int(odds.argmax()), float(sizes[step]), evidence + float(logsumexp(odds))))
+        return Pass(rough, evidence, found, np.concatenate(sigmas))

@@ -1,0 +1,158 @@
+"""Methods against the plant's own equations, whatever model each was given."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from adm1opt.core.balances import Digester
+from adm1opt.core.chemistry import Solution
+from adm1opt.core.dae import NUMPY, Array, Values
+from adm1opt.core.elements import Account, accounts
+from adm1opt.core.gas import Headspace
+from adm1opt.core.species import STATES
+from adm1opt.estimation.estimate import Estimate
+from adm1opt.estimation.unknowns import estimation_model, roughness_of
+from adm1opt.reconciliation.disagreement import Distance
+from adm1opt.reconciliation.witness import COMPARED, Witness, levels
+from adm1opt.simulation.digester import points_of
+from adm1opt.simulation.integrator import tolerance
+from adm1opt.simulation.model import Model
+
+_STRETCH = 2.0  # days that are simulated from one of a whole-record estimate's states
+_LEEWAY = 3.0  # percent, for sums over a grid and for kinetics that are borrowed
+_SIGMAS = 3.0
+
+
+class Course(NamedTuple):
+    """A result at the finest times that it has. A row of `flows` holds up to its own time.
+
+    `resolved` says that no feed changes in between.
+    """
+
+    days: Array
+    values: pd.DataFrame
+    parameters: Array
+    flows: Array
+    resolved: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Physics:
+    """How well a result keeps the plant's equations.
+
+    Attributes:
+        gap: the median state's RMS distance from a re-simulation, in percent. NaN for a table, which has no kinetics.
+        distance: every quantity from that re-simulation or, for a table, from what its own states imply.
+        closure: for each balance, what is missing `overall` and on a `typical` day, and what is `allowed` on
+            such a day, in percent.
+    """
+
+    gap: float
+    distance: Distance
+    closure: pd.DataFrame
+
+    @classmethod
+    def of(cls, witness: Witness, reference: Estimate) -> Self:
+        """`reference` is an estimate with the right plant. It lends the parameters that a table lacks."""
+        model = _model(witness, reference)
+        course = _course(witness, reference, model)
+        stretch = None if witness.fit is None else 0.0 if witness.causal else _STRETCH
+        with np.errstate(all="ignore"):
+            simulated = _resimulated(model, course, stretch).reindex(witness.table.index)
+            closure = _closure(model, course, witness)
+        own, states = witness.table[list(STATES)], list(STATES)
+        gaps = 100 * (((own - simulated[states]) ** 2).mean(skipna=False) / ((own**2).mean() + 1e-24)) ** 0.5
+        variance = 0.0 if witness.spread is None else witness.spread**2
+        gap = np.nan if stretch is None else float(gaps.fillna(np.inf).median())
+        return cls(gap, Distance.of(witness.level, levels(simulated), variance), closure)
+
+    @property
+    def open(self) -> pd.DataFrame:
+        """The balances that do not close."""
+        return self.closure[self.closure["typical"].abs() > self.closure["allowed"]]
+
+    @property
+    def holds(self) -> bool:
+        return self.open.empty and not self.distance.far
+
+
+def _model(witness: Witness, reference: Estimate) -> Model:
+    """The plant's model, with the method's own random walks and whatever else of this plant it has estimated."""
+    problem = reference.problem
+    assert problem.plant
+    if witness.fit is None:
+        return problem.model
+    own, known = witness.fit.problem.model, set(problem.plant.estimable) - set(problem.model.parameter_names)
+    extra = [parameter for parameter in own.parameters if parameter.name in known]
+    return estimation_model(problem.plant, problem.readings, roughness_of(own), extra)
+
+
+def _course(witness: Witness, reference: Estimate, model: Model) -> Course:
+    problem, fit = reference.problem, witness.fit
+    assert problem.plant
+    feed, names = problem.schedule, list(model.parameter_names)
+    rows = reference.times.get_indexer(witness.table.index)
+    if fit:
+        own, days = fit.problem.model, fit.problem.grid[1:]
+        values = pd.DataFrame(fit.trajectory.outputs, problem.clock(days), list(own.integrator.output_names))
+        paths = pd.DataFrame(own.values(fit.trajectory.points[1:]), columns=list(own.point_names))
+        parameters = np.where(np.isin(names, own.parameter_names), paths.reindex(columns=names), model.nominal)
+        errors = pd.DataFrame(fit.trajectory.errors, columns=list(own.controls))
+        factors = np.exp(errors.reindex(columns=list(model.controls), fill_value=0.0).to_numpy())
+    else:
+        days, values, parameters = problem.times[rows], witness.table, reference.parameter_paths.to_numpy()[rows]
+        factors = np.ones((len(days), len(model.controls)))
+    edges = np.append(days[0] - 1e-6, days)
+    flows = np.diff(feed.total(edges), axis=0).clip(min=0) / np.diff(edges)[:, None]
+    resolved = np.allclose(flows, feed.on(edges).values, rtol=0.5, atol=1e-9 * flows.max())
+    for j, (name, entry) in enumerate(problem.plant.feeds.items()):
+        if not fit and (rate := values.get(f"{name}_estimated")) is not None and rate.notna().all():
+            level = parameters[:, names.index(f"{name}.level")] if f"{name}.level" in names else entry.level
+            flows[:, j] = rate * entry.to_m3 / level
+    return Course(days, values, parameters, flows * factors, resolved)
+
+
+def _resimulated(model: Model, course: Course, stretch: float | None) -> pd.DataFrame:
+    """The outputs when the model runs on from the result's own state, anew after each `stretch` of days."""
+    solver, points = model.integrator, points_of(model, course.values, course.parameters)
+    y, inputs = model.decode(points, course.flows)[0], model.inputs(course.flows, course.parameters)
+    if stretch is not None and (count := len(course.days) - 1):
+        widths = np.diff(course.days)
+        length = int(np.clip(stretch / widths.mean(), 1, count))
+        steps = np.arange(-(-count // length) * length).reshape(-1, length).clip(max=count - 1)
+        path = solver.integrate(y[steps[:, 0]], inputs[steps + 1], widths[steps], tolerance("simulation"))
+        y[1:] = path.reshape(-1, y.shape[1])[:count]
+    return pd.DataFrame(solver.outputs(y, inputs), course.values.index, list(solver.output_names))[COMPARED]
+
+
+def _closure(model: Model, course: Course, witness: Witness) -> pd.DataFrame:
+    """What is missing of each element, over the mean of inflow and outflow, and of the charge, over the cations.
+
+    A causal estimate keeps changing its mind about what the tank holds, and a windowed one does so at each seam. No
+    balance shows that. So a typical day is judged, and a causal estimate's doubt about the contents is allowed for.
+    """
+    inputs, widths = model.inputs(course.flows, course.parameters), np.diff(course.days)
+    v = dict(zip(model.dae.inputs, inputs.T, strict=True)) | {"pH": course.values["pH"].to_numpy()}
+    water, gas = Solution.at(v["T"], 10 ** -v["pH"], NUMPY), Headspace.at(v["T"], NUMPY)
+    c = {name: course.values[name].to_numpy() for name in STATES}
+    spread = dict.fromkeys(STATES, 0.0) if witness.spread is None else witness.spread.median().clip(upper=1).to_dict()
+
+    def reckoned(states: Values) -> dict[str, Account]:
+        return accounts(Digester.of(v, states, water, gas, NUMPY), course.values["Q_gas"].to_numpy())
+
+    day, days = np.unique((course.days[:-1] - course.days[0]) // 1, return_inverse=True)[1], max(widths.sum(), 1.0)
+    wander = _SIGMAS * np.median(model.diffusion[: len(model.dae.states)]) / np.sqrt(days)
+    raised, rows = reckoned({name: c[name] * (1 + witness.causal * spread[name] / days) for name in STATES}), {}
+    for name, (held, fed, drained, vented) in reckoned(c).items():
+        brought, taken = widths * fed[1:], widths * ((drained + vented)[1:] + (drained + vented)[:-1]) / 2
+        missing, turnover = brought - taken - np.diff(held), (brought + taken).sum() / 2 / widths.sum()
+        daily = np.bincount(day, missing) / np.bincount(day, widths)
+        figures = [missing.sum() / widths.sum(), np.median(daily)] if course.resolved and len(day) else [np.nan] * 2
+        doubt = np.mean((1 + wander) * raised[name].held - held)
+        rows[name] = 100 * np.array([*figures, doubt]) / turnover + [0, 0, _LEEWAY]
+    charge = 100 * water.imbalance(c) / (c["S_IN"] + np.abs(c["S_cat"]) + np.abs(c["S_an"]))
+    # The mean of a logarithm is not the logarithm of the mean, by about half its variance.
+    rows["charge"] = np.array([charge.mean(), np.median(charge), _LEEWAY + 100 * spread["S_IN"] ** 2])
+    return pd.DataFrame.from_dict(rows, "index", columns=["overall", "typical", "allowed"]).rename_axis("balance")

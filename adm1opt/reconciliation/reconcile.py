@@ -1,0 +1,146 @@
+"""Run the methods, or take their results, and check them."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from adm1opt.core.analyses import CRITICAL_FOS_TAC
+from adm1opt.errors import InputError, MissingExtra, SolverError
+from adm1opt.estimation.estimate import Estimate, check_limit
+from adm1opt.estimation.posing import explained, guessed
+from adm1opt.estimation.problem import Problem
+from adm1opt.estimation.smoothing import smooth
+from adm1opt.files import StrPath, write_text
+from adm1opt.methods import ONLINE, WHOLE_RECORD, estimator_class
+from adm1opt.plant.log import Log
+from adm1opt.plant.plant import Plant
+from adm1opt.plant.sheets import Source
+from adm1opt.progress import Progress, silent
+from adm1opt.reconciliation.audit import audit
+from adm1opt.reconciliation.examination import Examined, distances
+from adm1opt.reconciliation.findings import Finding
+from adm1opt.reconciliation.fusion import fuse
+from adm1opt.reconciliation.result import Reconciliation
+from adm1opt.reconciliation.verdict import judged
+from adm1opt.reconciliation.witness import Witness
+from adm1opt.runtime import focused
+
+_ALONE = (
+    "Fewer than two methods gave an estimate with its uncertainty at the log's times, so none could be cross-checked."
+)
+
+
+def reconcile(
+    subject: Plant | Mapping[str, Estimate],
+    log: Log | None = None,
+    methods: Mapping[str, Any] | None = None,
+    *,
+    causal: bool = False,
+    limit: float | None = None,
+    progress: Progress = silent,
+) -> Reconciliation:
+    """Check estimates against each other, the readings and the physics, and fuse those that pass.
+
+    Args:
+        subject: a plant, or else estimates by name. Those are held against the plant and log that most of them share.
+        methods: with a plant and its `log`, by name: an estimator to run, an `Estimate`, or a result table or its
+            path. By default collocation, the UKF smoother and the PINN or, if `causal`, MHE, UKF and observer.
+        limit: the FOS/TAC that `alarm_probability` is about.
+    """
+    if isinstance(subject, Plant):
+        if not isinstance(log, Log):
+            raise InputError("with a plant, reconcile needs its log, from plant.read_log")
+        plant, chosen = subject, dict.fromkeys(ONLINE if causal else WHOLE_RECORD) if methods is None else methods
+    elif log is not None or methods is not None:
+        raise InputError("give reconcile either estimates by name, or a plant, its log and perhaps methods by name")
+    else:
+        (plant, log), chosen = _shared(subject), subject
+    if not (isinstance(chosen, Mapping) and chosen and all(isinstance(name, str) and name for name in chosen)):
+        raise InputError('reconcile needs methods by name, as in {"nlp": fit, "filter": other}')
+    check = _checked(plant, log, chosen, limit, progress)
+    if sum(one.complete for one in check.examined.values()) > 1:
+        return check
+    return replace(check, findings=[*check.findings, Finding("methods", tuple(chosen), None, _ALONE)])
+
+
+def report(fit: Estimate, path: StrPath, *, progress: Progress = silent) -> Reconciliation:
+    """Check one estimate against its readings and the physics, and write its page."""
+    check = _checked(*_shared({fit.method: fit}), {fit.method: fit}, None, progress)
+    write_text(check.page(), path)
+    return check
+
+
+def _checked(
+    plant: Plant, log: Log, methods: Mapping[str, Any], limit: float | None, progress: Progress
+) -> Reconciliation:
+    given = {name: one for name, one in methods.items() if isinstance(one, Estimate | Source)}
+    witnesses = {name: Witness.of(name, one, plant) for name, one in given.items()}
+    fits = {name: one.fit for name, one in witnesses.items() if one.fit}
+    check_limit(limit := next((fit.limit for fit in fits.values()), CRITICAL_FOS_TAC) if limit is None else limit)
+    for name in (name for name, one in methods.items() if name not in given and one is not None):
+        if isinstance(methods[name], type) or not hasattr(methods[name], "estimate"):
+            raise InputError(f"{name} should be an estimator such as ao.UKF(), an estimate, or a result table")
+    with focused():
+        posed = (fit.problem for fit in fits.values() if fit.problem.pasts and _is_of(fit, plant, log))
+        problem = next(posed, None) or explained(plant, log, progress)
+    failed = {}
+    for name in (name for name in methods if name not in given):
+        try:
+            fits[name] = _estimated(name, methods[name], problem, limit, progress)
+            witnesses[name] = Witness.of(name, fits[name], plant)
+        except (SolverError, MissingExtra) as error:
+            failed[name] = f"it failed: {' '.join(str(error).split())}"
+
+    with focused():
+        found = audit(problem, progress)
+        progress("comparing the methods", None)
+        reference = next((fit for fit in fits.values() if _is_of(fit, plant, log)), None) or _smoothed(problem)
+        every = {name: Examined.of(witnesses[name], reference) for name in methods if name in witnesses}
+        examined = {name: one for name, one in every.items() if one}
+        failed |= {name: "it has none of the log's times" for name, one in every.items() if not one}
+        pairs = distances(examined)
+        verdict = judged(found, problem, examined, pairs)
+        fused, weights = fuse([examined[name].witness for name in verdict.fused], reference, limit)
+    attempted = tuple(name for name in methods if name in fits or name not in given)
+    told = verdict.findings, verdict.notes, failed | verdict.left_out
+    return Reconciliation(*told, fused, weights, pairs, examined, fits, found, reference, limit, attempted)
+
+
+def _estimated(name: str, estimator: Any, problem: Problem, limit: float, progress: Progress) -> Estimate:
+    """Without an `estimator`, by the method of that `name`. The whole-record ones share one search for the past."""
+    estimator = estimator or estimator_class(name)(limit=limit, progress=partial(_told, progress, name))
+    if hasattr(estimator, "conclude"):
+        return estimator.conclude(problem)
+    return estimator.estimate(problem.plant, problem.log)
+
+
+def _told(progress: Progress, name: str, stage: str, done: float | None) -> None:
+    progress(f"{name}: {stage}", done)
+
+
+def _smoothed(problem: Problem) -> Estimate:
+    return Estimate("smoother", problem, *smooth(problem, guessed(problem).guess), {})
+
+
+def _is_of(fit: Estimate, plant: Plant, log: Log) -> bool:
+    own = fit.problem.log
+    return fit.problem.plant == plant and own is not None and _content(own) == _content(log)
+
+
+def _content(log: Log) -> tuple[Any, ...]:
+    return log.times[0], *(own.tobytes() for own in (log.days, log.feed.values, log.readings.value))
+
+
+def _shared(fits: Any) -> tuple[Plant, Log]:
+    """The plant that most estimates have, and then the log; of two that are as common, the first."""
+    if not (isinstance(fits, Mapping) and fits):
+        raise InputError('reconcile needs a plant and its log, or estimates by name, as in {"nlp": fit, "ukf": other}')
+    problems = (fit.problem for fit in fits.values() if isinstance(fit, Estimate))
+    if not (pairs := [(one.plant, one.log) for one in problems if one.plant and one.log]):
+        raise InputError("no estimate here has a plant and a log of its own; call reconcile(plant, log, methods)")
+    ((plant, _),) = Counter(plant for plant, _ in pairs).most_common(1)
+    logs = [log for own, log in pairs if own == plant]
+    counts = Counter(map(_content, logs))
+    return plant, max(logs, key=lambda log: counts[_content(log)])

@@ -1,0 +1,93 @@
+"""One method's result as reconciliation sees it, whether it is an `Estimate` or a result table."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from adm1opt.core.dae import Array
+from adm1opt.core.forms import KINETIC
+from adm1opt.core.species import OUTPUTS, STATES, STRONG_IONS, UNITS
+from adm1opt.errors import InputError
+from adm1opt.estimation.estimate import Estimate
+from adm1opt.plant.plant import Plant
+from adm1opt.plant.sections import LogFormat
+from adm1opt.plant.sheets import Source, place
+from adm1opt.plant.tables import Table, read_tables
+
+COMPARED = [*STATES, *OUTPUTS]
+LOGARITHMIC = np.array([name in KINETIC.positive for name in COMPARED])
+# Methods differ by this much through their discretisation alone: as a share, or in these quantities' own units.
+_FLOOR, _FLOORS = 0.01, {"pH": 0.01, **dict.fromkeys(STRONG_IONS, 1e-4)}
+_TRACE = 1e-30
+
+
+@dataclass(frozen=True, eq=False)
+class Witness:
+    """A named result. `table` has at least the `COMPARED` columns, and `fit` is there if it came as an `Estimate`."""
+
+    name: str
+    table: pd.DataFrame = field(repr=False)
+    fit: Estimate | None = field(default=None, repr=False)
+
+    @classmethod
+    def of(cls, name: str, result: Estimate | Source, plant: Plant) -> Self:
+        if isinstance(result, Estimate):
+            return cls(name, result.table, result)
+        return cls(name, _read_result(result, plant))
+
+    @property
+    def causal(self) -> bool:
+        return any(column.endswith("_predicted") for column in self.table)
+
+    @cached_property
+    def level(self) -> pd.DataFrame:
+        """The `COMPARED` quantities, the positive ones as logarithms."""
+        return levels(self.table)
+
+    @cached_property
+    def spread(self) -> pd.DataFrame | None:
+        """The standard deviations of `level`. None unless every one is stated: a missing one is not zero."""
+        std = self.table.reindex(columns=[f"{name}_std" for name in COMPARED]).to_numpy(dtype=float)
+        if not (np.isfinite(std).all() and (std >= 0).all() and (std[:, LOGARITHMIC] > 0).all()):
+            return None
+        relative = np.arcsinh(std / self.table[COMPARED].to_numpy().clip(min=_TRACE))
+        return pd.DataFrame(np.where(LOGARITHMIC, relative, std), self.table.index, COMPARED)
+
+    def at(self, times: pd.DatetimeIndex) -> Self:
+        """At those of `times` that it has. Times with a zone and times without have none in common."""
+        own = pd.DatetimeIndex(self.table.index)
+        if own.equals(times):
+            return self
+        if (own.tz is None) != (times.tz is None):
+            return replace(self, table=self.table.iloc[:0].set_axis(times[:0]), fit=None)
+        table = self.table.tz_convert(times.tz) if times.tz else self.table
+        return replace(self, table=table.loc[times[times.isin(table.index)]], fit=None)
+
+
+def levels(values: pd.DataFrame) -> pd.DataFrame:
+    own = values[COMPARED].to_numpy(dtype=float)
+    return pd.DataFrame(np.where(LOGARITHMIC, np.log(own.clip(min=_TRACE)), own), values.index, COMPARED)
+
+
+def floors(level: pd.DataFrame) -> Array:
+    """For each quantity, the difference in `level` that is too small to matter."""
+    sizes = np.where(LOGARITHMIC, 1.0, np.sqrt((level**2).mean()))
+    return np.array([_FLOORS.get(name, _FLOOR * size + _TRACE) for name, size in zip(COMPARED, sizes, strict=True)])
+
+
+def _read_result(source: Source, plant: Plant) -> pd.DataFrame:
+    """A result table, by the rules for logs."""
+    further = [*UNITS, *(f"{name}_estimated" for name in plant.feeds), *(f"{s}_predicted" for s in plant.sensors)]
+    further += [f"{name}_std" for name in further]
+    form, everything = LogFormat(zone=plant.log.zone), (None, None)
+    tables, name = read_tables([source], form, COMPARED, further, everything)
+    if len(tables) > 1:
+        raise InputError(f"{name}: has {len(tables)} tables, but a result is one")
+    present = [column for column in dict.fromkeys(further) if column in tables[0].columns]
+    table = Table.joined(read_tables([source], form, present, (), everything)[0])
+    for row, column in np.argwhere(table.values[COMPARED].isna().to_numpy())[:1]:
+        raise InputError(f"{place(table.values.index[row])}: {COMPARED[column]} is empty")
+    return table.values.set_axis(table.times.rename("time"))

@@ -1,0 +1,1 @@
+"""Self-contained HTML pages. They are given results, and compute nothing."""

@@ -1,0 +1,67 @@
+"""The page of a reconciliation, or of one estimate's check."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from adm1opt.core.species import STATES_BY_BLOCK
+from adm1opt.estimation.estimate import INFORMED
+from adm1opt.estimation.plots import dress
+from adm1opt.provenance import provenance
+from adm1opt.reports.figures import Shown, View, grid, sensor_units
+from adm1opt.reports.pages import render
+
+if TYPE_CHECKING:
+    from adm1opt.reconciliation.result import Reconciliation
+
+_MOST_SIGMAS = 6.0
+
+
+def check_page(check: "Reconciliation") -> str:
+    view = _view(check)
+    return render(
+        "check.html",
+        check=check,
+        problem=check.reference.problem,
+        times=check.reference.times,
+        view=view,
+        differences=_differences(check),
+        blocks=STATES_BY_BLOCK,
+        informed=INFORMED,
+        provenance=provenance(),
+    )
+
+
+def _view(check: "Reconciliation") -> View | None:
+    if not check.examined:
+        return None
+    plant = check.reference.problem.plant
+    assert plant
+    methods = {
+        name: Shown(one.witness.table, one.left, check.estimates[name].parameters if name in check.estimates else None)
+        for name, one in check.examined.items()
+    }
+    label = next(iter(check.weights.columns), next(iter(methods)))
+    label, main = ("fused", check.table) if check.weights.shape[1] > 1 else (label, methods[label].table)
+    marks = [finding.since for finding in check.findings if finding.since is not None]
+    return View(label, main, methods, sensor_units(plant), check.limit, marks)
+
+
+def _differences(check: "Reconciliation") -> Figure | None:
+    """The greatest distance between any two methods, by quantity and time."""
+    if not check.distances:
+        return None
+    sigmas = pd.concat([one.sigmas.abs() for one in check.distances.values()]).groupby(level=0).max()
+    if len(sigmas) < 2:
+        return None
+    figure, (axes,) = grid(1, 1, 7.0, left=1.0)
+    rows = np.arange(sigmas.shape[1])
+    mesh = axes.pcolormesh(sigmas.index, rows, sigmas.T, cmap="OrRd", vmin=0, vmax=_MOST_SIGMAS, shading="nearest")
+    axes.set_yticks(rows, sigmas.columns, fontsize=7)
+    axes.invert_yaxis()
+    figure.subplots_adjust(top=0.96, right=0.94)
+    dress(axes, "Greatest distance between two methods", sigmas.index)
+    figure.colorbar(mesh, ax=axes, label="standard deviations", fraction=0.03, extend="max")
+    return figure

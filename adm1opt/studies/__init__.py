@@ -1,0 +1,1 @@
+"""Paired Monte Carlo twin experiments."""

@@ -1,0 +1,76 @@
+"""What one would know without any estimator."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+from scipy.spatial.distance import cdist
+
+from adm1opt.core.dae import Array
+from adm1opt.errors import SolverError
+from adm1opt.estimation.past import KINDS, Past
+from adm1opt.estimation.unknowns import estimation_model
+from adm1opt.plant.log import Log
+from adm1opt.plant.plant import Plant
+from adm1opt.simulation.integrator import tolerance
+from adm1opt.simulation.model import Model
+from adm1opt.simulation.run import follow
+from adm1opt.simulation.spinup import is_living
+
+_DRAWS = 48  # of each kind of past
+
+
+def hold_prior(plant: Plant, log: Log, truth: pd.DataFrame) -> pd.DataFrame:
+    model, y = _prior(plant, log)
+    first = model.integrator.outputs(y, model.inputs(log.feed.values[:1], model.nominal))
+    return pd.DataFrame(first.repeat(len(log.times), 0), log.times, list(model.integrator.output_names))
+
+
+def open_loop(plant: Plant, log: Log, truth: pd.DataFrame) -> pd.DataFrame:
+    """The model under the logged feed, from the prior and with the plant file's kinetics."""
+    model, y = _prior(plant, log)
+    outputs = follow(model, y, model.nominal, log.feed, log.days, tolerance("simulation"))
+    if not np.isfinite(outputs).all():
+        raise SolverError("the model cannot be simulated under this feed")
+    return pd.DataFrame(outputs, log.times, list(model.integrator.output_names))
+
+
+def raw_sensor(plant: Plant, log: Log, truth: pd.DataFrame) -> pd.DataFrame:
+    """The latest reading of whatever is measured, and no other column."""
+    columns = {}
+    for j, sensor in reversed(list(enumerate(plant.sensors.values()))):
+        if len(own := log.readings[log.readings.sensor == j]):
+            latest = own.value[(np.searchsorted(own.arrival, log.days, "right") - 1).clip(min=0)]
+            columns[sensor.measures] = (latest - sensor.offset) / (sensor.gain * sensor.scale)
+    if {"VFA", "TAC"} <= columns.keys():
+        columns.setdefault("FOS_TAC", columns["VFA"] / columns["TAC"])
+    return pd.DataFrame(columns, log.times)
+
+
+def hold_true_start(plant: Plant, log: Log, truth: pd.DataFrame) -> pd.DataFrame:
+    """The one baseline that sees the truth. It shows how much there is to follow."""
+    return truth.iloc[[0] * len(truth)].set_axis(truth.index)
+
+
+BASELINES: dict[str, Callable[[Plant, Log, pd.DataFrame], pd.DataFrame]] = {
+    "hold the prior": hold_prior,
+    "open-loop model": open_loop,
+    "raw sensor": raw_sensor,
+    "hold the true initial state": hold_true_start,
+}
+
+
+def _prior(plant: Plant, log: Log) -> tuple[Model, Array]:
+    """The most central of the living digesters that the first day's feed suggests. It takes no reading."""
+    model, rng, grown = estimation_model(plant, log.readings), np.random.default_rng(0), []
+    for kind in KINDS.values():
+        past = Past.before(plant, model, kind, log.feed, 1.0)
+        draws = rng.normal(size=(_DRAWS, past.size)) * (np.arange(past.size) >= len(model.parameters))
+        with np.errstate(all="ignore"):
+            grown.append(past(draws, tolerance("history"))[0])
+    y = np.vstack(grown)
+    y = y[np.isfinite(y).all(axis=1)]
+    if not len(y := y[is_living(model, y)] if is_living(model, y).any() else y):
+        raise SolverError("no digester can be simulated under this feed")
+    points = model.encode(y, np.tile(model.nominal, (len(y), 1)))
+    return model, y[[cdist(points, points, "cityblock").sum(axis=1).argmin()]]

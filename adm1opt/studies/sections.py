@@ -1,0 +1,114 @@
+"""The tables of a study file."""
+
+from datetime import timedelta
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PlainSerializer, PlainValidator, StrictInt, field_validator, model_validator
+
+from adm1opt.core.analyses import CRITICAL_FOS_TAC
+from adm1opt.core.parameters import KINETICS_STD
+from adm1opt.core.processes import PROCESSES
+from adm1opt.core.species import STATES, STRONG_IONS, UNITS
+from adm1opt.estimation.posing import MOST_DAYS, MOST_TIMES
+from adm1opt.plant import units
+from adm1opt.plant.documents import NonNegative, Number, Positive, Section, Texts, check_names, checking
+from adm1opt.plant.sections import Duration, RelativeError
+from adm1opt.twins.scenarios import HISTORIES, MODES
+from adm1opt.twins.world import DAY
+
+NEVER = "never"
+MOST_RUNS = 100_000
+
+Cadence = Annotated[
+    timedelta | Literal["never"],
+    PlainValidator(lambda text: NEVER if str(text).strip().casefold() == NEVER else units.duration(text)),
+    PlainSerializer(lambda cadence: cadence if cadence == NEVER else units.duration_text(cadence)),
+]
+
+
+class Noise(Section):
+    """The error of every sensor of one quantity. `std` is in the quantity's own unit."""
+
+    std: NonNegative | None = None
+    rel_std: RelativeError | None = None
+
+
+class SensorType(Noise):
+    every: Cadence | None = None
+    averaged: bool | None = None
+
+
+class Titration(Section):
+    """VFA and TAC from one sample."""
+
+    every: Cadence | None = None
+    correlation: Annotated[Number, Field(ge=-1, le=1)] = 0.0
+
+
+class Assumed(Section):
+    """What the estimators are told, where that is not the truth. `noise` is a factor on all sensors' errors."""
+
+    noise: Positive = 1.0
+    sensors: dict[str, Noise] = Field(default_factory=dict)
+    dosing: RelativeError | None = None
+    kinetics_std: Positive | None = None
+    drift: NonNegative | None = None
+
+
+class Mismatch(Section):
+    """What is true, but not in the estimators' model: tables as in a plant file, and inhibitions that ADM1da lacks."""
+
+    digester: dict[str, Any] = Field(default_factory=dict)
+    parameters: dict[str, Any] = Field(default_factory=dict)
+    strength: dict[str, Positive] = Field(default_factory=dict)
+    inhibition: dict[str, dict[str, Positive]] = Field(default_factory=dict)
+
+    @field_validator("inhibition")
+    @classmethod
+    def _known(cls, inhibition: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:
+        check_names(inhibition, PROCESSES, "process")
+        states = [name for name in STATES if name not in STRONG_IONS]
+        check_names([state for levels in inhibition.values() for state in levels], states, "state")
+        return inhibition
+
+
+class Settings(Section):
+    """All that a study file says, for one point of its sweep."""
+
+    preset: str | None = None
+    plant: str | dict[str, Any] | None = None
+    seeds: Annotated[StrictInt, Field(ge=1, le=MOST_RUNS)] = 12
+    first_seed: Annotated[StrictInt, Field(ge=0, lt=2**62)] = 0
+    days: Annotated[Number, Field(ge=1, le=MOST_DAYS)] = 30
+    step: Duration = timedelta(hours=1)
+    modes: Annotated[Texts, Field(min_length=1)] = tuple(MODES)
+    history: str | None = None
+    warm_up: Duration | None = None
+    kinetics_std: Annotated[Number, Field(ge=0, le=2)] = KINETICS_STD
+    dosing: RelativeError | None = None
+    limit: Positive = CRITICAL_FOS_TAC
+    sensors: dict[str, SensorType] = Field(default_factory=dict)
+    titration: Titration | None = None
+    assumed: Assumed = Field(default_factory=Assumed)
+    mismatch: Mismatch = Field(default_factory=Mismatch)
+    candidates: dict[str, dict[str, Any]]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for key, names, known, kind in (
+            ("modes", self.modes, MODES, "mode"),
+            ("history", [self.history] if self.history is not None else [], HISTORIES, "history"),
+            ("sensors", self.sensors, UNITS, "quantity"),
+            ("assumed.sensors", self.assumed.sensors, UNITS, "quantity"),
+        ):
+            with checking(key):
+                check_names(names, known, kind)
+        if not self.candidates:
+            raise ValueError("candidates: a study needs at least one, such as ukf = {}")
+        if not 1 <= self.days * DAY / self.step < MOST_TIMES:
+            raise ValueError(f"step: {self.days:g} days should have 2 to {MOST_TIMES:,} rows")
+        paced = {f"sensors.{name}": own for name, own in self.sensors.items()} | {"titration": self.titration}
+        for key, own in paced.items():
+            if own and isinstance(own.every, timedelta) and own.every % self.step:
+                raise ValueError(f"{key}.every: should be a multiple of the step, {units.duration_text(self.step)}")
+        return self

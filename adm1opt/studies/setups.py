@@ -1,0 +1,144 @@
+"""From one point's settings to the three plants of an experiment, and the logs that they give."""
+
+import zlib
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from adm1opt.core.dae import Array
+from adm1opt.core.parameters import KINETICS
+from adm1opt.files import shipped
+from adm1opt.plant.documents import check_names, checking
+from adm1opt.plant.plant import Plant
+from adm1opt.studies.sections import NEVER, Noise, SensorType, Settings
+from adm1opt.twins.world import DAY, SUBSTEPS, Nature, World
+
+_TITRATED = ("VFA", "TAC")
+
+
+@dataclass(frozen=True)
+class Setup:
+    """An experiment, but for its seed.
+
+    Attributes:
+        true: the plant that is simulated. It has no sensors, so that they cannot change its world.
+        metered: the plant whose sensors and scales write the log.
+        told: the plant file that the estimators get.
+        correlation: between the errors of VFA and TAC.
+    """
+
+    true: Plant
+    metered: Plant
+    told: Plant
+    nature: Nature
+    modes: tuple[str, ...]
+    every: dict[str, timedelta]
+    correlation: float
+    limit: float
+
+    @classmethod
+    def of(cls, settings: Settings, folder: Path) -> Self:
+        plain = _plant(settings, folder).plainly_logged().updated(prior=None)
+        metered, every = _metered(plain, settings)
+        mismatch, warm_up = settings.mismatch, settings.warm_up and settings.warm_up / DAY
+        with checking("mismatch"):
+            check_names(mismatch.strength, plain.feeds, "feed")
+            feeds = {name: {"strength": plain.feeds[name].strength * f} for name, f in mismatch.strength.items()}
+            true = plain.updated(
+                sensors=None, estimate=None, digester=mismatch.digester, parameters=mismatch.parameters, feeds=feeds
+            )
+        inhibitions = tuple((process, *item) for process, own in mismatch.inhibition.items() for item in own.items())
+        drawn = settings.history, settings.kinetics_std, warm_up, inhibitions
+        nature = Nature(settings.days, settings.step, SUBSTEPS, *drawn)  # type: ignore[arg-type]
+        correlation = settings.titration.correlation if settings.titration else 0.0
+        return cls(true, metered, _told(metered, settings), nature, settings.modes, every, correlation, settings.limit)
+
+    def mode(self, seed: int) -> str:
+        return self.modes[seed % len(self.modes)]
+
+    def world(self, seed: int) -> World:
+        return _world(self.true, self.mode(seed), seed, self.nature)
+
+    def table(self, seed: int) -> pd.DataFrame:
+        """Each feed and sensor has a stream of noise of its own, so a change to one leaves the others as they were."""
+        measured = {f"sensors.{name}": sensor.measures for name, sensor in self.metered.sensors.items()}
+
+        def stream(key: str, count: int) -> Array:
+            return np.random.default_rng([seed, zlib.crc32(key.encode()), 1]).normal(size=count)
+
+        def normals(key: str, count: int) -> Array:
+            acids = next((other for other, quantity in measured.items() if quantity == "VFA"), None)
+            if acids and measured.get(key) == "TAC":
+                return self.correlation * stream(acids, count) + np.sqrt(1 - self.correlation**2) * stream(key, count)
+            return stream(key, count)
+
+        return self.world(seed).logged(self.metered, self.every, normals)
+
+    def described(self) -> dict[str, Any]:
+        """All that a run's figures depend on, besides its seed and candidate."""
+        plants = {name: getattr(self, name).to_dict() for name in ("true", "metered", "told")}
+        return vars(self) | plants | {"nature": self.nature._asdict()}
+
+
+@lru_cache(maxsize=4)
+def _world(plant: Plant, mode: str, seed: int, nature: Nature) -> World:
+    return World.drawn(plant, mode, seed, nature)[0]
+
+
+def _plant(settings: Settings, folder: Path) -> Plant:
+    if isinstance(settings.plant, str):
+        return Plant.load(folder / settings.plant)
+    return Plant.from_dict(settings.plant or shipped("models", "benchmark_plant"), folder)
+
+
+def _metered(plant: Plant, settings: Settings) -> tuple[Plant, dict[str, timedelta]]:
+    """The plant with the study's sensors and errors, and those sensors' cadences. A preset's replace its own."""
+    types = dict(settings.sensors)
+    if settings.titration:
+        every = settings.titration.every or types.get("VFA", SensorType()).every or DAY
+        types |= {name: types.get(name, SensorType()).model_copy(update={"every": every}) for name in _TITRATED}
+    own = {} if settings.preset else plant.to_dict().get("sensors", {})
+    measured = {sensor["measures"] for sensor in own.values()}
+    sensors = own | {name: {"measures": name} for name in types if name not in measured}
+    kept = {name: one for name, one in sensors.items() if types.get(one["measures"], SensorType()).every != NEVER}
+    if not kept:
+        raise ValueError("sensors: no sensor is left to estimate from")
+    plant = Plant.from_dict(plant.to_dict() | {"sensors": kept}, source=plant.source)
+    changes, cadences = {}, {}
+    for name, sensor in plant.sensors.items():
+        kind = types.get(sensor.measures, SensorType())
+        changes[name] = _errors(plant, name, kind) | {
+            "averaged": sensor.averaged if kind.averaged is None else kind.averaged
+        }
+        if isinstance(kind.every, timedelta):
+            cadences[name] = kind.every
+    return plant.updated(sensors=changes, feeds=_dosing(plant, settings.dosing)), cadences
+
+
+def _told(plant: Plant, settings: Settings) -> Plant:
+    assumed, sensors = settings.assumed, {}
+    for name, sensor in plant.sensors.items():
+        errors = _errors(plant, name, assumed.sensors.get(sensor.measures, Noise()))
+        sensors[name] = {key: assumed.noise * error for key, error in errors.items()}
+    estimate: dict[str, Any] = {} if assumed.drift is None else {"drift": assumed.drift}
+    if assumed.kinetics_std:
+        estimate["std"] = dict.fromkeys(KINETICS, assumed.kinetics_std)
+    with checking("assumed"):
+        return plant.updated(sensors=sensors, feeds=_dosing(plant, assumed.dosing), estimate=estimate)
+
+
+def _dosing(plant: Plant, error: float | None) -> dict[str, Any]:
+    return {name: {"rel_std": error} for name in plant.feeds if error is not None}
+
+
+def _errors(plant: Plant, name: str, noise: Noise) -> dict[str, float]:
+    """A sensor's `std` and `rel_std`. If its type states either, the sensor's own no longer count."""
+    sensor = plant.sensors[name]
+    if noise.std is None and noise.rel_std is None:
+        return {"std": sensor.std, "rel_std": sensor.rel_std}
+    return {"std": (noise.std or 0.0) * sensor.scale, "rel_std": noise.rel_std or 0.0}

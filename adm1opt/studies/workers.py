@@ -1,0 +1,65 @@
+"""Where jobs run: on the local cores, or on a Dask cluster. A worker that dies costs only the job that it had."""
+
+from collections.abc import Generator, Sequence
+from concurrent.futures import FIRST_COMPLETED, wait
+from contextlib import ExitStack
+from typing import Any
+
+import loky
+
+from adm1opt.errors import InputError, MissingExtra
+from adm1opt.studies.runs import Job, Record, run
+
+Outcomes = Generator[tuple[Job, Record | BaseException], None, None]
+_IDLE_SECONDS = 60  # after which a worker ends by itself, as when its study was killed
+_CONNECT_SECONDS = 10
+
+
+def locally(jobs: Sequence[Job], workers: int | None) -> Outcomes:
+    """Each worker is a pool of its own, since a pool that loses a process fails all that it holds."""
+    waiting, running = list(reversed(jobs)), dict[Any, tuple[Job, Any]]()
+    pools = [_pool() for _ in range(min(workers or loky.cpu_count(), len(jobs)))]
+    idle = list(pools)
+    try:
+        while waiting or running:
+            while waiting and idle:
+                job, pool = waiting.pop(), idle.pop()
+                running[pool.submit(run, job)] = job, pool
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                job, pool = running.pop(future)
+                if isinstance(future.exception(), loky.BrokenProcessPool):
+                    pools.append(pool := _pool())
+                idle.append(pool)
+                yield job, future.exception() or future.result()
+    finally:
+        for pool in pools:
+            pool.shutdown(kill_workers=True)
+
+
+def on_cluster(jobs: Sequence[Job], cluster: Any) -> Outcomes:
+    """`cluster` is a Dask client, a cluster, or its scheduler's address."""
+    try:
+        import distributed
+    except ImportError:
+        raise MissingExtra('a cluster needs Dask; install it with: pip install "adm1opt[dask]"') from None
+    with ExitStack() as stack:
+        client = cluster
+        if not isinstance(cluster, distributed.Client):
+            try:
+                client = stack.enter_context(
+                    distributed.Client(cluster, timeout=_CONNECT_SECONDS, set_as_default=False)
+                )
+            except (OSError, TypeError, ValueError) as error:
+                raise InputError(
+                    f"cluster {cluster}: no Dask scheduler answers: {str(error).splitlines()[0]}"
+                ) from None
+        futures = {client.submit(run, job, pure=False, priority=-i): job for i, job in enumerate(jobs)}
+        stack.callback(client.cancel, list(futures))
+        for future in distributed.as_completed(futures, loop=client.loop):
+            if future.cancelled():
+                raise InputError(f"cluster {cluster}: has dropped the runs that were left; start the study again")
+            yield futures[future], future.exception() or future.result()
+
+
+def _pool() -> Any:
+    return loky.ProcessPoolExecutor(1, timeout=_IDLE_SECONDS)

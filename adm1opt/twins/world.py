@@ -1,0 +1,151 @@
+"""What truly happens in a twin, before any sensor has seen it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import cache
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from adm1opt.core.dae import Array, Dae, Equations, Ops, Values
+from adm1opt.core.forms import KINETIC
+from adm1opt.core.parameters import KINETICS, KINETICS_STD
+from adm1opt.errors import InputError, SolverError, suggest
+from adm1opt.plant.events import Schedule
+from adm1opt.plant.plant import Plant
+from adm1opt.simulation.digester import digester_model
+from adm1opt.simulation.integrator import tolerance
+from adm1opt.simulation.model import Parameter
+from adm1opt.simulation.run import follow
+from adm1opt.twins.candidates import Nursery
+from adm1opt.twins.scenarios import HISTORIES, MODES, Mode, Scenario
+
+DAY = timedelta(days=1)
+SUBSTEPS = 6  # per row, for averaged sensors
+TITRATED = ("VFA", "TAC", "FOS_TAC", "acetate", "propionate", "NH4_N")
+_ORIGIN = pd.Timestamp("2026-01-05")
+_CANDIDATES, _ROUNDS = 24, 6
+_TRANSIENT_DAYS = 2.0
+
+Normals = Callable[[str, int], Array]  # so many standard normals for "feeds.NAME" or "sensors.NAME"
+
+
+class Nature(NamedTuple):
+    """How worlds are drawn.
+
+    Attributes:
+        step: the spacing of the rows, each of which is simulated in `substeps`.
+        warm_up: the days for which the first ration has been fed when the log begins. By default that is drawn.
+        inhibitions: terms that ADM1da lacks, each a process, a state, and the level of it that halves the rate.
+    """
+
+    days: float
+    step: timedelta
+    substeps: int = 1
+    history: str | None = None
+    kinetics_std: float = KINETICS_STD
+    warm_up: float | None = None
+    inhibitions: tuple[tuple[str, str, float], ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class World:
+    """A run of a plant in the kinetic form.
+
+    Attributes:
+        flows: (rows, feeds) in m³/d.
+        fine: every state and output at each substep, up to the end of the last row.
+        truth: the same at the rows; `transient` marks the 48 hours after each change of feed.
+        kinetics: the true ones.
+    """
+
+    nature: Nature
+    flows: Array
+    fine: pd.DataFrame
+    truth: pd.DataFrame
+    kinetics: pd.Series
+
+    @classmethod
+    def drawn(cls, plant: Plant, mode: str, seed: int, nature: Nature) -> tuple[Self, np.random.Generator]:
+        """The world, and the generator that drew it. The plant's sensors play no part."""
+        if mode not in MODES:
+            raise InputError(f"unknown mode {mode!r}: {suggest(mode, MODES)}")
+        if nature.history not in (*HISTORIES, None):
+            raise InputError(f"unknown history {nature.history!r}: {suggest(str(nature.history), HISTORIES)}")
+        rng, substeps = np.random.default_rng([seed, list(MODES).index(mode)]), nature.substeps
+        unknowns = tuple(Parameter(name, plant.value(name), nature.kinetics_std) for name in KINETICS)
+        model, by_chance = digester_model(plant, _form(nature.inhibitions), unknowns), rng.integers(len(HISTORIES))
+        nursery = Nursery(plant, model, warm_up=nature.warm_up)
+        scenario, kinetics, y = _choose(nursery, MODES[mode], nature.history or HISTORIES[by_chance], nature.days, rng)
+
+        times = pd.date_range(_ORIGIN, _ORIGIN + nature.days * DAY, freq=nature.step, name="time")
+        days = np.arange(len(times) * substeps + 1) * (nature.step / DAY) / substeps
+        edges, flows = days[::substeps], _dosed(plant, scenario.at(days[:-1:substeps]), _rows_in(DAY, nature.step))
+        outputs = follow(
+            model, y, kinetics, Schedule.exact(model.controls, edges, flows), days, tolerance("simulation")
+        )
+        if not np.isfinite(outputs).all():
+            raise SolverError(f"{plant.source}: the {mode} twin with seed {seed} cannot be simulated")
+        fine, since = (
+            pd.DataFrame(outputs, columns=list(model.integrator.output_names)),
+            edges[:-1, None] - scenario.changes,
+        )
+        transient = ((since >= 0) & (since <= _TRANSIENT_DAYS)).any(axis=1).astype(int)
+        truth = fine.iloc[:-1:substeps].set_axis(times).assign(transient=transient)
+        return cls(nature, flows, fine, truth, pd.Series(kinetics, pd.Index(KINETICS, name="parameter"))), rng
+
+    def logged(self, plant: Plant, every: Mapping[str, timedelta], normals: Normals) -> pd.DataFrame:
+        """The table that a plant with these feeds would save. Wet chemistry is daily, unless `every` says otherwise."""
+        step, substeps, rows, columns = self.nature.step, self.nature.substeps, len(self.truth), {}
+        for (name, feed), flow in zip(plant.feeds.items(), self.flows.T, strict=True):
+            noisy = (flow * (1 + feed.rel_std * normals(f"feeds.{name}", rows))).clip(min=0)
+            columns[name] = noisy * (step / DAY if feed.is_amount else 1) / feed.to_m3
+        for sensor in digester_model(plant, KINETIC).instruments:
+            fine = sensor.read({sensor.output: self.fine[sensor.output].to_numpy()}, {})
+            means = ((fine[1:] + fine[:-1]) / 2).reshape(-1, substeps).mean(axis=1)
+            level = means if sensor.averaged else fine[:-1:substeps]
+            cadence = every.get(sensor.name, DAY if sensor.output in TITRATED else step)
+            read = level + sensor.noise(level) * normals(f"sensors.{sensor.name}", rows)
+            columns[sensor.name] = np.where(np.arange(rows) % _rows_in(cadence, step) == 0, read, np.nan)
+        return pd.DataFrame(columns, self.truth.index)
+
+
+@cache
+def _form(inhibitions: tuple[tuple[str, str, float], ...]) -> Dae:
+    def equations(v: Values, ops: Ops) -> Equations:
+        slowed = dict(v)
+        for process, state, level in inhibitions:
+            slowed[f"f_{process}"] = slowed[f"f_{process}"] / (1 + v[state] / level)
+        return KINETIC.equations(slowed, ops)
+
+    return replace(KINETIC, equations=equations) if inhibitions else KINETIC
+
+
+def _choose(
+    nursery: Nursery, mode: Mode, history: str, days: float, rng: np.random.Generator
+) -> tuple[Scenario, Array, Array]:
+    """A scenario, kinetics and start whose run fits the mode or, on a plant where none does, comes nearest."""
+    best: tuple[float, tuple[Scenario, Array, Array]] | None = None
+    for _ in range(_ROUNDS):
+        scenarios, kinetics, y, miss = nursery.draw(mode, history, days, _CANDIDATES, rng)
+        if miss[i := miss.argmin()] < (best[0] if best else np.inf):
+            best = miss[i], (scenarios[i], kinetics[i], y[i : i + 1])
+        if best and best[0] == 0:
+            break
+    if best is None:
+        raise SolverError(
+            f"{nursery.plant.source}: every drawn run sours the digester; give its feeds a lower `usual` rate"
+        )
+    return best[1]
+
+
+def _rows_in(span: timedelta, step: timedelta) -> int:
+    return max(round(span / step), 1)
+
+
+def _dosed(plant: Plant, flows: Array, rows_a_day: int) -> Array:
+    """Feeds that are logged as amounts get the whole day's ration in one row, at a third of the day."""
+    due = np.arange(len(flows)) % rows_a_day == rows_a_day // 3
+    return np.where([feed.is_amount for feed in plant.feeds.values()], flows * rows_a_day * due[:, None], flows)
