@@ -18,23 +18,26 @@ from adm1opt.estimation.spikes import outliers
 from adm1opt.plant.events import Quality
 from adm1opt.progress import Progress, silent
 from adm1opt.reconciliation.hearing import Hearing, Jump, Pass
-from adm1opt.reconciliation.suspects import Suspect
+from adm1opt.reconciliation.suspects import LARGEST, Suspect
 
 PROVEN = 4.0  # the log odds at which a jump counts as found
-_SUSPICIOUS, _STEPPED = 1.0, -3.0  # those at which it is tried; the second for a step in a feed's record
+_SUSPICIOUS, _STEPPED = 1.0, -1.5  # those at which it is tried; the second for a step in a feed's record
 _PLAIN = 50.0  # those beyond which no other past could explain it away
 _RIVAL = 3.0  # how far behind the best another suspect is still named
 _NEARLY = 0.8  # the share of the best suspect's log odds that earns another a trial
 _SHORTLIST, _MOST_FAULTS = 3, 3
 _REFINEMENTS, _SETTLED = 3, 0.15  # a jump is tried again until its size changes by less than this share
-_LARGEST = 2.0  # the size at which a jump is tried, at most
 
 
 class Fault(NamedTuple):
-    """A suspect has been `factor` times what the model took it for, from `day` on. `rivals` would do nearly as well."""
+    """A suspect has been `factor` times what the model took it for, from `day` on.
+
+    That day very likely lies within `span`. The `rivals` would do nearly as well.
+    """
 
     suspect: Suspect
     day: float
+    span: tuple[float, float]
     factor: float
     odds: float
     rivals: tuple[Suspect, ...]
@@ -68,17 +71,21 @@ def audit(problem: Problem, progress: Progress = silent) -> Audit:
     while len(faults) < _MOST_FAULTS and (shortlist := _shortlist(hearing, passes)):
         progress("trying likely faults", None)
         trials = [trial for jump in shortlist if (trial := _tried(hearing, past, known, jump))]
-        best, *rest = sorted(trials, key=lambda trial: -trial.jump.evidence) or [None]
+        if not trials:
+            break
+        best, *rest = sorted(trials, key=lambda trial: -trial.jump.evidence)
         innocent = max(one.evidence for one in (*passes, *(one for trial in trials for one in trial.passes)))
-        if best and PROVEN < best.jump.evidence - innocent < _PLAIN:
+        if PROVEN < best.jump.evidence - innocent < _PLAIN:
             others = (one for other in problem.pasts[1:] for one in hearing.passes(other, known))
             innocent = max([innocent, *(one.evidence for one in others)])
-        if best is None or (odds := best.jump.evidence - innocent) < PROVEN:
+        if (odds := best.jump.evidence - innocent) < PROVEN:
             break
         close = (hearing.suspects[t.jump.suspect] for t in rest if t.jump.evidence > best.jump.evidence - _RIVAL)
         rivals = tuple(other for other in close if other.names != hearing.suspects[best.jump.suspect].names)
-        day = max(float(problem.grid[best.jump.step]), 0.0)
-        faults.append(Fault(hearing.suspects[best.jump.suspect], day, float(np.exp(best.jump.size)), odds, rivals))
+        day, first, last = problem.grid[[best.jump.step, *best.jump.span]].clip(min=0).tolist()
+        faults.append(
+            Fault(hearing.suspects[best.jump.suspect], day, (first, last), float(np.exp(best.jump.size)), odds, rivals)
+        )
         past, known = best.past, (*known, best.jump)
         passes = hearing.passes(past, known) or passes
     if not passes:
@@ -107,7 +114,7 @@ def _shortlist(hearing: Hearing, passes: list[Pass]) -> list[Jump]:
 
 def _tried(hearing: Hearing, past: Explanation, known: tuple[Jump, ...], jump: Jump) -> _Trial | None:
     """The same suspect's jump, as a filter judges it that is linearised where the jump has happened."""
-    problem, jump = hearing.problem, jump._replace(size=float(np.clip(jump.size, -_LARGEST, _LARGEST)))
+    problem, jump = hearing.problem, jump._replace(size=float(np.clip(jump.size, -LARGEST, LARGEST)))
     days = min(OPENING, problem.schedule.edges[-1])
     if hearing.suspects[jump.suspect].kind != "model" and problem.grid[jump.step] < days:
         past = next(iter(revise(_undone(hearing, (*known, jump)), days, {}, afresh=True)), past)
@@ -115,7 +122,7 @@ def _tried(hearing: Hearing, past: Explanation, known: tuple[Jump, ...], jump: J
         if not (passes := hearing.passes(past, known, jump)):
             return None
         before, jump = jump, max((one.jumps[jump.suspect] for one in passes), key=lambda own: own.evidence)
-        if abs(jump.size / before.size - 1) < _SETTLED or abs(jump.size) > _LARGEST:
+        if abs(jump.size / before.size - 1) < _SETTLED or abs(jump.size) > LARGEST:
             break
     return _Trial(jump, past, passes)
 

@@ -31,7 +31,7 @@ class Distance:
 
     @classmethod
     def of(cls, level: pd.DataFrame, other: pd.DataFrame, variance: pd.DataFrame | float) -> Self:
-        return cls((level - other) / np.sqrt(variance + floors(level) ** 2))
+        return cls((level - other) / (variance + floors(level) ** 2) ** 0.5)
 
     @cached_property
     def lasting(self) -> pd.Series:

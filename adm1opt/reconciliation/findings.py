@@ -17,6 +17,7 @@ from adm1opt.reconciliation.readings import failing, tested
 from adm1opt.reconciliation.suspects import Suspect
 
 _MANY_SPIKES, _SPIKE_SHARE = 3, 0.02
+_DOUBT = "As the model misses much else, this is only a hint."
 
 
 class Finding(NamedTuple):
@@ -41,7 +42,12 @@ def of_log(audit: Audit, problem: Problem, examined: Mapping[str, Examined]) -> 
         first, *others = (one.missed for one in examined.values())
         missed = first[[all(name in other.index for other in others) for name in first.index]]
     if len(missed):
-        found.append(_of_misfit(missed, audit.innovations["sensor"].unique().tolist()))
+        rest = _of_misfit(missed, audit.innovations["sensor"].unique().tolist())
+        # Against a model that is wrong anyway, a jump that explains less than it leaves may be just that model's doing.
+        unexplained = (missed["count"] * (missed["NIS"] - 1).clip(lower=0)).sum() / 2 * (rest.cause == "model")
+        pairs = list(zip(found, audit.faults, strict=True))
+        doubtful = [one._replace(text=f"{one.text} {_DOUBT}") for one, fault in pairs if fault.odds < unexplained]
+        found = [*(one for one, fault in pairs if fault.odds >= unexplained), rest, *doubtful]
     counts = audit.innovations["sensor"].value_counts()
     for name, own in audit.spikes.groupby("sensor"):
         if len(own) >= max(_MANY_SPIKES, _SPIKE_SHARE * counts.get(name, 0)):
@@ -61,7 +67,7 @@ def of_method(one: Examined, plant: Plant) -> Finding:
         faults.append(f"is far from {what} in {_quantities(far)}")
         times.append(physics.distance.since)
     for balance, row in physics.open.iterrows():
-        faults.append(f"leaves the {balance} balance open by {abs(row['typical']):.0f}%")
+        faults.append(f"leaves the {balance} balance open by {abs(row['gradual']):.0f}%")
     since = min(times, default=one.witness.table.index[0])
     text = f"{name} is not to be trusted from {when(since)}: it {listed(faults, 6)}. {_blame(one, plant)}"
     return Finding("estimator", (name,), since, text)
@@ -102,8 +108,10 @@ def _apart(distance: Distance) -> str:
 
 def _of_fault(fault: Fault, problem: Problem) -> Finding:
     assert problem.plant
-    suspect, since = fault.suspect, problem.clock(np.array([fault.day]))[0]
+    suspect, (since, first, last) = fault.suspect, problem.clock(np.array([fault.day, *fault.span]))
     names, start = listed(suspect.names, 6), f"From {'the start' if fault.day == 0 else when(since)}"
+    if last - first > pd.Timedelta(days=1):
+        start = f"From some time between {when(first)} and {when(last)}"
     if suspect.kind == "sensor":
         sensor, many = problem.plant.sensors[suspect.names[0]], len(suspect.names) > 1
         size = f"{abs(fault.factor - 1):.0%}"
@@ -153,11 +161,15 @@ def _of_misfit(missed: pd.DataFrame, every: list[str]) -> Finding:
     return Finding("model", names, since, text)
 
 
-def _blame(one: Examined, plant: Plant) -> str:
+def other_plant(one: Examined, plant: Plant) -> str | None:
+    """Where a method's plant differs from the one that it is held against."""
     own = one.witness.fit.problem.plant if one.witness.fit else None
-    if own and (keys := list(_differences(own.model_dump(), plant.model_dump()))):
-        return f"It was given another plant: see {listed(keys, 3)}."
-    return "Check its plant file and its settings."
+    keys = list(_differences(own.model_dump(), plant.model_dump())) if own else []
+    return f"{one.witness.name} was given another plant: see {listed(keys, 3)}." if keys else None
+
+
+def _blame(one: Examined, plant: Plant) -> str:
+    return other_plant(one, plant) or "Check its plant file and its settings."
 
 
 def _differences(own: Any, other: Any, keys: tuple[str, ...] = ()) -> Iterator[str]:

@@ -15,6 +15,7 @@ from adm1opt.simulation.digester import points_of
 from adm1opt.simulation.model import Model
 
 _ROUNDS = 300
+_DOUBT = 2.0  # methods share much of their error, so their distance shows only a part of it. Calibrated on twins
 _TIGHTER = 0.1  # of the floors, which here only keep an exactly known quantity from an infinite weight
 _SCALES = {"S_an": 1e-2, "S_cat": 0.0}  # only the ions' difference acts
 _NUDGE, _DAMPING, _ITERATIONS, _CHUNK = 1e-6, 1.0, 3, 256
@@ -32,9 +33,9 @@ def intersect(means: Array, stds: Array) -> Intersection:
     """Of (methods, times, quantities), each method with a diagonal covariance.
 
     At each time the weights minimise the determinant. That favours whoever is surest, rightly or not, so each
-    method's variance is first raised by its mean squared distance from the others.
+    method's variance is first raised in step with its mean squared distance from the others.
     """
-    scatter = ((means[:, None] - means) ** 2).sum(axis=1) / max(len(means) - 1, 1)
+    scatter = _DOUBT * ((means[:, None] - means) ** 2).sum(axis=1) / max(len(means) - 1, 1)
     precisions, weights = 1 / (stds**2 + scatter), np.full(means.shape[:2], 1 / len(means))
     for _ in range(_ROUNDS):  # the fixed point of a concave problem on the simplex, as for a mixture's weights
         shares = weights[..., None] * precisions / np.einsum("mt,mtq->tq", weights, precisions)

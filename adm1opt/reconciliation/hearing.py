@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.special import logsumexp
 
 from adm1opt.core.dae import Array
 from adm1opt.errors import SolverError
@@ -26,12 +25,14 @@ class Jump(NamedTuple):
     """A suspect, by its position, that jumps by the logarithm `size` at the start of a step.
 
     `evidence` is the logarithm of the readings' density if it jumps at all, times the prior chance of that.
+    `span` is the steps between which it jumps, nine times in ten.
     """
 
     suspect: int
     step: int
     size: float
     evidence: float
+    span: tuple[int, int]
 
 
 class Pass(NamedTuple):
@@ -111,5 +112,8 @@ class Hearing:
         evidence, found = track.evidence - price, []
         for j, suspect in enumerate(self.suspects):
             odds, sizes = suspect.odds(score[:, j], information[:, j])
-            found.append(Jump(j, step := int(odds.argmax()), float(sizes[step]), evidence + float(logsumexp(odds))))
+            step, summed = int(odds.argmax()), np.logaddexp.accumulate(odds)
+            first, last = np.searchsorted(summed, summed[-1] + np.log([0.05, 0.95])).tolist()
+            span = min(first, step), max(last, step)
+            found.append(Jump(j, step, float(sizes[step]), evidence + float(summed[-1]), span))
         return Pass(rough, evidence, found, np.concatenate(sigmas))

@@ -21,7 +21,7 @@ from adm1opt.simulation.integrator import tolerance
 from adm1opt.simulation.model import Model
 
 _STRETCH = 2.0  # days that are simulated from one of a whole-record estimate's states
-_LEEWAY = 3.0  # percent, for sums over a grid and for kinetics that are borrowed
+_LEEWAY = 2.5  # percent, for sums over a grid and for kinetics that are borrowed
 _SIGMAS = 3.0
 
 
@@ -45,8 +45,7 @@ class Physics:
     Attributes:
         gap: the median state's RMS distance from a re-simulation, in percent. NaN for a table, which has no kinetics.
         distance: every quantity from that re-simulation or, for a table, from what its own states imply.
-        closure: for each balance, what is missing `overall` and on a `typical` day, and what is `allowed` on
-            such a day, in percent.
+        closure: for each balance, the percentage that is missing `overall`, its `gradual` part, and what is `allowed`.
     """
 
     gap: float
@@ -71,7 +70,7 @@ class Physics:
     @property
     def open(self) -> pd.DataFrame:
         """The balances that do not close."""
-        return self.closure[self.closure["typical"].abs() > self.closure["allowed"]]
+        return self.closure[self.closure["gradual"].abs() > self.closure["allowed"]]
 
     @property
     def holds(self) -> bool:
@@ -131,7 +130,7 @@ def _closure(model: Model, course: Course, witness: Witness) -> pd.DataFrame:
     """What is missing of each element, over the mean of inflow and outflow, and of the charge, over the cations.
 
     A causal estimate keeps changing its mind about what the tank holds, and a windowed one does so at each seam. No
-    balance shows that. So a typical day is judged, and a causal estimate's doubt about the contents is allowed for.
+    balance shows that. So no step counts for more than flows in it, and a causal estimate's doubt is allowed for.
     """
     inputs, widths = model.inputs(course.flows, course.parameters), np.diff(course.days)
     v = dict(zip(model.dae.inputs, inputs.T, strict=True)) | {"pH": course.values["pH"].to_numpy()}
@@ -142,17 +141,17 @@ def _closure(model: Model, course: Course, witness: Witness) -> pd.DataFrame:
     def reckoned(states: Values) -> dict[str, Account]:
         return accounts(Digester.of(v, states, water, gas, NUMPY), course.values["Q_gas"].to_numpy())
 
-    day, days = np.unique((course.days[:-1] - course.days[0]) // 1, return_inverse=True)[1], max(widths.sum(), 1.0)
+    days = max(widths.sum(), 1.0)
     wander = _SIGMAS * np.median(model.diffusion[: len(model.dae.states)]) / np.sqrt(days)
     raised, rows = reckoned({name: c[name] * (1 + witness.causal * spread[name] / days) for name in STATES}), {}
     for name, (held, fed, drained, vented) in reckoned(c).items():
         brought, taken = widths * fed[1:], widths * ((drained + vented)[1:] + (drained + vented)[:-1]) / 2
         missing, turnover = brought - taken - np.diff(held), (brought + taken).sum() / 2 / widths.sum()
-        daily = np.bincount(day, missing) / np.bincount(day, widths)
-        figures = [missing.sum() / widths.sum(), np.median(daily)] if course.resolved and len(day) else [np.nan] * 2
+        most = (brought + taken + turnover * widths) / 3
+        figures = np.array([missing.sum(), missing.clip(-most, most).sum()]) / widths.sum()
         doubt = np.mean((1 + wander) * raised[name].held - held)
-        rows[name] = 100 * np.array([*figures, doubt]) / turnover + [0, 0, _LEEWAY]
+        rows[name] = 100 * np.append(figures if course.resolved else [np.nan] * 2, doubt) / turnover + [0, 0, _LEEWAY]
     charge = 100 * water.imbalance(c) / (c["S_IN"] + np.abs(c["S_cat"]) + np.abs(c["S_an"]))
     # The mean of a logarithm is not the logarithm of the mean, by about half its variance.
     rows["charge"] = np.array([charge.mean(), np.median(charge), _LEEWAY + 100 * spread["S_IN"] ** 2])
-    return pd.DataFrame.from_dict(rows, "index", columns=["overall", "typical", "allowed"]).rename_axis("balance")
+    return pd.DataFrame.from_dict(rows, "index", columns=["overall", "gradual", "allowed"]).rename_axis("balance")

@@ -72,8 +72,8 @@ def _tested(sigmas: pd.Series) -> tuple[object, ...]:
 def _same_readings(own: Problem, problem: Problem) -> bool:
     """Whether a method was told of the same readings and errors, so that its own figures can stand."""
     assert own.plant and problem.plant
-    logged = (one.readings.value[one.readings.sensor < len(problem.plant.sensors)] for one in (own, problem))
-    return own.plant.sensors == problem.plant.sensors and np.array_equal(*logged)
+    first, second = (one.readings.value[one.readings.sensor < len(problem.plant.sensors)] for one in (own, problem))
+    return own.plant.sensors == problem.plant.sensors and np.array_equal(first, second)
 
 
 def _from_table(table: pd.DataFrame, reference: Estimate) -> pd.DataFrame:

@@ -1,10 +1,13 @@
 """Run the methods, or take their results, and check them."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
+
+import pandas as pd
 
 from adm1opt.core.analyses import CRITICAL_FOS_TAC
 from adm1opt.errors import InputError, MissingExtra, SolverError
@@ -16,7 +19,6 @@ from adm1opt.files import StrPath, write_text
 from adm1opt.methods import ONLINE, WHOLE_RECORD, estimator_class
 from adm1opt.plant.log import Log
 from adm1opt.plant.plant import Plant
-from adm1opt.plant.sheets import Source
 from adm1opt.progress import Progress, silent
 from adm1opt.reconciliation.audit import audit
 from adm1opt.reconciliation.examination import Examined, distances
@@ -75,7 +77,7 @@ def report(fit: Estimate, path: StrPath, *, progress: Progress = silent) -> Reco
 def _checked(
     plant: Plant, log: Log, methods: Mapping[str, Any], limit: float | None, progress: Progress
 ) -> Reconciliation:
-    given = {name: one for name, one in methods.items() if isinstance(one, Estimate | Source)}
+    given = {name: one for name, one in methods.items() if isinstance(one, Estimate | pd.DataFrame | str | os.PathLike)}
     witnesses = {name: Witness.of(name, one, plant) for name, one in given.items()}
     fits = {name: one.fit for name, one in witnesses.items() if one.fit}
     check_limit(limit := next((fit.limit for fit in fits.values()), CRITICAL_FOS_TAC) if limit is None else limit)

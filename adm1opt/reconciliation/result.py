@@ -88,7 +88,7 @@ class Reconciliation:
 
     @cached_property
     def closure(self) -> pd.DataFrame:
-        """By method and balance: the percentage that is missing `overall` and on a `typical` day, and `allowed`."""
+        """By method and balance: the percentage missing `overall`, its `gradual` part, and what is `allowed`."""
         return _stacked({name: one.physics.closure for name, one in self.examined.items()})
 
     @cached_property

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from adm1opt.core.dae import Array
 from adm1opt.core.parameters import KINETICS
@@ -17,7 +18,8 @@ _SIZES = {"sensor": 0.3, "feed": 0.5, "model": 1.0}  # σ of a jump in the logar
 _LEAST = {"feed": 0.15, "model": 0.4}  # smaller jumps are within what any plant does
 _PH_SIZE, _RECORD_SIZE = 0.05, 0.1
 _FROM_THE_START = 0.1  # the chance that a fault was there all along
-_RECORD_SPAN, _RECORD_STEP = 0.5, 0.25  # days on each side of a step in a feed's record, and its least logarithm
+_STANDS_OUT = 3.0
+LARGEST = 2.0  # of a jump that is tried in the model. A larger step in a record is a feed that starts or stops
 
 
 @dataclass(frozen=True)
@@ -100,10 +102,17 @@ def _groups(each: list[str], together: list[str]) -> list[tuple[str, ...]]:
 
 
 def _record_steps(feed: Schedule, names: tuple[str, ...]) -> Array:
-    """Where the feeds' sum changes at once to a new level: a step both from row to row, and between the days around."""
-    columns, times = [feed.names.index(name) for name in names], feed.edges[:-1]
-    before, now, after = (feed.total(times + side * _RECORD_SPAN)[:, columns].sum(axis=1) for side in (-1, 0, 1))
-    flows = feed.values[:, columns].sum(axis=1)
-    with np.errstate(all="ignore"):
-        lasting, sudden = np.log((after - now) / (now - before)), np.diff(np.log(flows), prepend=np.nan)
-        return np.where((np.abs(sudden) > _RECORD_STEP) & (np.abs(lasting / sudden - 1) < 0.5), sudden, 0.0)
+    """Where the feeds' sum changes by far more than its noise, and than it does just before and after: not in a ramp.
+
+    Pauses between doses do not count.
+    """
+    columns = [feed.names.index(name) for name in names]
+    flows, steps = feed.values[:, columns].sum(axis=1), np.zeros(len(feed.values))
+    if len(fed := np.flatnonzero(flows)) > 1:
+        changes = np.diff(np.log(flows[fed]))
+        around = sliding_window_view(np.pad(np.abs(changes), 2), 5)[:, [0, 1, 3, 4]].mean(axis=1)
+        noise = np.sqrt(2) * feed.rel_std[fed[1:]][:, columns].min(axis=1)
+        steps[fed[1:]] = changes * (
+            np.abs(changes) > np.maximum(_STANDS_OUT * np.maximum(noise, around), _LEAST["feed"])
+        )
+    return steps * (np.abs(steps) < LARGEST)

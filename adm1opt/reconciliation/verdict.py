@@ -40,6 +40,8 @@ def judged(
         found, blamed = [*own, findings.of_odd_one(examined[odd], apart, problem.plant)], [*blamed, odd]
     else:
         found = [*own, *(findings.of_pair(pair, distance) for pair, distance in apart.items())]
+    others = (findings.other_plant(one, problem.plant) for name, one in examined.items() if name not in blamed)
+    notes += filter(None, others)
     if len(spikes := audit.spikes):
         notes.append(f"{len(spikes)} wild reading(s) were set aside, the first at {when(spikes.index[0])}.")
 

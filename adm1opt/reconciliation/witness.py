@@ -40,7 +40,7 @@ class Witness:
 
     @property
     def causal(self) -> bool:
-        return any(column.endswith("_predicted") for column in self.table)
+        return any(column.endswith("_predicted") for column in self.table.columns)
 
     @cached_property
     def level(self) -> pd.DataFrame:

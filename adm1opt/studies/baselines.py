@@ -15,9 +15,10 @@ from adm1opt.plant.plant import Plant
 from adm1opt.simulation.integrator import tolerance
 from adm1opt.simulation.model import Model
 from adm1opt.simulation.run import follow
-from adm1opt.simulation.spinup import is_living
 
 _DRAWS = 48  # of each kind of past
+_HEALTHIER = 0.3  # the share of them that is kept: operators keep their plants healthy, and drawn pasts do not
+TRUE_START = "hold the true initial state"
 
 
 def hold_prior(plant: Plant, log: Log, truth: pd.DataFrame) -> pd.DataFrame:
@@ -56,12 +57,12 @@ BASELINES: dict[str, Callable[[Plant, Log, pd.DataFrame], pd.DataFrame]] = {
     "hold the prior": hold_prior,
     "open-loop model": open_loop,
     "raw sensor": raw_sensor,
-    "hold the true initial state": hold_true_start,
+    TRUE_START: hold_true_start,
 }
 
 
 def _prior(plant: Plant, log: Log) -> tuple[Model, Array]:
-    """The most central of the living digesters that the first day's feed suggests. It takes no reading."""
+    """The most central of the healthier digesters that the first day's feed suggests. It takes no reading."""
     model, rng, grown = estimation_model(plant, log.readings), np.random.default_rng(0), []
     for kind in KINDS.values():
         past = Past.before(plant, model, kind, log.feed, 1.0)
@@ -69,8 +70,10 @@ def _prior(plant: Plant, log: Log) -> tuple[Model, Array]:
         with np.errstate(all="ignore"):
             grown.append(past(draws, tolerance("history"))[0])
     y = np.vstack(grown)
-    y = y[np.isfinite(y).all(axis=1)]
-    if not len(y := y[is_living(model, y)] if is_living(model, y).any() else y):
+    if not len(y := y[np.isfinite(y).all(axis=1)]):
         raise SolverError("no digester can be simulated under this feed")
+    solver, inputs = model.integrator, model.inputs(log.feed.values[[0] * len(y)], model.nominal)
+    sourness = solver.outputs(y, inputs)[:, solver.output_names.index("FOS_TAC")]
+    y = y[sourness <= np.quantile(sourness, _HEALTHIER)]
     points = model.encode(y, np.tile(model.nominal, (len(y), 1)))
     return model, y[[cdist(points, points, "cityblock").sum(axis=1).argmin()]]

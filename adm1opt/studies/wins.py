@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binomtest
 
+from adm1opt.studies.baselines import TRUE_START
+
 _INDEX = ["figure", "setting", "candidate", "rival_setting", "rival"]
 _COLUMNS = ["wins", "losses", "ties", "rate", "low", "high"]
 
@@ -23,7 +25,7 @@ def win_rates(runs: pd.DataFrame) -> pd.DataFrame:
         arms: dict[Any, Any] = {
             arm: own.to_numpy() for arm, own in errors.groupby(["setting", "candidate"], sort=False)
         }
-        estimators = set(runs.index[runs["kind"] != "baseline"].droplevel("seed"))
+        estimators = {place[:2] for place in runs.index[runs["kind"] != "baseline"]}
         for (one, own), (rival, other) in permutations(arms.items(), 2):
             if one in estimators and (one[0] == rival[0] or one[1] == rival[1]) and not np.isnan(other).any():
                 wins, losses = int((own < other).sum()), int((own > other).sum())
@@ -32,17 +34,18 @@ def win_rates(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def conclusions(summary: pd.DataFrame, wins: pd.DataFrame) -> list[str]:
-    """The best of each kind of estimator against its nearest rival and the best baseline, then any failures."""
+    """The best of each kind of estimator against its nearest rival and the best real baseline; then any failures."""
     ranked, said = summary.dropna(subset="overall").sort_values(["failed", "overall"], kind="stable"), []
+    baselines = [arm for arm in ranked.index[ranked["kind"] == "baseline"] if arm[1] != TRUE_START]
     for kind, own in ranked[ranked["kind"] != "baseline"].groupby("kind", sort=False):
         best, figures = own.index[0], own.iloc[0]
         text = f"The best {str(kind).replace(' ', '-')} estimate is from {_named(best)}: its median state is off by "
         text += f"{figures['overall']:.1f}%, and FOS/TAC by {figures['fos_tac_rmse']:.3f}."
-        for rivals in (own.index[1:], ranked.index[ranked["kind"] == "baseline"]):
+        for rivals in (own.index[1:], baselines):
             if rival := next((other for other in rivals if ("overall", *best, *other) in wins.index), None):
-                row = wins.loc["overall", *best, *rival]
+                row = wins.iloc[wins.index.get_indexer(pd.Index([("overall", *best, *rival)]))[0]]
                 clear = ", which could be chance" * (not (row["low"] > 0.5 or row["high"] < 0.5))
-                text += f" It beats {_named(rival, best)} ({ranked.at[rival, 'overall']:.1f}%) in {row['wins']:.0f} of "
+                text += f" It beats {_named(rival, best)} ({ranked['overall'][rival]:.1f}%) in {row['wins']:.0f} of "
                 text += f"{figures['runs']} worlds{clear}."
         said.append(text)
     failures = summary[summary["failed"] > 0]
@@ -58,5 +61,5 @@ def _named(arm: tuple[str, str], beside: tuple[str, str] = ("", "")) -> str:
 
 
 @cache
-def _rate(wins: int, count: int) -> tuple[float, float, float]:
+def _rate(wins: int, count: int) -> tuple[float, ...]:
     return (wins / count, *binomtest(wins, count).proportion_ci()) if count else (np.nan, np.nan, np.nan)
