@@ -46,7 +46,8 @@ def wrong_plants(plant, main):
 
 
 def checked(given, seed):
-    plant = PLANTS[given.plants[seed // len(MODES) % len(given.plants)]](seed)
+    chosen = given.plants[seed // len(MODES) % len(given.plants)]
+    plant = PLANTS[chosen](seed) if chosen in PLANTS else ao.Plant.load(chosen)
     twin = ao.twin(plant, list(MODES)[seed % len(MODES)], seed, days=given.days)
     plant, table, rows = twin.plant, twin.table, []
     late = table.index >= table.index[len(table) // 2]
@@ -101,7 +102,7 @@ def main():
     parser.add_argument("--twins", type=int, default=24)
     parser.add_argument("--first-seed", type=int, default=7000)
     parser.add_argument("--days", type=float, default=10)
-    parser.add_argument("--plants", nargs="+", choices=PLANTS, default=["benchmark", "example", "titrated"])
+    parser.add_argument("--plants", nargs="+", default=list(PLANTS), help="of these, or plant files")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--causal", action="store_true")
     parser.add_argument("--observer")

@@ -22,6 +22,8 @@ def blocks(page, language):
             f"docs/{n}.md"
             for n in ("estimation", "filter", "mhe", "model", "observer", "online", "pinn", "plant-file", "pyomo")
         ),
+        "docs/reconciliation.md",
+        "docs/studies.md",
     ],
 )
 def test_snippets_run(name, tmp_path, monkeypatch):
@@ -45,3 +47,10 @@ def test_plant_file_tables_in_the_manual_are_valid():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_manuals_study_and_the_shipped_ones_are_valid():
+    pytest.importorskip("torch")
+    (text,) = blocks(ROOT / "docs/studies.md", "toml")
+    assert len(ao.Study.from_dict(tomllib.loads(text)).points) == 4
+    assert sorted(len(ao.Study.load(path).points) for path in ROOT.glob("examples/studies/*.toml")) == [1, 4]

@@ -8,8 +8,8 @@ import pandas as pd
 
 from adm1opt.core.balances import Digester
 from adm1opt.core.chemistry import Solution
-from adm1opt.core.dae import NUMPY, Array, Values
-from adm1opt.core.elements import Account, accounts
+from adm1opt.core.dae import NUMPY, Array
+from adm1opt.core.elements import accounts
 from adm1opt.core.gas import Headspace
 from adm1opt.core.species import STATES
 from adm1opt.estimation.estimate import Estimate
@@ -132,26 +132,30 @@ def _closure(model: Model, course: Course, witness: Witness) -> pd.DataFrame:
     A causal estimate keeps changing its mind about what the tank holds, and a windowed one does so at each seam. No
     balance shows that. So no step counts for more than flows in it, and a causal estimate's doubt is allowed for.
     """
-    inputs, widths = model.inputs(course.flows, course.parameters), np.diff(course.days)
-    v = dict(zip(model.dae.inputs, inputs.T, strict=True)) | {"pH": course.values["pH"].to_numpy()}
-    water, gas = Solution.at(v["T"], 10 ** -v["pH"], NUMPY), Headspace.at(v["T"], NUMPY)
-    c = {name: course.values[name].to_numpy() for name in STATES}
-    spread = dict.fromkeys(STATES, 0.0) if witness.spread is None else witness.spread.median().clip(upper=1).to_dict()
-
-    def reckoned(states: Values) -> dict[str, Account]:
-        return accounts(Digester.of(v, states, water, gas, NUMPY), course.values["Q_gas"].to_numpy())
-
-    days = max(widths.sum(), 1.0)
+    widths, rows = np.diff(course.days), {}
+    spread = pd.Series(0.0, COMPARED) if witness.spread is None else witness.spread.median().clip(upper=1)
+    days, steps = max(widths.sum(), 1.0), model.inputs(course.flows, course.parameters)[1:]
     wander = _SIGMAS * np.median(model.diffusion[: len(model.dae.states)]) / np.sqrt(days)
-    raised, rows = reckoned({name: c[name] * (1 + witness.causal * spread[name] / days) for name in STATES}), {}
-    for name, (held, fed, drained, vented) in reckoned(c).items():
-        brought, taken = widths * fed[1:], widths * ((drained + vented)[1:] + (drained + vented)[:-1]) / 2
-        missing, turnover = brought - taken - np.diff(held), (brought + taken).sum() / 2 / widths.sum()
+    raised = course.values[COMPARED] * (1 + witness.causal * spread * spread.index.isin(STATES) / days)
+    before, after, doubted = (
+        accounts(_digester(model, own, steps), own["Q_gas"].to_numpy())
+        for own in (course.values[:-1], course.values[1:], raised[1:])
+    )
+    for name, (held, fed, drained, vented) in after.items():
+        brought, taken = widths * fed, widths * (drained + vented + before[name].drained + before[name].vented) / 2
+        missing, turnover = brought - taken - held + before[name].held, (brought + taken).sum() / 2 / widths.sum()
         most = (brought + taken + turnover * widths) / 3
         figures = np.array([missing.sum(), missing.clip(-most, most).sum()]) / widths.sum()
-        doubt = np.mean((1 + wander) * raised[name].held - held)
+        doubt = widths @ ((1 + wander) * doubted[name].held - held) / widths.sum()
         rows[name] = 100 * np.append(figures if course.resolved else [np.nan] * 2, doubt) / turnover + [0, 0, _LEEWAY]
-    charge = 100 * water.imbalance(c) / (c["S_IN"] + np.abs(c["S_cat"]) + np.abs(c["S_an"]))
+    tank = _digester(model, course.values, model.inputs(course.flows, course.parameters))
+    charge = 100 * tank.water.imbalance(tank.c) / (tank.c["S_IN"] + np.abs(tank.c["S_cat"]) + np.abs(tank.c["S_an"]))
     # The mean of a logarithm is not the logarithm of the mean, by about half its variance.
     rows["charge"] = np.array([charge.mean(), np.median(charge), _LEEWAY + 100 * spread["S_IN"] ** 2])
     return pd.DataFrame.from_dict(rows, "index", columns=["overall", "gradual", "allowed"]).rename_axis("balance")
+
+
+def _digester(model: Model, values: pd.DataFrame, inputs: Array) -> Digester:
+    v = dict(zip(model.dae.inputs, inputs.T, strict=True)) | {"pH": values["pH"].to_numpy()}
+    water, gas = Solution.at(v["T"], 10 ** -v["pH"], NUMPY), Headspace.at(v["T"], NUMPY)
+    return Digester.of(v, {name: values[name].to_numpy() for name in STATES}, water, gas, NUMPY)

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from adm1opt.core.analyses import CRITICAL_FOS_TAC
-from adm1opt.errors import InputError, MissingExtra, SolverError
+from adm1opt.errors import InputError, SolverError
 from adm1opt.estimation.estimate import Estimate, check_limit
 from adm1opt.estimation.posing import explained, guessed
 from adm1opt.estimation.problem import Problem
@@ -92,7 +92,7 @@ def _checked(
         try:
             fits[name] = _estimated(name, methods[name], problem, limit, progress)
             witnesses[name] = Witness.of(name, fits[name], plant)
-        except (SolverError, MissingExtra) as error:
+        except (InputError, SolverError) as error:
             failed[name] = f"it failed: {' '.join(str(error).split())}"
 
     with focused():

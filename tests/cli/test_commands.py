@@ -1,3 +1,5 @@
+import json
+import re
 import subprocess
 import sys
 
@@ -29,10 +31,12 @@ def read(path):
 
 def test_estimate_equals_the_python_call_and_writes_what_is_asked(run, short_fit, tmp_path):
     command = "estimate plant.toml log.csv --out out.csv --parameters p.csv --save-plant fitted.toml --plot fit.png"
+    command += " --report page.html"
     assert run(command) == (0, "")
     assert ao.nrmse(read("out.csv"), short_fit.table).drop("S_cat").max() < 1e-3
     assert read("p.csv").loc["k_m_ac", "value"] == pytest.approx(ao.Plant.load("fitted.toml").value("k_m_ac"))
     assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
+    assert "The estimate agrees" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
 def test_rows_outside_the_window_are_not_used(run, short_twin):
@@ -168,3 +172,30 @@ def test_heavy_libraries_load_only_on_use(use, absent):
 
 def test_every_public_name_exists():
     assert all(getattr(ao, name) is not None for name in ao.__all__)
+
+
+def test_reconcile_exits_with_0_whatever_its_verdict(run, short_fit, tmp_path):
+    short_fit.to_csv("mine.csv")
+    command = "reconcile plant.toml log.csv --out check --end 2026-01-06 --method ukf-smoother --result mine.csv"
+    assert run(command) == (0, "")
+    files = {path.name for path in (tmp_path / "check").iterdir()}
+    assert files == {"reconciled.csv", "ukf-smoother.csv", "report.html", "verdict.json"}
+    verdict = json.loads((tmp_path / "check/verdict.json").read_text(encoding="utf-8"))
+    assert verdict["agree"] is False and "time stamps" in verdict["methods"]["mine"]["left_out"]
+    assert len(read("check/reconciled.csv")) == 25
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("reconcile plant.toml log.csv --out check --method ukff", "did you mean 'ukf'"),
+        ("reconcile plant.toml log.csv --out check --result log.csv", "log.csv: .*S_su"),
+        ("reconcile plant.toml log.csv --out . --result reconciled.csv", "would be overwritten"),
+        ("reconcile plant.toml log.csv --out log.csv", "cannot be made"),
+        ("estimate plant.toml log.csv --out out.csv --report page.pdf", "must end in .html"),
+        ("study plant.toml --out check", "plant.toml: unknown key 'digester'"),
+    ],
+)
+def test_checks_refuse_bad_input_before_any_work(run, tmp_path, command, message):
+    status, error = run(command)
+    assert status == 2 and re.search(message, error) and not (tmp_path / "check").exists()

@@ -1,0 +1,178 @@
+import json
+import re
+from html.parser import HTMLParser
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import adm1opt as ao
+from adm1opt.core.chemistry import Solution
+from adm1opt.core.dae import NUMPY
+from adm1opt.reconciliation import reconcile as module
+from adm1opt.reconciliation.physics import Physics
+from adm1opt.reconciliation.witness import Witness
+
+HOSTILE = '<script>alert(1)</script> $\\frac$ "x"'
+
+
+class Failing:
+    def estimate(self, plant, log):
+        raise ao.SolverError("no luck")
+
+
+@pytest.fixture(scope="module")
+def fits(short_fit):
+    return {"nlp": short_fit, "smoother": ao.UKFSmoother().conclude(short_fit.problem)}
+
+
+@pytest.fixture(scope="module")
+def clean(fits):
+    return ao.reconcile(fits)
+
+
+@pytest.fixture
+def check(short_twin, clean, monkeypatch):
+    """Reconcile on the clean log, whose audit is known already."""
+    monkeypatch.setattr(module, "audit", lambda *_: clean.audit)
+    return lambda methods: ao.reconcile(short_twin.plant, short_twin.log, methods)
+
+
+def causes(check):
+    return [(finding.cause, finding.names) for finding in check.findings]
+
+
+def test_a_clean_twin_agrees_and_its_fusion_is_accurate(clean, fits, short_twin):
+    assert clean.agree and not clean.left_out and clean.weights.sum(axis=1).to_numpy() == pytest.approx(1)
+    fused, *each = (ao.score([(one.table, short_twin.truth)]) for one in (clean, *fits.values()))
+    assert fused["overall"] < 1.1 * max(one["overall"] for one in each)
+    assert fused["coverage"] >= min(one["coverage"] for one in each)
+
+
+def test_the_fused_state_keeps_the_charge_balance_and_the_equilibria(clean):
+    c, water = clean.table, Solution.at(313.15, 10 ** -clean["pH"], NUMPY)
+    assert water.imbalance(c).abs().max() < 1e-9
+    assert c["S_ac_ion"].to_numpy() == pytest.approx(c["S_ac"] * water.base_share("S_ac"))
+    assert c["p_total"].to_numpy() == pytest.approx(c[["p_h2", "p_ch4", "p_co2"]].sum(axis=1))
+    assert c["FOS_TAC"].to_numpy() == pytest.approx(c["VFA"] / c["TAC"])
+
+
+def test_the_sensors_see_gas_and_not_the_sugars_kinetics(clean):
+    assert clean.narrowing["Q_gas"] < 0.4 and "K_S_su" in clean.unseen and "pH" not in clean.unseen
+
+
+def test_a_table_fuses_as_its_estimate_does(check, clean, fits, tmp_path):
+    fits["smoother"].to_csv(tmp_path / "smoother.csv")
+    again = check(fits | {"smoother": tmp_path / "smoother.csv"})
+    assert again.agree and np.isnan(again.gaps["smoother"])
+    pd.testing.assert_frame_equal(again.table, clean.table, rtol=1e-5)
+    pd.testing.assert_frame_equal(again.readings, clean.readings, atol=1e-6, check_dtype=False)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [
+        (lambda table: table.filter(regex="^(?!.*_std$)"), "uncertainty"),
+        (lambda table: table.assign(S_ac_std=0.0), "uncertainty"),
+        (lambda table: table.assign(pH_std=np.nan), "uncertainty"),
+        (lambda table: table.iloc[::2], "time stamps"),
+        (lambda table: table.shift(1, "min"), "none of the log's times"),
+        (lambda table: table.tz_localize("UTC"), "none of the log's times"),
+    ],
+)
+def test_no_uncertainty_or_other_times_are_never_fused(check, fits, spoil, reason):
+    done = check({"nlp": fits["nlp"], "other": spoil(fits["smoother"].table)})
+    assert reason in done.left_out["other"] and list(done.weights) == ["nlp"]
+    assert not done.agree and causes(done)[-1][0] == "methods"
+
+
+def test_a_causal_estimate_is_compared_but_kept_apart(check, fits, short_filtered):
+    done = check({"nlp": fits["nlp"], "ukf": short_filtered})
+    assert done.agree and ("nlp", "ukf") in done.distances and "causal" in done.left_out["ukf"]
+    assert list(check({"ukf": short_filtered, "again": short_filtered.table}).weights) == ["ukf", "again"]
+
+
+def test_a_wrong_model_is_blamed_with_or_without_its_plant(check, fits, short_twin):
+    wrong = short_twin.plant.updated(digester={"liquid_volume_m3": 2200})
+    fit = ao.UKFSmoother().estimate(wrong, wrong.read_log(short_twin.table))
+    for result in (fit, fit.table):
+        done = check({"wrong": result} | fits)
+        assert causes(done) == [("estimator", ("wrong",))] and "wrong" not in done.weights
+    assert "digester.liquid_volume_m3" in ao.reconcile({"wrong": fit} | fits).findings[0].text
+
+
+def test_the_odd_one_of_three_is_blamed_and_one_of_two_is_not(check, fits):
+    table = fits["nlp"].table.copy()
+    table.loc["2026-01-08":, ["X_c4", "X_c4_std"]] *= [0.02, 0.002]
+    done = check(fits | {"odd": table})
+    assert causes(done) == [("estimator", ("odd",))] and done.findings[0].since == pd.Timestamp("2026-01-08")
+    assert "X_c4" in done.findings[0].text
+    assert causes(check({"nlp": fits["nlp"], "odd": table})) == [("methods", ("nlp", "odd"))]
+
+
+def test_the_balances_close_on_the_truth_and_show_a_leak(short_fit, short_twin):
+    truth = short_twin.truth
+    assert Physics.of(Witness("truth", truth), short_fit).closure["overall"].abs().max() < 2
+    leaking = truth.assign(X_I=truth["X_I"] * np.linspace(1, 0.9, len(truth)))
+    assert set(Physics.of(Witness("leak", leaking), short_fit).open.index) == {"COD", "carbon", "nitrogen"}
+    assert list(Physics.of(Witness("salty", truth.assign(S_an=truth["S_an"] + 0.03)), short_fit).open.index) == [
+        "charge"
+    ]
+
+
+@pytest.mark.parametrize(("column", "factor", "cause"), [("biogas", 1.3, "sensor"), ("maize", 0.5, "feed")])
+def test_a_planted_fault_is_named_with_its_time_and_size(short_twin, column, factor, cause):
+    table, begun = short_twin.table.copy(), pd.Timestamp("2026-01-08")
+    table.loc[begun:, column] *= factor
+    done = ao.reconcile(short_twin.plant, short_twin.plant.read_log(table), {"ukf-smoother": None})
+    assert causes(done)[0] == (cause, (column,)) and abs(done.findings[0].since - begun) < pd.Timedelta(hours=12)
+    assert done.audit.faults[0].factor == pytest.approx(factor if cause == "sensor" else 1 / factor, rel=0.2)
+
+
+def test_a_failed_method_is_named_and_leaves_no_old_table(check, fits, tmp_path):
+    (tmp_path / "broken.csv").write_text("old")
+    done = check({"broken": Failing(), HOSTILE: fits["nlp"], "smoother": fits["smoother"]})
+    done.save(tmp_path)
+    assert done.agree and "broken is left out: it failed: no luck" in repr(done)
+    verdict = json.loads((tmp_path / "verdict.json").read_text(), parse_constant=pytest.fail)
+    assert verdict["agree"] is True and verdict["methods"]["broken"]["table"] is None
+    tables = {"reconciled.csv", "smoother.csv", verdict["methods"][HOSTILE]["table"]}
+    assert {path.name for path in tmp_path.glob("*.csv")} == tables
+
+    page, tags, parser = (tmp_path / "report.html").read_text(encoding="utf-8"), [], HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
+    parser.feed(page)
+    assert "script" not in dict(tags) and "&lt;script&gt;" in page
+    assert all(own[key].startswith("data:") for _, own in tags for key in own.keys() & {"src", "href"})
+    headings = re.findall("<h[12]>(.*?)[:<]", page)
+    assert headings[:5] == [
+        "The methods agree",
+        "FOS/TAC",
+        "Sensors against the fit",
+        "States",
+        "Kinetics against their prior",
+    ]
+
+
+def test_when_every_method_fails_nothing_passes_for_an_estimate(check, fits, monkeypatch, tmp_path):
+    monkeypatch.setattr(module, "explained", lambda *_: fits["nlp"].problem)
+    (tmp_path / "reconciled.csv").write_text("old")
+    done = check({"broken": Failing()})
+    done.save(tmp_path)
+    assert not done.agree and {path.name for path in tmp_path.iterdir()} == {"report.html", "verdict.json"}
+    with pytest.raises(ao.SolverError, match="no estimate"):
+        done["pH"]
+
+
+def test_bad_arguments_and_tables(check, fits, short_twin):
+    table = fits["nlp"].table
+    for call, message in (
+        (lambda: ao.reconcile({}), "by name"),
+        (lambda: ao.reconcile(short_twin.plant), "needs its log"),
+        (lambda: ao.reconcile({"a": table}), "plant and a log"),
+        (lambda: check({"a": ao.UKF}), "should be an estimator"),
+        (lambda: check({"a": table.drop(columns="X_ac")}), "X_ac"),
+        (lambda: check({"a": table.assign(pH=table["pH"].shift())}), "pH is empty"),
+    ):
+        with pytest.raises(ao.InputError, match=message):
+            call()

@@ -1,0 +1,99 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import adm1opt as ao
+from adm1opt.studies.wins import win_rates
+
+BASE = {"preset": "realistic", "days": 3, "candidates": {"ukf": {}}}
+
+
+def setups(**changes):
+    return [point.setup for point in ao.Study.from_dict(BASE | changes).points]
+
+
+def test_the_realistic_preset():
+    (setup,) = setups(days=14)
+    counts = setup.table(0).count()
+    assert counts[list(setup.told.sensors)].to_dict() == {
+        **{"Q_gas": 337, "pH": 337, "Q_ch4": 15, "Q_co2": 15, "VFA": 29, "TS": 3, "VS": 3}
+    }
+    assert setup.nature.warm_up == 30 and {feed.rel_std for feed in setup.told.feeds.values()} == {0.03}
+    error = setup.table(0)["Q_gas"] / setup.world(0).truth["Q_gas"] - 1
+    assert error.std() == pytest.approx(0.03, rel=0.15)
+
+
+def test_a_sweep_of_one_sensor_leaves_the_world_and_the_other_readings_alone():
+    often, seldom, never = (one.table(1) for one in setups(sweep={"sensors.VFA.every": ["1h", "1d", "never"]}))
+    pd.testing.assert_frame_equal(often.drop(columns="VFA"), never)
+    assert seldom["VFA"].dropna().equals(often["VFA"].iloc[::24])
+    assert not setups()[0].table(5).equals(setups()[0].table(1))
+
+
+@pytest.mark.parametrize("correlation", [0.0, 0.8])
+def test_one_titration_gives_correlated_errors(correlation):
+    (setup,) = setups(days=14, titration={"every": "1h", "correlation": correlation})
+    errors = (setup.table(0) / setup.world(0).truth)[["VFA", "TAC"]]
+    assert errors.corr().iloc[0, 1] == pytest.approx(correlation, abs=0.12)
+    assert errors.std().to_numpy() == pytest.approx([0.08, 0.05], rel=0.15)
+
+
+def test_what_is_assumed_reaches_the_estimators_and_not_the_log():
+    plain, other = setups(sweep={"assumed": [{}, {"noise": 2, "sensors": {"pH": {"std": 0.1}}, "dosing": 0.2}]})
+    assert plain.table(0).equals(other.table(0))
+    told = other.told
+    assert (told.sensors["Q_gas"].rel_std, told.sensors["pH"].std, told.feeds["maize"].rel_std) == (0.06, 0.2, 0.2)
+
+
+@pytest.mark.parametrize(
+    "mismatch",
+    [{"digester": {"temperature_c": 39}}, {"strength": {"maize": 1.3}}, {"inhibition": {"uptake_ac": {"S_fa": 0.2}}}],
+)
+def test_a_mismatch_reaches_the_truth_and_not_the_estimators(mismatch):
+    plain, other = setups(sweep={"mismatch": [{}, mismatch]})
+    assert plain.told == other.told and not np.allclose(plain.world(0).truth["S_ac"], other.world(0).truth["S_ac"])
+
+
+def test_noise_belongs_to_the_sensor_type_in_whatever_unit(tmp_path):
+    ao.example_plant().save(tmp_path / "farm.toml")
+    (tmp_path / "study.toml").write_text('plant = "farm.toml"\nsensors.Q_gas.std = 48\ncandidates.ukf = {}')
+    sensors = ao.Study.load(tmp_path / "study.toml").points[0].setup.told.sensors
+    assert list(sensors) == ["biogas", "methane", "pH", "TS"]
+    assert (sensors["biogas"].std, sensors["biogas"].rel_std) == pytest.approx((2, 0))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"format": 2}, "newer"),
+        ({"seed": 3}, "did you mean 'seeds'"),
+        ({"preset": "realistc"}, "did you mean 'realistic'"),
+        ({"seeds": 0}, "seeds: should be greater"),
+        ({"seeds": 90_000}, "limit is 100,000"),
+        ({"modes": ["high"]}, "modes: unknown mode"),
+        ({"sensors": {"FOS": {}}}, "sensors: unknown quantity"),
+        ({"sensors": {"VFA": {"every": "90min"}}}, "sensors.VFA.every: should be a multiple"),
+        ({"candidates": {}}, "at least one"),
+        ({"candidates": {"kalman": {}}}, "candidates.kalman: unknown method"),
+        ({"candidates": {"=1+1": {"method": "ukf"}}}, "formula"),
+        ({"candidates": {"ukf": {"radius": "wide"}}}, "candidates.ukf: radius"),
+        ({"candidates": {"mhe": {"solver": "/bin/sh"}}}, "unknown setting"),
+        ({"mismatch": {"inhibition": {"uptake_ac": {"salt": 1}}}}, "unknown state"),
+        ({"sweep": {"days": 3}}, "sweep: days: should be a list"),
+        ({"sweep": {"days": [3, 3]}}, "twice"),
+        ({"sweep": {"seeds": [3, 4]}}, "sweep: unknown key"),
+        ({"sweep": {"days": list(range(1, 50)), "dosing": [0.1, 0.2, 0.3, 0.4, 0.5]}}, "limit is 200"),
+    ],
+)
+def test_bad_studies_are_refused_with_their_key(changes, message):
+    with pytest.raises(ao.InputError, match=f"^study: .*{message}"):
+        ao.Study.from_dict(BASE | changes)
+
+
+def test_win_rates_are_paired_and_a_failure_loses():
+    index = pd.MultiIndex.from_product([[""], ["a", "b"], range(10)], names=["setting", "candidate", "seed"])
+    errors = np.concatenate([np.arange(10.0), np.arange(10.0) + 0.1])
+    runs = pd.DataFrame({"kind": "causal", "overall": errors, "fos_tac_rmse": 1.0, "error": None}, index)
+    runs.loc[("", "a", 0), ["overall", "error"]] = np.nan, "failed"
+    row = win_rates(runs).sort_index().loc["overall", "", "a", "", "b"]
+    assert row[["wins", "losses", "low", "high"]].tolist() == pytest.approx([9, 1, 0.555, 0.9975], abs=1e-3)
