@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from adm1opt.errors import SolverError
 from adm1opt.estimation.explanations import Explanation, revise
 from adm1opt.estimation.posing import OPENING
 from adm1opt.estimation.problem import Problem
@@ -45,12 +44,14 @@ class Fault(NamedTuple):
 
 @dataclass(frozen=True)
 class Audit:
-    """What was found, and the filter's `innovations` once that is allowed for: `sensor` and `sigmas` by time."""
+    """What was found, and the filter's `innovations` once that is allowed for: `sensor` and `sigmas` by time.
+
+    Those are NaN if no filter could follow the readings.
+    """
 
     faults: tuple[Fault, ...]
     innovations: pd.DataFrame
     spikes: pd.DataFrame
-    roughness: float
 
 
 class _Trial(NamedTuple):
@@ -60,7 +61,7 @@ class _Trial(NamedTuple):
 
 
 def audit(problem: Problem, progress: Progress = silent) -> Audit:
-    """Of an `explained` problem. Raises `SolverError` if no filter can follow its readings."""
+    """Of an `explained` problem."""
     # A filter takes the first readings after a jump for spikes too. Only those that their neighbours disown are.
     spikes = (problem.readings.quality != Quality.GOOD) & outliers(problem.model, problem.readings)
     problem = replace(problem, readings=replace(problem.readings, quality=spikes * Quality.SET_ASIDE))
@@ -88,15 +89,16 @@ def audit(problem: Problem, progress: Progress = silent) -> Audit:
         )
         past, known = best.past, (*known, best.jump)
         passes = hearing.passes(past, known) or passes
-    if not passes:
-        raise SolverError(
-            f"{problem.source}: the model cannot follow the readings; check the units of feeds and sensors"
-        )
-    last, names = max(passes, key=lambda one: one.evidence), np.array([s.name for s in problem.model.instruments])
+    names, last = (
+        np.array([s.name for s in problem.model.instruments]),
+        max(passes, key=lambda one: one.evidence, default=None),
+    )
     used, aside = problem.used, problem.readings[spikes]
-    innovations = pd.DataFrame({"sensor": names[used.sensor], "sigmas": last.sigmas}, problem.clock(used.start))
+    innovations = pd.DataFrame(
+        {"sensor": names[used.sensor], "sigmas": last.sigmas if last else np.nan}, problem.clock(used.start)
+    )
     listed = pd.DataFrame({"sensor": names[aside.sensor], "value": aside.value}, problem.clock(aside.start))
-    return Audit(tuple(faults), innovations, listed, last.roughness)
+    return Audit(tuple(faults), innovations, listed)
 
 
 def _shortlist(hearing: Hearing, passes: list[Pass]) -> list[Jump]:

@@ -24,9 +24,13 @@ class Distance:
 
     @classmethod
     def between(cls, first: Witness, second: Witness) -> Self:
-        """Their errors are correlated, and mostly alike. So the sum of the variances errs towards agreement."""
+        """Their errors are correlated, and mostly alike. So the sum of the variances errs towards agreement.
+
+        A causal estimate is held against a whole-record one only towards the end, when both have seen much the same.
+        """
         times = first.level.index.intersection(second.level.index)
-        variance = sum(one.spread.loc[times] ** 2 for one in (first, second) if one.spread is not None)
+        times = times if first.causal == second.causal else times[2 * len(times) // 3 :]
+        variance = sum(one.spread.loc[times].fillna(0) ** 2 for one in (first, second))
         return cls.of(first.level.loc[times], second.level.loc[times], variance)
 
     @classmethod

@@ -47,13 +47,9 @@ class Examined:
         return failing(self.readings)
 
     @property
-    def sound(self) -> bool:
-        return self.missed.empty and self.physics.holds
-
-    @property
     def complete(self) -> bool:
         """Whether it has all that a fusion needs."""
-        return self.aligned and self.witness.spread is not None
+        return self.aligned and bool(self.witness.spread.notna().all(axis=None))
 
 
 def distances(examined: Mapping[str, Examined]) -> dict[tuple[str, str], Distance]:
@@ -61,5 +57,6 @@ def distances(examined: Mapping[str, Examined]) -> dict[tuple[str, str], Distanc
     return {
         (first.name, second.name): Distance.between(first, second)
         for first, second in combinations((one.witness for one in examined.values()), 2)
-        if (first.spread is not None or second.spread is not None) and first.table.index.isin(second.table.index).any()
+        if any(one.spread.notna().any(axis=None) for one in (first, second))
+        and first.table.index.isin(second.table.index).any()
     }

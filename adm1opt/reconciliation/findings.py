@@ -34,12 +34,17 @@ class Finding(NamedTuple):
     text: str
 
 
-def of_log(audit: Audit, problem: Problem, examined: Mapping[str, Examined]) -> list[Finding]:
-    """What is wrong between the log and the model, whichever method is used."""
+def of_log(audit: Audit, problem: Problem, faithful: list[Examined]) -> list[Finding]:
+    """What is wrong between the log and the model, whichever method is used.
+
+    `faithful` are the estimates that are known to be of this plant and log.
+    """
+    if audit.innovations["sigmas"].isna().any():
+        return [Finding("model", (), None, "No filter can follow the readings. Check the units of feeds and sensors.")]
     found = [_of_fault(fault, problem) for fault in audit.faults]
     missed = failing(tested(audit.innovations))
-    if missed.empty and not found and len(examined) > 1:
-        first, *others = (one.missed for one in examined.values())
+    if missed.empty and not found and len(faithful) > 1:
+        first, *others = (one.missed for one in faithful)
         missed = first[[all(name in other.index for other in others) for name in first.index]]
     if len(missed):
         rest = _of_misfit(missed, audit.innovations["sensor"].unique().tolist())
@@ -57,20 +62,30 @@ def of_log(audit: Audit, problem: Problem, examined: Mapping[str, Examined]) -> 
 
 
 def of_method(one: Examined, plant: Plant) -> Finding:
-    """For a result that is not `sound`."""
-    name, physics, faults, times = one.witness.name, one.physics, [], []
+    """For a result that misses the readings or the physics."""
+    name, (faults, since) = one.witness.name, _faults(one)
+    text = f"{name} is not to be trusted from {when(since)}: it {faults}. {_blame(one, plant)}"
+    return Finding("estimator", (name,), since, text)
+
+
+def of_strain(one: Examined) -> str:
+    """For one whose faults do not decide anything."""
+    return f"{one.witness.name} {_faults(one)[0]}."
+
+
+def _faults(one: Examined) -> tuple[str, pd.Timestamp]:
+    physics, faults, times = one.physics, [], []
     if len(one.missed):
         faults.append(f"misses {listed(map(str, one.missed.index))}")
         times.append(one.missed["since"].min())
     if far := physics.distance.far:
-        what = "a re-simulation" if one.witness.fit else "what its own states imply"
-        faults.append(f"is far from {what} in {_quantities(far)}")
+        faults.append(
+            f"departs from {'a re-simulation' if one.witness.fit else 'its own states'} in {_quantities(far)}"
+        )
         times.append(physics.distance.since)
-    for balance, row in physics.open.iterrows():
-        faults.append(f"leaves the {balance} balance open by {abs(row['gradual']):.0f}%")
-    since = min(times, default=one.witness.table.index[0])
-    text = f"{name} is not to be trusted from {when(since)}: it {listed(faults, 6)}. {_blame(one, plant)}"
-    return Finding("estimator", (name,), since, text)
+    if open_ := [f"{balance} ({abs(row['gradual']):.0f}%)" for balance, row in physics.open.iterrows()]:
+        faults.append(f"does not balance {listed(open_)}")
+    return "; it ".join(faults), min(times, default=one.witness.table.index[0])
 
 
 def of_odd_one(one: Examined, pairs: Mapping[tuple[str, str], Distance], plant: Plant) -> Finding:

@@ -66,7 +66,7 @@ def fuse(witnesses: Sequence[Witness], reference: Estimate, limit: float) -> tup
         raise SolverError(f"{problem.source}: no state that the equations allow lies near the fused one")
     values = pd.DataFrame(outputs, times, list(model.integrator.output_names))
     spread = pd.DataFrame(np.sqrt((std**2 - least**2).clip(min=stds.min(axis=0) ** 2)), times, COMPARED)
-    table = result_table(problem, values, spread, limit)
+    table = result_table(problem, values, spread, limit).assign(causal=int(witnesses[0].causal))
     return table, pd.DataFrame(weights.T, times, [one.name for one in witnesses])
 
 

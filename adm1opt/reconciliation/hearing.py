@@ -44,7 +44,6 @@ class Pass(NamedTuple):
         sigmas: each reading's distance from its prediction, with the jump that was tried.
     """
 
-    roughness: float
     evidence: float
     jumps: list[Jump]
     sigmas: Array
@@ -116,4 +115,4 @@ class Hearing:
             first, last = np.searchsorted(summed, summed[-1] + np.log([0.05, 0.95])).tolist()
             span = min(first, step), max(last, step)
             found.append(Jump(j, step, float(sizes[step]), evidence + float(summed[-1]), span))
-        return Pass(rough, evidence, found, np.concatenate(sigmas))
+        return Pass(evidence, found, np.concatenate(sigmas))

@@ -11,7 +11,7 @@ from adm1opt.core.chemistry import Solution
 from adm1opt.core.dae import NUMPY, Array
 from adm1opt.core.elements import accounts
 from adm1opt.core.gas import Headspace
-from adm1opt.core.species import STATES
+from adm1opt.core.species import GAS_FLOWS, STATES
 from adm1opt.estimation.estimate import Estimate
 from adm1opt.estimation.unknowns import estimation_model, roughness_of
 from adm1opt.reconciliation.disagreement import Distance
@@ -23,6 +23,8 @@ from adm1opt.simulation.model import Model
 _STRETCH = 2.0  # days that are simulated from one of a whole-record estimate's states
 _LEEWAY = 2.5  # percent, for sums over a grid and for kinetics that are borrowed
 _SIGMAS = 3.0
+_SHORTEST = 1.0  # days over which a balance means anything
+_GROSS_SIGMAS, _GROSS_PERCENT = 15.0, 25.0
 
 
 class Course(NamedTuple):
@@ -63,9 +65,8 @@ class Physics:
             closure = _closure(model, course, witness)
         own, states = witness.table[list(STATES)], list(STATES)
         gaps = 100 * (((own - simulated[states]) ** 2).mean(skipna=False) / ((own**2).mean() + 1e-24)) ** 0.5
-        variance = 0.0 if witness.spread is None else witness.spread**2
         gap = np.nan if stretch is None else float(gaps.fillna(np.inf).median())
-        return cls(gap, Distance.of(witness.level, levels(simulated), variance), closure)
+        return cls(gap, Distance.of(witness.level, levels(simulated), witness.spread.fillna(0) ** 2), closure)
 
     @property
     def open(self) -> pd.DataFrame:
@@ -75,6 +76,15 @@ class Physics:
     @property
     def holds(self) -> bool:
         return self.open.empty and not self.distance.far
+
+    @property
+    def broken(self) -> bool:
+        """By more than a mean over several possible digesters, or a network's approximation, can account for."""
+        excess = self.closure["gradual"].abs() - self.closure["allowed"]
+        return bool(
+            self.distance.lasting[list(GAS_FLOWS)].max() > _GROSS_SIGMAS
+            or (excess.drop("charge") > _GROSS_PERCENT).any()
+        )
 
 
 def _model(witness: Witness, reference: Estimate) -> Model:
@@ -133,7 +143,7 @@ def _closure(model: Model, course: Course, witness: Witness) -> pd.DataFrame:
     balance shows that. So no step counts for more than flows in it, and a causal estimate's doubt is allowed for.
     """
     widths, rows = np.diff(course.days), {}
-    spread = pd.Series(0.0, COMPARED) if witness.spread is None else witness.spread.median().clip(upper=1)
+    spread = witness.spread.fillna(0).median().clip(upper=1)
     days, steps = max(widths.sum(), 1.0), model.inputs(course.flows, course.parameters)[1:]
     wander = _SIGMAS * np.median(model.diffusion[: len(model.dae.states)]) / np.sqrt(days)
     raised = course.values[COMPARED] * (1 + witness.causal * spread * spread.index.isin(STATES) / days)
@@ -147,7 +157,9 @@ def _closure(model: Model, course: Course, witness: Witness) -> pd.DataFrame:
         most = (brought + taken + turnover * widths) / 3
         figures = np.array([missing.sum(), missing.clip(-most, most).sum()]) / widths.sum()
         doubt = widths @ ((1 + wander) * doubted[name].held - held) / widths.sum()
-        rows[name] = 100 * np.append(figures if course.resolved else [np.nan] * 2, doubt) / turnover + [0, 0, _LEEWAY]
+        rows[name] = 100 * np.append(
+            figures if course.resolved and widths.sum() >= _SHORTEST else [np.nan] * 2, doubt
+        ) / turnover + [0, 0, _LEEWAY]
     tank = _digester(model, course.values, model.inputs(course.flows, course.parameters))
     charge = 100 * tank.water.imbalance(tank.c) / (tank.c["S_IN"] + np.abs(tank.c["S_cat"]) + np.abs(tank.c["S_an"]))
     # The mean of a logarithm is not the logarithm of the mean, by about half its variance.

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from adm1opt.core.analyses import CRITICAL_FOS_TAC
@@ -16,7 +17,7 @@ from adm1opt.estimation.posing import explained, guessed
 from adm1opt.estimation.problem import Problem
 from adm1opt.estimation.smoothing import smooth
 from adm1opt.files import StrPath, write_text
-from adm1opt.methods import ONLINE, WHOLE_RECORD, estimator_class
+from adm1opt.methods import ONLINE, WHOLE_RECORD, check_method, estimator_class
 from adm1opt.plant.log import Log
 from adm1opt.plant.plant import Plant
 from adm1opt.progress import Progress, silent
@@ -29,9 +30,7 @@ from adm1opt.reconciliation.verdict import judged
 from adm1opt.reconciliation.witness import Witness
 from adm1opt.runtime import focused
 
-_ALONE = (
-    "Fewer than two methods gave an estimate with its uncertainty at the log's times, so none could be cross-checked."
-)
+_ALONE = "Fewer than two different estimates have an uncertainty and the log's times, so none could be cross-checked."
 
 
 def reconcile(
@@ -62,14 +61,17 @@ def reconcile(
     if not (isinstance(chosen, Mapping) and chosen and all(isinstance(name, str) and name for name in chosen)):
         raise InputError('reconcile needs methods by name, as in {"nlp": fit, "filter": other}')
     check = _checked(plant, log, chosen, limit, progress)
-    if sum(one.complete for one in check.examined.values()) > 1:
+    first, *others = [one.witness.level for one in check.examined.values() if one.complete] or [pd.DataFrame()]
+    if any(not np.allclose(first, other, rtol=1e-9, atol=1e-9) for other in others):
         return check
     return replace(check, findings=[*check.findings, Finding("methods", tuple(chosen), None, _ALONE)])
 
 
-def report(fit: Estimate, path: StrPath, *, progress: Progress = silent) -> Reconciliation:
-    """Check one estimate against its readings and the physics, and write its page."""
-    check = _checked(*_shared({fit.method: fit}), {fit.method: fit}, None, progress)
+def report(fit: Estimate, path: StrPath, log: Log | None = None, *, progress: Progress = silent) -> Reconciliation:
+    """Check one estimate against its readings and the physics, and write its page. A loaded fit needs its `log`."""
+    if not (isinstance(fit, Estimate) and fit.problem.plant and (log := log or fit.problem.log)):
+        raise InputError("a report needs the estimate of a plant and, if that was loaded from a file, its log")
+    check = _checked(fit.problem.plant, log, {fit.method: fit}, None, progress)
     write_text(check.page(), path)
     return check
 
@@ -81,8 +83,10 @@ def _checked(
     witnesses = {name: Witness.of(name, one, plant) for name, one in given.items()}
     fits = {name: one.fit for name, one in witnesses.items() if one.fit}
     check_limit(limit := next((fit.limit for fit in fits.values()), CRITICAL_FOS_TAC) if limit is None else limit)
-    for name in (name for name, one in methods.items() if name not in given and one is not None):
-        if isinstance(methods[name], type) or not hasattr(methods[name], "estimate"):
+    for name in (name for name in methods if name not in given):
+        if methods[name] is None:
+            check_method(name)
+        elif isinstance(methods[name], type) or not hasattr(methods[name], "estimate"):
             raise InputError(f"{name} should be an estimator such as ao.UKF(), an estimate, or a result table")
     with focused():
         posed = (fit.problem for fit in fits.values() if fit.problem.pasts and _is_of(fit, plant, log))
@@ -92,18 +96,21 @@ def _checked(
         try:
             fits[name] = _estimated(name, methods[name], problem, limit, progress)
             witnesses[name] = Witness.of(name, fits[name], plant)
-        except (InputError, SolverError) as error:
-            failed[name] = f"it failed: {' '.join(str(error).split())}"
+        except Exception as error:  # whatever stops one method must not stop the others
+            cause = str(error) if isinstance(error, InputError | SolverError) else repr(error)
+            failed[name] = f"it failed: {' '.join(cause.split())}"
 
     with focused():
         found = audit(problem, progress)
         progress("comparing the methods", None)
-        reference = next((fit for fit in fits.values() if _is_of(fit, plant, log)), None) or _smoothed(problem)
+        faithful = [name for name, fit in fits.items() if _is_of(fit, plant, log)]
+        reference = fits[faithful[0]] if faithful else _smoothed(problem)
         every = {name: Examined.of(witnesses[name], reference) for name in methods if name in witnesses}
         examined = {name: one for name, one in every.items() if one}
-        failed |= {name: "it has none of the log's times" for name, one in every.items() if not one}
+        failed |= {name: _elsewhen(witnesses[name], log) for name, one in every.items() if not one}
         pairs = distances(examined)
-        verdict = judged(found, problem, examined, pairs)
+        verdict = judged(found, problem, examined, pairs, faithful)
+        reference = next((fits[name] for name in faithful if name in verdict.fused), reference)
         fused, weights = fuse([examined[name].witness for name in verdict.fused], reference, limit)
     attempted = tuple(name for name in methods if name in fits or name not in given)
     told = verdict.findings, verdict.notes, failed | verdict.left_out
@@ -116,6 +123,12 @@ def _estimated(name: str, estimator: Any, problem: Problem, limit: float, progre
     if hasattr(estimator, "conclude"):
         return estimator.conclude(problem)
     return estimator.estimate(problem.plant, problem.log)
+
+
+def _elsewhen(witness: Witness, log: Log) -> str:
+    if (pd.DatetimeIndex(witness.table.index).tz is None) == (log.times.tz is None):
+        return "it has none of the log's times"
+    return "only one of it and the log has UTC offsets; set [log] zone"
 
 
 def _told(progress: Progress, name: str, stage: str, done: float | None) -> None:
@@ -132,7 +145,8 @@ def _is_of(fit: Estimate, plant: Plant, log: Log) -> bool:
 
 
 def _content(log: Log) -> tuple[Any, ...]:
-    return log.times[0], *(own.tobytes() for own in (log.days, log.feed.values, log.readings.value))
+    arrays = log.days, log.feed.edges, log.feed.values, log.readings.sensor, log.readings.end, log.readings.value
+    return log.times[0], *(own.tobytes() for own in arrays)
 
 
 def _shared(fits: Any) -> tuple[Plant, Log]:

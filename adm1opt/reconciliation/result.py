@@ -60,16 +60,16 @@ class Reconciliation:
 
     @property
     def agree(self) -> bool:
-        """Whether at least two methods agree with each other, with the readings and with the physics."""
+        """Whether at least two methods agree with each other and with the readings, and none breaks the physics."""
         return not self.findings
 
     @property
     def headline(self) -> str:
         if self.findings:
             return f"Do not rely on this estimate as it stands: {_HEADLINES[self.findings[0].cause]}."
-        if len(self.examined) == 1:
-            return "The estimate agrees with the readings and the balances."
-        return f"The methods agree: {listed(self.examined, 6)} fit each other, the readings and the balances."
+        if len(names := [name for name, one in self.examined.items() if one.complete]) < 2:
+            return "The estimate agrees with the readings."
+        return f"The methods agree: {listed(names, 6)} fit each other and the readings."
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -110,7 +110,9 @@ class Reconciliation:
     def reasons(self) -> list[str]:
         """`left_out` as sentences. One estimate alone has nothing to be left out of."""
         several = len({*self.examined, *self.left_out}) > 1
-        sentences = (f"{name} is left out: {reason.removesuffix('.')}." for name, reason in self.left_out.items())
+        sentences = (
+            f"{name} is left out: {reason}{'.' * (reason[-1] not in '.?')}" for name, reason in self.left_out.items()
+        )
         return list(sentences) if several or not self.examined else []
 
     def __repr__(self) -> str:

@@ -21,12 +21,23 @@ class Verdict(NamedTuple):
 
 
 def judged(
-    audit: Audit, problem: Problem, examined: Mapping[str, Examined], pairs: Mapping[tuple[str, str], Distance]
+    audit: Audit,
+    problem: Problem,
+    examined: Mapping[str, Examined],
+    pairs: Mapping[tuple[str, str], Distance],
+    faithful: list[str],
 ) -> Verdict:
+    """`faithful` are the methods whose estimates are known to be of this plant and log."""
     assert problem.plant
-    found, notes = findings.of_log(audit, problem, examined), []
-    # A faulty log drags every method off, so it is no evidence against any. Only the physics can then tell them apart.
-    blamed = [name for name, one in examined.items() if not (one.physics.holds if found else one.sound)]
+    found, notes = findings.of_log(audit, problem, [examined[name] for name in faithful]), []
+    disputed = {name for pair, distance in pairs.items() if distance.far for name in pair}
+    # A faulty log drags every method off its readings. A slight breach of the physics only settles a dispute.
+    blamed = [
+        name
+        for name, one in examined.items()
+        if one.physics.broken or (not found and (len(one.missed) or (name in disputed and not one.physics.holds)))
+    ]
+    blamed = _fewest(blamed, examined, pairs)
     own = [findings.of_method(examined[name], problem.plant) for name in blamed]
     rest = {pair: distance for pair, distance in pairs.items() if not set(pair) & set(blamed)}
     apart = {pair: distance for pair, distance in rest.items() if distance.far}
@@ -40,6 +51,7 @@ def judged(
         found, blamed = [*own, findings.of_odd_one(examined[odd], apart, problem.plant)], [*blamed, odd]
     else:
         found = [*own, *(findings.of_pair(pair, distance) for pair, distance in apart.items())]
+    notes += [findings.of_strain(one) for name, one in examined.items() if name not in blamed and not one.physics.holds]
     others = (findings.other_plant(one, problem.plant) for name, one in examined.items() if name not in blamed)
     notes += filter(None, others)
     if len(spikes := audit.spikes):
@@ -52,9 +64,19 @@ def judged(
     return Verdict(found, notes, [name for name in examined if name not in left_out], left_out)
 
 
+def _fewest(
+    blamed: list[str], examined: Mapping[str, Examined], pairs: Mapping[tuple[str, str], Distance]
+) -> list[str]:
+    """Without those whose only dispute is with a method that is plainly at fault, or with the odd one out."""
+    plain = {name for name in blamed if examined[name].physics.broken or len(examined[name].missed)}
+    plain = plain or set(filter(None, [odd_one(pairs)]))
+    left = {name for pair, distance in pairs.items() if distance.far and not plain & set(pair) for name in pair}
+    return [name for name in blamed if name in plain or name in left]
+
+
 def _unfit(one: Examined, blamed: bool) -> str | None:
     if not one.aligned:
         return "its time stamps are not the log's"
-    if one.witness.spread is None:
+    if not one.complete:
         return "it does not state every uncertainty"
     return "it failed a check" if blamed else None

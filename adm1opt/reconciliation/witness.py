@@ -12,6 +12,7 @@ from adm1opt.core.forms import KINETIC
 from adm1opt.core.species import OUTPUTS, STATES, STRONG_IONS, UNITS
 from adm1opt.errors import InputError
 from adm1opt.estimation.estimate import Estimate
+from adm1opt.plant.numbers import refuse
 from adm1opt.plant.plant import Plant
 from adm1opt.plant.sections import LogFormat
 from adm1opt.plant.sheets import Source, place
@@ -35,11 +36,15 @@ class Witness:
     @classmethod
     def of(cls, name: str, result: Estimate | Source, plant: Plant) -> Self:
         if isinstance(result, Estimate):
+            if result.method == "forecast":
+                raise InputError(f"{name}: a forecast has no readings to be checked against")
             return cls(name, result.table, result)
         return cls(name, _read_result(result, plant))
 
     @property
     def causal(self) -> bool:
+        if "causal" in self.table:
+            return bool(self.table["causal"].any())
         return any(column.endswith("_predicted") for column in self.table.columns)
 
     @cached_property
@@ -48,13 +53,12 @@ class Witness:
         return levels(self.table)
 
     @cached_property
-    def spread(self) -> pd.DataFrame | None:
-        """The standard deviations of `level`. None unless every one is stated: a missing one is not zero."""
+    def spread(self) -> pd.DataFrame:
+        """The standard deviations of `level`. One that is missing, or cannot be, is NaN and never zero."""
         std = self.table.reindex(columns=[f"{name}_std" for name in COMPARED]).to_numpy(dtype=float)
-        if not (np.isfinite(std).all() and (std >= 0).all() and (std[:, LOGARITHMIC] > 0).all()):
-            return None
+        stated = np.isfinite(std) & np.where(LOGARITHMIC, std > 0, std >= 0)
         relative = np.arcsinh(std / self.table[COMPARED].to_numpy().clip(min=_TRACE))
-        return pd.DataFrame(np.where(LOGARITHMIC, relative, std), self.table.index, COMPARED)
+        return pd.DataFrame(np.where(LOGARITHMIC, relative, std), self.table.index, COMPARED).where(stated)
 
     def at(self, times: pd.DatetimeIndex) -> Self:
         """At those of `times` that it has. Times with a zone and times without have none in common."""
@@ -81,13 +85,16 @@ def floors(level: pd.DataFrame) -> Array:
 def _read_result(source: Source, plant: Plant) -> pd.DataFrame:
     """A result table, by the rules for logs."""
     further = [*UNITS, *(f"{name}_estimated" for name in plant.feeds), *(f"{s}_predicted" for s in plant.sensors)]
-    further += [f"{name}_std" for name in further]
+    further += [*(f"{name}_std" for name in further), "causal"]
     form, everything = LogFormat(zone=plant.log.zone), (None, None)
     tables, name = read_tables([source], form, COMPARED, further, everything)
     if len(tables) > 1:
         raise InputError(f"{name}: has {len(tables)} tables, but a result is one")
     present = [column for column in dict.fromkeys(further) if column in tables[0].columns]
     table = Table.joined(read_tables([source], form, present, (), everything)[0])
-    for row, column in np.argwhere(table.values[COMPARED].isna().to_numpy())[:1]:
-        raise InputError(f"{place(table.values.index[row])}: {COMPARED[column]} is empty")
+    for column, positive in zip(COMPARED, LOGARITHMIC, strict=True):
+        values = table.values[column]
+        for label in values.index[values.isna()][:1]:
+            raise InputError(f"{place(label)}: {column} is empty")
+        refuse(values, positive & (values <= 0).to_numpy(), "is not above 0, as any estimate of it is")
     return table.values.set_axis(table.times.rename("time"))

@@ -44,7 +44,11 @@ def _view(check: "Reconciliation") -> View | None:
         for name, one in check.examined.items()
     }
     label = next(iter(check.weights.columns), next(iter(methods)))
-    label, main = ("fused", check.table) if check.weights.shape[1] > 1 else (label, methods[label].table)
+    # A method's own alarm probability may be about another limit.
+    main = (
+        methods[label].table.drop(columns="alarm_probability", errors="ignore") if check.fused is None else check.fused
+    )
+    label = "fused" if check.weights.shape[1] > 1 else label
     marks = [finding.since for finding in check.findings if finding.since is not None]
     return View(label, main, methods, sensor_units(plant), check.limit, marks)
 

@@ -77,7 +77,7 @@ def test_a_table_fuses_as_its_estimate_does(check, clean, fits, tmp_path):
         (lambda table: table.assign(pH_std=np.nan), "uncertainty"),
         (lambda table: table.iloc[::2], "time stamps"),
         (lambda table: table.shift(1, "min"), "none of the log's times"),
-        (lambda table: table.tz_localize("UTC"), "none of the log's times"),
+        (lambda table: table.tz_localize("UTC"), "UTC offsets"),
     ],
 )
 def test_no_uncertainty_or_other_times_are_never_fused(check, fits, spoil, reason):
@@ -88,8 +88,15 @@ def test_no_uncertainty_or_other_times_are_never_fused(check, fits, spoil, reaso
 
 def test_a_causal_estimate_is_compared_but_kept_apart(check, fits, short_filtered):
     done = check({"nlp": fits["nlp"], "ukf": short_filtered})
-    assert done.agree and ("nlp", "ukf") in done.distances and "causal" in done.left_out["ukf"]
-    assert list(check({"ukf": short_filtered, "again": short_filtered.table}).weights) == ["ukf", "again"]
+    assert ("nlp", "ukf") in done.distances and "causal" in done.left_out["ukf"]
+    twice = check({"ukf": short_filtered, "again": short_filtered.table})
+    assert list(twice.weights) == ["ukf", "again"] and causes(twice) == [("methods", ("ukf", "again"))]
+    assert check({"nlp": fits["nlp"], "fused": twice.table}).examined["fused"].witness.causal
+
+
+def test_tables_that_miss_a_sound_log_are_to_blame_even_if_they_agree(check, fits):
+    done = check({"nlp": fits["nlp"]} | {name: fits["nlp"].table.assign(TS=5.0) for name in "ab"})
+    assert causes(done) == [("estimator", ("a",)), ("estimator", ("b",))] and list(done.weights) == ["nlp"]
 
 
 def test_a_wrong_model_is_blamed_with_or_without_its_plant(check, fits, short_twin):
@@ -170,6 +177,9 @@ def test_bad_arguments_and_tables(check, fits, short_twin):
         (lambda: ao.reconcile({}), "by name"),
         (lambda: ao.reconcile(short_twin.plant), "needs its log"),
         (lambda: ao.reconcile({"a": table}), "plant and a log"),
+        (lambda: check({"colocation": None}), "did you mean"),
+        (lambda: check({"a": table.assign(S_su=-1e-3)}), "S_su .* is not above 0"),
+        (lambda: check({"a": fits["nlp"].forecast(days=0.1)}), "forecast"),
         (lambda: check({"a": ao.UKF}), "should be an estimator"),
         (lambda: check({"a": table.drop(columns="X_ac")}), "X_ac"),
         (lambda: check({"a": table.assign(pH=table["pH"].shift())}), "pH is empty"),
