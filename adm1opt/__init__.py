@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from adm1opt.errors import SolverError as SolverError
     from adm1opt.estimation.estimate import Estimate as Estimate
     from adm1opt.estimation.gaussian import Gaussian as Gaussian
+    from adm1opt.estimation.inspection import check as check
     from adm1opt.estimation.problem import Problem as Problem
     from adm1opt.filters.ukf import UKF as UKF
     from adm1opt.filters.ukf import UKFSmoother as UKFSmoother
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from adm1opt.online.following import follow as follow
     from adm1opt.online.now import Now as Now
     from adm1opt.online.run import Run as Run
+    from adm1opt.plant.drafting import draft as draft
     from adm1opt.plant.events import Readings as Readings
     from adm1opt.plant.events import Schedule as Schedule
     from adm1opt.plant.log import Log as Log
@@ -56,6 +58,7 @@ _EXPORTS = {
     "errors": ("InputError", "SolverError"),
     "estimation.estimate": ("Estimate",),
     "estimation.gaussian": ("Gaussian",),
+    "estimation.inspection": ("check",),
     "estimation.problem": ("Problem",),
     "filters.ukf": ("UKF", "UKFSmoother"),
     "methods": ("resume",),
@@ -65,6 +68,7 @@ _EXPORTS = {
     "online.following": ("follow",),
     "online.now": ("Now",),
     "online.run": ("Run",),
+    "plant.drafting": ("draft",),
     "plant.events": ("Readings", "Schedule"),
     "plant.log": ("Log",),
     "plant.plant": ("Plant",),

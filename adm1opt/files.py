@@ -75,16 +75,15 @@ def write_json(data: Any, path: StrPath) -> None:
     write_text(to_json(data, indent=1, inf_nan_mode="null", fallback=plain).decode() + "\n", path)
 
 
-def as_csv(table: "pd.DataFrame", path: Path | None = None) -> Any:
-    """The text of a table with its index first, or else that written to a `path`.
-
-    Times are ISO 8601, and numbers keep all their digits.
-    """
+def as_csv(table: "pd.DataFrame", header: bool = True) -> str:
+    """The text of a table with its index first. Times are ISO 8601, and numbers keep all their digits."""
     if table.index.name == "time":
         table = table.set_axis(table.index.map(lambda time: time.isoformat()))
-    return table.to_csv(path, lineterminator="\n")
+    return table.to_csv(header=header, lineterminator="\n")
 
 
-def write_table(table: "pd.DataFrame", path: StrPath) -> None:
-    with replacing(path) as scratch:
-        as_csv(table, scratch)
+def write_table(table: "pd.DataFrame | Iterator[pd.DataFrame]", path: StrPath) -> None:
+    """A long one may come in parts."""
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        for i, part in enumerate(table if isinstance(table, Iterator) else [table]):
+            file.write(as_csv(part, header=not i))

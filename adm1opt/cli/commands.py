@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import adm1opt as ao
-from adm1opt.cli import checks
+from adm1opt.cli import checks, setting_up
 from adm1opt.cli.console import bulletin, outlook, progress_bar, summary
 from adm1opt.cli.options import (
     Bound,
@@ -69,6 +69,10 @@ def root(
     """Estimate what is happening inside an anaerobic digester."""
 
 
+app.command()(setting_up.init)
+app.command()(setting_up.check)
+
+
 @app.command()
 def estimate(
     plant_file: PlantFile,
@@ -83,6 +87,7 @@ def estimate(
     save_plant: Annotated[Path | None, typer.Option(help="Also write a plant file with the fitted parameters.")] = None,
     plot: Plot = None,
     report: Report = None,
+    set_aside: Annotated[Path | None, typer.Option(help="Also write each unused reading and its reason (CSV).")] = None,
     limit: Limit = None,
     solver: Solver = None,
     element: Element = None,
@@ -106,7 +111,9 @@ def estimate(
     ] = None,
 ) -> None:
     """Estimate states and kinetics from a log."""
-    check_outputs([out, parameters, save_plant, plot, report, solves, save_network], [plant_file, *log_files, observer])
+    check_outputs(
+        [out, parameters, save_plant, plot, report, set_aside, solves, save_network], [plant_file, *log_files, observer]
+    )
     for flag, path, only in (("solves", solves, "mhe"), ("save-network", save_network, "pinn")):
         if path and method != only:
             raise InputError(f"--{flag} does not apply to --method {method}")
@@ -119,6 +126,8 @@ def estimate(
     fit.to_csv(out)
     if save_network:
         fit.save(save_network)
+    if set_aside:
+        write_table(fit.set_aside, set_aside)
     if solves:
         write_table(fit.solves, solves)
     if parameters:

@@ -9,8 +9,12 @@ from typing import TYPE_CHECKING
 from adm1opt.progress import Progress
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from adm1opt.estimation.estimate import Estimate
     from adm1opt.online.now import Now
+
+_MOST_BOUTS = 20
 
 
 @contextmanager
@@ -55,9 +59,7 @@ def summary(fit: "Estimate") -> str:
     if silent := [s.name for s in fit.problem.model.instruments if s.name not in fit.misfit.index]:
         lines.append(f"No readings of: {', '.join(silent)}")
     if len(fit.set_aside):
-        lines.append(f"Set aside: {len(fit.set_aside)}")
-        for time, row in fit.set_aside.head(10).iterrows():
-            lines.append(f"  {row['sensor']:12} {time}: read {row['value']:.4g}, fitted {row['fitted']:.4g}")
+        lines += set_aside(fit.set_aside)
     for kind, own in fit.incidents[fit.incidents["kind"] != "spike"].groupby("kind"):
         lines.append(f"{str(kind).capitalize()} {len(own)} time(s), first at {own.index[0]}: {own['detail'].iloc[0]}")
     if "lost" in fit.table and (lost := fit.times[fit["lost"] > 0]).size:
@@ -68,6 +70,20 @@ def summary(fit: "Estimate") -> str:
     if fit.problem.log and (gaps := fit.problem.log.gaps):
         lines.append(f"The feed is unknown in {len(gaps)} gap(s), the first from {gaps[0][0]} to {gaps[0][1]}")
     return "\n".join(lines)
+
+
+def set_aside(readings: "pd.DataFrame") -> list[str]:
+    """The first bouts of each fault."""
+    from adm1opt.plant.screening import episodes
+
+    bouts = episodes(readings)
+    lines = [
+        f"Set aside: {len(readings)} reading(s)"
+        + f", of which the first {_MOST_BOUTS} bouts" * (len(bouts) > _MOST_BOUTS)
+    ]
+    for sensor, reason, first, last, count in bouts.head(_MOST_BOUTS).to_numpy():
+        lines.append(f"  {sensor:12} {reason}: " + (f"{count} from {first} to {last}" if count > 1 else f"{first}"))
+    return lines
 
 
 def bulletin(now: "Now") -> str:

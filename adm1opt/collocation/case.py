@@ -140,7 +140,7 @@ class Case:
         names, sensor, count = np.array([s.name for s in model.instruments]), readings.sensor, len(readings)
         means, early = self.mesh.means(readings.start, readings.end), readings.start < self.mesh.edges[0]
         level = (means @ self.guess.shown)[np.arange(count), sensor] + early * self.start["begun"][sensor, 0]
-        std = model.reading_noise(sensor, level) * self.doubts
+        std = model.noise_of(readings, level) * self.doubts
         weights = sparse.hstack([sparse.csr_array((early / std)[:, None]), means * (units[sensor] / std)[:, None]])
         if self.uniform:
             sensor, rows, columns, values, targets = _condensed(

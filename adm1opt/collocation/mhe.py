@@ -99,9 +99,9 @@ class MHE:
         """Go through a log of at least one row, and wait for more. A reading may come up to `late` after its time."""
         return Run.start(self, plant, log, late)
 
-    def begin(self, plant: Plant, log: Log) -> tuple[Problem, Moving]:
+    def begin(self, plant: Plant, log: Log, pool: bool = True) -> tuple[Problem, Moving]:
         """The problem of a log, and the state before its first row."""
-        problem, found, days = first_look(plant, log, self.progress)
+        problem, found, days = first_look(plant, log, pool, self.progress)
         return problem, Moving(Bank.of(self._filter(plant, problem.model), problem, found, days, self.thorough))
 
     def follower(self, plant: Plant | None, model: Model) -> Follower:

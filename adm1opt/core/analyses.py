@@ -8,6 +8,7 @@ from adm1opt.core.processes import total_nitrogen
 from adm1opt.core.species import ACIDS, BASE_OF, BIOMASS, POOLS
 
 CRITICAL_FOS_TAC = 0.6  # above it, a digester is commonly taken to be overloaded
+VOLATILE = 0.8  # the share of the solids that is not ash, where the ash is not followed
 
 _COD_PER_VS = {"ch": 1.03, "pr": 1.5, "li": 2.9}
 _OTHER_SOLIDS = ("X_I", *BIOMASS, "S_su", "S_aa", "S_fa", "S_I")
@@ -31,13 +32,13 @@ def _alkalinity(c: Values, water: Solution, kappa: Scalar) -> Scalar:
     return sum(taken_up) + kappa * (c["S_an"] - c["S_cat"])
 
 
-def analyses(c: Values, water: Solution, kappa: Scalar, ops: Ops) -> dict[str, Scalar]:
+def analyses(c: Values, water: Solution, kappa: Scalar, ops: Ops, ash: Scalar = None) -> dict[str, Scalar]:
     """Solids in percent of mass, VFA as acetic acid, TAC as CaCO₃ and the rest as themselves, in kg/m³."""
     VS = volatile_solids(c) / 10
     VFA = 60 * sum(c[acid] / cod for acid, cod in ACIDS.items())
     TAC = 50 * _alkalinity(c, water, kappa)
     return {
-        "TS": VS / 0.8,
+        "TS": VS / VOLATILE if ash is None else VS + ash / 10,
         "VFA": VFA,
         "TAC": TAC,
         "FOS_TAC": VFA / (_LEAST_TAC + ops.ramp(TAC - _LEAST_TAC)),

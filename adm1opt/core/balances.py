@@ -75,6 +75,10 @@ class Digester:
         q, overflow = self.v["q"], ops.ramp((self.V - self.v["V"]) / _WEIR_DAYS)
         return {"V_liquid": q - self.V * self.shrink - overflow, "HRT": 1 - self.v["HRT"] * q / self.V}
 
+    def ash_rates(self) -> dict[str, Scalar]:
+        """The derivative of the ash, in a form that follows it."""
+        return {"ash": self.v["in_ash"] / self.V - self.D * self.v["ash"]} if "ash" in self.v else {}
+
     def outputs(self, vent: Scalar, ops: Ops) -> dict[str, Scalar]:
         """The 41 states, all that sensors can measure, and the inhibition factors."""
         kappa = self.v["kappa"]
@@ -82,7 +86,7 @@ class Digester:
             **{name: self.c[name] for name in STATES},
             **self.gas.flows(self.c, vent, self.V, self.v["T_ref"], kappa),
             "pH": self.v["pH"],
-            **analyses(self.c, self.water, kappa, ops),
+            **analyses(self.c, self.water, kappa, ops, self.v.get("ash")),
             **self.slowed,
-            **{name: self.v[name] for name in ("V_liquid", "HRT") if "V_liquid" in self.v},
+            **{name: self.v[name] for name in ("V_liquid", "HRT", "ash") if name in self.v},
         }

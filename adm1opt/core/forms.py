@@ -15,6 +15,7 @@ from functools import cache, partial
 
 import numpy as np
 
+from adm1opt.core.analyses import VOLATILE, volatile_solids
 from adm1opt.core.balances import INPUTS, Digester
 from adm1opt.core.chemistry import Solution, charge
 from adm1opt.core.dae import NUMPY, Dae, Equations, Ops, Scalar, Values
@@ -50,7 +51,7 @@ def _base_rate(digester: Digester, pair: str) -> Scalar:
 
 
 def _conserved_rates(digester: Digester) -> dict[str, Scalar]:
-    rates = {name: digester.change(name) for name in TOTALS}
+    rates = {name: digester.change(name) for name in TOTALS} | digester.ash_rates()
     for pair, total in _SUMS.items():
         rates[total] = rates.pop(pair) + digester.v["kappa"] * digester.change(BASE_OF[pair])
     return rates
@@ -67,7 +68,7 @@ def _vented(digester: Digester, liquid_rates: Values, ops: Ops) -> Equations:
 def _kinetic(v: Values, ops: Ops) -> Equations:
     c, water = {name: v[name] for name in STATES}, _water(v, ops)
     digester = Digester.of(v, c, water, Headspace.at(v["T"], ops), ops)
-    rates = {name: digester.change(name) for name in TOTALS}
+    rates = {name: digester.change(name) for name in TOTALS} | digester.ash_rates()
     rates |= {base: _base_rate(digester, pair) for pair, base in BASE_OF.items()}
     for pair in _SUMS:
         rates[pair] = rates[pair] + v["kappa"] * water.protonation(pair, c)
@@ -157,11 +158,25 @@ def with_dynamic_volume(form: Dae) -> Dae:
     return replace(form, states=(*form.states, "V_liquid", "HRT"), floors={**form.floors, "V_liquid": 1e-6})
 
 
+@cache
+def with_ash(form: Dae) -> Dae:
+    """With the feeds' ash as a further state, in kg/m³, from which total solids follow."""
+    return replace(
+        form, states=(*form.states, "ash"), inputs=(*form.inputs, "in_ash"), positive=form.positive | {"ash"}
+    )
+
+
 def coordinates_of(state: Values, kappa: Scalar) -> dict[str, Scalar]:
-    """The coordinates of every form, from the 41 states."""
+    """The coordinates of every form, from the 41 states and, if it is known, the ash."""
     sums = {total: state[pair] + kappa * state[BASE_OF[pair]] for pair, total in _SUMS.items()}
     ratios = {ratio: state[name] / (state["p_co2"] + TINY) for name, ratio in _RATIOS.items()}
-    return {**state, **sums, **ratios, "S_co2": state["S_IC"] - state["S_hco3"]}
+    return {
+        "ash": volatile_solids(state) * (1 / VOLATILE - 1),
+        **state,
+        **sums,
+        **ratios,
+        "S_co2": state["S_IC"] - state["S_hco3"],
+    }
 
 
 def kinetic_ode(v: Values) -> Equations:

@@ -16,7 +16,12 @@ SOLUBLE = {
     "p_co2": ("S_IC", 1.0, 0.0271, -19410.0),
 }
 _K_VENT = 1e4  # per bar and day
-_P_NORM = 1.01325  # bar
+NORMAL_BAR = 1.01325
+
+
+def vapour_pressure(T: Scalar, ops: Ops) -> Scalar:
+    """Of water, in bar."""
+    return 0.0313 * ops.exp(5290 * (1 / T_STANDARD - 1 / T))
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,7 @@ class Headspace:
     @classmethod
     def at(cls, T: Scalar, ops: Ops) -> Self:
         henry = {gas: He * van_t_hoff(enthalpy, T_BASE, T, ops) for gas, (_, _, He, enthalpy) in SOLUBLE.items()}
-        p_h2o = 0.0313 * ops.exp(5290 * (1 / T_STANDARD - 1 / T))
+        p_h2o = vapour_pressure(T, ops)
         p_ext = 1.013 - 0.0084147 * ops.exp(0.054 * (T - ZERO_CELSIUS))
         return cls(T, henry, p_h2o, p_ext - p_h2o)
 
@@ -68,7 +73,7 @@ class Headspace:
 
     def flows(self, c: Values, vent: Scalar, V: Scalar, T_ref: Scalar, kappa: Scalar) -> dict[str, Scalar]:
         """Gas flows in m³/d at `T_ref` and 1.01325 bar, and the composition of the dry gas in percent."""
-        Q_gas = vent * (V * T_ref / (self.T * _P_NORM))
+        Q_gas = vent * (V * T_ref / (self.T * NORMAL_BAR))
         dry = sum(c[gas] for gas in GASES) + TINY
         per_bar = Q_gas / (dry + kappa * self.p_h2o)
         flows = {"Q_gas": Q_gas, "Q_ch4": per_bar * c["p_ch4"], "Q_co2": per_bar * c["p_co2"]}

@@ -16,11 +16,12 @@ from adm1opt.errors import InputError, SolverError, suggest
 from adm1opt.estimation.filtering import Incident
 from adm1opt.estimation.gaussian import Gaussian, sigma_points, slopes
 from adm1opt.estimation.problem import Problem, Spread, Trajectory
-from adm1opt.estimation.residuals import fitted_readings, misfit, require_fit, require_witness
+from adm1opt.estimation.residuals import fitted_readings, misfit, require_fit
 from adm1opt.estimation.smoothing import smooth
 from adm1opt.files import StrPath, write_table
 from adm1opt.plant.events import Quality
 from adm1opt.plant.plant import Plant
+from adm1opt.plant.pooling import unpooled
 from adm1opt.runtime import focused
 from adm1opt.simulation.operation import indicators
 
@@ -71,8 +72,9 @@ class Estimate:
 
     @cached_property
     def times(self) -> pd.Index:
-        """The log's times or, for a problem without a log, days."""
-        return self.problem.log.times if self.problem.log else self.problem.clock(self.problem.times)
+        """The log's times, without those that were pooled; or, for a problem without a log, days."""
+        log, days = self.problem.log, self.problem.times
+        return log.times[np.searchsorted(log.days, days)] if log else self.problem.clock(days)
 
     @cached_property
     def values(self) -> pd.DataFrame:
@@ -196,9 +198,9 @@ class Estimate:
 
     @cached_property
     def set_aside(self) -> pd.DataFrame:
-        """As `readings`, for those that were not used."""
-        every = self.problem.readings
-        return fitted_readings(self.problem, self.trajectory, every[every.quality != Quality.GOOD])
+        """As `readings`, for those that were not used, and with the `reason`."""
+        aside = self.problem.readings[self.problem.readings.quality != Quality.GOOD]
+        return fitted_readings(self.problem, self.trajectory, aside).assign(reason=aside.reasons)
 
     @cached_property
     def misfit(self) -> pd.DataFrame:
@@ -214,7 +216,6 @@ class Estimate:
             surprise = (used["sigmas"] ** 2).groupby(used["sensor"]).mean() ** 0.5
             readings = readings[readings["sensor"].isin(surprise.index[surprise > max_misfit])]
         require_fit(readings, max_misfit, self.problem.source, once)
-        require_witness(self.values, self.problem)
         return self
 
     def fitted_plant(self) -> Plant:
@@ -226,7 +227,8 @@ class Estimate:
         )
 
     def to_csv(self, path: StrPath) -> None:
-        write_table(self.table, path)
+        """Write `table`, with a row for every time of the log."""
+        write_table(unpooled(self.table, self.problem.log, held=self.innovations is not None), path)
 
     def plot(self, names: Sequence[str] | None = None, truth: pd.DataFrame | None = None) -> "Figure":
         """Each of `names` with its 2σ band, the readings of it and, for a twin, its `truth`."""

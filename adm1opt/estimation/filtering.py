@@ -12,10 +12,10 @@ from adm1opt.errors import SolverError
 from adm1opt.estimation.gaussian import Gaussian, Update
 from adm1opt.estimation.problem import Moments, Problem, Trajectory
 from adm1opt.estimation.restlessness import Restlessness
-from adm1opt.estimation.spikes import SIGMAS, SpikeGate
+from adm1opt.estimation.spikes import SpikeGate
 from adm1opt.estimation.steps import Step, steps_of
 from adm1opt.estimation.unscented import TANGENT, Layout, Rule, image
-from adm1opt.plant.events import Readings
+from adm1opt.plant.events import SPIKE_SIGMAS, Readings
 from adm1opt.simulation.model import Model
 
 _JITTER = 1e-7  # of each entry's own spread, which keeps factors invertible
@@ -150,9 +150,10 @@ class Filter:
             predicted = Gaussian(np.append(predicted.mean, np.zeros(len(own))), np.vstack([predicted.factor, own]))
 
         # The guide knows more, so it is the one that judges readings.
-        rows, sensors, values = self.layout.rows(step), step.readings.sensor[step.due], step.readings.value[step.due]
+        rows, due = self.layout.rows(step), step.readings[step.due]
+        sensors, values = due.sensor, due.value
         seen = (guide or predicted)[rows]
-        noise = self.model.reading_noise(sensors, seen.mean)
+        noise = self.model.noise_of(due, seen.mean)
         std = np.sqrt(seen.variance + noise**2)
         sigmas = (values - seen.mean) / std
         gate, held, widening = track.gate.after(step.end, sensors, sigmas * self.skip_spikes, self.robust)
@@ -166,7 +167,9 @@ class Filter:
         restlessness, biased = track.restlessness.after(step.end, sensors[~held], sigmas[~held], len(self.levels))
 
         # So that no model gains by missing a reading, a spike counts as if on the gate's edge, and the rest in full.
-        evidence = track.evidence + update.density - np.sum(SIGMAS**2 / 2 + np.log(np.sqrt(2 * np.pi) * std[held]))
+        evidence = (
+            track.evidence + update.density - np.sum(SPIKE_SIGMAS**2 / 2 + np.log(np.sqrt(2 * np.pi) * std[held]))
+        )
         evidence -= np.sum((1 - widening**-2.0) * sigmas**2 / 2 - np.log(widening))
         kept = np.append(np.arange(self.layout.outputs), self.layout.unfinished(step))
         after = Track(

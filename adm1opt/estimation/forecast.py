@@ -55,11 +55,13 @@ def forecast(
         )
     check_size(planned.source, len(times), times[-1] - start)
     prior = Gaussian.nearest(moments.mean[: len(moments.covariance)], moments.covariance)
-    schedule = _bridged(past.schedule, planned.feed, start, begins)
+    logged = past.schedule.first(len(plant.feeds))
+    schedule = _bridged(logged, planned.feed.first(len(plant.feeds)), start, begins)
     if plan is None and (told := past.schedule.edges[-1]) > start:  # the last row's doses are still being fed
         going = [entry.is_amount and name not in feed for name, entry in plant.feeds.items()]
-        rest = past.schedule.on(np.array([start, told]))
+        rest = logged.on(np.array([start, told]))
         schedule = schedule.changed(start, told, np.where(going, rest.values[0], np.nan), rest.rel_std[0])
+    schedule = _conditioned(schedule, past.schedule, start)
     problem = Problem(past.model, prior, schedule, Readings.merge(), start, times, None, plant, None, zero)
     return _followed(problem, moments, estimate)
 
@@ -92,8 +94,9 @@ def _moments(estimate: Estimate, k: int) -> Moments:
 def read_plan(plant: Plant, plan: Log | Source) -> Log:
     """A plan has no gaps: each of its rows lasts until the next."""
     if not isinstance(plan, Log):
-        return plant.updated(feeds={name: {"gaps": False} for name in plant.feeds}).read_log(plan, sensors=False)
-    if plan.feed.names != tuple(plant.feeds):
+        listed = {name: {"gaps": False, "counter": False} for name in plant.feeds}
+        return plant.steadily().updated(feeds=listed).read_log(plan, sensors=False)
+    if plan.feed.names not in (tuple(plant.feeds), tuple(plant.controls)):
         raise InputError(f"{plan.source}: was read for other feeds than those of {plant.source}")
     return plan
 
@@ -114,11 +117,20 @@ def _steady_plan(past: Problem, plant: Plant, feed: Mapping[str, float], days: f
     now, named, doses = past.grid[-1], plant.flows(feed), np.array([entry.is_amount for entry in plant.feeds.values()])
     if unlogged := [name for name in feed if not plant.feeds[name].logged]:
         raise InputError(f"feed {unlogged[0]!r} is not logged, so it cannot be planned")
-    flows = np.where([name in feed for name in plant.feeds], named, _lately(past.schedule, now, doses))
+    flows = np.where(
+        [name in feed for name in plant.feeds], named, _lately(past.schedule.first(len(doses)), now, doses)
+    )
     cells = flows / [entry.to_m3 for entry in plant.feeds.values()] / np.where(doses, 24, 1)
     columns = dict(zip(plant.feeds, cells, strict=True))
     times = past.clock(now + np.arange(np.ceil(24 * days) + 1) / 24)
     return plant.plainly_logged().read_log(pd.DataFrame(columns, times), sensors=False)
+
+
+def _conditioned(feeds: Schedule, logged: Schedule, now: float) -> Schedule:
+    """With the log's conditions as they are `now`."""
+    last, count = logged.on(np.array([now, now + 1])), len(feeds.names)
+    pairs = ((feeds.values, last.values), (feeds.rel_std, last.rel_std), (feeds.record, last.record))
+    return Schedule(logged.names, feeds.edges, *(np.hstack([a, b[[0] * len(a), count:]]) for a, b in pairs))
 
 
 def _bridged(logged: Schedule, planned: Schedule, start: float, begins: float) -> Schedule:

@@ -1,6 +1,6 @@
 """What may have gone before a log: the prior as a simulation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -11,7 +11,7 @@ from adm1opt.core.dae import Array
 from adm1opt.plant.events import Schedule
 from adm1opt.plant.plant import Plant
 from adm1opt.simulation.model import Model, shifted
-from adm1opt.simulation.operation import degradable_cod
+from adm1opt.simulation.operation import degradable_cod, is_additive
 from adm1opt.simulation.spinup import carry_on, inoculum, start_up
 
 Lognormal = tuple[float, float]  # median, σ
@@ -81,7 +81,10 @@ class Past:
 
     @classmethod
     def before(cls, plant: Plant, model: Model, kind: Kind, feed: Schedule, days: float) -> Self:
-        """The past of a log, judged by the feed of its first `days`."""
+        """The past of a log, judged by the feed of its first `days`. Its conditions were those of that first day."""
+        if plant.conditions:
+            model = replace(model, resting=tuple(feed.opening(min(1.0, days))[len(plant.feeds) :].tolist()))
+        feed = feed.first(len(plant.feeds))
         daily = np.diff(feed.total(np.arange(max(min(days, feed.edges[-1]), 0) + 1e-9)), axis=0) @ degradable_cod(plant)
         unrest = np.quantile(np.abs(np.diff(daily)), 0.75) / daily.mean() if len(daily) > 1 and daily.any() else 0.0
         first_day, first_week, typical = (feed.opening(min(span, days)) for span in (1.0, 7.0, days))
@@ -136,7 +139,8 @@ class Past:
 
     def _altered(self, y: Array, shifts: tuple[dict[str, Array], ...], flows: Array, parameters: Array) -> Array:
         dae = self.model.dae
-        for name, shift in (item for table in shifts for item in table.items()):
+        pairs = [item for table in shifts for item in table.items()]
+        for name, shift in pairs + [("ash", shift) for name, shift in pairs if name == "X_I" and "ash" in dae.states]:
             column = y[:, dae.variables.index(name)]
             column[:] = shifted(column, shift, np.array(name in dae.positive))
         return self.model.integrator.settle(y, self.model.inputs(flows, parameters))
@@ -146,12 +150,16 @@ class Past:
         least = _LEAST_LOAD * self.plant.digester.liquid_volume_m3
         usual = self.first_week + kind.variety * (self.typical - self.first_week)
         opening_load, usual_load = (max(flows @ cod, least) for flows in (self.first_week, usual))
-        menu = usual + kind.variety * _UNSEEN_FEED * self.typical.mean() + 1e-30
+        menu = usual + kind.variety * _UNSEEN_FEED * self.typical.mean() * ~is_additive(self.plant) + 1e-30
 
         spells: list[tuple[Array, Array | float]] = []
         own = zip(np.hsplit(draw["loads"], count), np.hsplit(draw["mixes"], count), strict=True)
         for days, (load, mix), lateness in zip(kind.spells, own, np.linspace(0.5, 1, count), strict=True):
-            flows = menu * np.exp(kind.variety * (_HABIT_MIX * draw["habit"] + _SPELL_MIX * mix))
+            flows = menu * np.exp(
+                kind.variety
+                * np.where(is_additive(self.plant), 0.3, 1)
+                * (_HABIT_MIX * draw["habit"] + _SPELL_MIX * mix)
+            )
             level = opening_load**lateness * usual_load ** (1 - lateness) * _lognormal(_SPELL_LOAD, load)
             stretch = _lognormal(_PACE, draw["pace"]) if spells else age
             spells.append((flows * level / (flows @ cod)[:, None], days * stretch))

@@ -9,11 +9,15 @@ from adm1opt.errors import EmptyLog, InputError, SolverError
 from adm1opt.estimation.explanations import explain
 from adm1opt.estimation.filtering import Filter
 from adm1opt.estimation.gaussian import Gaussian
+from adm1opt.estimation.plausibility import check_log
 from adm1opt.estimation.problem import Problem
 from adm1opt.estimation.smoothing import reported, smooth
 from adm1opt.estimation.unknowns import ROUGHNESS, estimation_model, with_known_state
+from adm1opt.plant.events import Quality
 from adm1opt.plant.log import Log
 from adm1opt.plant.plant import Plant
+from adm1opt.plant.pooling import Events, pooled
+from adm1opt.plant.screening import screened
 from adm1opt.progress import Progress, silent
 from adm1opt.simulation.model import Model
 
@@ -21,27 +25,35 @@ MOST_TIMES, MOST_DAYS = 40_000, 2_000
 LEAD = 1 / 24  # days before the first row at which the prior applies, so that fast states have relaxed by then
 FIRST_LOOK = 1.0  # days of the log that may shape a causal estimator's first prior
 
-_LEAST_RETENTION = 0.5  # days
 OPENING = 60.0  # days of the log that may shape a whole-record estimator's prior
 CONVINCING = 3.0  # the gain in log evidence that a rougher model must bring
 _UNKNOWN = Gaussian(np.zeros(0), np.zeros((0, 0)))
 
 
-def outline(plant: Plant, log: Log, roughness: float = 1.0, days: float = np.inf) -> Problem:
-    """The problem of estimating `plant` from `log`, as yet without a prior. Its model may look at the first `days`."""
-    _check(plant, log)
-    readings = with_known_state(plant, log.readings)
+def outline(plant: Plant, log: Log, roughness: float = 1.0, days: float = np.inf, *, pool: bool = True) -> Problem:
+    """The problem of estimating `plant` from `log`, as yet without a prior.
+
+    Its model may look at the first `days`. Unless that is all of them, no reading is judged by a later one.
+    """
+    check_log(plant, log)
+    events = Events(log.days, log.feed, screened(plant, log.readings, hindsight=days == np.inf))
+    times, schedule, readings = pooled(plant, events) if pool else events
+    check_size(log.source, len(times), times[-1])
+    if not (readings.quality == Quality.GOOD).any():
+        raise EmptyLog(f"{log.source}: has no reading that can be right; see adm1opt check")
+    readings = with_known_state(plant, readings)
     model = estimation_model(plant, readings[readings.end <= days], roughness)
-    return Problem(model, _UNKNOWN, log.feed, readings, -LEAD, log.days, None, plant, log, log.times[0])
+    return Problem(model, _UNKNOWN, schedule, readings, -LEAD, times, None, plant, log, log.times[0])
 
 
 def explained(plant: Plant, log: Log, progress: Progress = silent) -> Problem:
     """For whole-record estimators: the problem with its spikes set aside, and with its `pasts`."""
     problem, days = outline(plant, log), min(OPENING, log.feed.edges[-1])
+    readings = problem.readings
     for attempt in range(2):
         found = explain(problem, days, partial(progress, "finding the digester's past"))
         prior, likely = found[0].beliefs
-        trial = replace(problem, prior=likely, readings=with_known_state(plant, log.readings))
+        trial = replace(problem, prior=likely, readings=readings)
         model, spikes = _roughened(trial, plant, progress)
         problem = replace(trial, model=model, prior=prior, readings=trial.readings.without(spikes))
         if attempt or not spikes:  # otherwise they may have misled the search
@@ -85,18 +97,4 @@ def check_size(source: str, times: int, days: float) -> None:
         raise InputError(
             f"{source}: has {times:,} times over {days:,.0f} days; one estimate takes at most "
             f"{MOST_TIMES:,} and {MOST_DAYS:,}. Choose a part with start and end"
-        )
-
-
-def _check(plant: Plant, log: Log) -> None:
-    if (log.feed.names, log.sensors) != (tuple(plant.feeds), tuple(plant.sensors)):
-        raise InputError(f"{log.source}: was read for other feeds or sensors than those of {plant.source}")
-    if not len(log.readings):
-        raise EmptyLog(f"{log.source}: has no readings of any sensor in {plant.source} to estimate from")
-    check_size(log.source, len(log.days), log.days[-1])
-    flow, volume = log.feed.opening(np.inf).sum(), plant.digester.liquid_volume_m3
-    if flow * _LEAST_RETENTION > volume and log.days[-1] >= 1:
-        raise InputError(
-            f"{log.source}: feeds {flow:.4g} m³/d into {volume:.4g} m³, which no methanogen survives; "
-            f"check the feeds' units in {plant.source}"
         )

@@ -89,7 +89,8 @@ class Problem:
     Attributes:
         prior: the belief about the model's point at `start`.
         schedule: the model's controls. Each reported value is off by a lognormal factor.
-        times: where the estimate is wanted. These and all readings must end after `start`.
+        times: where the estimate is wanted. These and all readings must end after `start`. Of a log with fast
+            rows they are only some.
         guess: where an iterative solver may begin.
         plant, log: what the problem was posed from, if it is a digester's.
         zero: the date and time of day 0.
@@ -129,7 +130,8 @@ class Problem:
     @cached_property
     def steps(self) -> Schedule:
         """The schedule on a grid that has every time at which something happens."""
-        events = np.concatenate([[self.start], self.times, self.readings.start, self.readings.end])
+        heard = self.readings[self.readings.quality <= Quality.UNUSED]
+        events = np.concatenate([[self.start], self.times, heard.start, heard.end])
         changes = self.schedule.edges[1:-1]
         changes = changes[(changes > self.start) & (changes < events.max())]
         coarse = np.union1d(events[events >= self.start], changes)

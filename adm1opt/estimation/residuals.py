@@ -3,13 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from adm1opt.core.species import GAS_FLOWS
 from adm1opt.errors import SolverError
 from adm1opt.estimation.problem import Problem, Trajectory
 from adm1opt.plant.events import Readings
-from adm1opt.simulation.operation import degradable_cod
-
-_LEAST_YIELD = 0.08  # m³ of gas per kg of degradable COD; a working digester gives about 0.5
 
 
 def fitted_readings(problem: Problem, trajectory: Trajectory, readings: Readings) -> pd.DataFrame:
@@ -18,8 +14,11 @@ def fitted_readings(problem: Problem, trajectory: Trajectory, readings: Readings
     shown = model.read(trajectory.outputs, model.values(trajectory.points[1:])[:, len(model.dae.states) :])
     middles = (shown + np.vstack([shown[:1], shown[:-1]])) / 2
     totals = np.cumsum(np.vstack([0 * shown[:1], middles * np.diff(problem.grid)[:, None]]), axis=0)
-    first, last = np.searchsorted(problem.grid, readings.start), np.searchsorted(problem.grid, readings.end)
-    summed, length = totals[last, readings.sensor] - totals[first, readings.sensor], readings.end - readings.start
+    first, last = (np.searchsorted(problem.grid, own).clip(0, len(shown)) for own in (readings.start, readings.end))
+    summed, length = (
+        totals[last, readings.sensor] - totals[first, readings.sensor],
+        problem.grid[last] - problem.grid[first],
+    )
     fitted = np.divide(summed, length, out=shown[last - 1, readings.sensor], where=length > 0)
 
     columns = {
@@ -27,7 +26,7 @@ def fitted_readings(problem: Problem, trajectory: Trajectory, readings: Readings
         "value": readings.value,
         "fitted": fitted,
     }
-    return pd.DataFrame(columns | {"std": model.reading_noise(readings.sensor, fitted)}, problem.clock(readings.start))
+    return pd.DataFrame(columns | {"std": model.noise_of(readings, fitted)}, problem.clock(readings.start))
 
 
 def misfit(readings: pd.DataFrame) -> pd.DataFrame:
@@ -47,20 +46,4 @@ def require_fit(readings: pd.DataFrame, sigmas: float, source: str, once: float)
             f"{source}: the best fit misses {worst['sensor']} by up to {missed.max():.0f} times its stated error, "
             f"at {worst.name} (read {worst['value']:.4g}, fitted {worst['fitted']:.4g}).\n"
             "Check the readings there, the units of feeds and sensors, and the sensor's std."
-        )
-
-
-def require_witness(values: pd.DataFrame, problem: Problem) -> None:
-    """Raise `SolverError` if a digester is said to be all but dead on the word of gas meters alone.
-
-    Far too little gas is what a wrong unit looks like, and a dead digester would fit that too.
-    """
-    measured = {problem.model.instruments[j].output for j in np.unique(problem.used.sensor)}
-    if not (problem.plant and measured <= set(GAS_FLOWS)):
-        return
-    load = problem.schedule.opening(np.inf) @ degradable_cod(problem.plant)
-    if problem.times[-1] >= 1 and values["Q_gas"].mean() < _LEAST_YIELD * load:
-        raise SolverError(
-            f"{problem.source}: only a dead digester gives so little gas for this feed.\n"
-            "Check the units of feeds and gas meters or, if it is dead, add a pH reading."
         )

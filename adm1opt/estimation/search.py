@@ -59,7 +59,8 @@ class _CoarseFit:
         noise = self.model.reading_noise(sensor, self.values)
         typical = (np.bincount(sensor, noise) / np.bincount(sensor).clip(min=1))[sensor]
         # Purely relative noise would give a reading near zero all the weight.
-        self.std = np.maximum(noise, 0.2 * typical + 1e-30) / np.sqrt(counts)
+        own = readings.noise(np.maximum(noise, 0.2 * typical + 1e-30)[pool])
+        self.std = np.sqrt(np.bincount(pool, own**2)) / counts
         sensor = np.append(sensor, [sensors] * _HEALTH_READINGS)
         self.membership = (sensor[:, None] == np.unique(sensor)).astype(float)
         lacking = np.append(_FEWEST - np.bincount(readings.sensor, minlength=sensors), 0).clip(min=0)

@@ -7,10 +7,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from adm1opt.core.dae import Array
-from adm1opt.plant.events import Readings
+from adm1opt.plant.events import SPIKE_SIGMAS, Readings
 from adm1opt.simulation.model import Model
 
-SIGMAS = 7.0
 _LONGEST = 2  # readings in a row; a sensor that goes on disagreeing is believed
 _FEWEST = 20  # readings that a sensor must have; one of a few may be the only witness of something
 _FEWEST_ROBUST = 4  # from this many on, a robust estimator holds back one reading in a row
@@ -42,7 +41,7 @@ class SpikeGate:
         Last comes the factor by which to widen each of the others' innovations. If `robust`, it turns the square into
         the bounded loss c² − c⁴/2z² beyond a knee c.
         """
-        far, in_a_row = np.abs(sigmas) > SIGMAS, self.in_a_row.copy()
+        far, in_a_row = np.abs(sigmas) > SPIKE_SIGMAS, self.in_a_row.copy()
         in_a_row[sensors] = far * (in_a_row[sensors] + 1)
         met = self.met + np.bincount(sensors, minlength=len(self.met))
         count = np.maximum(self.expected, met)[sensors]
@@ -64,5 +63,5 @@ def outliers(model: Model, readings: Readings) -> Array:
         )
         excess = np.abs(readings.value[own] - usual)
         scatter = np.maximum(model.instruments[j].noise(usual), np.quantile(excess, 0.9, method="lower"))
-        kept[own] = excess <= SIGMAS * scatter
+        kept[own] = excess <= SPIKE_SIGMAS * scatter
     return ~kept

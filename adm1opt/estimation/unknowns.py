@@ -8,7 +8,7 @@ import numpy as np
 from adm1opt.core.dae import Array
 from adm1opt.core.forms import QUASI_STEADY, SLOW_AMMONIA
 from adm1opt.core.parameters import KINETICS_STD
-from adm1opt.plant.events import GAP_REL_STD, Readings
+from adm1opt.plant.events import GAP_REL_STD, Quality, Readings
 from adm1opt.plant.plant import Plant
 from adm1opt.simulation.digester import digester_model
 from adm1opt.simulation.model import Instrument, Model, Parameter
@@ -20,7 +20,7 @@ TRACE = 1e-6  # kg COD/(m³·d)
 _WALK = 3e-4
 _ION_WALKS = {"sum_IC": 2e-5, "sum_IN": 2e-5, "S_an": 5e-6, "S_cat": 0.0}
 ROUGHNESS = (1.0, 8.0, 64.0)  # the factors on them from which the readings choose
-_STD = {"strength": 0.2, "gain": 0.1, "level": GAP_REL_STD}
+_STD = {"strength": 0.2, "gain": 0.1, "level": GAP_REL_STD, "buffer": 1.0}
 _OFFSET_NOISES = 5.0  # an offset's prior, in units of its sensor's noise
 _DETECTION_LIMIT = 0.02  # in the quantity's own unit, for a sensor that never reads above zero
 
@@ -30,7 +30,8 @@ def estimation_model(
 ) -> Model:
     """The digester with its plant file's unknowns, and then `extra` ones. `roughness` is a factor on its walks."""
     form = _FORMS[plant.digester.convention]
-    seen = {name: readings.value[readings.sensor == j] for j, name in enumerate(plant.sensors)}
+    good = readings[readings.quality == Quality.GOOD]
+    seen = {name: good.value[good.sensor == j] for j, name in enumerate(plant.sensors)}
     sensors = {s.name: _with_detection_limit(s, seen[s.name]) for s in digester_model(plant, form).instruments}
 
     def unknown(name: str) -> Parameter:
@@ -39,16 +40,15 @@ def estimation_model(
         if kind == "offset":
             noise = float(sensors[owner].noise(seen[owner] if len(seen[owner]) else np.ones(1)).mean())
             return Parameter(name, value, stated or _OFFSET_NOISES * noise, positive=False)
-        return Parameter(name, value, stated or _STD.get(kind, KINETICS_STD), _drift(plant, name, roughness))
+        drift = _drift(plant, name, roughness)
+        return Parameter(name, value, stated or _STD.get(kind, KINETICS_STD), drift, positive=name != "buffer")
 
     known = (
         Instrument(f"prior.state.{name}", name, k.std, k.rel_std, logged=False) for name, k in plant.prior.state.items()
     )
-    return replace(
-        digester_model(plant, form, (*map(unknown, plant.unknowns), *extra), TRACE),
-        instruments=(*sensors.values(), *known),
-        noise={name: _walk(name, roughness) for name in form.states},
-    )
+    model = digester_model(plant, form, (*map(unknown, plant.unknowns), *extra), TRACE)
+    noise = {name: _walk(name, roughness) for name in model.dae.states}
+    return replace(model, instruments=(*sensors.values(), *known), noise=noise)
 
 
 def roughness_of(model: Model) -> float:
@@ -67,6 +67,8 @@ def _walk(state: str, roughness: float) -> float:
 
 
 def _drift(plant: Plant, parameter: str, roughness: float) -> float:
+    if parameter in plant.drifts:
+        return plant.drifts[parameter]
     if parameter.endswith((".gain", ".offset")):
         return 0.0
     return roughness * _WALK if plant.estimate.drift is None else plant.estimate.drift

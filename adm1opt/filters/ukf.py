@@ -104,9 +104,9 @@ class UKF(_Unscented):
         """Go through a log of at least one row, and wait for more. A reading may come up to `late` after its time."""
         return Run.start(self, plant, log, late)
 
-    def begin(self, plant: Plant, log: Log) -> tuple[Problem, Bank]:
+    def begin(self, plant: Plant, log: Log, pool: bool = True) -> tuple[Problem, Bank]:
         """The problem of a log, and the bank before its first row."""
-        problem, found, days = first_look(plant, log, self.progress)
+        problem, found, days = first_look(plant, log, pool, self.progress)
         forward = self._filter(plant, problem.model)
         if forward.open_loop:
             return problem, Bank(problem.start, (Hypothesis(self._open_loop_start(forward, problem, found[0])),), days)

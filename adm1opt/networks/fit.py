@@ -18,6 +18,7 @@ from adm1opt.files import StrPath
 from adm1opt.networks.network import decoded
 from adm1opt.networks.piece import Piece
 from adm1opt.networks.windows import Part
+from adm1opt.plant.events import Quality
 from adm1opt.plant.log import Log
 from adm1opt.plant.times import Moment, days_since, moment
 
@@ -119,7 +120,7 @@ def _without_unused(problem: Problem, pieces: list[Piece]) -> tuple[Problem, lis
         Incident(day, "unused", detail.format(names[j]))
         for day, j in zip(used.start[unused], used.sensor[unused], strict=True)
     ]
-    return replace(problem, readings=problem.readings.without(np.flatnonzero(unused))), noted
+    return replace(problem, readings=problem.readings.without(np.flatnonzero(unused), Quality.UNUSED)), noted
 
 
 def _joined(parts: Sequence[Trajectory | Spread], counts: list[int]) -> tuple[Array, ...]:

@@ -74,10 +74,11 @@ class Loss:
         self._device, self._ops, used = course.z.device, torch_ops(), problem.used
         self._flows, self._std, self._days = map(self.tensor, (layout.flows, layout.error_std, np.diff(layout.nodes)))
         self._ends = torch.arange(len(layout.nodes), device=self._device).repeat_interleave(2)[1:-1]
+        self._first = problem.steps.values[0].tolist()
         self.sensor = torch.as_tensor(used.sensor, device=self._device)
 
         shown = self.model.read(self.model.integrator.outputs(exact, inputs), self._parameters(course, len(exact)))
-        noise = self.model.reading_noise(used.sensor, (layout.weights @ shown)[np.arange(len(used)), used.sensor])
+        noise = self.model.noise_of(used, (layout.weights @ shown)[np.arange(len(used)), used.sensor])
         self.weights, self._values = (
             self.tensor(layout.weights.toarray() / noise[:, None]),
             self.tensor(used.value / noise),
@@ -134,7 +135,7 @@ class Loss:
         return torch.cat([sign * x - self._days[:, None, None] / 2 * f, shown], dim=2)
 
     def _point(self, z: Tensor, theta: Tensor) -> Tensor:
-        dae, v = self.model.dae, self._named((*z.unbind(), *theta.unbind(), *[0.0] * len(self._std)))[0]
+        dae, v = self.model.dae, self._named((*z.unbind(), *theta.unbind(), *self._first))[0]
         return torch.cat([torch.stack([v[n].log() if n in dae.positive else v[n] for n in dae.coordinates]), theta])
 
     def _named(self, columns: tuple[Scalar, ...]) -> tuple[Values, Values, Values]:

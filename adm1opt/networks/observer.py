@@ -31,7 +31,7 @@ from adm1opt.networks.schooling import School
 from adm1opt.networks.ticks import Scales
 from adm1opt.networks.tuning import check_tunable, tuned
 from adm1opt.networks.watching import Watch, Watcher
-from adm1opt.online.outset import collected, tracking_model
+from adm1opt.online.outset import TRACKING_ROUGHNESS, collected
 from adm1opt.online.report import causal_estimate
 from adm1opt.online.run import Run
 from adm1opt.online.tracker import LATE, Follower
@@ -109,11 +109,10 @@ class Observer:
         """Go through a log of at least one row, and wait for more. A reading may come up to `late` after its time."""
         return Run.start(self, plant, log, late)
 
-    def begin(self, plant: Plant, log: Log) -> tuple[Problem, Watch]:
+    def begin(self, plant: Plant, log: Log, pool: bool = True) -> tuple[Problem, Watch]:
         """The problem of a log, and the state before its first row. The prior is the training twins' spread."""
-        problem = outline(plant, log, days=FIRST_LOOK)
-        model = tracking_model(plant, problem.readings[problem.readings.end <= FIRST_LOOK])
-        problem = replace(problem, model=model, readings=log.readings)
+        problem = outline(plant, log, TRACKING_ROUGHNESS, FIRST_LOOK, pool=pool)
+        problem = replace(problem, readings=problem.readings[problem.readings.sensor < len(plant.sensors)])
         watch, size = Watch.before(self._network_for(plant), plant, problem), len(problem.model.point_names)
         shift, std = watch.learned.scales.answers[:, :size]
         return replace(problem, prior=Gaussian(watch.ideal[:size] + shift, np.diag(std))), watch
@@ -123,6 +122,7 @@ class Observer:
         return Watcher(plant, model)
 
     def _network_for(self, plant: Plant) -> Learned:
+        _check_plant(plant)
         network = self.network or self._cached(plant)
         network.require(plant)
         return network
@@ -149,7 +149,15 @@ class Observer:
 def _school(plant: Plant, steps: int, seed: int, device: str) -> School:
     if not (isinstance(steps, int) and isinstance(seed, int) and steps > 0 and seed >= 0):
         raise InputError("steps should be a whole number from 1 on, and seed one from 0 on")
-    if not plant.sensors:
-        raise InputError(f"{plant.source}: has no sensors for an observer to read")
+    _check_plant(plant)
     check_device(device, torch.float32)
     return School(Teacher.of(plant), seed, device)
+
+
+def _check_plant(plant: Plant) -> None:
+    if not plant.sensors:
+        raise InputError(f"{plant.source}: has no sensors for an observer to read")
+    for name in plant.conditions:
+        raise InputError(
+            f"{plant.source}: the observer's twins have no varying {name}; remove it, or use another method"
+        )

@@ -93,9 +93,10 @@ class PINN:
             )
         new = outline(old.plant, log)
         readings, keys = new.readings, [own.end + 1j * own.value for own in (new.readings, old.readings)]
-        aside = np.isin(keys[0], keys[1][old.readings.quality != Quality.GOOD])
+        aside = np.isin(keys[0], keys[1][old.readings.quality == Quality.SPIKE])
         spikes = aside | (outliers(old.model, readings) & ~np.isin(keys[0], keys[1]))
-        problem = replace(new, model=old.model, prior=old.prior, readings=readings.without(np.flatnonzero(spikes)))
+        readings = readings.flagged(spikes & (readings.quality == Quality.GOOD), Quality.SPIKE)
+        problem = replace(new, model=old.model, prior=old.prior, readings=readings)
         with one_thread():
             return PINNFit.of(self, problem, self._windows(problem, _SETTLED_AGAIN).extending(fit.parts, sliding))
 

@@ -14,6 +14,7 @@ from adm1opt.plant.plant import Plant
 from adm1opt.twins.scenarios import usual_flows
 
 _EMBEDDING, MEMORY, _HEAD = 128, 160, 256
+_TANK = {"gas_reference_c", "convention"}  # other keys count only if set, so that new ones leave observers valid
 
 
 class Recurrent(nn.Module):
@@ -77,7 +78,7 @@ class Learned:
 
 def essence(plant: Plant) -> dict[str, str]:
     """All of a plant that shapes its twins, as texts to compare. Names, columns and the log's form do not."""
-    feeds, sensors = plant.feeds.values(), plant.sensors.values()
+    tank, feeds, sensors = plant.digester, plant.feeds.values(), plant.sensors.items()
     places = {name: str(i) for owners in (plant.feeds, plant.sensors) for i, name in enumerate(owners)}
 
     def unnamed(unknown: str) -> str:
@@ -86,12 +87,12 @@ def essence(plant: Plant) -> dict[str, str]:
 
     stated = sorted((unnamed(name), std) for name, std in plant.estimate.std.items())
     parts = {
-        "digester figures": sorted(plant.digester.model_dump().items()),
+        "digester figures": sorted((tank.model_dump(include=_TANK) | tank.model_dump(exclude_defaults=True)).items()),
         "parameters": sorted(plant.parameters.items()),
         "substrates": [[f"{f.inlet[name]:.9g}" for name in sorted(f.inlet)] + [f.strength, f.level] for f in feeds],
         "feeds": [[f.is_amount, f.logged, f.rel_std] for f in feeds],
         "usual flows": [f"{flow:.9g}" for flow in usual_flows(plant)],
-        "sensors": [[s.measures, s.std, s.rel_std, f"{s.scale:.9g}", s.gain, s.offset] for s in sensors],
+        "sensors": [[s.measures, s.std, s.rel_std, f"{plant.scale_of(n):.9g}", s.gain, s.offset] for n, s in sensors],
         "unknowns": [tuple(map(unnamed, plant.unknowns)), stated],
     }
     return {key: repr(part) for key, part in parts.items()}

@@ -8,20 +8,21 @@ import numpy as np
 
 from adm1opt.core.dae import Array
 from adm1opt.errors import InputError
+from adm1opt.plant.conditions import Condition
 from adm1opt.plant.events import GAP_REL_STD, WEEK, Schedule
 from adm1opt.plant.plant import Plant
 from adm1opt.plant.sections import Logged
 from adm1opt.plant.times import on_ticks
 
 # The start and end of the period of a value in the last row. The end is NaN where only the next row can tell it.
-Period = Callable[[Logged], tuple[float, float]]
+Period = Callable[[Logged | Condition], tuple[float, float]]
 
 _MOST_TANKS = 100  # liquid volumes a day, as a feed's rate
 
 
 @dataclass(frozen=True)
 class Feeder:
-    """Each array has an entry for each feed. Methods that change the past also return the time up to which it holds.
+    """Each array has an entry for each control. Methods that change the past also return the time up to which it holds.
 
     Attributes:
         row: what the last row has said, in m³ or m³/d; NaN for nothing.
@@ -39,7 +40,7 @@ class Feeder:
     @classmethod
     def after(cls, plant: Plant, schedule: Schedule, times: Array) -> Self:
         """Of a log. Beyond its last period rates hold, no dose is given, and what was unknown stays so."""
-        feeds, stated = plant.feeds.values(), _stated(plant)
+        feeds, stated = plant.controls.values(), _stated(plant)
         unknown = (schedule.rel_std[-1] > stated) | [not feed.logged for feed in feeds]
         began = schedule.edges[np.argmax(schedule.record == schedule.record[-1], axis=0)]
         doses = _doses(plant) & ~unknown
@@ -70,7 +71,7 @@ class Feeder:
         flows, doses, stated = _checked(plant, values), _doses(plant), _stated(plant)
         new = np.isfinite(flows) & (flows != self.row)
         start, end = np.full((2, len(flows)), float(time))
-        for i, feed in enumerate(plant.feeds.values()):
+        for i, feed in enumerate(plant.controls.values()):
             if new[i] and doses[i]:
                 start[i], end[i] = period(feed)
             elif new[i] and feed.stamp == "end":
@@ -92,7 +93,7 @@ class Feeder:
         """With the feeds `which` unknown from the last row's period on."""
         feeder, earliest = self, time
         for j in np.flatnonzero(which & np.isinf(self.renewal)):
-            since, own = max(period([*plant.feeds.values()][j])[0], 0.0), np.arange(len(which)) == j
+            since, own = max(period([*plant.controls.values()][j])[0], 0.0), np.arange(len(which)) == j
             guess = np.where(own, feeder.schedule.recent(since), np.nan)
             schedule = feeder.schedule.changed(since, np.inf, guess, GAP_REL_STD)
             renewal = np.where(own, on_ticks(max(since + 1, time)), feeder.renewal)
@@ -108,18 +109,20 @@ class Feeder:
 
 
 def _stated(plant: Plant) -> Array:
-    return np.array([feed.rel_std for feed in plant.feeds.values()])
+    return np.array([feed.rel_std for feed in plant.controls.values()])
 
 
 def _doses(plant: Plant) -> Array:
-    return np.array([feed.is_amount for feed in plant.feeds.values()])
+    return np.array([feed.is_amount for feed in plant.controls.values()])
 
 
 def _checked(plant: Plant, values: Array) -> Array:
-    """In m³ or m³/d."""
-    for (name, feed), value in zip(plant.feeds.items(), values.tolist(), strict=True):
+    """In m³ or m³/d, and then the conditions."""
+    fed, told = np.split(values, [len(plant.feeds)])
+    for (name, feed), value in zip(plant.feeds.items(), fed.tolist(), strict=True):
         if value < 0 or value * feed.to_m3 > plant.digester.liquid_volume_m3 * (1 if feed.is_amount else _MOST_TANKS):
             raise InputError(f"feed {name!r} cannot be {value:g} {feed.unit}")
         if not (feed.logged or np.isnan(value)):
             raise InputError(f"feed {name!r} has logged = false in {plant.source}, so it takes no value")
-    return values * [feed.to_m3 for feed in plant.feeds.values()]
+    conditions = [condition.converted(value) for condition, value in zip(plant.conditions.values(), told, strict=True)]
+    return np.append(fed * [feed.to_m3 for feed in plant.feeds.values()], conditions)

@@ -14,6 +14,7 @@ import pandas as pd
 from adm1opt.core.dae import Array
 from adm1opt.errors import InputError, suggest
 from adm1opt.online.feeder import Feeder
+from adm1opt.plant.conditions import Condition
 from adm1opt.plant.events import Quality, Readings, Schedule
 from adm1opt.plant.plant import Plant
 from adm1opt.plant.sections import Logged
@@ -44,7 +45,8 @@ class Journal:
         unstated = [j for j, sensor in enumerate(plant.sensors.values()) if not sensor.period]
         lone = (len(times) == 1) & (readings.end > 0) & np.isin(readings.sensor, unstated)
         waiting = np.full(len(plant.sensors), np.nan)
-        waiting[readings.sensor[lone]] = readings.value[lone]
+        amounts = np.array([sensor.is_amount for sensor in plant.sensors.values()])[readings.sensor[lone]]
+        waiting[readings.sensor[lone]] = readings.value[lone] * np.where(amounts, readings.end[lone], 1.0)
         return cls(Feeder.after(plant, schedule, times), readings[~lone], times, waiting)
 
     def with_row(self, plant: Plant, time: float, readings: Row, feed: Row) -> tuple[Self, float]:
@@ -53,17 +55,18 @@ class Journal:
         journal, read = journal._with_readings(plant, _cells(plant, readings, "sensor"), time, time)
         period, values = partial(journal._period, time), _cells(plant, feed, "feed")
         feeder, fed = journal.feeder.fed(plant, time, values, period)
-        feeder, lost = feeder.unknown(plant, time, np.array([feed.get(n, 0) is None for n in plant.feeds]), period)
+        unknown = np.array([name in plant.feeds and feed.get(name, 0) is None for name in plant.controls])
+        feeder, lost = feeder.unknown(plant, time, unknown, period)
         return replace(journal, feeder=feeder), min(holds, read, fed, lost)
 
     def with_late(self, plant: Plant, time: float, readings: Row) -> tuple[Self, float]:
         """With readings that belong to an earlier time."""
         return self._with_readings(plant, _cells(plant, readings, "sensor"), time, self.times[-1])
 
-    def since(self, time: float) -> Self:
-        """Without what a run from `time` on has no need of."""
+    def since(self, time: float, read: float) -> Self:
+        """Without what a run from `time` on has no need of, and without the readings up to `read`."""
         times = self.times[max(int(np.searchsorted(self.times, time)) - 1, 0) :]
-        return type(self)(self.feeder.since(time), self.readings[self.readings.end > time], times, self.waiting)
+        return type(self)(self.feeder.since(time), self.readings[self.readings.end > read], times, self.waiting)
 
     def up_to(self, time: float) -> Self:
         """Without the rows after `time`."""
@@ -90,6 +93,7 @@ class Journal:
             if sensor.averaged and np.isfinite(values[j]):
                 start[j], end[j] = self._period(time, sensor)
         journal, old = replace(self, waiting=np.where(np.isnan(end), values, self.waiting)), self.readings
+        values = values / np.where([sensor.is_amount for sensor in plant.sensors.values()], end - start, 1.0)
         # As in a log, a reading that is given twice counts once.
         near = old[old.end >= time]
         again = (
@@ -102,7 +106,7 @@ class Journal:
         readings = Readings(np.flatnonzero(new), *periods, values[new], np.full(count, Quality.GOOD))
         return replace(journal, readings=Readings.merge(old, readings)), readings.unaffected.min()
 
-    def _period(self, time: float, entry: Logged) -> tuple[float, float]:
+    def _period(self, time: float, entry: Logged | Condition) -> tuple[float, float]:
         """Of a value that is stamped at `time`. Its end is NaN while it waits for the next row."""
         if entry.period:
             other = float(on_ticks(time + entry.period / timedelta(days=1 if entry.stamp == "start" else -1)))
@@ -115,7 +119,7 @@ class Journal:
 
 def _cells(plant: Plant, row: Row, kind: str) -> Array:
     """A row's feeds or sensors in the plant's order, with NaN for an empty cell or a code for a missing value."""
-    known = plant.feeds if kind == "feed" else plant.sensors
+    known = plant.controls if kind == "feed" else plant.sensors
     if not isinstance(row, Mapping | pd.Series):
         raise InputError(f"each {kind} should be given by name, as in {{{next(iter(known), 'name')!r}: 1.0}}")
     cells: dict[Any, Any] = dict.fromkeys(known, math.nan)

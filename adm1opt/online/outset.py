@@ -23,11 +23,12 @@ from adm1opt.simulation.model import Model
 
 BANK_CLASSES = (Bank, Hypothesis, Restlessness, SpikeGate, Track)
 _ROUGHNESS = ROUGHNESS[1:]
+TRACKING_ROUGHNESS = _ROUGHNESS[0]
 
 
 def tracking_model(plant: Plant, opening: Readings) -> Model:
     """The model that `first_look` chooses, from the readings that it saw."""
-    return estimation_model(plant, opening, _ROUGHNESS[0])
+    return estimation_model(plant, opening, TRACKING_ROUGHNESS)
 
 
 def tracking_filter(plant: Plant | None, model: Model) -> Filter:
@@ -35,9 +36,9 @@ def tracking_filter(plant: Plant | None, model: Model) -> Filter:
     return Filter(model, UNSCENTED, bool(plant), walks(plant, model, _ROUGHNESS) if plant else None)
 
 
-def first_look(plant: Plant, log: Log, progress: Progress) -> tuple[Problem, list[Explanation], float]:
+def first_look(plant: Plant, log: Log, pool: bool, progress: Progress) -> tuple[Problem, list[Explanation], float]:
     """The problem of a log, the pasts that explain its opening, and that opening's days."""
-    problem = outline(plant, log, _ROUGHNESS[0], FIRST_LOOK)
+    problem = outline(plant, log, TRACKING_ROUGHNESS, FIRST_LOOK, pool=pool)
     days = min(FIRST_LOOK, problem.schedule.edges[-1])
     found = explain(problem, days, partial(progress, "finding the digester's past"), QUICK_GENERATIONS)
     return replace(problem, prior=found[0].beliefs[0]), found, days

@@ -23,7 +23,7 @@ def report(forward: Filter, problem: Problem, done: Round) -> Report:
 
     # An average that is stamped at the start of its period ends here, but belongs to an earlier row.
     belief, earlier = Gaussian.mixture([stage.predicted for stage in stages], done.weights), due.arrival < step.end
-    noise = model.reading_noise(due.sensor, belief.mean[rows])
+    noise = model.noise_of(due, belief.mean[rows])
     innovations = belief.mean[rows], np.sqrt(belief[rows].variance + noise**2)
     nis = belief[rows[used]].given(np.arange(used.sum()), due.value[used], noise[used]).nis
     belief = belief.given(rows[earlier & used], due.value[earlier & used], noise[earlier & used], forward.open_rows)[0]
@@ -62,12 +62,12 @@ def _feed_ahead(problem: Problem, now: float) -> Schedule:
     ahead = schedule.on(now + np.array([0, 1e-9, 2e-9]))
     if not problem.plant:
         return ahead
-    feeds = problem.plant.feeds.values()
+    feeds = problem.plant.controls.values()
     told = np.array([[f.stamp == "start" for f in feeds], [f.stamp == "start" and not f.is_amount for f in feeds]])
     return Schedule(
         schedule.names,
         on_ticks(now + spacing * np.arange(3)),
         np.where(told, ahead.values, schedule.recent(now)),
-        np.where(told, ahead.rel_std, GAP_REL_STD),
+        np.where(told | (np.arange(len(feeds)) >= len(problem.plant.feeds)), ahead.rel_std, GAP_REL_STD),
         np.where(told, ahead.record, -2),
     )

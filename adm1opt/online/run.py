@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from adm1opt.errors import InputError
+from adm1opt.estimation.filtering import Incident
 from adm1opt.estimation.posing import FIRST_LOOK, LEAD
 from adm1opt.estimation.problem import Problem
 from adm1opt.files import StrPath
@@ -19,8 +20,10 @@ from adm1opt.online.now import Now
 from adm1opt.online.outset import tracking_model
 from adm1opt.online.revision import revised
 from adm1opt.online.tracker import State, Tracker
+from adm1opt.plant.events import WEEK, Quality
 from adm1opt.plant.log import Log
 from adm1opt.plant.plant import Plant
+from adm1opt.plant.screening import needed_from, screened
 from adm1opt.plant.times import Moment, days_since, moment, restored_time, stored_time
 from adm1opt.plant.units import span_days
 from adm1opt.runtime import focused
@@ -47,7 +50,7 @@ class Run:
         """After all of a log, or after so many of its `rows`."""
         limit = span_days(late, "late")
         with focused():
-            problem, state = tracker.begin(plant, log)
+            problem, state = tracker.begin(plant, log, pool=False)
         journal = Journal.after(plant, problem.schedule, problem.readings, problem.times)
         done, opening = Done(journal, (state,), ()), problem.readings[problem.readings.end <= FIRST_LOOK]
         run = cls(Checkpoint(tracker, plant, Basis(*stored_time(log.times[0]), limit, opening, problem.prior), done))
@@ -77,6 +80,7 @@ class Run:
         """Take a row: any of the sensors and feeds by name, in their own units. `time` may repeat, but not go back.
 
         What is left out or NaN is an empty cell: a rate holds, and no dose is given. A feed of None is unknown.
+        `feed` also takes "temperature" and "FEED.content", if the plant logs them.
         """
         day, last = self._day(time, "time"), self._done.journal.times[-1]
         if day < last:
@@ -112,7 +116,8 @@ class Run:
         for day in journal.times[journal.times > last].tolist():
             self._check_pause(day, f"{log.source}: the row at {self._clock(day)}")
             self._redo(journal.up_to(day), day)
-            journal = journal.since(self._done.states[0].looks_back_to)
+            needed = self._done.states[0].looks_back_to
+            journal = journal.since(needed, self._done.journal.readings.end.min(initial=needed) - WEEK)
             yield self.now
 
     def _clock(self, day: float) -> pd.Timestamp:
@@ -137,7 +142,7 @@ class Run:
         states = [state for state in self._done.states if state.time <= min(since, before)]
         if not states:
             raise InputError(f"a period that begins {now - since:.3g} days ago is too long; see `late` in start")
-        reports = []
+        reports, journal = [], replace(journal, readings=screened(self.plant, journal.readings))
         with focused():
             for state, report in self._follow(self._problem(journal), states[-1], now):
                 if state.time > before:
@@ -146,7 +151,14 @@ class Run:
                     states = _thinned([*states, state], now - self._basis.late)
                 if state.time == now:
                     break
-        self._done = Done(journal.since(states[0].looks_back_to), tuple(states), tuple(reports))
+        aside = journal.readings[(journal.readings.quality != Quality.GOOD) & (journal.readings.end > before)]
+        names, needed = list(self.plant.sensors), states[0].looks_back_to
+        noted = [
+            Incident(now, "fault", f"{names[j]} was set aside: {why}")
+            for j, why in zip(aside.sensor, aside.reasons, strict=True)
+        ]
+        reports[-1] = replace(reports[-1], incidents=[*reports[-1].incidents, *noted])
+        self._done = Done(journal.since(needed, needed_from(journal.readings, needed)), tuple(states), tuple(reports))
 
 
 def _given(row: Row | None) -> Row:

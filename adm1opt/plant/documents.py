@@ -1,6 +1,8 @@
 """Reading the small files that people write by hand, and saying what is wrong with them."""
 
+import re
 import tomllib
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -114,6 +116,19 @@ def check_names(names: Iterable[Any], known: Collection[str], kind: str) -> None
             raise ValueError(f"unknown {kind} {name!r:.60}; {suggest(str(name), known)}")
 
 
+def respelled(table: Mapping[Any, Any], known: Collection[str], kind: str) -> dict[str, Any]:
+    """A table with its keys as `known` spells them. Letter case and spaces do not count, unless two names differ so."""
+
+    def folded(name: Any) -> str:
+        return "_".join(str(name).casefold().split())
+
+    alike = Counter(map(folded, known))
+    spelled = {folded(name): name for name in known if alike[folded(name)] == 1}
+    pairs = [(key if key in known else spelled.get(folded(key), key), value) for key, value in table.items()]
+    check_names([key for key, _ in pairs], known, kind)
+    return _once_each(pairs)
+
+
 @contextmanager
 def checking(source: object) -> Iterator[None]:
     """Turn a failed check into an `InputError` that names the source and the key."""
@@ -137,15 +152,19 @@ def _first_fault(error: ValidationError) -> str:
     return f"{key}: {cause}, not {fault['input']!r:.60}".removeprefix(": ")
 
 
-def _not_a_truth_value(value: Any) -> Any:
+def _as_typed(value: Any) -> Any:
+    """Text with a decimal comma is a number too, unless that comma may be one for thousands."""
     if isinstance(value, bool):
         raise ValueError(f"should be a number, not {str(value).lower()}")
+    if isinstance(value, str) and re.fullmatch(r"\s*-?(0,\d+|\d+,(\d\d?|\d{4,}))\s*", value):
+        return value.replace(",", ".")
     return value
 
 
-Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_a_truth_value)]
+Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_as_typed)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
+RelativeError = Annotated[Number, Field(ge=0, le=1)]
 Texts = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
@@ -157,9 +176,7 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, data: Any) -> Any:
-        if isinstance(data, Mapping):
-            check_names(data, cls.model_fields, "key")
-        return data
+        return respelled(data, cls.model_fields, "key") if isinstance(data, Mapping) else data
 
     def _default(self, **values: Any) -> None:
         """Fill in keys that the file leaves out. They still count as left out, so they follow later updates."""

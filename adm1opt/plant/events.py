@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from adm1opt.core.dae import Array
 
 GAP_REL_STD = 0.5  # the error of a feed on a day for which none is logged
 WEEK = 7.0
+SPIKE_SIGMAS = 7.0
+_UNSET: Any = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,11 @@ class Schedule:
         return replace(
             self, edges=edges, values=self.values[rows], rel_std=self.rel_std[rows], record=self.record[rows]
         )
+
+    def first(self, count: int) -> Self:
+        """Of the first `count` inputs."""
+        columns = (own[:, :count] for own in (self.values, self.rel_std, self.record))
+        return type(self)(self.names[:count], self.edges, *columns)
 
     def total(self, times: Array) -> Array:
         """(times, inputs): the integral of each input from the first edge."""
@@ -86,10 +93,23 @@ class Schedule:
 
 
 class Quality(IntEnum):
-    """Whether estimators may use a reading."""
+    """Whether a reading is used and, if not, why. An estimator finds the first two faults, and screening the rest."""
 
     GOOD = 0
-    SET_ASIDE = 1
+    SPIKE = 1
+    UNUSED = 2
+    WILD = 3
+    IMPOSSIBLE = 4
+    ZERO = 5
+    STUCK = 6
+    CODE = 7
+    AIR = 8
+
+
+_REASONS = (
+    *("", "spike", "across two windows", "spike", "impossible value"),
+    *("reads zero", "stuck", "error code", "air in the analyser"),
+)
 
 
 @dataclass(frozen=True)
@@ -102,6 +122,7 @@ class Readings:
         arrival: the time of the row, or of the call, that reported it.
         value: in the sensor's own unit.
         quality: a `Quality`.
+        scale, slack: its error is the sensor's times `scale`, with `slack` added in quadrature.
     """
 
     sensor: Array
@@ -110,6 +131,13 @@ class Readings:
     arrival: Array
     value: Array
     quality: Array
+    scale: Array = _UNSET
+    slack: Array = _UNSET
+
+    def __post_init__(self) -> None:
+        for name, usual in (("scale", 1.0), ("slack", 0.0)):
+            if getattr(self, name) is _UNSET:
+                object.__setattr__(self, name, np.full(len(self.value), usual))
 
     def __len__(self) -> int:
         return len(self.value)
@@ -122,11 +150,23 @@ class Readings:
         """The last time whose estimate does not depend on each: an average's start, and just before a spot reading."""
         return np.where(self.start == self.end, np.nextafter(self.start, -np.inf), self.start)
 
-    def without(self, positions: Array | list[int]) -> Self:
+    @property
+    def reasons(self) -> Array:
+        """Why each was set aside, in words."""
+        return np.array(_REASONS, dtype=object)[self.quality]
+
+    def without(self, positions: Array | list[int], quality: Quality = Quality.SPIKE) -> Self:
         """With those at `positions` among the good ones set aside."""
-        quality = self.quality.copy()
-        quality[np.flatnonzero(quality == Quality.GOOD)[positions]] = Quality.SET_ASIDE
-        return replace(self, quality=quality)
+        return self.flagged(np.flatnonzero(self.quality == Quality.GOOD)[positions], quality)
+
+    def flagged(self, which: Array, quality: Quality) -> Self:
+        changed = self.quality.copy()
+        changed[which] = quality
+        return replace(self, quality=changed)
+
+    def noise(self, sensors: Array) -> Array:
+        """Each one's standard deviation, given that of its sensor."""
+        return np.hypot(self.scale * sensors, self.slack)
 
     @classmethod
     def of(cls, sensor: int, start: Array, end: Array, value: Array) -> Self:

@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from adm1opt.core.dae import Array
-from adm1opt.errors import EmptyLog
+from adm1opt.errors import EmptyLog, InputError
+from adm1opt.plant.conditions import Condition
+from adm1opt.plant.counters import counted, is_counter
 from adm1opt.plant.events import GAP_REL_STD, WEEK, Schedule
 from adm1opt.plant.numbers import refuse
 from adm1opt.plant.periods import pauses_by_habit, regularity, row_periods, usual_steps
@@ -60,9 +62,10 @@ class _Course(NamedTuple):
 
 
 def schedule(
-    feeds: Mapping[str, Feed], tables: Sequence[Table], first: int, last: int, source: str
+    controls: Mapping[str, Feed | Condition], tables: Sequence[Table], first: int, last: int, source: str
 ) -> tuple[Schedule, Array]:
     """The feeding from `first` to at least `last`, and the (start, end) instants of the gaps up to `last`."""
+    feeds = {name: feed for name, feed in controls.items() if isinstance(feed, Feed)}
     reports = {n: _report(f, Table.carrying(f.column, tables), feeds) for n, f in feeds.items() if f.logged}
     end = max([last, *(report.until for report in reports.values())])
     end = end if end > first else first + DAY
@@ -72,15 +75,16 @@ def schedule(
         else _guessed(feed, first, end)
         for name, feed in feeds.items()
     ]
+    courses += [_held(own, tables, first, end) for own in controls.values() if isinstance(own, Condition)]
     edges = _union(np.array([end]), *(course.starts for course in courses))
     records = [np.searchsorted(course.starts, edges[:-1], "right") - 1 for course in courses]
     flows = np.column_stack([course.flows[rows] for course, rows in zip(courses, records, strict=True)])
     known = np.column_stack([course.known[rows] for course, rows in zip(courses, records, strict=True)])
-    stated = np.array([feed.rel_std for feed in feeds.values()])
+    stated = np.array([own.rel_std for own in controls.values()])
     rel_std = np.where(known, stated, np.maximum(stated, GAP_REL_STD))
-    missing = ~known[:, [feed.logged for feed in feeds.values()]].all(axis=1)
+    missing = ~known[:, [own.logged for own in controls.values()]].all(axis=1)
     gaps = edges[np.flatnonzero(np.diff(missing, prepend=False, append=False))].reshape(-1, 2)
-    feeding = Schedule(tuple(feeds), in_days(edges - first), flows, rel_std, np.column_stack(records))
+    feeding = Schedule(tuple(controls), in_days(edges - first), flows, rel_std, np.column_stack(records))
     return feeding, np.minimum(gaps[gaps[:, 0] < last], last)
 
 
@@ -95,6 +99,24 @@ def _guessed(feed: Feed, first: int, end: int) -> _Course:
     """A feed that is not logged: its usual rate, with a record for each day."""
     starts = np.arange(first, end, DAY)
     return _Course(starts, np.full(len(starts), (feed.usual or 0.0) * feed.to_m3), np.zeros(len(starts), bool))
+
+
+def _held(condition: Condition, tables: Sequence[Table], first: int, end: int) -> _Course:
+    table = Table.carrying(condition.column, tables)
+    cells = table.values[condition.column]
+    values, telling = condition.converted(cells.to_numpy()), cells[cells > 0]
+    if len(telling) > 2 and np.isnan(condition.converted(telling.to_numpy())).mean() > 0.5:
+        low, high = ((limit - condition.shift) / condition.gain for limit in condition.possible)
+        raise InputError(
+            f"{telling.index[0][0]}: {condition.column} is about {telling.median():.4g}, but the plant file allows "
+            f"{low:.3g} to {high:.3g}; check its unit there"
+        )
+    times, values = instants(table.times)[~np.isnan(values)], values[~np.isnan(values)]
+    if condition.stamp == "end" and len(times):
+        times = np.append(first, times[:-1])
+    starts = _union(np.array([first]), times[times < end])
+    held = np.append(condition.rest, values)[np.searchsorted(times, starts, "right")]
+    return _Course(starts, held, np.ones(len(starts), bool))
 
 
 def _is_regular(table: Table, feeds: Mapping[str, Feed]) -> bool:
@@ -119,6 +141,10 @@ def _is_regular(table: Table, feeds: Mapping[str, Feed]) -> bool:
 def _report(feed: Feed, table: Table, feeds: Mapping[str, Feed]) -> _Report:
     times, values = instants(table.times), table.values[feed.column].to_numpy()
     refuse(table.values[feed.column], values < 0, "is negative, which a feed cannot be")
+    if feed.is_amount and is_counter(table.values[feed.column], feed.counter, obvious=False):
+        starts, ends, amounts = counted(table, feed.column, steady=False)
+        spans, until = _Spans(starts, ends), times.max(initial=-_EVER)
+        return _Report(spans, amounts * feed.to_m3 / in_days(ends - starts), spans, spans, until, True)
     gaps = (not len(times) or _is_regular(table, feeds)) if feed.gaps is None else feed.gaps
     given = values > 0 if feed.is_amount else ~np.isnan(values)
     starts, ends = row_periods(times, feed.stamp, gaps, feed.period)

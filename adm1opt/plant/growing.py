@@ -15,7 +15,7 @@ from adm1opt.plant.log import Log, Rows, read_rows
 from adm1opt.plant.periods import usual_steps
 from adm1opt.plant.plant import Plant
 from adm1opt.plant.sheets import Growing
-from adm1opt.plant.tables import Table
+from adm1opt.plant.tables import Table, plain_columns
 from adm1opt.plant.times import DAY, Moment, instants
 
 _SUSPECT = 10  # usual steps; a last row that comes this much later, and over a day, may be misdated
@@ -58,10 +58,10 @@ class Look:
     @classmethod
     def at(cls, plant: Plant, paths: Sequence[Path], start: Moment, kept: Sequence[Kept], zone: tzinfo | None) -> Self:
         """With the rows that were `kept` of earlier looks, whose times were in `zone`."""
-        rows = read_rows([*map(Growing, paths)], plant.log, plant.feeds, plant.sensors, (start, None), True)
-        earlier, tables = {frozenset(own.columns): own for own in kept}, []
+        rows = read_rows([*map(Growing, paths)], plant.log, plant.controls, plant.sensors, (start, None), True)
+        earlier, tables = {frozenset(plain_columns(own.columns)): own for own in kept}, []
         for table in rows.tables:
-            own = earlier.get(frozenset(table.values.columns))
+            own = earlier.get(frozenset(plain_columns(table.values.columns)))
             tables.append(own.before(table, table.times.tz or zone) if own else table)
         return cls(rows._replace(tables=tables))
 

@@ -9,8 +9,11 @@ import pandas as pd
 
 from adm1opt.core.dae import Array
 from adm1opt.errors import EmptyLog
+from adm1opt.plant.conditions import Condition
+from adm1opt.plant.counters import counted, is_counter
 from adm1opt.plant.events import Readings, Schedule
 from adm1opt.plant.feeding import schedule
+from adm1opt.plant.numbers import LIMIT
 from adm1opt.plant.periods import regularity, row_periods
 from adm1opt.plant.sections import Feed, LogFormat, Sensor
 from adm1opt.plant.sheets import Source
@@ -22,7 +25,7 @@ class Rows(NamedTuple):
     """A log before it is interpreted."""
 
     tables: Sequence[Table]
-    feeds: Mapping[str, Feed]
+    feeds: Mapping[str, Feed | Condition]
     sensors: Mapping[str, Sensor]
     source: str
 
@@ -37,8 +40,8 @@ class Log:
 
     Attributes:
         times, days: the distinct times of all rows.
-        feed: in m³/d, in the plant's order.
-        readings: in each sensor's own unit.
+        feed: the plant's controls: each feed in m³/d, and then its conditions.
+        readings: in each sensor's own unit; for a volume of gas, in that unit per day.
         sensors: the names that `readings.sensor` counts.
         source: the files' names, for messages.
         gaps: the spans in which a feed is unknown.
@@ -61,7 +64,7 @@ class Log:
 def read_rows(
     sources: Sequence[Source],
     form: LogFormat,
-    feeds: Mapping[str, Feed],
+    feeds: Mapping[str, Feed | Condition],
     sensors: Mapping[str, Sensor],
     window: tuple[Moment, Moment],
     with_readings: bool,
@@ -84,10 +87,11 @@ def _interpreted(rows: Rows, start: Moment, end: Moment) -> Log:
     parts, last = [], ticks[-1]
     for position, sensor in enumerate(rows.sensors.values()):
         if any(sensor.column in table.values for table in tables):
-            starts, ends, values = _readings(sensor, Table.carrying(sensor.column, tables), ticks[0])
+            starts, ends, values, limits, stamp = _readings(sensor, Table.carrying(sensor.column, tables), ticks[0])
             start_days, end_days = in_days(starts - ticks[0]), in_days(ends - ticks[0])
-            arrival = start_days if sensor.stamp == "start" else end_days
-            parts.append(replace(Readings.of(position, start_days, end_days, values), arrival=arrival))
+            arrival = start_days if stamp == "start" else end_days
+            own = Readings.of(position, start_days, end_days, values)
+            parts.append(replace(own, arrival=arrival, slack=np.nan_to_num(limits) / 12**0.5))
             last = ends.max(initial=last)
     feed, gaps = schedule(rows.feeds, tables, ticks[0], last, source)
     bounds = times[0] + pd.to_timedelta(gaps.ravel() - ticks[0], unit="us")
@@ -95,11 +99,16 @@ def _interpreted(rows: Rows, start: Moment, end: Moment) -> Log:
     return Log(times, in_days(ticks - ticks[0]), feed, Readings.merge(*parts), tuple(rows.sensors), source, spans, rows)
 
 
-def _readings(sensor: Sensor, table: Table, first: int) -> tuple[Array, Array, Array]:
-    """The start, end and value of each reading."""
+def _readings(sensor: Sensor, table: Table, first: int) -> tuple[Array, Array, Array, Array, str]:
+    """The start, end, value and detection limit of each reading, and which of its ends is its row's time."""
     starts = ends = times = instants(table.times)
-    if sensor.averaged:
+    values, limits = table.values.reindex(columns=[sensor.column, sensor.column + LIMIT]).to_numpy(float).T
+    stamp = sensor.stamp
+    if sensor.is_amount and is_counter(table.values[sensor.column], sensor.counter, obvious=True):
+        (starts, ends, values), stamp = counted(table, sensor.column, steady=True), "end"
+        limits = 0 * values
+    elif sensor.averaged:
         starts, ends = row_periods(times, sensor.stamp, regularity(times) > 0.5, sensor.period)
-    values = table.values[sensor.column].to_numpy()
+    days = in_days(ends - starts) if sensor.is_amount else 1.0
     usable = ~np.isnan(values) & (starts >= first)
-    return starts[usable], ends[usable], values[usable]
+    return starts[usable], ends[usable], (values / days)[usable], (limits / days)[usable], stamp

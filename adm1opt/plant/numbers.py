@@ -17,6 +17,8 @@ from adm1opt.plant.sheets import TEXT, place
 EMPTY = ("", "n/a", "na", "n.a.", "#n/a", "#nv", "nan", "nat", "<na>", "null", "none", "-", "--", "–", "—")
 _GROUPING = " '’\u00a0\u202f\u2009"
 _LARGEST = 1e15
+_BELOW = r"^(?:<=?|≤) *"
+LIMIT = "\0<"  # ends the name of the column that has another's detection limits
 
 
 class _Column(NamedTuple):
@@ -25,6 +27,7 @@ class _Column(NamedTuple):
     point: Array
     comma: Array
     filled: Array
+    below: Array
 
     @property
     def is_number(self) -> Array:
@@ -51,6 +54,7 @@ def read_numbers(cells: pd.DataFrame, form: LogFormat, point_is_decimal: bool) -
     """Cells as floats, with NaN where they are empty.
 
     A cell that reads both ways, such as 1,234, follows the decimal mark that the table's other cells agree on.
+    One such as <0.1 is half of that, and a further column, whose name ends with `LIMIT`, has the limit.
     """
     columns = {name: _both_ways(cells[name], form) for name in cells}
     marks = {form.decimal} if form.decimal else {mark for column in columns.values() for mark in column.marks}
@@ -65,6 +69,9 @@ def read_numbers(cells: pd.DataFrame, form: LogFormat, point_is_decimal: bool) -
             # Of a cell's two readings, the smaller is the one that takes its mark as decimal.
             unsure = (abs(comma) < abs(point)) | (abs(point) < abs(comma)) & (bool(marks) or not point_is_decimal)
             refuse(cells[name], unsure, 'can be read in two ways; set [log] decimal to "." or ","')
+        if column.below.any():
+            values[f"{name}{LIMIT}"] = np.where(column.below, values[name], np.nan)
+            values[name] = np.where(column.below, values[name] / 2, values[name])
     return pd.DataFrame(values, index=cells.index)
 
 
@@ -78,15 +85,17 @@ def refuse(column: pd.Series, faulty: Array, cause: str) -> None:
 def _both_ways(column: pd.Series, form: LogFormat) -> _Column:
     if column.dtype.kind in "iuf":
         point = comma = column.to_numpy(float, na_value=np.nan)
-        filled = ~np.isnan(point)
+        filled, below = ~np.isnan(point), np.zeros(len(point), bool)
     else:
         text = pc.replace_substring(_trimmed(column, form.missing), "−", "-")
+        if (below := np.array(pc.or_(pc.starts_with(text, "<"), pc.starts_with(text, "≤")))).any():
+            text = pc.replace_substring_regex(text, _BELOW + "(.)", r"\1")
         point, comma, filled = _parsed(text, ".", ","), _parsed(text, ",", "."), np.array(pc.not_equal(text, ""))
         if column.dtype == object:  # a cell that is stored as a number has no decimal mark
             comma = np.where([isinstance(cell, Real) for cell in column], point, comma)
     codes = [float(code) for code in form.missing if re.fullmatch(r"-?\d+\.?\d*", code, re.ASCII)]
     filled = filled & ~np.isin(point, codes) & ~np.isin(comma, codes)
-    return _Column(np.where(filled, point, np.nan), np.where(filled, comma, np.nan), filled)
+    return _Column(np.where(filled, point, np.nan), np.where(filled, comma, np.nan), filled, below & filled)
 
 
 def _trimmed(column: pd.Series, missing: tuple[str, ...]) -> pa.Array:

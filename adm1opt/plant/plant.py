@@ -1,6 +1,7 @@
 """A plant: its digester, feeds and sensors."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,7 +12,8 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from adm1opt.core.dae import Array
 from adm1opt.core.parameters import DEFAULTS
 from adm1opt.files import StrPath, write_text
-from adm1opt.plant.documents import Positive, Section, check_format, check_names, checking, merged, read_toml
+from adm1opt.plant.conditions import TEMPERATURE, Condition
+from adm1opt.plant.documents import Positive, Section, check_format, check_names, checking, merged, read_toml, respelled
 from adm1opt.plant.log import Log, read_rows
 from adm1opt.plant.sections import Digester, Estimate, Feed, LogFormat, Phase, Prior, Sensor
 from adm1opt.plant.sheets import Source, plain
@@ -42,7 +44,8 @@ class Plant(Section):
         """Make a plant from tables shaped like the file. Substrate files are looked for in `folder`."""
         with checking(source):
             check_format(data.get("format", FORMAT), FORMAT)
-            check_names(data, ["format", *cls.model_fields], "key")
+            data = respelled(data, ["format", *cls.model_fields], "key")
+            check_format(data.get("format", FORMAT), FORMAT)
             plant = cls.model_validate({key: data[key] for key in data if key != "format"}, context=folder)
         plant._source = source
         return plant
@@ -66,9 +69,35 @@ class Plant(Section):
 
     @property
     def unknowns(self) -> tuple[str, ...]:
-        """The parameters to estimate: those that are named, and the level of each feed that is not logged."""
+        """The parameters to estimate: those that are named or drift, and the level of each feed that is not logged."""
         levels = (f"{name}.level" for name, feed in self.feeds.items() if not feed.logged)
-        return tuple(dict.fromkeys((*self.estimate.parameters, *levels)))
+        return tuple(dict.fromkeys((*self.estimate.parameters, *levels, *self.drifts)))
+
+    @property
+    def drifts(self) -> dict[str, float]:
+        """The random walks that the file states, by parameter."""
+        stated = {f"{name}.strength": feed.drift for name, feed in self.feeds.items()}
+        return {name: drift for name, drift in (stated | {"buffer": self.digester.buffer_drift}).items() if drift}
+
+    @cached_property
+    def conditions(self) -> dict[str, Condition]:
+        """The logged temperature and contents."""
+        tank, feeds = self.digester, self.feeds.items()
+        found = {f"{name}.content": feed.content.condition(feed.contents) for name, feed in feeds if feed.content}
+        return found | ({TEMPERATURE: tank.temperature.condition(tank.temperature_c)} if tank.temperature else {})
+
+    @cached_property
+    def controls(self) -> dict[str, Feed | Condition]:
+        """What drives the digester: the feeds, and then the conditions."""
+        return {**self.feeds, **self.conditions}
+
+    def scale_of(self, sensor: str) -> float:
+        """A sensor's reading per unit of its quantity."""
+        return self.sensors[sensor].scale * self.sensors[sensor].as_metered(self.digester)
+
+    def steadily(self) -> Self:
+        """This plant without its `conditions`."""
+        return self.updated(digester={"temperature": None}, feeds={name: {"content": None} for name in self.feeds})
 
     @property
     def estimable(self) -> tuple[str, ...]:
@@ -76,15 +105,16 @@ class Plant(Section):
         return tuple(self._places())
 
     def plainly_logged(self) -> Self:
-        """This plant with a log of one table, whose columns carry the feeds' and sensors' own names."""
-        plain = dict.fromkeys(("column", "period", "stamp"))
-        return self.updated(
-            log=None, feeds=dict.fromkeys(self.feeds, plain), sensors=dict.fromkeys(self.sensors, plain)
-        )
+        """This plant with a log of one table, whose columns are its feeds and sensors, under their own names."""
+        plain: dict[str, Any] = dict.fromkeys(("column", "period", "stamp", "counter"))
+        feeds = {name: plain | {"counter": False if feed.is_amount else None} for name, feed in self.feeds.items()}
+        flows = {name: {"unit": f"{s.unit}/d", "averaged": True} for name, s in self.sensors.items() if s.is_amount}
+        sensors = {name: plain | flows.get(name, {}) for name in self.sensors}
+        return self.steadily().updated(log=None, feeds=feeds, sensors=sensors)
 
     def read_log(self, *sources: Source, start: Moment = None, end: Moment = None, sensors: bool = True) -> Log:
         """Read files or DataFrames, using only the rows from `start` to `end`, and only feeds unless `sensors`."""
-        return read_rows(sources, self.log, self.feeds, self.sensors, (start, end), sensors).between(start, end)
+        return read_rows(sources, self.log, self.controls, self.sensors, (start, end), sensors).between(start, end)
 
     def flows(self, feed: Mapping[str, float]) -> Array:
         """Each feed's flow in m³/d, from rates in its own unit (per day for an amount). Those not named are zero."""
@@ -94,11 +124,11 @@ class Plant(Section):
         return np.array([rates.get(name, 0.0) * entry.to_m3 for name, entry in self.feeds.items()])
 
     def value(self, name: str) -> float:
-        """The value of a parameter, or of FEED.strength, FEED.level, SENSOR.gain or SENSOR.offset."""
+        """The value of a parameter, or of buffer, FEED.strength, FEED.level, SENSOR.gain or SENSOR.offset."""
         table, *keys = self._place(name)
         if table == "parameters":
             return self.parameters.get(name, DEFAULTS[name])
-        return float(getattr(getattr(self, table)[keys[0]], keys[1]))
+        return float(getattr(self.digester if table == "digester" else getattr(self, table)[keys[0]], keys[-1]))
 
     def with_values(self, values: Mapping[str, float]) -> Self:
         """This plant with other values for names that `value` knows."""
@@ -114,6 +144,7 @@ class Plant(Section):
         """The keys that lead to each value that can be estimated."""
         return {
             **{name: ("parameters", name) for name in DEFAULTS},
+            "buffer": ("digester", "buffer"),
             **{f"{name}.{key}": ("feeds", name, key) for name in self.feeds for key in ("strength", "level")},
             **{f"{name}.{key}": ("sensors", name, key) for name in self.sensors for key in ("gain", "offset")},
         }
@@ -139,15 +170,17 @@ class Plant(Section):
         if not isinstance(entries, Mapping):
             return entries
         keys = ("column", "measures") if info.field_name == "sensors" else ("column",)
-        return {
-            name: {**dict.fromkeys(keys, name), **entry} if isinstance(entry, Mapping) else entry
-            for name, entry in entries.items()
-        }
+
+        def filled(name: str, entry: Mapping[str, Any]) -> dict[str, Any]:
+            given = {str(key).strip().casefold() for key in entry}
+            return {**{key: name for key in keys if key not in given}, **entry}
+
+        return {name: filled(name, entry) if isinstance(entry, Mapping) else entry for name, entry in entries.items()}
 
     @field_validator("parameters")
     @classmethod
     def _known_parameters(cls, parameters: dict[str, float]) -> dict[str, float]:
-        check_names(parameters, DEFAULTS, "parameter")
+        parameters = respelled(parameters, DEFAULTS, "parameter")
         if yields := [name for name, value in parameters.items() if name.startswith("Y_") and value >= 1]:
             raise ValueError(f"{yields[0]} is a yield, so it must be below 1")
         return parameters
@@ -160,7 +193,9 @@ class Plant(Section):
             check_names([*self.estimate.parameters, *self.estimate.std], [*self.estimable, "kinetics"], "parameter")
         with checking("prior.history"):
             check_names([name for phase in self.prior.history for name in phase.feed], self.feeds, "feed")
-        for name, entry in (*self.feeds.items(), *self.sensors.items()):
+        for name in self.conditions.keys() & self.feeds.keys():
+            raise ValueError(f"feeds.{name}: that is the name of a logged condition; choose another")
+        for name, entry in (*self.controls.items(), *self.sensors.items()):
             if name.strip().startswith(("=", "+", "-", "@")):
                 raise ValueError(f"{name}: a name heads result columns, so it cannot begin like a spreadsheet formula")
             if plain(entry.column) in map(plain, self.log.time):

@@ -10,11 +10,23 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import Field, PlainSerializer, PlainValidator, ValidationInfo, field_validator, model_validator
 
-from adm1opt.core import weender
-from adm1opt.core.parameters import KINETICS
-from adm1opt.core.species import UNITS
+from adm1opt.core.dae import NUMPY
+from adm1opt.core.gas import NORMAL_BAR, vapour_pressure
+from adm1opt.core.parameters import KINETICS, ZERO_CELSIUS
+from adm1opt.core.species import GAS_FLOWS, UNITS
 from adm1opt.plant import substrates, units
-from adm1opt.plant.documents import NonNegative, Number, Positive, Section, Texts, check_names, checking
+from adm1opt.plant.conditions import Content, Temperature
+from adm1opt.plant.documents import (
+    NonNegative,
+    Number,
+    Positive,
+    RelativeError,
+    Section,
+    Texts,
+    check_names,
+    checking,
+    respelled,
+)
 
 # The error of a sensor whose file states none: `std` in the quantity's own unit, and `rel_std`.
 TYPICAL_ERROR = {
@@ -23,15 +35,15 @@ TYPICAL_ERROR = {
     **dict.fromkeys(("Q_gas", "Q_ch4", "Q_co2", "TS", "VS", "TAC", "NH4_N"), (0.0, 0.05)),
 }
 OTHER_ERROR = (0.0, 0.1)
+_GAS_KEYS = {"wet", "reference_c", "reference_bar"}
 
 
-def _substrate(entry: Any, info: ValidationInfo) -> str | weender.Weender:
+def _substrate(entry: Any, info: ValidationInfo) -> str | substrates.Analysis:
     return substrates.resolve(entry, Path(info.context or "."))
 
 
 Duration = Annotated[timedelta, PlainValidator(units.duration), PlainSerializer(units.duration_text)]
-Substrate = Annotated[str | weender.Weender, PlainValidator(_substrate), PlainSerializer(substrates.as_written)]
-RelativeError = Annotated[Number, Field(ge=0, le=1)]
+Substrate = Annotated[str | substrates.Analysis, PlainValidator(_substrate), PlainSerializer(substrates.as_written)]
 
 
 class Digester(Section):
@@ -42,6 +54,10 @@ class Digester(Section):
     temperature_c: Annotated[Number, Field(ge=5, le=70)]
     gas_reference_c: Annotated[Number, Field(ge=0, le=70)] = 0.0
     convention: Literal["conservative", "pyadm1ode"] = "conservative"
+    temperature: Temperature | None = None
+    ash: Literal["fixed", "feeds"] = "fixed"
+    buffer: Number = 0.0
+    buffer_drift: NonNegative = 0.0
 
 
 class Logged(Section):
@@ -50,6 +66,7 @@ class Logged(Section):
     column: str
     period: Duration | None = None
     stamp: Literal["start", "end"] = "start"
+    counter: bool | None = None
 
 
 class Feed(Logged):
@@ -63,27 +80,40 @@ class Feed(Logged):
     gaps: bool | None = None
     logged: bool = True
     level: Positive = 1.0
+    drift: NonNegative = 0.0
+    content: Content | None = None
 
     @model_validator(mode="after")
     def _usable_unit(self) -> Self:
         units.feed_unit(self.unit, self.density)
+        if self.counter:
+            if not self.is_amount:
+                raise ValueError(f"a counter counts an amount, such as t or m3, not {self.unit}")
+            self._default(stamp="end")
+        if self.content:
+            with checking("content"):
+                self.content.condition(self.contents)
         if not (self.logged or self.usual):
             raise ValueError("a feed that is not logged needs `usual`, a guess of its rate")
         return self
 
     @cached_property
-    def analysis(self) -> weender.Weender:
+    def analysis(self) -> substrates.Analysis:
         return substrates.analysis_of(self.substrate)
 
     @cached_property
+    def contents(self) -> substrates.Contents:
+        return substrates.contents_of(self.analysis)
+
+    @property
     def inlet(self) -> Mapping[str, float]:
         """The concentration of each liquid state, before `strength` is applied."""
-        return weender.inlet(self.analysis)
+        return self.contents.inlet
 
-    @cached_property
+    @property
     def density(self) -> float:
         """kg/m³."""
-        return weender.density(self.analysis)
+        return self.contents.density
 
     @cached_property
     def to_m3(self) -> float:
@@ -96,7 +126,7 @@ class Feed(Logged):
 
 
 class Sensor(Logged):
-    """A measured quantity. `std` and `offset` are in the sensor's unit."""
+    """A measured quantity. `std` and `offset` are in the sensor's unit; for a gas volume, in that unit per day."""
 
     measures: str
     unit: str = ""
@@ -105,11 +135,17 @@ class Sensor(Logged):
     averaged: bool = False
     gain: Positive = 1.0
     offset: Number = 0.0
+    wet: bool = False
+    reference_c: Annotated[Number, Field(ge=-30, le=80)] | None = None
+    reference_bar: Annotated[Number, Field(ge=0.5, le=20)] = NORMAL_BAR
+
+    @field_validator("measures")
+    @classmethod
+    def _known_quantity(cls, name: str) -> str:
+        return next(iter(respelled({name: None}, UNITS, "quantity")))
 
     @model_validator(mode="after")
     def _resolve(self) -> Self:
-        with checking("measures"):
-            check_names([self.measures], UNITS, "quantity")
         self._default(unit=UNITS[self.measures])
         std, rel_std = TYPICAL_ERROR.get(self.measures, OTHER_ERROR)
         typical = {"std": std * self.scale, "rel_std": rel_std}
@@ -117,15 +153,39 @@ class Sensor(Logged):
             self._default(**typical)
         if not (self.std or self.rel_std):
             raise ValueError("no sensor is exact: give a std or rel_std above 0")
+        if self.is_amount:
+            vars(self)["averaged"] = True
+            self._default(stamp="end" if self.counter else "start")
+        elif self.counter:
+            raise ValueError(f"a counter counts a volume of gas, such as m3, not {self.unit or 'no unit'}")
+        if self.measures not in (*GAS_FLOWS, "CH4", "CO2") and self.model_fields_set & _GAS_KEYS:
+            raise ValueError(f"{min(self.model_fields_set & _GAS_KEYS)} is for gas meters and analysers")
         return self
 
-    @property
+    @cached_property
+    def is_amount(self) -> bool:
+        """Whether it gives a volume of gas for each period, and not a flow."""
+        return (
+            self.measures in GAS_FLOWS and not units.factor(self.unit, "m3/d") and bool(units.factor(self.unit, "m3"))
+        )
+
+    @cached_property
     def scale(self) -> float:
-        """The reading per unit of the quantity."""
+        """The reading per unit of the quantity, were it dry and at the digester's reference conditions."""
         own = UNITS[self.measures]
-        if size := units.factor(self.unit, own):
+        if size := units.factor(self.unit, "m3" if self.is_amount else own):
             return 1 / size
         raise ValueError(f"unit {self.unit!r} does not suit {self.measures}, which is in {own or 'no unit'}")
+
+    def as_metered(self, digester: Digester) -> float:
+        """The factor on `scale` for a meter's own conditions. Wet gas is saturated there, or as it left the tank."""
+        celsius = digester.gas_reference_c if self.reference_c is None else self.reference_c
+        dew = digester.temperature_c if self.reference_c is None else min(celsius, digester.temperature_c)
+        dry = 1 - self.wet * vapour_pressure(dew + ZERO_CELSIUS, NUMPY) / self.reference_bar
+        if self.measures not in GAS_FLOWS:
+            return dry
+        warmer = (celsius + ZERO_CELSIUS) / (digester.gas_reference_c + ZERO_CELSIUS)
+        return warmer * NORMAL_BAR / self.reference_bar / (dry if self.measures == "Q_gas" else 1)
 
 
 class LogFormat(Section):
@@ -140,6 +200,7 @@ class LogFormat(Section):
     encoding: str = "utf-8-sig"
     missing: tuple[str, ...] = ()
     sheets: Texts = ()
+    pool: Duration = timedelta(hours=1)
 
     @field_validator("time")
     @classmethod

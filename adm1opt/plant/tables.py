@@ -1,7 +1,7 @@
 """A log's tables: numbers by time, from any number of sources."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from adm1opt.errors import EmptyLog, InputError, suggest
-from adm1opt.plant.numbers import read_numbers
+from adm1opt.plant.numbers import LIMIT, read_numbers
 from adm1opt.plant.sections import LogFormat
 from adm1opt.plant.sheets import Sheet, Source, no_column, place, read_sheets
 from adm1opt.plant.times import Moment, instants, read_times, within
@@ -51,12 +51,19 @@ class Table:
         if not others:
             return first
         times = pd.DatetimeIndex(first.times.append([table.times for table in others]))
-        values = pd.concat([table.values for table in tables], join="inner")
+        shared = [name for name in plain_columns(first.values.columns) if all(name in own.values for own in others)]
+        wanted = [*shared, *(f"{name}{LIMIT}" for name in shared)]
+        values = pd.concat([table.values.filter(wanted) for table in tables])
         return cls.of(times, values, first.columns.union(*(table.columns for table in others)))
 
     def between(self, start: Moment, end: Moment) -> Self:
         inside = within(self.times, start, end)
         return replace(self, times=self.times[inside], values=self.values[inside])
+
+
+def plain_columns(names: Iterable[str]) -> list[str]:
+    """Without those of detection limits."""
+    return [name for name in names if not name.endswith(LIMIT)]
 
 
 def read_tables(

@@ -51,7 +51,7 @@ class Audit:
 
     faults: tuple[Fault, ...]
     innovations: pd.DataFrame
-    spikes: pd.DataFrame
+    set_aside: pd.DataFrame
 
 
 class _Trial(NamedTuple):
@@ -63,8 +63,10 @@ class _Trial(NamedTuple):
 def audit(problem: Problem, progress: Progress = silent) -> Audit:
     """Of an `explained` problem."""
     # A filter takes the first readings after a jump for spikes too. Only those that their neighbours disown are.
-    spikes = (problem.readings.quality != Quality.GOOD) & outliers(problem.model, problem.readings)
-    problem = replace(problem, readings=replace(problem.readings, quality=spikes * Quality.SET_ASIDE))
+    every = problem.readings
+    heard, disowned = every.quality <= Quality.UNUSED, np.zeros(len(every), bool)
+    disowned[heard] = outliers(problem.model, every[heard])
+    problem = replace(problem, readings=every.flagged(heard & ~disowned, Quality.GOOD))
     hearing, faults = Hearing(problem), list[Fault]()
     known: tuple[Jump, ...] = ()
     progress("checking the log against the model", None)
@@ -93,11 +95,11 @@ def audit(problem: Problem, progress: Progress = silent) -> Audit:
         np.array([s.name for s in problem.model.instruments]),
         max(passes, key=lambda one: one.evidence, default=None),
     )
-    used, aside = problem.used, problem.readings[spikes]
+    used, aside = problem.used, problem.readings[problem.readings.quality != Quality.GOOD]
     innovations = pd.DataFrame(
         {"sensor": names[used.sensor], "sigmas": last.sigmas if last else np.nan}, problem.clock(used.start)
     )
-    listed = pd.DataFrame({"sensor": names[aside.sensor], "value": aside.value}, problem.clock(aside.start))
+    listed = pd.DataFrame({"sensor": names[aside.sensor], "reason": aside.reasons}, problem.clock(aside.start))
     return Audit(tuple(faults), innovations, listed)
 
 

@@ -35,7 +35,11 @@ class Examined:
         witness = given.at(pd.DatetimeIndex(reference.times))
         if witness.table.empty:
             return None
-        aligned = len(given.table) == len(witness.table) == len(reference.times)
+        log = reference.problem.log
+        aligned = len(witness.table) == len(reference.times) and len(given.table) in (
+            len(witness.table),
+            log and len(log.times),
+        )
         return cls(witness, aligned, leftovers(witness, reference), Physics.of(witness, reference))
 
     @cached_property

@@ -16,7 +16,7 @@ from adm1opt.reconciliation.examination import Examined
 from adm1opt.reconciliation.readings import failing, tested
 from adm1opt.reconciliation.suspects import Suspect
 
-_MANY_SPIKES, _SPIKE_SHARE = 3, 0.02
+_MANY_ASIDE, _ASIDE_SHARE = 3, 0.02
 _DOUBT = "As the model misses much else, this is only a hint."
 
 
@@ -53,11 +53,18 @@ def of_log(audit: Audit, problem: Problem, faithful: list[Examined]) -> list[Fin
         pairs = list(zip(found, audit.faults, strict=True))
         doubtful = [one._replace(text=f"{one.text} {_DOUBT}") for one, fault in pairs if fault.odds < unexplained]
         found = [*(one for one, fault in pairs if fault.odds >= unexplained), rest, *doubtful]
-    counts = audit.innovations["sensor"].value_counts()
-    for name, own in audit.spikes.groupby("sensor"):
-        if len(own) >= max(_MANY_SPIKES, _SPIKE_SHARE * counts.get(name, 0)):
-            text = f"{name} has {len(own)} wild readings, the first at {when(own.index[0])}. Check the sensor."
-            found.append(Finding("sensor", (str(name),), own.index[0], text))
+    return _of_set_aside(audit, problem) + found
+
+
+def _of_set_aside(audit: Audit, problem: Problem) -> list[Finding]:
+    """That a fault was dealt with does not make its sensor sound."""
+    found, logged = [], problem.log.readings if problem.log else problem.readings
+    for j, sensor in enumerate(problem.model.instruments):
+        own = audit.set_aside[audit.set_aside["sensor"] == sensor.name]
+        if len(own) >= max(_MANY_ASIDE, _ASIDE_SHARE * (total := np.sum(logged.sensor == j))):
+            reasons = listed(f"{reason} ({count})" for reason, count in own["reason"].value_counts().items())
+            text = f"From {when(own.index[0])}, {len(own)} of the {total} readings of {sensor.name} had to be set aside"
+            found.append(Finding("sensor", (sensor.name,), own.index[0], f"{text}: {reasons}. Check the sensor."))
     return found
 
 

@@ -56,9 +56,9 @@ def fuse(witnesses: Sequence[Witness], reference: Estimate, limit: float) -> tup
     least = _TIGHTER * floors(witnesses[0].level)
     stds = np.array([one.spread for one in witnesses])
     mean, std, weights = intersect(np.array([one.level for one in witnesses]), np.hypot(stds, least))
-    own = np.array([points_of(model, one.table, reference.parameter_paths.to_numpy()) for one in witnesses])
-    points = np.einsum("mt,mtq->tq", weights, own)
     flows = problem.steps.values[np.searchsorted(problem.grid, problem.times) - 1]
+    own = np.array([points_of(model, one.table, flows, reference.parameter_paths.to_numpy()) for one in witnesses])
+    points = np.einsum("mt,mtq->tq", weights, own)
     chunks = np.array_split(np.arange(len(times)), math.ceil(len(times) / _CHUNK))
     with np.errstate(all="ignore"):
         outputs = np.vstack([nearest_state(model, points[i], flows[i], mean[i], std[i]) for i in chunks])

@@ -115,7 +115,9 @@ def _course(witness: Witness, reference: Estimate, model: Model) -> Course:
         factors = np.ones((len(days), len(model.controls)))
     edges = np.append(days[0] - 1e-6, days)
     flows = np.diff(feed.total(edges), axis=0).clip(min=0) / np.diff(edges)[:, None]
-    resolved = np.allclose(flows, feed.on(edges).values, rtol=0.5, atol=1e-9 * flows.max())
+    resolved = np.allclose(
+        flows, feed.on(edges).values, rtol=0.5, atol=1e-9 * flows[:, : len(problem.plant.feeds)].max()
+    )
     for j, (name, entry) in enumerate(problem.plant.feeds.items()):
         if not fit and (rate := values.get(f"{name}_estimated")) is not None and rate.notna().all():
             level = parameters[:, names.index(f"{name}.level")] if f"{name}.level" in names else entry.level
@@ -125,7 +127,7 @@ def _course(witness: Witness, reference: Estimate, model: Model) -> Course:
 
 def _resimulated(model: Model, course: Course, stretch: float | None) -> pd.DataFrame:
     """The outputs when the model runs on from the result's own state, anew after each `stretch` of days."""
-    solver, points = model.integrator, points_of(model, course.values, course.parameters)
+    solver, points = model.integrator, points_of(model, course.values, course.flows, course.parameters)
     y, inputs = model.decode(points, course.flows)[0], model.inputs(course.flows, course.parameters)
     if stretch is not None and (count := len(course.days) - 1):
         widths = np.diff(course.days)

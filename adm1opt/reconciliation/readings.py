@@ -95,7 +95,7 @@ def _from_table(table: pd.DataFrame, reference: Estimate) -> pd.DataFrame:
             totals = np.concatenate([[0.0], np.cumsum(np.diff(days) * (course[1:] + course[:-1]) / 2)])
             summed, length = np.interp(own.end, days, totals) - np.interp(own.start, days, totals), own.end - own.start
             shown = np.divide(summed, length, out=last.copy(), where=length > 0)
-            std = np.hypot(sensor.noise(shown), (last - first) / 2)
+            std = np.hypot(own.noise(sensor.noise(shown)), (last - first) / 2)
         else:
             continue
         columns = {"sensor": sensor.name, "value": own.value, "fitted": shown, "std": std}

@@ -12,13 +12,15 @@ import pandas as pd
 from adm1opt.errors import SolverError
 from adm1opt.estimation.estimate import INFORMED, Estimate
 from adm1opt.files import StrPath, make_folder, write_json, write_table, write_text
+from adm1opt.plant.pooling import unpooled
+from adm1opt.plant.screening import episodes
 from adm1opt.provenance import provenance
 from adm1opt.reconciliation.audit import Audit
 from adm1opt.reconciliation.disagreement import Distance
 from adm1opt.reconciliation.examination import Examined
 from adm1opt.reconciliation.findings import Finding, listed
 from adm1opt.reconciliation.readings import tested
-from adm1opt.reconciliation.witness import COMPARED
+from adm1opt.reconciliation.witness import COMPARED, Witness
 
 FORMAT = 1
 FUSED, REPORT, VERDICT = "reconciled.csv", "report.html", "verdict.json"
@@ -149,6 +151,7 @@ class Reconciliation:
                 for pair, distance in self.distances.items()
             ],
             "innovations": _rows(tested(self.audit.innovations)),
+            "set_aside": episodes(self.audit.set_aside).to_dict("records"),
             "narrowing": self.narrowing.to_dict(),
             "log": {"source": problem.source, "start": self.reference.times[0], "end": self.reference.times[-1]},
             "plant": problem.plant.to_dict(),
@@ -175,7 +178,7 @@ class Reconciliation:
             if table is None:
                 (out / file).unlink(missing_ok=True)
             else:
-                write_table(table, out / file)
+                write_table(unpooled(table, self.reference.problem.log, Witness(file, table).causal), out / file)
         write_text(page, out / REPORT)
         write_json(verdict, out / VERDICT)
 

@@ -69,7 +69,7 @@ def suspects_of(problem: Problem) -> list[Suspect]:
         least = min(scatter[name] for name in names)
         found.append(Suspect("sensor", names, tuple(f"{name}.gain" for name in names), size, least))
 
-    fed = [name for name, flows in zip(plant.feeds, problem.steps.values.T, strict=True) if flows.any()]
+    fed = [name for name, flows in zip(plant.feeds, problem.steps.values.T, strict=False) if flows.any()]
     for names in _groups(fed, fed):
         levels = tuple(f"{name}.level" for name in names)
         found.append(Suspect("feed", names, levels, _SIZES["feed"], _LEAST["feed"]))

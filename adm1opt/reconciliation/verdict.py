@@ -54,8 +54,8 @@ def judged(
     notes += [findings.of_strain(one) for name, one in examined.items() if name not in blamed and not one.physics.holds]
     others = (findings.other_plant(one, problem.plant) for name, one in examined.items() if name not in blamed)
     notes += filter(None, others)
-    if len(spikes := audit.spikes):
-        notes.append(f"{len(spikes)} wild reading(s) were set aside, the first at {when(spikes.index[0])}.")
+    if len(aside := audit.set_aside):
+        notes.append(f"{len(aside)} faulty reading(s) were set aside in all, the first at {when(aside.index[0])}.")
 
     left_out = {name: reason for name, one in examined.items() if (reason := _unfit(one, name in blamed))}
     whole = [name for name, one in examined.items() if name not in left_out and not one.witness.causal]

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from adm1opt.core.species import STATES_BY_BLOCK
 from adm1opt.estimation.estimate import INFORMED
 from adm1opt.estimation.plots import dress
+from adm1opt.plant.screening import episodes
 from adm1opt.provenance import provenance
 from adm1opt.reports.figures import Shown, View, grid, sensor_units
 from adm1opt.reports.pages import render
@@ -28,6 +29,7 @@ def check_page(check: "Reconciliation") -> str:
         times=check.reference.times,
         view=view,
         differences=_differences(check),
+        set_aside=episodes(check.audit.set_aside),
         blocks=STATES_BY_BLOCK,
         informed=INFORMED,
         provenance=provenance(),

@@ -92,10 +92,10 @@ class View:
         return figures
 
     def parameters(self) -> Figure | None:
-        """Each as a factor on its prior. Offsets have none."""
+        """Each as a factor on its prior. Offsets and the buffer have none."""
         tables = {name: one.parameters for name, one in self.methods.items() if one.parameters is not None}
         prior = next(iter(tables.values()), pd.DataFrame())
-        if not (names := [name for name in prior.index if not name.endswith(".offset")]):
+        if not (names := [name for name in prior.index if not name.endswith(".offset") and name != "buffer"]):
             return None
         prior, rows = prior.loc[names], np.arange(len(names))
         figure, (axes,) = grid(1, 1, 0.6 + 0.26 * len(names), left=3.9)
@@ -144,7 +144,7 @@ class View:
 
 
 def sensor_units(plant: Plant) -> dict[str, str]:
-    return {name: sensor.unit.replace("m3", "m³") for name, sensor in plant.sensors.items()}
+    return {name: sensor.unit.replace("m3", "m³") + "/d" * sensor.is_amount for name, sensor in plant.sensors.items()}
 
 
 def grid(count: int, abreast: int, height: float, left: float = 0.65) -> tuple[Figure, list[Axes]]:

@@ -5,21 +5,24 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from adm1opt.core.analyses import volatile_solids
 from adm1opt.core.dae import NUMPY, Array, Dae, Values
-from adm1opt.core.forms import coordinates_of, implied
+from adm1opt.core.forms import coordinates_of, implied, with_ash
 from adm1opt.core.parameters import DEFAULTS, ZERO_CELSIUS
 from adm1opt.core.processes import PROCESSES
 from adm1opt.core.species import BIOMASS, LIQUID, PARTICULATE, STATES
+from adm1opt.plant.conditions import TEMPERATURE
 from adm1opt.plant.plant import Plant
 from adm1opt.simulation.model import Instrument, Model, Parameter
 
+_CACO3 = 50.0  # kg for each kmol of charge
 _KAPPA = {"conservative": 0.0, "pyadm1ode": 1.0}
 # What only the feed can bring, and so may be absent altogether.
 _SEEDED = (*PARTICULATE, *BIOMASS, "S_I")
 
 
 def digester_model(plant: Plant, form: Dae, parameters: tuple[Parameter, ...] = (), trace: float = 0.0) -> Model:
-    """The plant's digester, driven by its feeds in m³/d.
+    """The plant's digester, driven by its feeds in m³/d and by its logged conditions.
 
     Args:
         parameters: the ones that stay variable. The others take the plant file's values.
@@ -33,43 +36,51 @@ def digester_model(plant: Plant, form: Dae, parameters: tuple[Parameter, ...] = 
         **{"V": tank.liquid_volume_m3, "V_gas": tank.gas_volume_m3, "kappa": _KAPPA[tank.convention]},
         **{"T": tank.temperature_c + ZERO_CELSIUS, "T_ref": tank.gas_reference_c + ZERO_CELSIUS},
     }
-    inlets = {name: feed.inlet for name, feed in plant.feeds.items()}
-    seeds = dict.fromkeys(_SEEDED, trace * tank.liquid_volume_m3)
+    inlets = {name: {**feed.inlet, "ash": feed.contents.ash} for name, feed in plant.feeds.items()}
+    seeds = dict.fromkeys((*_SEEDED, "ash"), trace * tank.liquid_volume_m3)
 
     def bind(logged: Values, variable: Values) -> Values:
-        flows = {name: logged[name] * variable.get(f"{name}.level", feed.level) for name, feed in plant.feeds.items()}
-        doses = {
-            name: flows[name] * variable.get(f"{name}.strength", feed.strength) for name, feed in plant.feeds.items()
-        }
+        flows, doses = {}, {}
+        for name, feed in plant.feeds.items():
+            flows[name] = logged[name] * variable.get(f"{name}.level", feed.level)
+            doses[name] = flows[name] * variable.get(f"{name}.strength", feed.strength)
+            if feed.content:
+                doses[name] = doses[name] * logged[f"{name}.content"]
         brought = {
             f"in_{state}": sum(
                 (inlet[state] * doses[name] for name, inlet in inlets.items() if inlet[state]), seeds.get(state, 0.0)
             )
-            for state in LIQUID
+            for state in (*LIQUID, "ash")
         }
-        return {**fixed, **variable, **brought, "q": sum(flows.values())}
+        q = sum(flows.values())
+        if "buffer" in variable or tank.buffer:
+            brought["in_S_an"] = brought["in_S_an"] - q * variable.get("buffer", tank.buffer) / _CACO3
+        return {**fixed, **variable, **brought, "q": q} | ({"T": logged[TEMPERATURE]} if tank.temperature else {})
 
     instruments = tuple(
-        Instrument(name, s.measures, s.std, s.rel_std, s.scale, s.gain, s.offset, s.averaged)
+        Instrument(name, s.measures, s.std, s.rel_std, plant.scale_of(name), s.gain, s.offset, s.averaged)
         for name, s in plant.sensors.items()
     )
-    return Model(form, tuple(plant.feeds), parameters, instruments, bind)
+    form = with_ash(form) if tank.ash == "feeds" and "ash" not in form.states else form
+    resting = tuple(condition.rest for condition in plant.conditions.values())
+    return Model(form, tuple(plant.controls), parameters, instruments, bind, resting=resting)
 
 
 def variables_at(model: Model, state: Mapping[str, float]) -> Array:
     """(1, variables) of a digester model, settled, from the 41 states."""
-    inputs = model.inputs(np.zeros((1, len(model.controls))), model.nominal)
+    inputs = model.inputs(model.idle[None], model.nominal)
     values = {**model.dae.algebraics, **coordinates_of(state, inputs[0, model.dae.inputs.index("kappa")])}
     return model.integrator.settle(np.array([[values[name] for name in model.dae.variables]]), inputs)
 
 
-def points_of(model: Model, table: pd.DataFrame, parameters: Array) -> Array:
-    """An estimation model's points, from rows of the 41 states and pH, and of its parameters.
+def points_of(model: Model, table: pd.DataFrame, controls: Array, parameters: Array) -> Array:
+    """An estimation model's points, from rows of the 41 states, pH and TS, and of its controls and parameters.
 
     pH is the better known, so `S_an` is whatever closes the charge balance.
     """
-    inputs = dict(zip(model.dae.inputs, model.inputs(np.zeros(len(model.controls)), parameters).T, strict=True))
+    inputs = dict(zip(model.dae.inputs, model.inputs(controls, parameters).T, strict=True))
     own = coordinates_of({name: table[name].to_numpy() for name in STATES}, inputs["kappa"])
+    own["ash"] = 10 * table["TS"].to_numpy() - volatile_solids(own)
     own = {name: own[name] for name in model.dae.coordinates}
     own["S_an"] = implied(inputs | own | {"pH": table["pH"].to_numpy()}, NUMPY)["S_an"]
     points = np.column_stack([*own.values(), parameters])

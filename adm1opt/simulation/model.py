@@ -9,6 +9,7 @@ import casadi as ca
 import numpy as np
 
 from adm1opt.core.dae import Array, Dae, Scalar, Values
+from adm1opt.plant.events import Readings
 from adm1opt.simulation.integrator import Integrator, integrator
 from adm1opt.simulation.kernel import batched_once_busy
 
@@ -81,6 +82,7 @@ class Model:
         controls: the inputs that a schedule gives.
         bind: the DAE's inputs from the controls and parameters, in plain arithmetic.
         noise: for a state, its random walk after one day; relative if it is positive.
+        resting: the values of the last controls, for rows that give only the others.
     """
 
     dae: Dae
@@ -89,6 +91,7 @@ class Model:
     instruments: tuple[Instrument, ...] = ()
     bind: Callable[[Values, Values], Values] = _by_name
     noise: Mapping[str, float] = field(default_factory=dict)
+    resting: tuple[float, ...] = ()
 
     @property
     def integrator(self) -> Integrator:
@@ -133,11 +136,19 @@ class Model:
 
     def inputs(self, controls: Array, parameters: Array) -> Array:
         """(..., inputs) from (..., controls) and (..., parameters), whose leading axes broadcast."""
+        if controls.shape[-1] < len(self.controls):
+            rest = np.broadcast_to(self.resting, (*controls.shape[:-1], len(self.resting)))
+            controls = np.concatenate([controls, rest], axis=-1)
         if controls.ndim == parameters.ndim == 2 and len(controls) == len(parameters):
             return self._bind(controls, parameters)
         shape = np.broadcast_shapes(controls.shape[:-1], parameters.shape[:-1])
         rows = (np.broadcast_to(a, (*shape, a.shape[-1])).reshape(math.prod(shape), -1) for a in (controls, parameters))
         return self._bind(*rows).reshape(*shape, len(self.dae.inputs))
+
+    @property
+    def idle(self) -> Array:
+        """The controls when nothing is fed."""
+        return np.append(np.zeros(len(self.controls) - len(self.resting)), self.resting)
 
     def encode(self, y: Array, parameters: Array) -> Array:
         """Points from rows of the DAE's variables and of parameters."""
@@ -165,6 +176,10 @@ class Model:
     def reading_noise(self, sensors: Array, levels: Array) -> Array:
         """The standard deviation of readings by the instruments at the positions `sensors`."""
         return _noise(self._errors[0, sensors], self._errors[1, sensors], levels)
+
+    def noise_of(self, readings: Readings, levels: Array) -> Array:
+        """The standard deviation of each of some readings about its true level."""
+        return readings.noise(self.reading_noise(readings.sensor, levels))
 
     @cached_property
     def _errors(self) -> Array:

@@ -1,18 +1,33 @@
 """How hard a plant is being fed."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from adm1opt.core.analyses import volatile_solids
 from adm1opt.core.dae import Array
-from adm1opt.core.species import ORGANIC
+from adm1opt.core.inlets import degradable
 from adm1opt.plant.events import WEEK, Schedule
 from adm1opt.plant.plant import Plant
 
 
 def degradable_cod(plant: Plant) -> Array:
     """(feeds,) in kg/m³."""
-    names = [name for name in ORGANIC if name not in ("S_I", "X_I")]
-    return np.array([feed.strength * sum(feed.inlet[name] for name in names) for feed in plant.feeds.values()])
+    return np.array([feed.strength * degradable(feed.inlet) for feed in plant.feeds.values()])
+
+
+def is_additive(plant: Plant) -> Array:
+    """(feeds,): whether it brings nothing to digest, as lime and water do."""
+    return degradable_cod(plant) == 0
+
+
+def doses(plant: Plant, controls: Schedule) -> Schedule:
+    """The feeds alone, each as the flow of its plant file's substrate that would bring as much."""
+    feeds, ones = controls.first(len(plant.feeds)), np.ones(len(controls.values))
+    columns = dict(zip(controls.names, controls.values.T, strict=True))
+    return replace(
+        feeds, values=feeds.values * np.column_stack([columns.get(f"{n}.content", ones) for n in feeds.names])
+    )
 
 
 def indicators(plant: Plant, feed: Schedule, days: Array, methane: Array) -> dict[str, Array]:
@@ -23,8 +38,11 @@ def indicators(plant: Plant, feed: Schedule, days: Array, methane: Array) -> dic
     """
     end = np.maximum(days, min(1.0, feed.edges[-1]))
     start = np.maximum(end - WEEK, 0.0)
-    flows = ((feed.total(end) - feed.total(start)) / (end - start)[:, None]).clip(min=0)
-    solids = flows @ [f.strength * volatile_solids(f.inlet) for f in plant.feeds.values()]
+    flows, brought = (
+        ((own.total(end) - own.total(start)) / (end - start)[:, None]).clip(min=0)
+        for own in (feed.first(len(plant.feeds)), doses(plant, feed))
+    )
+    solids = brought @ [f.strength * volatile_solids(f.inlet) for f in plant.feeds.values()]
 
     made = np.concatenate([[0.0], np.cumsum(methane[1:] * np.diff(days))])
     since = np.maximum(days - WEEK, days[0])

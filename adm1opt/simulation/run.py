@@ -80,7 +80,7 @@ def _first_state(plant: Plant, log: Log) -> dict[str, float]:
 def _checked(initial: Mapping[str, float] | pd.Series) -> dict[str, float]:
     if missing := [name for name in STATES if name not in initial]:
         raise InputError(f"the initial state lacks {', '.join(missing)}")
-    state = {name: float(initial[name]) for name in STATES}
+    state = {name: float(initial[name]) for name in (*STATES, "ash") if name in initial}
     for name, value in state.items():
         if not np.isfinite(value) or (value < 0 and name not in STRONG_IONS):
             raise InputError(f"the initial state's {name} cannot be {value}")

@@ -57,7 +57,7 @@ def is_living(model: Model, y: Array) -> Array:
 
 
 def living_steady_state(plant: Plant, flows: Array) -> pd.Series:
-    """The 41 states under constant `flows` in m³/d.
+    """The 41 states under constant `flows` in m³/d, which the plant's conditions may follow.
 
     Washout is always a steady state too, and a root finder is happy with it. So the load is raised step by step, and
     the digester is left to settle at each.
@@ -69,7 +69,9 @@ def living_steady_state(plant: Plant, flows: Array) -> pd.Series:
         # A long retention time frees more ammonia, so a light load can be deadly where a heavier one is not.
         y = np.where(is_living(model, y), y, fresh)
         y[:, microbes] = np.maximum(y[:, microbes], 1e-2)  # a group that starved at a lower load gets its chance again
-        inputs = model.inputs(share * flows[None], model.nominal)
+        inputs = model.inputs(
+            np.where(np.arange(len(flows)) < len(plant.feeds), share * flows, flows)[None], model.nominal
+        )
         held = np.repeat(inputs[:, None], len(_SETTLING), axis=1)
         y = model.integrator.integrate(y, held, _SETTLING, tolerance("steady_state"))[:, -1]
 
@@ -77,7 +79,7 @@ def living_steady_state(plant: Plant, flows: Array) -> pd.Series:
         raise SolverError(f"{plant.source}: the digester does not settle under this feed")
     if not is_living(model, y)[0]:
         raise SolverError(
-            f"{plant.source}: this feed ({flows.sum():.4g} m³/d) has no living steady state, "
+            f"{plant.source}: this feed ({flows[: len(plant.feeds)].sum():.4g} m³/d) has no living steady state, "
             "only washout of the methanogens"
         )
-    return pd.Series(model.integrator.outputs(y, inputs)[0], index=model.integrator.output_names)[list(STATES)]
+    return pd.Series(model.integrator.outputs(y, inputs)[0], model.integrator.output_names).filter([*STATES, "ash"])

@@ -39,10 +39,10 @@ def open_loop(plant: Plant, log: Log, truth: pd.DataFrame) -> pd.DataFrame:
 def raw_sensor(plant: Plant, log: Log, truth: pd.DataFrame) -> pd.DataFrame:
     """The latest reading of whatever is measured, and no other column."""
     columns = {}
-    for j, sensor in reversed(list(enumerate(plant.sensors.values()))):
+    for j, (name, sensor) in reversed(list(enumerate(plant.sensors.items()))):
         if len(own := log.readings[log.readings.sensor == j]):
             latest = own.value[(np.searchsorted(own.arrival, log.days, "right") - 1).clip(min=0)]
-            columns[sensor.measures] = (latest - sensor.offset) / (sensor.gain * sensor.scale)
+            columns[sensor.measures] = (latest - sensor.offset) / (sensor.gain * plant.scale_of(name))
     if {"VFA", "TAC"} <= columns.keys():
         columns.setdefault("FOS_TAC", columns["VFA"] / columns["TAC"])
     return pd.DataFrame(columns, log.times)

@@ -3,17 +3,19 @@
 import hashlib
 import re
 from dataclasses import fields
+from datetime import timedelta
 from pathlib import Path
-from typing import Any, NamedTuple, get_type_hints
+from typing import Any, NamedTuple, get_args, get_type_hints
 
 from pydantic import TypeAdapter
 
 from adm1opt.methods import METHODS, ONLINE, estimator_class
 from adm1opt.plant.documents import check_names, checking
+from adm1opt.plant.units import duration
 from adm1opt.studies.baselines import BASELINES
 
-# Settings that could run code, or that the study itself gives.
-_WITHHELD = ("constraints", "limit", "options", "progress", "solver", "tell")
+# Settings that could run code, that the study itself gives, or that act only beside a plant.
+_WITHHELD = ("constraints", "limit", "max_seconds", "options", "progress", "solver", "tell")
 
 
 class Candidate(NamedTuple):
@@ -48,6 +50,8 @@ def _candidate(name: str, table: dict[str, Any], limit: float, folder: Path) -> 
             if key == "network":
                 given[key] = estimator.load(path := folder / str(value)).network
                 table[key] = hashlib.sha256(path.read_bytes()).hexdigest()
+            elif timedelta in get_args(hint := get_type_hints(estimator)[key]):
+                given[key] = duration(value)
             else:
-                given[key] = TypeAdapter(get_type_hints(estimator)[key]).validate_python(value)
+                given[key] = TypeAdapter(hint).validate_python(value)
     return Candidate(method, table, estimator(**given, limit=limit))

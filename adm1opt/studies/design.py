@@ -7,8 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from pydantic_core import to_json
+
 from adm1opt.files import StrPath, shipped
 from adm1opt.plant.documents import check_format, check_names, checking, merged, read_toml
+from adm1opt.plant.units import duration
 from adm1opt.studies.candidates import Candidate, candidates_of
 from adm1opt.studies.sections import MOST_RUNS, Settings
 from adm1opt.studies.setups import Setup
@@ -50,6 +53,7 @@ class Study:
             fixed, axes = {k: v for k, v in data.items() if k not in ("format", "sweep")}, _axes(data.get("sweep", {}))
             combinations = (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
             points = tuple(_point(fixed, values, Path(folder)) for values in combinations)
+            _check_effect(points)
             if (runs := sum(point.settings.seeds * len(point.candidates) for point in points)) > MOST_RUNS:
                 raise ValueError(f"has {runs:,} runs, but the limit is {MOST_RUNS:,}")
         return cls(data, points, source)
@@ -100,9 +104,50 @@ def _point(fixed: dict[str, Any], swept: dict[tuple[str, ...], Any], folder: Pat
     if (preset := data.get("preset")) is not None:
         with checking("preset"):
             check_names([name := str(preset).strip().lower()], presets := shipped("models", "study_presets"), "preset")
-        data = merged(presets[name], data)
+        preset = _giving_way(presets[name], data)
+    _check_cadences(data)
+    data = merged(preset or {}, data)
     settings = Settings.model_validate(data)
     label = ", ".join(f"{key} = {_shown(value)}" for key, value in values.items())
     return Point(
         label, values, settings, Setup.of(settings, folder), candidates_of(settings.candidates, settings.limit, folder)
     )
+
+
+def _giving_way(preset: dict[str, Any], data: dict[str, Any]) -> dict[str, Any]:
+    """A preset without the errors that the file states anew, and read no more often than the file's step allows."""
+    with checking("step"):
+        step = duration(data.get("step", "1h"))
+    sensors = {}
+    for name, own in preset["sensors"].items():
+        stated = _table(data, "sensors", name).keys() & {"std", "rel_std"}
+        sensors[name] = {key: value for key, value in own.items() if key == "every" or not stated}
+        if "every" in own:
+            sensors[name]["every"] = step * math.ceil(duration(own["every"]) / step)
+    return preset | {"sensors": sensors}
+
+
+def _check_cadences(data: dict[str, Any]) -> None:
+    titrated = "every" in _table(data, "titration")
+    for name in ("VFA", "TAC")[not titrated :] if "titration" in data else ():
+        if "every" in _table(data, "sensors", name):
+            raise ValueError(f"sensors.{name}.every: [titration] reads VFA and TAC together; give titration.every")
+
+
+def _table(data: Any, *keys: str) -> Mapping[str, Any]:
+    """Empty where there is none."""
+    for key in keys:
+        data = data.get(key) if isinstance(data, Mapping) else None
+    return data if isinstance(data, Mapping) else {}
+
+
+def _check_effect(points: tuple[Point, ...]) -> None:
+    """A key that changes nothing is most likely a mistake."""
+    measured = {sensor.measures for point in points for sensor in point.setup.told.sensors.values()}
+    for name in {name for point in points for name in point.settings.assumed.sensors} - measured:
+        raise ValueError(f"assumed.sensors.{name}: no sensor measures that")
+    made = [to_json([point.setup.described(), [one[:2] for one in point.candidates.values()]]) for point in points]
+    for key in points[0].values:
+        others = [repr({k: value for k, value in point.values.items() if k != key}) for point in points]
+        if len(set(others)) == len(set(zip(others, made, strict=True))) < len(points):
+            raise ValueError(f"sweep: {key}: all of its values give the same runs")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from adm1opt.core.dae import Array
 from adm1opt.core.species import STATES, STATES_BY_BLOCK
 from adm1opt.files import StrPath, make_folder, write_json, write_table, write_text
 from adm1opt.provenance import provenance
@@ -76,7 +77,7 @@ class StudyResult:
                 counts[label, name] = counts.get((label, name), 0) + np.array(record["alarms"])
         table = groups.agg(kind=("kind", "first"), runs=("kind", "size"), failed=("error", "count"))
         table = table.join(groups[list(self.runs.loc[:, "overall":"NIS"].columns)].mean())
-        table["alarm_accuracy"] = [balanced_accuracy(counts[arm]) if arm in counts else np.nan for arm in table.index]
+        table["alarm_accuracy"] = [_accuracy(counts.get(arm)) for arm in table.index]
         return table.assign(seconds=groups["seconds"].median())
 
     @cached_property
@@ -146,3 +147,8 @@ class StudyResult:
         each = pd.DataFrame(np.array(rows, dtype=float), index, SCORED)
         blocks = {name: each[list(states)].median(axis=1, skipna=False) for name, states in GROUPS.items()}
         return pd.concat([pd.DataFrame(blocks), each], axis=1)
+
+
+def _accuracy(counts: Array | None) -> float:
+    """It takes rows on both sides of the limit."""
+    return balanced_accuracy(counts) if counts is not None and counts.sum(axis=1).all() else np.nan

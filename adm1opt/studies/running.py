@@ -45,7 +45,7 @@ def study(
     records = {key: record for key in distinct if store and (record := _kept(store / f"{key}.json"))}
     waiting, resumed = [job for key, job in distinct.items() if key not in records], len(records)
     progress("running the study", resumed / len(distinct))
-    with closing(locally(waiting, workers) if cluster is None else on_cluster(waiting, cluster)) as outcomes:
+    with closing(locally(waiting, workers) if cluster is None else on_cluster(waiting, cluster, progress)) as outcomes:
         for job, outcome in outcomes:
             if isinstance(outcome, OtherCode | KeyboardInterrupt):
                 raise outcome

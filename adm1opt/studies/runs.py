@@ -43,7 +43,8 @@ class Job:
     @cached_property
     def key(self) -> str:
         """Jobs with the same key give the same figures."""
-        content = FORMAT, self.source, self.setup.described(), self.candidate[:2], self.seed, self.example
+        made = FORMAT, self.source, provenance()["versions"]
+        content = *made, self.setup.described(), self.candidate[:2], self.seed, self.example
         return hashlib.sha256(to_json(content)).hexdigest()[:24]
 
 

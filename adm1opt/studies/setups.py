@@ -26,12 +26,13 @@ class Setup:
     """An experiment, but for its seed.
 
     Attributes:
-        true: the plant that is simulated. It has no sensors, so that they cannot change its world.
+        bare, true: the plant for which worlds are drawn, and the one that runs in them. Neither has sensors.
         metered: the plant whose sensors and scales write the log.
         told: the plant file that the estimators get.
         correlation: between the errors of VFA and TAC.
     """
 
+    bare: Plant
     true: Plant
     metered: Plant
     told: Plant
@@ -49,20 +50,21 @@ class Setup:
         with checking("mismatch"):
             check_names(mismatch.strength, plain.feeds, "feed")
             feeds = {name: {"strength": plain.feeds[name].strength * f} for name, f in mismatch.strength.items()}
-            true = plain.updated(
-                sensors=None, estimate=None, digester=mismatch.digester, parameters=mismatch.parameters, feeds=feeds
-            )
+            bare = plain.updated(sensors=None, estimate=None)
+            true = bare.updated(digester=mismatch.digester, parameters=mismatch.parameters, feeds=feeds).steadily()
         inhibitions = tuple((process, *item) for process, own in mismatch.inhibition.items() for item in own.items())
         drawn = settings.history, settings.kinetics_std, warm_up, inhibitions
         nature = Nature(settings.days, settings.step, SUBSTEPS, *drawn)  # type: ignore[arg-type]
         correlation = settings.titration.correlation if settings.titration else 0.0
-        return cls(true, metered, _told(metered, settings), nature, settings.modes, every, correlation, settings.limit)
+        return cls(
+            bare, true, metered, _told(metered, settings), nature, settings.modes, every, correlation, settings.limit
+        )
 
     def mode(self, seed: int) -> str:
         return self.modes[seed % len(self.modes)]
 
     def world(self, seed: int) -> World:
-        return _world(self.true, self.mode(seed), seed, self.nature)
+        return _world(self.bare, self.true, self.mode(seed), seed, self.nature)
 
     def table(self, seed: int) -> pd.DataFrame:
         """Each feed and sensor has a stream of noise of its own, so a change to one leaves the others as they were."""
@@ -81,13 +83,13 @@ class Setup:
 
     def described(self) -> dict[str, Any]:
         """All that a run's figures depend on, besides its seed and candidate."""
-        plants = {name: getattr(self, name).to_dict() for name in ("true", "metered", "told")}
+        plants = {name: getattr(self, name).to_dict() for name in ("bare", "true", "metered", "told")}
         return vars(self) | plants | {"nature": self.nature._asdict()}
 
 
 @lru_cache(maxsize=4)
-def _world(plant: Plant, mode: str, seed: int, nature: Nature) -> World:
-    return World.drawn(plant, mode, seed, nature)[0]
+def _world(plant: Plant, true: Plant, mode: str, seed: int, nature: Nature) -> World:
+    return World.drawn(plant, mode, seed, nature, true)[0]
 
 
 def _plant(settings: Settings, folder: Path) -> Plant:
@@ -104,12 +106,21 @@ def _metered(plant: Plant, settings: Settings) -> tuple[Plant, dict[str, timedel
         types |= {name: types.get(name, SensorType()).model_copy(update={"every": every}) for name in _TITRATED}
     own = {} if settings.preset else plant.to_dict().get("sensors", {})
     measured = {sensor["measures"] for sensor in own.values()}
-    sensors = own | {name: {"measures": name} for name in types if name not in measured}
+    sensors = own | {
+        f"{name} added" if name in own else name: {"measures": name} for name in types if name not in measured
+    }
     kept = {name: one for name, one in sensors.items() if types.get(one["measures"], SensorType()).every != NEVER}
     if not kept:
         raise ValueError("sensors: no sensor is left to estimate from")
-    plant = Plant.from_dict(plant.to_dict() | {"sensors": kept}, source=plant.source)
-    changes, cadences = {}, {}
+    gone = tuple(f"{name}.{key}" for name in plant.sensors.keys() - kept.keys() for key in ("gain", "offset"))
+    estimate = {
+        "parameters": [name for name in plant.estimate.parameters if name not in gone],
+        "std": {name: std for name, std in plant.estimate.std.items() if name not in gone},
+    }
+    data = plant.to_dict() | {"sensors": kept}
+    plant = Plant.from_dict(data | {"estimate": data.get("estimate", {}) | estimate}, source=plant.source)
+    changes: dict[str, dict[str, Any]] = {}
+    cadences = {}
     for name, sensor in plant.sensors.items():
         kind = types.get(sensor.measures, SensorType())
         changes[name] = _errors(plant, name, kind) | {
@@ -117,6 +128,7 @@ def _metered(plant: Plant, settings: Settings) -> tuple[Plant, dict[str, timedel
         }
         if isinstance(kind.every, timedelta):
             cadences[name] = kind.every
+            changes[name] |= {"period": kind.every} if changes[name]["averaged"] else {}
     return plant.updated(sensors=changes, feeds=_dosing(plant, settings.dosing)), cadences
 
 
@@ -126,8 +138,8 @@ def _told(plant: Plant, settings: Settings) -> Plant:
         errors = _errors(plant, name, assumed.sensors.get(sensor.measures, Noise()))
         sensors[name] = {key: assumed.noise * error for key, error in errors.items()}
     estimate: dict[str, Any] = {} if assumed.drift is None else {"drift": assumed.drift}
-    if assumed.kinetics_std:
-        estimate["std"] = dict.fromkeys(KINETICS, assumed.kinetics_std)
+    if std := assumed.kinetics_std or settings.kinetics_std * ("kinetics_std" in settings.model_fields_set):
+        estimate["std"] = dict.fromkeys(KINETICS, std)
     with checking("assumed"):
         return plant.updated(sensors=sensors, feeds=_dosing(plant, assumed.dosing), estimate=estimate)
 

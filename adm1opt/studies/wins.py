@@ -46,13 +46,26 @@ def conclusions(summary: pd.DataFrame, wins: pd.DataFrame) -> list[str]:
                 row = wins.iloc[wins.index.get_indexer(pd.Index([("overall", *best, *rival)]))[0]]
                 clear = ", which could be chance" * (not (row["low"] > 0.5 or row["high"] < 0.5))
                 text += f" It beats {_named(rival, best)} ({ranked['overall'][rival]:.1f}%) in {row['wins']:.0f} of "
-                text += f"{figures['runs']} worlds{clear}."
-        said.append(text)
+                text += f"{figures['runs']} seeds{clear}."
+        said += [text, *_as_good(own, wins)]
     failures = summary[summary["failed"] > 0]
     if len(failures):
         names = ", ".join(dict.fromkeys(failures.index.get_level_values("candidate")))
         said.append(f"{failures['failed'].sum()} of {summary['runs'].sum()} runs failed ({names}), and are in no mean.")
     return said
+
+
+def _as_good(own: pd.DataFrame, wins: pd.DataFrame) -> list[str]:
+    """Of a sweep: the setting that tells FOS/TAC best, and those that it does not clearly beat."""
+    best = own.sort_values(["failed", "fos_tac_rmse"], kind="stable").index[0]
+    rows = wins.reset_index()
+    rows = rows[(rows[["figure", "setting", "candidate", "rival"]] == ["fos_tac_rmse", *best, best[1]]).all(axis=1)]
+    low = dict(zip(rows["rival_setting"], rows["low"], strict=True))
+    if not low:
+        return []
+    near = [setting for setting, value in low.items() if not value > 0.5]
+    rest = f"It does not clearly beat {'; '.join(near)}." if near else "It clearly beats every other setting."
+    return [f"FOS/TAC is told best by {_named(best)}, to within {own['fos_tac_rmse'][best]:.3f}. {rest}"]
 
 
 def _named(arm: tuple[str, str], beside: tuple[str, str] = ("", "")) -> str:

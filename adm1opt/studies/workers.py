@@ -1,5 +1,8 @@
 """Where jobs run: on the local cores, or on a Dask cluster. A worker that dies costs only the job that it had."""
 
+import os
+import threading
+import time
 from collections.abc import Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, wait
 from contextlib import ExitStack
@@ -8,10 +11,10 @@ from typing import Any
 import loky
 
 from adm1opt.errors import InputError, MissingExtra
+from adm1opt.progress import Progress
 from adm1opt.studies.runs import Job, Record, run
 
 Outcomes = Generator[tuple[Job, Record | BaseException], None, None]
-_IDLE_SECONDS = 60  # after which a worker ends by itself, as when its study was killed
 _CONNECT_SECONDS = 10
 
 
@@ -36,7 +39,7 @@ def locally(jobs: Sequence[Job], workers: int | None) -> Outcomes:
             pool.shutdown(kill_workers=True)
 
 
-def on_cluster(jobs: Sequence[Job], cluster: Any) -> Outcomes:
+def on_cluster(jobs: Sequence[Job], cluster: Any, progress: Progress) -> Outcomes:
     """`cluster` is a Dask client, a cluster, or its scheduler's address."""
     try:
         import distributed
@@ -53,6 +56,8 @@ def on_cluster(jobs: Sequence[Job], cluster: Any) -> Outcomes:
                 raise InputError(
                     f"cluster {cluster}: no Dask scheduler answers: {str(error).splitlines()[0]}"
                 ) from None
+        if not client.nthreads():
+            progress("waiting for the cluster's workers", None)
         futures = {client.submit(run, job, pure=False, priority=-i): job for i, job in enumerate(jobs)}
         stack.callback(client.cancel, list(futures))
         for future in distributed.as_completed(futures, loop=client.loop):
@@ -62,4 +67,16 @@ def on_cluster(jobs: Sequence[Job], cluster: Any) -> Outcomes:
 
 
 def _pool() -> Any:
-    return loky.ProcessPoolExecutor(1, timeout=_IDLE_SECONDS)
+    return loky.ProcessPoolExecutor(1, initializer=_end_with, initargs=(os.getpid(),))
+
+
+def _end_with(parent: int) -> None:
+    """A worker whose study was killed would hold a core for nothing."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    if os.getppid() == parent:  # on Windows a launcher may stand between them
+        threading.Thread(target=watch, daemon=True).start()

@@ -48,14 +48,12 @@ class Nursery:
         model, (former, cod), rtol = self.model, self._former, tolerance(self.purpose)
         scenarios = [draw_scenario(self.plant, cod, mode, history, days, rng) for _ in range(count)]
         parameters = model.drawn(rng.normal(size=(count, len(model.parameters))))
-        past, past_days = np.array([s.past for s in scenarios]), np.array([s.past_days for s in scenarios])
-        if self.warm_up is not None:
-            past_days[:, -1] = self.warm_up
         if inherited:
+            past, past_days = self._pasts(scenarios)
             latest = (own[:, -_INHERITED_PHASES:] for own in (past, past_days * rng.uniform(0.3, 1, (count, 1))))
             y = carry_on(former, inoculum(former, count, "farm_digester"), next(latest), next(latest), parameters, rtol)
         else:
-            y = grow(former, past, past_days, parameters, rtol)
+            y = self.grown(scenarios, parameters)
 
         edges = np.linspace(0, days, _LOOKS + 1)
         inputs = model.inputs(np.array([s.at(edges[:-1]) for s in scenarios]), parameters[:, None])
@@ -64,6 +62,16 @@ class Nursery:
         fos_tac = outputs[:, model.integrator.output_names.index("FOS_TAC")].reshape(count, -1)
         living = is_living(model, y) & is_living(model, path[:, -1])
         return Candidates(scenarios, parameters, y, np.where(living, mode.miss(fos_tac), np.inf))
+
+    def grown(self, scenarios: list[Scenario], parameters: Array) -> Array:
+        """The variables after each one's past."""
+        return grow(self._former[0], *self._pasts(scenarios), parameters, tolerance(self.purpose))
+
+    def _pasts(self, scenarios: list[Scenario]) -> tuple[Array, Array]:
+        past, days = np.array([s.past for s in scenarios]), np.array([s.past_days for s in scenarios])
+        if self.warm_up is not None:
+            days[:, -1] = self.warm_up
+        return past, days
 
     @cached_property
     def _former(self) -> tuple[Model, Array]:

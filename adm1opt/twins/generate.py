@@ -68,8 +68,8 @@ def twin(
         raise InputError(f"a twin of {days} days cannot have a step of {step}")
     cadences = {name: span(text, "every") for name, text in every.items()}
     substeps = SUBSTEPS if any(sensor.averaged for sensor in plant.sensors.values()) else 1
-    world, rng = World.drawn(plant, mode, seed, Nature(days, spacing, substeps, history))
+    world, rng = World.drawn(plant.steadily(), mode, seed, Nature(days, spacing, substeps, history))
+    plant = plant.plainly_logged().updated(prior=None)
     table = world.logged(plant, cadences, lambda _, count: rng.normal(size=count))
     factors = (world.kinetics / [plant.value(name) for name in world.kinetics.index]).rename("factor")
-    plant = plant.plainly_logged().updated(prior=None)
     return Twin(plant, plant.read_log(table), table, world.truth[[*STATES, *OUTPUTS, "transient"]], factors)

@@ -8,7 +8,7 @@ import numpy as np
 from adm1opt.core.dae import Array
 from adm1opt.files import shipped
 from adm1opt.plant.plant import Plant
-from adm1opt.simulation.operation import degradable_cod
+from adm1opt.simulation.operation import degradable_cod, is_additive
 
 PHASES = 6
 HISTORIES = ("constant", "varied")
@@ -74,7 +74,7 @@ def usual_flows(plant: Plant) -> Array:
     """The plant file's usual feed or, where it has none, equal masses at a common loading rate."""
     if stated := {name: feed.usual for name, feed in plant.feeds.items() if feed.usual}:
         return plant.flows(stated)
-    mix = np.array([1 / feed.density for feed in plant.feeds.values()])
+    mix = np.array([1 / feed.density for feed in plant.feeds.values()]) * ~is_additive(plant)
     limit = max(mix @ degradable_cod(plant) / _PLAIN_LOAD, mix.sum() * _PLAIN_RETENTION)
     return mix * plant.digester.liquid_volume_m3 / limit
 
@@ -99,7 +99,8 @@ def draw_scenario(
     def mix() -> Array:
         chosen = rng.permutation(len(usual)) < rng.integers(min(2, len(usual)), len(usual) + 1)
         flows = chosen * rng.gamma(1.5, size=len(usual)) * (usual * density + 1e-9) ** loyalty / density
-        return flows * (usual @ cod) / max(flows @ cod, 1e-300)
+        flows = flows if flows @ cod else usual
+        return np.where(is_additive(plant), usual, flows * (usual @ cod) / max(flows @ cod, 1e-300))
 
     mixes = [mix() for _ in range(PHASES)]
     flows = mode.loads(rng)[:, None] * mixes

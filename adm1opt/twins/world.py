@@ -68,17 +68,25 @@ class World:
     kinetics: pd.Series
 
     @classmethod
-    def drawn(cls, plant: Plant, mode: str, seed: int, nature: Nature) -> tuple[Self, np.random.Generator]:
-        """The world, and the generator that drew it. The plant's sensors play no part."""
+    def drawn(
+        cls, plant: Plant, mode: str, seed: int, nature: Nature, true: Plant | None = None
+    ) -> tuple[Self, np.random.Generator]:
+        """The world, and the generator that drew it. The plant's sensors play no part.
+
+        It is drawn for `plant`, and then run on the `true` one with the inhibitions, so a mismatch changes no draw.
+        """
         if mode not in MODES:
             raise InputError(f"unknown mode {mode!r}: {suggest(mode, MODES)}")
         if nature.history not in (*HISTORIES, None):
             raise InputError(f"unknown history {nature.history!r}: {suggest(str(nature.history), HISTORIES)}")
         rng, substeps = np.random.default_rng([seed, list(MODES).index(mode)]), nature.substeps
-        unknowns = tuple(Parameter(name, plant.value(name), nature.kinetics_std) for name in KINETICS)
-        model, by_chance = digester_model(plant, _form(nature.inhibitions), unknowns), rng.integers(len(HISTORIES))
-        nursery = Nursery(plant, model, warm_up=nature.warm_up)
-        scenario, kinetics, y = _choose(nursery, MODES[mode], nature.history or HISTORIES[by_chance], nature.days, rng)
+        nursery, by_chance = _nursery(plant, KINETIC, nature), HISTORIES[rng.integers(len(HISTORIES))]
+        scenario, kinetics, y = _choose(nursery, MODES[mode], nature.history or by_chance, nature.days, rng)
+        if (true or plant) != plant or nature.inhibitions:
+            drawn_for, nursery = nursery.model.nominal, _nursery(true or plant, _form(nature.inhibitions), nature)
+            kinetics = kinetics * nursery.model.nominal / drawn_for
+            y = nursery.grown([scenario], kinetics[None])
+        model = nursery.model
 
         times = pd.date_range(_ORIGIN, _ORIGIN + nature.days * DAY, freq=nature.step, name="time")
         days = np.arange(len(times) * substeps + 1) * (nature.step / DAY) / substeps
@@ -104,12 +112,20 @@ class World:
             columns[name] = noisy * (step / DAY if feed.is_amount else 1) / feed.to_m3
         for sensor in digester_model(plant, KINETIC).instruments:
             fine = sensor.read({sensor.output: self.fine[sensor.output].to_numpy()}, {})
-            means = ((fine[1:] + fine[:-1]) / 2).reshape(-1, substeps).mean(axis=1)
-            level = means if sensor.averaged else fine[:-1:substeps]
-            cadence = every.get(sensor.name, DAY if sensor.output in TITRATED else step)
+            count = _rows_in(every.get(sensor.name, DAY if sensor.output in TITRATED else step), step)
+            level = fine[:-1:substeps]
+            if sensor.averaged:
+                means = pd.Series(((fine[1:] + fine[:-1]) / 2).reshape(-1, substeps).mean(axis=1))
+                length = _rows_in(plant.sensors[sensor.name].period or step, step)
+                level = means.rolling(length).mean().shift(1 - length).to_numpy()
             read = level + sensor.noise(level) * normals(f"sensors.{sensor.name}", rows)
-            columns[sensor.name] = np.where(np.arange(rows) % _rows_in(cadence, step) == 0, read, np.nan)
+            columns[sensor.name] = np.where(np.arange(rows) % count == 0, read, np.nan)
         return pd.DataFrame(columns, self.truth.index)
+
+
+def _nursery(plant: Plant, form: Dae, nature: Nature) -> Nursery:
+    unknowns = tuple(Parameter(name, plant.value(name), nature.kinetics_std) for name in KINETICS)
+    return Nursery(plant, digester_model(plant, form, unknowns), warm_up=nature.warm_up)
 
 
 @cache

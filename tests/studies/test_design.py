@@ -23,6 +23,12 @@ def test_the_realistic_preset():
     assert error.std() == pytest.approx(0.03, rel=0.15)
 
 
+def test_a_preset_gives_way_to_the_file():
+    (setup,) = setups(step="8h", sensors={"pH": {"rel_std": 0.001}, "Q_ch4": {"averaged": True}}, kinetics_std=0.5)
+    assert (setup.told.sensors["pH"].std, setup.told.estimate.std["k_m_ac"]) == (0, 0.5)
+    assert setup.every["VFA"] == pd.Timedelta("16h") and setup.told.sensors["Q_ch4"].period == pd.Timedelta("1D")
+
+
 def test_a_sweep_of_one_sensor_leaves_the_world_and_the_other_readings_alone():
     often, seldom, never = (one.table(1) for one in setups(sweep={"sensors.VFA.every": ["1h", "1d", "never"]}))
     pd.testing.assert_frame_equal(often.drop(columns="VFA"), never)
@@ -51,6 +57,8 @@ def test_what_is_assumed_reaches_the_estimators_and_not_the_log():
 )
 def test_a_mismatch_reaches_the_truth_and_not_the_estimators(mismatch):
     plain, other = setups(sweep={"mismatch": [{}, mismatch]})
+    assert (plain.world(0).flows == other.world(0).flows).all()
+    assert plain.world(0).kinetics.to_numpy() == pytest.approx(other.world(0).kinetics)
     assert plain.told == other.told and not np.allclose(plain.world(0).truth["S_ac"], other.world(0).truth["S_ac"])
 
 
@@ -79,6 +87,10 @@ def test_noise_belongs_to_the_sensor_type_in_whatever_unit(tmp_path):
         ({"candidates": {"ukf": {"radius": "wide"}}}, "candidates.ukf: radius"),
         ({"candidates": {"mhe": {"solver": "/bin/sh"}}}, "unknown setting"),
         ({"mismatch": {"inhibition": {"uptake_ac": {"salt": 1}}}}, "unknown state"),
+        ({"candidates": {"mhe": {"horizon": 2}}}, "horizon: should be a duration"),
+        ({"titration": {"every": "2d"}, "sensors": {"VFA": {"every": "1d"}}}, "give titration.every"),
+        ({"assumed": {"sensors": {"TAC": {"std": 1}}}}, "no sensor measures"),
+        ({"sweep": {"dosing": [0.03, "0.03 "]}}, "same runs"),
         ({"sweep": {"days": 3}}, "sweep: days: should be a list"),
         ({"sweep": {"days": [3, 3]}}, "twice"),
         ({"sweep": {"seeds": [3, 4]}}, "sweep: unknown key"),

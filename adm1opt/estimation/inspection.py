@@ -1,0 +1,109 @@
+"""What was understood of a plant's log, before anything is estimated."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from adm1opt.core.dae import Array
+from adm1opt.core.inlets import YIELDS
+from adm1opt.core.species import UNITS
+from adm1opt.estimation.plausibility import Operation, measured, mistakes
+from adm1opt.plant.events import Quality
+from adm1opt.plant.log import Log
+from adm1opt.plant.plant import Plant
+from adm1opt.plant.screening import screened
+from adm1opt.plant.times import in_ticks
+from adm1opt.plant.units import duration_text
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Inspection:
+    """Print it for an overview.
+
+    Attributes:
+        feeds, conditions, sensors: what each column was taken for, and its level.
+        set_aside: the `sensor`, `value` and `reason` of each reading that is plainly faulty, by time.
+        mistakes: what cannot be. With any of these, no estimator starts.
+    """
+
+    overview: list[str]
+    feeds: pd.DataFrame
+    conditions: pd.DataFrame
+    sensors: pd.DataFrame
+    set_aside: pd.DataFrame
+    mistakes: list[str]
+
+    def __repr__(self) -> str:
+        tables = (table for table in (self.feeds, self.conditions, self.sensors) if len(table))
+        shown = (
+            table.reset_index().to_string(index=False, float_format="{:.4g}".format, na_rep="") for table in tables
+        )
+        return "\n\n".join(["\n".join(self.overview), *shown])
+
+
+def check(plant: Plant, log: Log) -> Inspection:
+    """Show how a log was read, which readings are plainly faulty, and whether a unit is likely wrong."""
+    readings, names = screened(plant, log.readings, hindsight=True), np.array([*plant.sensors], dtype=object)
+    aside = readings[readings.quality != Quality.GOOD]
+    times = pd.Index(log.times[0] + pd.to_timedelta(in_ticks(aside.start), "us"), name="time")
+    set_aside = pd.DataFrame({"sensor": names[aside.sensor], "value": aside.value, "reason": aside.reasons}, times)
+    means, count = log.feed.opening(np.inf), len(plant.feeds)
+
+    feeds = [
+        (
+            name,
+            feed.column if feed.logged else "",
+            _read_as(feed.unit, feed.is_amount, feed.counter),
+            mean * feed.density / 1000,
+        )
+        for (name, feed), mean in zip(plant.feeds.items(), means[:count], strict=True)
+    ]
+    conditions = [
+        (name, own.column, *((np.array([np.min(held), np.median(held), np.max(held)]) - own.shift) / own.gain))
+        for (name, own), held in zip(plant.conditions.items(), log.feed.values.T[count:], strict=True)
+    ]
+    seen, sensors = measured(plant, readings[readings.quality == Quality.GOOD]), []
+    for j, (name, sensor) in enumerate(plant.sensors.items()):
+        own, levels = readings[readings.sensor == j], np.quantile(seen.get(name, [np.nan]), [0, 0.5, 1])
+        kind = sensor.measures + ", averaged" * sensor.averaged
+        sensors.append(
+            (name, sensor.column, kind, len(own), np.sum(aside.sensor == j), *levels, UNITS[sensor.measures])
+        )
+    return Inspection(
+        _overview(plant, log, seen),
+        _table(feeds, "feed", "column", "read as", "mean t/d"),
+        _table(conditions, "condition", "column", "lowest", "median", "highest"),
+        _table(sensors, "sensor", "column", "measures", "readings", "set aside", "lowest", "median", "highest", "in"),
+        set_aside,
+        list(mistakes(plant, log)),
+    )
+
+
+def _overview(plant: Plant, log: Log, seen: dict[str, Array]) -> list[str]:
+    (flow, load, days), volume = Operation.of(plant, log), plant.digester.liquid_volume_m3
+    spacing = f", mostly {duration_text(pd.Series(log.times).diff().median())} apart" if days else ""
+    first, last = (time.isoformat() for time in log.times[[0, -1]])
+    lines = [f"{log.source}: {len(log.times):,} times from {first} to {last}{spacing}"]
+    if log.gaps:
+        lines.append(
+            f"The feed is unknown in {len(log.gaps)} gap(s), the first from {log.gaps[0][0]} to {log.gaps[0][1]}"
+        )
+    lines.append(
+        f"Retention time {volume / flow:.3g} d, at {load / volume:.3g} kg of degradable COD/(m³·d)"
+        if flow
+        else "No feed"
+    )
+    for name, values in seen.items():
+        if load and (usual := YIELDS.get(plant.sensors[name].measures)):
+            lines.append(f"{name} gives {values.mean() / load:.2g} m³ from each kg of that; about {usual:g} is usual")
+    return lines
+
+
+def _read_as(unit: str, is_amount: bool, counter: bool | None) -> str:
+    return f"{'a count' if counter else 'doses' if is_amount else 'a rate'} in {unit}"
+
+
+def _table(rows: list[Any], *columns: str) -> pd.DataFrame:
+    return pd.DataFrame(rows, columns=list(columns)).set_index(columns[0])

@@ -1,0 +1,92 @@
+"""What cannot be, and so is most likely a wrong unit."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from adm1opt.core.dae import Array
+from adm1opt.core.inlets import YIELDS
+from adm1opt.core.species import GAS_FLOWS, UNITS
+from adm1opt.errors import EmptyLog, InputError
+from adm1opt.plant.events import Readings
+from adm1opt.plant.log import Log
+from adm1opt.plant.plant import Plant
+from adm1opt.plant.screening import limits
+from adm1opt.simulation.operation import degradable_cod, doses
+
+_LEAST_SHARE, _MOST_SHARE = 0.16, 3.0  # of the usual yield of gas
+_STORED, _STORED_A_DAY = 40.0, 4.0  # kg/m³ of degradable COD that a tank may hold before its log, and give up in a day
+_LEAST_RETENTION, _MOST_LOAD = 0.5, 60.0  # days, and kg/(m³·d)
+# A typical reading below these is a share, or in a larger unit.
+_LEAST = {"CH4": 1.0, "CO2": 1.0, "TS": 0.2, "VS": 0.15, "TAC": 0.1, "NH4_N": 0.01}
+_SOUR = {"pH": lambda pH: pH < 6.5, "VFA": lambda acids: acids > 8, "FOS_TAC": lambda ratio: ratio > 1.5}
+_SOUR |= {"CH4": lambda share: share < 35, "acetate": _SOUR["VFA"]}
+
+
+class Operation(NamedTuple):
+    """Over a whole log: the mean flow in m³/d, the load in kg of degradable COD a day, and the days."""
+
+    flow: float
+    load: float
+    days: float
+
+    @classmethod
+    def of(cls, plant: Plant, log: Log) -> "Operation":
+        levels = [feed.level for feed in plant.feeds.values()]
+        flows, brought = (own.opening(np.inf) * levels for own in (log.feed.first(len(levels)), doses(plant, log.feed)))
+        return cls(float(flows.sum()), float(brought @ degradable_cod(plant)), float(log.days[-1]))
+
+
+def measured(plant: Plant, readings: Readings) -> dict[str, Array]:
+    """Each sensor's readings in its quantity's own unit, but for exact zeros."""
+    found = {}
+    for j, (name, sensor) in enumerate(plant.sensors.items()):
+        if len(read := readings.value[(readings.sensor == j) & (readings.value != 0)]):
+            found[name] = (read - sensor.offset) / (plant.scale_of(name) * sensor.gain)
+    return found
+
+
+def check_log(plant: Plant, log: Log) -> None:
+    """Raise `InputError` unless a log was read for this plant, has readings, and could be this plant's."""
+    if (log.feed.names, log.sensors) != (tuple(plant.controls), tuple(plant.sensors)):
+        raise InputError(f"{log.source}: was read for other feeds or sensors than those of {plant.source}")
+    if not len(log.readings):
+        raise EmptyLog(f"{log.source}: has no readings of any sensor in {plant.source} to estimate from")
+    for mistake in mistakes(plant, log):
+        raise InputError(f"{log.source}: {mistake} in {plant.source}")
+
+
+def mistakes(plant: Plant, log: Log) -> Iterator[str]:
+    """Each ends with what to check."""
+    (flow, load, days), volume, seen = (
+        Operation.of(plant, log),
+        plant.digester.liquid_volume_m3,
+        measured(plant, log.readings),
+    )
+    if days >= 1 and (flow * _LEAST_RETENTION > volume or load > _MOST_LOAD * volume):
+        yield (
+            f"feeds {flow:.4g} m³/d into {volume:.4g} m³, a retention time of {volume / flow:.2g} days at "
+            f"{load / volume:.3g} kg COD/(m³·d), which no methanogen survives; check the feeds' units and the volume"
+        )
+        return
+    quantities = {name: plant.sensors[name].measures for name in seen}
+    sour = any(np.mean(_SOUR[quantities[name]](seen[name])) > 0.2 for name in seen if quantities[name] in _SOUR)
+    for name, values in seen.items():
+        quantity, (low, high), unit = quantities[name], limits(plant, quantities[name]), plant.sensors[name].unit
+        low = -np.inf if sour and quantity == "TAC" else _LEAST.get(quantity, low if quantity == "pH" else -np.inf)
+        advice = f"check its unit ({unit or 'none'}) and its column"
+        # Some of them may be error codes, so it takes nearly all.
+        if len(values) > 2 and np.mean((values < low) | (values > high)) > 0.9 and np.ptp(values) > 0:
+            yield f"{name} reads about {np.median(values):.4g} {UNITS[quantity]}, which no digester does; {advice}"
+        elif quantity in GAS_FLOWS and days >= 1 and len(sound := values[(values > 0) & (values <= high)]):
+            typical, expected = float(np.median(sound)), YIELDS[quantity] * load
+            stored = YIELDS[quantity] * volume * min(_STORED / days, _STORED_A_DAY)
+            little = sound.mean() < _LEAST_SHARE * expected and not sour and flow * days > 0.005 * volume
+            if little or typical > _MOST_SHARE * expected + stored:
+                yield (
+                    f"{name} is about {typical:.4g} m³/d, but this feed gives about {expected:.4g}; "
+                    f"check its unit ({unit}) and those of the feeds"
+                    + " or, if the digester is dead, add a pH reading"
+                    * (little and "pH" not in quantities.values())
+                )
