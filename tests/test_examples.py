@@ -36,9 +36,9 @@ def test_muscatine_on_a_simulated_file_of_the_same_layout(monkeypatch):
     table = ao.twin(plant.updated(feeds=usual), "stable_low", days=12, step="1D").table
     table = table.rename(columns={name: entry.column for name, entry in (plant.feeds | plant.sensors).items()})
     table.assign(Year=2020, Month=6, Day=range(1, len(table) + 1)).to_csv("LABS-raw.csv", index=False)
-    monkeypatch.setattr(sys, "argv", ["fit.py", "LABS-raw.csv"])
-    fit = runpy.run_path(EXAMPLES / "muscatine/fit.py")["fit"]
-    assert fit.times[0] == pd.Timestamp("2020-06-01") and fit.misfit.loc["Biogas", "sigmas"] < 1.5
+    monkeypatch.setattr(sys, "argv", ["predict.py", "LABS-raw.csv", "--since", "2020-06-03"])
+    made = runpy.run_path(EXAMPLES / "muscatine/predict.py")
+    assert made["fit"].times[0] == pd.Timestamp("2020-06-01") and made["scores"]["Biogas"]["within 2 sigma, %"] > 80
 
 
 def test_moving_horizon():

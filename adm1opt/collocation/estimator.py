@@ -102,7 +102,7 @@ class CollocationModel:
             statistics = self._optimise()
             trajectory = self.transcription.trajectory()
             _, spread = smooth(problem, trajectory, partial(settings.progress, "working out the uncertainty"))
-        estimate = Estimate("collocation", problem, trajectory, spread, statistics, settings.limit)
+        estimate = Estimate("collocation", problem, trajectory, problem.widened(spread), statistics, settings.limit)
         return estimate.checked(settings.max_misfit, once=2 * settings.max_misfit)
 
     def _optimise(self) -> dict[str, Any]:

@@ -15,7 +15,6 @@ from functools import cache, partial
 
 import numpy as np
 
-from adm1opt.core.analyses import VOLATILE, volatile_solids
 from adm1opt.core.balances import INPUTS, Digester
 from adm1opt.core.chemistry import Solution, charge
 from adm1opt.core.dae import NUMPY, Dae, Equations, Ops, Scalar, Values
@@ -166,17 +165,28 @@ def with_ash(form: Dae) -> Dae:
     )
 
 
+@cache
+def with_fading(form: Dae, names: tuple[str, ...]) -> Dae:
+    """With further states, which act on nothing and fade in as many days as the input `NAME.days` says."""
+
+    def equations(v: Values, ops: Ops) -> Equations:
+        rates, residuals, outputs = form.equations(v, ops)
+        fading = {name: -v[name] / v[f"{name}.days"] for name in names}
+        return Equations({**rates, **fading}, residuals, {**outputs, **{name: v[name] for name in names}})
+
+    inputs, floors = (*form.inputs, *(f"{name}.days" for name in names)), {**form.floors, **dict.fromkeys(names, 1.0)}
+    return (
+        replace(form, states=(*form.states, *names), inputs=inputs, equations=equations, floors=floors)
+        if names
+        else form
+    )
+
+
 def coordinates_of(state: Values, kappa: Scalar) -> dict[str, Scalar]:
-    """The coordinates of every form, from the 41 states and, if it is known, the ash."""
+    """The coordinates of every form, from the 41 states."""
     sums = {total: state[pair] + kappa * state[BASE_OF[pair]] for pair, total in _SUMS.items()}
     ratios = {ratio: state[name] / (state["p_co2"] + TINY) for name, ratio in _RATIOS.items()}
-    return {
-        "ash": volatile_solids(state) * (1 / VOLATILE - 1),
-        **state,
-        **sums,
-        **ratios,
-        "S_co2": state["S_IC"] - state["S_hco3"],
-    }
+    return {**state, **sums, **ratios, "S_co2": state["S_IC"] - state["S_hco3"]}
 
 
 def kinetic_ode(v: Values) -> Equations:

@@ -13,10 +13,11 @@ from adm1opt.core.analyses import CRITICAL_FOS_TAC
 from adm1opt.core.dae import Array
 from adm1opt.core.species import STATES
 from adm1opt.errors import InputError, SolverError, suggest
-from adm1opt.estimation.filtering import Incident
+from adm1opt.estimation.filtering import Incident, widened
 from adm1opt.estimation.gaussian import Gaussian, sigma_points, slopes
 from adm1opt.estimation.problem import Problem, Spread, Trajectory
 from adm1opt.estimation.residuals import fitted_readings, misfit, require_fit
+from adm1opt.estimation.restlessness import MOST_WIDENING
 from adm1opt.estimation.smoothing import smooth
 from adm1opt.files import StrPath, write_table
 from adm1opt.plant.events import Quality
@@ -105,13 +106,16 @@ class Estimate:
         """Each state's and output's standard deviation over what that would be without any reading, RMS over time."""
         with focused():
             _, unread = smooth(replace(self.problem, readings=self.problem.readings[:0]), self.trajectory)
-        read, prior = ((self._by_output(spread.outputs) ** 2).mean() for spread in (self.spread, unread))
+        read, prior = (
+            (self._by_output(own.outputs) ** 2).mean() for own in (self.spread, self.problem.widened(unread))
+        )
         return (((read + 1e-24) / (prior + 1e-24)) ** 0.5).clip(upper=1).rename("narrowing")
 
     @cached_property
     def incidents(self) -> pd.DataFrame:
         """What the estimator had to deal with, by time: its `kind`, and the `detail` in words."""
-        listed = pd.DataFrame(list(self.noted), columns=list(Incident._fields))
+        wider = [widened(0.0, name) for name in self.problem.widening]
+        listed = pd.DataFrame([*wider, *self.noted], columns=list(Incident._fields))
         return listed.drop(columns="day").set_axis(self.problem.clock(listed["day"].to_numpy(dtype=float)))
 
     def forecast(
@@ -214,7 +218,7 @@ class Estimate:
             # A filter's path has not yet seen the average that it is held against. Its innovations allow for that.
             used = self.innovations.query("used")
             surprise = (used["sigmas"] ** 2).groupby(used["sensor"]).mean() ** 0.5
-            readings = readings[readings["sensor"].isin(surprise.index[surprise > max_misfit])]
+            readings = readings[readings["sensor"].isin(surprise.index[surprise > max_misfit / MOST_WIDENING])]
         require_fit(readings, max_misfit, self.problem.source, once)
         return self
 

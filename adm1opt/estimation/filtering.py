@@ -20,6 +20,7 @@ from adm1opt.simulation.model import Model
 
 _JITTER = 1e-7  # of each entry's own spread, which keeps factors invertible
 _MOST_SHIFT = 1.5  # of a logarithm in one update. Beyond it, a linear update says little about where the truth lies
+_NOTABLE = 1.2  # the widening that is reported
 _LEASH = 4.0  # how far a logarithm may be from its guide's
 
 
@@ -33,6 +34,10 @@ class Incident(NamedTuple):
 
 def spike(day: float, sensor: str, sigmas: float) -> Incident:
     return Incident(day, "spike", f"{sensor} was {abs(sigmas):.0f} sigma from its prediction, and was set aside")
+
+
+def widened(day: float, sensor: str) -> Incident:
+    return Incident(day, "widened", f"{sensor} is missed by more than expected, so the bands are widened")
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,7 @@ class Stage:
         predicted, update: the belief after it, before and after its readings.
         sigmas: how far each reading that was due lay from its prediction.
         held: which of them are spikes.
+        learned: the factor by which earlier misses have widened each sensor's predictions.
         doubts: the factor that a robust loss has put on each one's noise.
     """
 
@@ -76,6 +82,7 @@ class Stage:
     update: Update
     sigmas: Array
     held: Array
+    learned: Array
     doubts: Array
     incidents: list[Incident]
 
@@ -86,6 +93,7 @@ class Filter:
 
     Attributes:
         walks: (levels, point), the diffusions among which it moves as the readings demand. By default the model's.
+            With them, it also widens the predictions of a sensor that it keeps missing.
         open_loop: the coordinates and outputs that readings must not correct. Their uncertainty still counts.
         linked: whether beliefs end with the standard normals ξ that their step began from, as a smoother needs.
         robust: whether, short of being a spike, a reading counts the less the further off it is.
@@ -156,7 +164,10 @@ class Filter:
         noise = self.model.noise_of(due, seen.mean)
         std = np.sqrt(seen.variance + noise**2)
         sigmas = (values - seen.mean) / std
-        gate, held, widening = track.gate.after(step.end, sensors, sigmas * self.skip_spikes, self.robust)
+        learned = track.restlessness.widening ** (self.walks is not None)
+        gate, held, widening = track.gate.after(
+            step.end, sensors, sigmas / learned[sensors] * self.skip_spikes, self.robust
+        )
         doubts = np.sqrt(1 + (widening**2 - 1) * (std / noise) ** 2)
         noise = noise * doubts
         update, tempering = self._tempered(guide or predicted, rows[~held], values[~held], noise[~held])
@@ -176,7 +187,10 @@ class Filter:
             update.belief[kept], guide and guide[kept], step.record, mapped.near, gate, restlessness, evidence
         )
         incidents = self._incidents(step, track, mapped.radius, tempering, held, sigmas, biased)
-        return Stage(step, after, carried, start, predicted, update, sigmas, held, doubts, incidents)
+        if self.walks is not None:
+            begun = np.flatnonzero((learned < _NOTABLE) & (restlessness.widening >= _NOTABLE))
+            incidents += [widened(step.end, self.model.instruments[j].name) for j in begun]
+        return Stage(step, after, carried, start, predicted, update, sigmas, held, learned, doubts, incidents)
 
     def _disturbed(self, belief: Gaussian, track: Track, step: Step) -> tuple[Gaussian, Gaussian]:
         """A belief without the errors of controls that have been reported anew, and that with a step's noise."""

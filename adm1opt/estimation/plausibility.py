@@ -54,7 +54,7 @@ def check_log(plant: Plant, log: Log) -> None:
     if not len(log.readings):
         raise EmptyLog(f"{log.source}: has no readings of any sensor in {plant.source} to estimate from")
     for mistake in mistakes(plant, log):
-        raise InputError(f"{log.source}: {mistake} in {plant.source}")
+        raise InputError(f"{log.source}: {mistake}")
 
 
 def mistakes(plant: Plant, log: Log) -> Iterator[str]:
@@ -67,7 +67,7 @@ def mistakes(plant: Plant, log: Log) -> Iterator[str]:
     if days >= 1 and (flow * _LEAST_RETENTION > volume or load > _MOST_LOAD * volume):
         yield (
             f"feeds {flow:.4g} m³/d into {volume:.4g} m³, a retention time of {volume / flow:.2g} days at "
-            f"{load / volume:.3g} kg COD/(m³·d), which no methanogen survives; check the feeds' units and the volume"
+            f"{load / volume:.3g} kg COD/(m³·d), which no methanogen survives; check the feeds' units and the volume in {plant.source}"
         )
         return
     quantities = {name: plant.sensors[name].measures for name in seen}
@@ -75,18 +75,18 @@ def mistakes(plant: Plant, log: Log) -> Iterator[str]:
     for name, values in seen.items():
         quantity, (low, high), unit = quantities[name], limits(plant, quantities[name]), plant.sensors[name].unit
         low = -np.inf if sour and quantity == "TAC" else _LEAST.get(quantity, low if quantity == "pH" else -np.inf)
-        advice = f"check its unit ({unit or 'none'}) and its column"
+        advice = f"check its unit ({unit or 'none'}) and its column in {plant.source}"
         # Some of them may be error codes, so it takes nearly all.
         if len(values) > 2 and np.mean((values < low) | (values > high)) > 0.9 and np.ptp(values) > 0:
             yield f"{name} reads about {np.median(values):.4g} {UNITS[quantity]}, which no digester does; {advice}"
         elif quantity in GAS_FLOWS and days >= 1 and len(sound := values[(values > 0) & (values <= high)]):
             typical, expected = float(np.median(sound)), YIELDS[quantity] * load
             stored = YIELDS[quantity] * volume * min(_STORED / days, _STORED_A_DAY)
-            little = sound.mean() < _LEAST_SHARE * expected and not sour and flow * days > 0.005 * volume
+            little = float(sound.mean()) < _LEAST_SHARE * expected and not sour and flow * days > 0.005 * volume
             if little or typical > _MOST_SHARE * expected + stored:
                 yield (
                     f"{name} is about {typical:.4g} m³/d, but this feed gives about {expected:.4g}; "
-                    f"check its unit ({unit}) and those of the feeds"
+                    f"check its unit ({unit}) and those of the feeds in {plant.source}"
                     + " or, if the digester is dead, add a pH reading"
                     * (little and "pH" not in quantities.values())
                 )

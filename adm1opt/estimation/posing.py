@@ -1,16 +1,20 @@
 """From a plant and its log to an estimation problem, with nothing left for the user to tune."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from adm1opt.core.dae import Array
 from adm1opt.errors import EmptyLog, InputError, SolverError
 from adm1opt.estimation.explanations import explain
 from adm1opt.estimation.filtering import Filter
 from adm1opt.estimation.gaussian import Gaussian
 from adm1opt.estimation.plausibility import check_log
 from adm1opt.estimation.problem import Problem
+from adm1opt.estimation.restlessness import widening
 from adm1opt.estimation.smoothing import reported, smooth
 from adm1opt.estimation.unknowns import ROUGHNESS, estimation_model, with_known_state
 from adm1opt.plant.events import Quality
@@ -27,6 +31,7 @@ FIRST_LOOK = 1.0  # days of the log that may shape a causal estimator's first pr
 
 OPENING = 60.0  # days of the log that may shape a whole-record estimator's prior
 CONVINCING = 3.0  # the gain in log evidence that a rougher model must bring
+_ASSUMED = 20
 _UNKNOWN = Gaussian(np.zeros(0), np.zeros((0, 0)))
 
 
@@ -54,8 +59,9 @@ def explained(plant: Plant, log: Log, progress: Progress = silent) -> Problem:
         found = explain(problem, days, partial(progress, "finding the digester's past"))
         prior, likely = found[0].beliefs
         trial = replace(problem, prior=likely, readings=readings)
-        model, spikes = _roughened(trial, plant, progress)
-        problem = replace(trial, model=model, prior=prior, readings=trial.readings.without(spikes))
+        model, _, spikes, factors = _roughened(trial, plant, progress)
+        wider = {sensor.name: own for sensor, own in zip(model.instruments, factors.tolist(), strict=True) if own > 1}
+        problem = replace(trial, model=model, prior=prior, readings=trial.readings.without(spikes), widening=wider)
         if attempt or not spikes:  # otherwise they may have misled the search
             break
     return replace(problem, pasts=tuple(found))
@@ -67,29 +73,46 @@ def guessed(problem: Problem, progress: Progress = silent) -> Problem:
     return replace(problem, guess=guess)
 
 
-def _roughened(trial: Problem, plant: Plant, progress: Progress) -> tuple[Model, list[int]]:
-    """The model with the random walks that the readings make most probable, and the readings that it finds spikes.
+def _roughened(trial: Problem, plant: Plant, progress: Progress) -> "_Pass":
+    """The pass with the random walks that the readings make most probable.
 
     Walks that a real plant needs would throw away much of what a well-modelled one's log says.
     """
-    best: tuple[Model, list[int]] | None = None
-    most = -np.inf
+    best: _Pass | None = None
     for attempt, roughness in enumerate(ROUGHNESS, 1):
-        model, spikes = estimation_model(plant, trial.readings, roughness), []
-        forward = Filter(model, skip_spikes=True)
-        stages = forward.stages(trial, forward.begin(trial.prior, trial.start, trial.used))
+        model = estimation_model(plant, trial.readings, roughness)
         try:
-            for stage in reported(stages, trial, partial(progress, f"following the readings, pass {attempt}")):
-                spikes += stage.step.due[stage.held].tolist()
+            tried = _filtered(trial, model, partial(progress, f"following the readings, pass {attempt}"))
         except SolverError as error:
             failure = error
             continue
-        if stage.track.evidence < most + CONVINCING:
+        if best and tried.evidence < best.evidence + CONVINCING:
             break
-        best, most = (model, spikes), stage.track.evidence
+        best = tried
     if best is None:
         raise failure
     return best
+
+
+class _Pass(NamedTuple):
+    """`widening` is what each sensor's innovations ask for."""
+
+    model: Model
+    evidence: float
+    spikes: list[int]
+    widening: Array
+
+
+def _filtered(trial: Problem, model: Model, advance: Callable[[float], None]) -> _Pass:
+    forward, spikes, sigmas = Filter(model, skip_spikes=True), [], []
+    for stage in reported(forward.stages(trial, forward.begin(trial.prior, trial.start, trial.used)), trial, advance):
+        spikes += stage.step.due[stage.held].tolist()
+        sigmas.append(stage.sigmas * ~stage.held)
+    # Each sensor starts with some readings that were just as stated, so that a few by chance widen nothing.
+    squares, counts = (
+        np.bincount(trial.used.sensor, own, len(model.instruments)) for own in (np.concatenate(sigmas) ** 2, None)
+    )
+    return _Pass(model, stage.track.evidence, spikes, widening((squares + _ASSUMED) / (counts + _ASSUMED)))
 
 
 def check_size(source: str, times: int, days: float) -> None:

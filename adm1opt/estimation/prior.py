@@ -42,7 +42,9 @@ def prior_about(past: Past, draw: Gaussian) -> tuple[Gaussian, Gaussian]:
     _, along, against = changes(draw.factor, 1.0)
     bends = _capped(np.nan_to_num((along + against) / 2, posinf=0, neginf=0), _MOST_BEND)
 
-    latitude = [_LATITUDES.get(name, _LATITUDE) for name in past.model.dae.coordinates]
+    latitude = [
+        1.0 if name.endswith(".wander") else _LATITUDES.get(name, _LATITUDE) for name in past.model.dae.coordinates
+    ]
     leeway = np.concatenate([latitude, np.zeros(len(past.model.parameters))])
     prior = Gaussian(centre - slope @ draw.mean, np.hstack([slope, bends]))
     return prior.widened(leeway), Gaussian(centre, _capped(slope @ draw.factor, _MOST_LIKELY)).widened(leeway)

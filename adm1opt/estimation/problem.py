@@ -1,7 +1,7 @@
 """What every estimator is given, and the trajectory that it gives back."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -10,6 +10,7 @@ import pandas as pd
 
 from adm1opt.core.dae import Array
 from adm1opt.estimation.gaussian import Gaussian
+from adm1opt.estimation.restlessness import overall
 from adm1opt.plant.events import Quality, Readings, Schedule
 from adm1opt.plant.log import Log
 from adm1opt.plant.plant import Plant
@@ -95,6 +96,7 @@ class Problem:
         plant, log: what the problem was posed from, if it is a digester's.
         zero: the date and time of day 0.
         pasts: those that explain the whole log, the best first, once they have been searched for.
+        widening: for each sensor that a filter keeps missing over the whole log, the factor by which it does.
     """
 
     model: Model
@@ -108,6 +110,7 @@ class Problem:
     log: Log | None = None
     zero: pd.Timestamp | None = None
     pasts: tuple["Explanation", ...] = ()
+    widening: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def source(self) -> str:
@@ -118,6 +121,13 @@ class Problem:
         """What is left after `start`. The prior is not moved along."""
         readings, times = self.readings[self.readings.end > start], self.times[self.times > start]
         return replace(self, start=start, readings=readings, times=times, guess=None)
+
+    def widened(self, spread: Spread) -> Spread:
+        """A whole-record estimate's bands, with `widening` allowed for."""
+        if not self.widening:
+            return spread
+        factor = overall(np.array([self.widening.get(sensor.name, 1.0) for sensor in self.model.instruments]))
+        return Spread(spread.points * factor**2, spread.errors * factor, spread.outputs * factor)
 
     def clock(self, days: Array) -> pd.Index:
         """Days as dates and times, if the problem has those."""

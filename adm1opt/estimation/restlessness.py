@@ -1,4 +1,4 @@
-"""How much the states may wander, judged as the readings come."""
+"""How much the states may wander, and readings stray, judged as the readings come."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -7,10 +7,27 @@ import numpy as np
 
 from adm1opt.core.dae import Array
 
-_MEMORY = 0.95  # from one reading of a sensor to its next
+_MEMORY, _LONG_MEMORY = 0.95, 0.97  # from one reading of a sensor to its next
 _BIASED = 4.5  # standard deviations
 _LOST = 5.0  # standard deviations, RMS
 _CALM_DAYS = 20.0
+MOST_WIDENING = 4.0
+_DOUBTFUL, _PLAIN = 1.6, 2.2  # mean squares of innovations, between which widening sets in. Chance seldom passes 1.6
+
+
+def widening(scatter: Array) -> Array:
+    """The factor on the error of predictions whose innovations have the mean square `scatter`."""
+    share = ((scatter - _DOUBTFUL) / (_PLAIN - _DOUBTFUL)).clip(0, 1)
+    return np.sqrt(1 + share * (scatter - 1)).clip(max=MOST_WIDENING)
+
+
+def overall(factors: Array) -> float:
+    """The factor on the states' bands, from each sensor's.
+
+    Were all errors larger alike, the estimate would be the same. So only bands widen, and no reading counts for less:
+    a filter that heeds its readings less when it misses them falls ever further behind.
+    """
+    return float(np.sqrt(np.mean(factors**2))) if len(factors) else 1.0
 
 
 @dataclass(frozen=True)
@@ -21,12 +38,14 @@ class Restlessness:
         bias: for each sensor, a fading sum of its innovations. It is standard normal while the model holds.
         misfit: for each sensor, a fading mean of their squares.
         since: the time of the last change, or of the last bias at the top level.
+        scatter: as `misfit`, but slower, and little moved by any one reading. It is how much bands are widened by.
     """
 
     level: int
     bias: Array
     misfit: Array
     since: float
+    scatter: Array | float = 1.0
 
     @classmethod
     def calm(cls, sensors: int, time: float) -> Self:
@@ -36,14 +55,20 @@ class Restlessness:
     def lost(self) -> bool:
         return bool((self.misfit > _LOST**2).any())
 
+    @property
+    def widening(self) -> Array:
+        """For each sensor, the factor on its predictions' errors."""
+        return widening(self.scatter + 0 * self.bias)
+
     def after(self, time: float, sensors: Array, sigmas: Array, levels: int) -> tuple[Self, Array]:
         """The state after innovations of `sigmas`, and the sensors that they show to be biased."""
-        bias, misfit = self.bias.copy(), self.misfit.copy()
+        bias, misfit, scatter = self.bias.copy(), self.misfit.copy(), self.scatter + 0 * self.bias
         bias[sensors] = _MEMORY * bias[sensors] + np.sqrt(1 - _MEMORY**2) * sigmas
         misfit[sensors] = _MEMORY * misfit[sensors] + (1 - _MEMORY) * sigmas**2
-        biased = np.flatnonzero(np.abs(bias) > _BIASED)
+        scatter[sensors] += (1 - _LONG_MEMORY) * (np.minimum(sigmas**2, 9 * scatter[sensors]) - scatter[sensors])
+        level, since, biased = self.level, self.since, np.flatnonzero(np.abs(bias) > _BIASED)
         if len(biased):
-            return type(self)(min(self.level + 1, levels - 1), 0 * bias, misfit, time), biased
-        if self.level and time > self.since + _CALM_DAYS:
-            return type(self)(self.level - 1, bias, misfit, time), biased
-        return type(self)(self.level, bias, misfit, self.since), biased
+            level, bias, since = min(level + 1, levels - 1), 0 * bias, time
+        elif level and time > since + _CALM_DAYS:
+            level, since = level - 1, time
+        return type(self)(level, bias, misfit, since, scatter.clip(min=1e-2)), biased

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import timedelta
 
 import numpy as np
 
 from adm1opt.core.dae import Array
-from adm1opt.core.forms import QUASI_STEADY, SLOW_AMMONIA
+from adm1opt.core.forms import QUASI_STEADY, SLOW_AMMONIA, with_fading
 from adm1opt.core.parameters import KINETICS_STD
 from adm1opt.plant.events import GAP_REL_STD, Quality, Readings
 from adm1opt.plant.plant import Plant
@@ -47,8 +48,27 @@ def estimation_model(
         Instrument(f"prior.state.{name}", name, k.std, k.rel_std, logged=False) for name, k in plant.prior.state.items()
     )
     model = digester_model(plant, form, (*map(unknown, plant.unknowns), *extra), TRACE)
-    noise = {name: _walk(name, roughness) for name in model.dae.states}
-    return replace(model, instruments=(*sensors.values(), *known), noise=noise)
+    model = _with_wander(replace(model, instruments=(*sensors.values(), *known)), plant)
+    return replace(model, noise={name: _walk(plant, name, roughness) for name in model.dae.states})
+
+
+def _with_wander(model: Model, plant: Plant) -> Model:
+    """With a state of variance one for each sensor whose error lasts."""
+    if not (days := _memories(plant)):
+        return model
+    fading, bind = {f"{name}.days": own for name, own in days.items()}, model.bind
+    return replace(
+        model,
+        dae=with_fading(model.dae, tuple(days)),
+        instruments=tuple(
+            replace(s, wander=plant.sensors[s.name].wander) if s.logged else s for s in model.instruments
+        ),
+        bind=lambda controls, parameters: {**bind(controls, parameters), **fading},
+    )
+
+
+def _memories(plant: Plant) -> dict[str, float]:
+    return {f"{name}.wander": s.memory / timedelta(days=1) for name, s in plant.sensors.items() if s.wander}
 
 
 def roughness_of(model: Model) -> float:
@@ -59,10 +79,14 @@ def roughness_of(model: Model) -> float:
 def walks(plant: Plant, model: Model, roughness: Sequence[float]) -> Array:
     """(roughness, point): the diffusion that a plant's model would have at each roughness."""
     states, parameters = model.dae.states, model.parameter_names
-    return np.array([[_walk(n, r) for n in states] + [_drift(plant, n, r) for n in parameters] for r in roughness])
+    return np.array(
+        [[_walk(plant, n, r) for n in states] + [_drift(plant, n, r) for n in parameters] for r in roughness]
+    )
 
 
-def _walk(state: str, roughness: float) -> float:
+def _walk(plant: Plant, state: str, roughness: float) -> float:
+    if state.endswith(".wander"):
+        return (2 / _memories(plant)[state]) ** 0.5
     return roughness * _ION_WALKS.get(state, _WALK)
 
 

@@ -177,7 +177,9 @@ class UKFSmoother(_Unscented):
         path = [Moments.mixture(at, weights_of(list(evidences))) for at in zip(*paths, strict=True)]
         statistics: dict[str, Any] = {"status": "smoothed", "steps": len(path) - 1, "evidence": evidences[0]}
         trajectory, spread = gathered(problem.model, path)
-        fit = Estimate("ukf-smoother", problem, trajectory, spread, statistics, self.limit, lost + incidents[0])
+        fit = Estimate(
+            "ukf-smoother", problem, trajectory, problem.widened(spread), statistics, self.limit, lost + incidents[0]
+        )
         return fit.checked(self.max_misfit)
 
     def _pass(self, forward: Filter, problem: Problem, track: Track) -> tuple[float, list[Moments], list[Incident]]:

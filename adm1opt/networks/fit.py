@@ -44,7 +44,14 @@ class PINNFit(Estimate):
         trajectory = Trajectory(*_joined([part.trajectory for part in parts], counts))
         statistics = {"status": "trained", "windows": len(parts), "steps": sum(len(p.piece.history) - 1 for p in parts)}
         problem, noted = _without_unused(problem, [part.piece for part in parts])
-        shared = problem, trajectory, Spread(*_joined(spreads, counts)), statistics, settings.limit, noted
+        shared = (
+            problem,
+            trajectory,
+            problem.widened(Spread(*_joined(spreads, counts))),
+            statistics,
+            settings.limit,
+            noted,
+        )
         fit = cls("pinn", *shared, settings=settings, parts=tuple(parts))
         statistics["gap"] = gap = float(fit.gap.median(skipna=False))
         walked = 100 * np.median(problem.model.diffusion) * max(p.end - p.start for p in fit.windows) ** 0.5

@@ -157,7 +157,5 @@ def _school(plant: Plant, steps: int, seed: int, device: str) -> School:
 def _check_plant(plant: Plant) -> None:
     if not plant.sensors:
         raise InputError(f"{plant.source}: has no sensors for an observer to read")
-    for name in plant.conditions:
-        raise InputError(
-            f"{plant.source}: the observer's twins have no varying {name}; remove it, or use another method"
-        )
+    for name in (*plant.conditions, *(f"{name}.wander" for name, sensor in plant.sensors.items() if sensor.wander)):
+        raise InputError(f"{plant.source}: the observer's twins have no {name}; remove it, or use another method")

@@ -96,7 +96,7 @@ class PINN:
         aside = np.isin(keys[0], keys[1][old.readings.quality == Quality.SPIKE])
         spikes = aside | (outliers(old.model, readings) & ~np.isin(keys[0], keys[1]))
         readings = readings.flagged(spikes & (readings.quality == Quality.GOOD), Quality.SPIKE)
-        problem = replace(new, model=old.model, prior=old.prior, readings=readings)
+        problem = replace(new, model=old.model, prior=old.prior, readings=readings, widening=old.widening)
         with one_thread():
             return PINNFit.of(self, problem, self._windows(problem, _SETTLED_AGAIN).extending(fit.parts, sliding))
 
@@ -107,6 +107,7 @@ class PINN:
         settings = {own.name: getattr(self, own.name) for own in fields(self) if own.name not in ("device", "progress")}
         content = {"method": "pinn", "settings": settings, "plant": problem.plant.to_dict(), "pieces": fit.windows}
         posed = {"zero": stored_time(fit.times[0]), "roughness": roughness_of(problem.model), "prior": problem.prior}
+        posed["widening"] = problem.widening
         _FILE.write(path, content | posed | {"log": (problem.schedule, problem.readings, problem.times)})
 
     @classmethod
@@ -116,6 +117,7 @@ class PINN:
             plant, (schedule, readings, times) = Plant.from_dict(saved["plant"], source=str(path)), saved["log"]
             model, zero = estimation_model(plant, readings, saved["roughness"]), restored_time(*saved["zero"])
             problem = Problem(model, saved["prior"], schedule, readings, -LEAD, times, plant=plant, zero=zero)
+            problem = replace(problem, widening=saved.get("widening", {}))
             parts = [Part.of(problem, piece) for piece in saved["pieces"]]
             return PINNFit.of(cls(**saved["settings"], device=device), problem, parts)
 

@@ -9,6 +9,7 @@ from adm1opt.estimation.bank import Round, weights_of
 from adm1opt.estimation.filtering import Filter, Track
 from adm1opt.estimation.gaussian import Gaussian
 from adm1opt.estimation.problem import Problem
+from adm1opt.estimation.restlessness import overall
 from adm1opt.estimation.steps import Step
 from adm1opt.online.report import Report
 from adm1opt.plant.events import GAP_REL_STD, Readings, Schedule
@@ -24,7 +25,7 @@ def report(forward: Filter, problem: Problem, done: Round) -> Report:
     # An average that is stamped at the start of its period ends here, but belongs to an earlier row.
     belief, earlier = Gaussian.mixture([stage.predicted for stage in stages], done.weights), due.arrival < step.end
     noise = model.noise_of(due, belief.mean[rows])
-    innovations = belief.mean[rows], np.sqrt(belief[rows].variance + noise**2)
+    innovations = belief.mean[rows], np.sqrt(belief[rows].variance + noise**2) * leader.learned[due.sensor]
     nis = belief[rows[used]].given(np.arange(used.sum()), due.value[used], noise[used]).nis
     belief = belief.given(rows[earlier & used], due.value[earlier & used], noise[earlier & used], forward.open_rows)[0]
 
@@ -36,6 +37,9 @@ def report(forward: Filter, problem: Problem, done: Round) -> Report:
         if len(coming := begun[(begun.arrival == step.end) & (begun.end > step.end)]):
             expected[:, coming.sensor] = _foreseen(forward, problem, step, leader.track, belief, coming)
     expected[1] = np.hypot(np.sqrt(expected[1]), model.reading_noise(np.arange(len(shown)), expected[0]))
+    expected[1] *= leader.learned
+    if (factor := overall(leader.learned)) > 1:
+        updated = replace(updated, factor=factor * updated.factor)
     unrest = leader.track.restlessness
     judged = nis, unrest.lost, forward.levels[unrest.level], done.incidents
     return Report(step.end, forward.moments(updated), expected, due, innovations, used, *judged)

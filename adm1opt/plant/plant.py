@@ -84,7 +84,8 @@ class Plant(Section):
         """The logged temperature and contents."""
         tank, feeds = self.digester, self.feeds.items()
         found = {f"{name}.content": feed.content.condition(feed.contents) for name, feed in feeds if feed.content}
-        return found | ({TEMPERATURE: tank.temperature.condition(tank.temperature_c)} if tank.temperature else {})
+        logged = tank.logged_temperature
+        return found | ({TEMPERATURE: logged.condition(tank.temperature_c)} if logged else {})
 
     @cached_property
     def controls(self) -> dict[str, Feed | Condition]:
@@ -97,7 +98,9 @@ class Plant(Section):
 
     def steadily(self) -> Self:
         """This plant without its `conditions`."""
-        return self.updated(digester={"temperature": None}, feeds={name: {"content": None} for name in self.feeds})
+        return self.updated(
+            digester={"logged_temperature": None}, feeds={name: {"content": None} for name in self.feeds}
+        )
 
     @property
     def estimable(self) -> tuple[str, ...]:

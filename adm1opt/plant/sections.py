@@ -54,7 +54,7 @@ class Digester(Section):
     temperature_c: Annotated[Number, Field(ge=5, le=70)]
     gas_reference_c: Annotated[Number, Field(ge=0, le=70)] = 0.0
     convention: Literal["conservative", "pyadm1ode"] = "conservative"
-    temperature: Temperature | None = None
+    logged_temperature: Temperature | None = None
     ash: Literal["fixed", "feeds"] = "fixed"
     buffer: Number = 0.0
     buffer_drift: NonNegative = 0.0
@@ -126,7 +126,7 @@ class Feed(Logged):
 
 
 class Sensor(Logged):
-    """A measured quantity. `std` and `offset` are in the sensor's unit; for a gas volume, in that unit per day."""
+    """A measured quantity. `std`, `offset` and `wander` are in its unit; for a gas volume, in that unit per day."""
 
     measures: str
     unit: str = ""
@@ -135,6 +135,8 @@ class Sensor(Logged):
     averaged: bool = False
     gain: Positive = 1.0
     offset: Number = 0.0
+    wander: NonNegative = 0.0
+    memory: Duration = timedelta(days=5)
     wet: bool = False
     reference_c: Annotated[Number, Field(ge=-30, le=80)] | None = None
     reference_bar: Annotated[Number, Field(ge=0.5, le=20)] = NORMAL_BAR

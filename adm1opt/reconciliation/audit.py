@@ -19,7 +19,7 @@ from adm1opt.progress import Progress, silent
 from adm1opt.reconciliation.hearing import Hearing, Jump, Pass
 from adm1opt.reconciliation.suspects import LARGEST, Suspect
 
-PROVEN = 4.0  # the log odds at which a jump counts as found
+PROVEN = 3.0  # the log odds at which a jump counts as found
 _SUSPICIOUS, _STEPPED = 1.0, -1.5  # those at which it is tried; the second for a step in a feed's record
 _PLAIN = 50.0  # those beyond which no other past could explain it away
 _RIVAL = 3.0  # how far behind the best another suspect is still named

@@ -1,5 +1,7 @@
 """Methods against the readings: is what is left over as small, and as patternless, as the sensors' noise?"""
 
+from collections import defaultdict
+
 import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, ndtr
@@ -90,7 +92,9 @@ def _from_table(table: pd.DataFrame, reference: Estimate) -> pd.DataFrame:
             shown, std = table[predicted].to_numpy()[np.searchsorted(days, own.arrival)].T
         elif sensor.output in table and not table[sensor.output].isna().any():
             own = own[(own.start >= days[0]) & (own.end <= days[-1])]
-            course = sensor.read({sensor.output: table[sensor.output].to_numpy()}, parameters)
+            course = sensor.read(
+                defaultdict(float, {str(key): own.to_numpy() for key, own in table.items()}), parameters
+            )
             first, last = np.interp(own.start, days, course), np.interp(own.end, days, course)
             totals = np.concatenate([[0.0], np.cumsum(np.diff(days) * (course[1:] + course[:-1]) / 2)])
             summed, length = np.interp(own.end, days, totals) - np.interp(own.start, days, totals), own.end - own.start

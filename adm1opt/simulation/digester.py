@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from adm1opt.core.analyses import volatile_solids
+from adm1opt.core.analyses import VOLATILE, volatile_solids
 from adm1opt.core.dae import NUMPY, Array, Dae, Values
 from adm1opt.core.forms import coordinates_of, implied, with_ash
 from adm1opt.core.parameters import DEFAULTS, ZERO_CELSIUS
@@ -55,7 +55,7 @@ def digester_model(plant: Plant, form: Dae, parameters: tuple[Parameter, ...] = 
         q = sum(flows.values())
         if "buffer" in variable or tank.buffer:
             brought["in_S_an"] = brought["in_S_an"] - q * variable.get("buffer", tank.buffer) / _CACO3
-        return {**fixed, **variable, **brought, "q": q} | ({"T": logged[TEMPERATURE]} if tank.temperature else {})
+        return {**fixed, **variable, **brought, "q": q} | ({"T": logged[TEMPERATURE]} if TEMPERATURE in logged else {})
 
     instruments = tuple(
         Instrument(name, s.measures, s.std, s.rel_std, plant.scale_of(name), s.gain, s.offset, s.averaged)
@@ -67,9 +67,14 @@ def digester_model(plant: Plant, form: Dae, parameters: tuple[Parameter, ...] = 
 
 
 def variables_at(model: Model, state: Mapping[str, float]) -> Array:
-    """(1, variables) of a digester model, settled, from the 41 states."""
+    """(1, variables) of a digester model, settled, from the 41 states and perhaps the ash."""
     inputs = model.inputs(model.idle[None], model.nominal)
-    values = {**model.dae.algebraics, **coordinates_of(state, inputs[0, model.dae.inputs.index("kappa")])}
+    usual = dict.fromkeys(model.dae.states, 0.0) | {"ash": volatile_solids(state) * (1 / VOLATILE - 1)}
+    values = {
+        **usual,
+        **model.dae.algebraics,
+        **coordinates_of(state, inputs[0, model.dae.inputs.index("kappa")]),
+    }
     return model.integrator.settle(np.array([[values[name] for name in model.dae.variables]]), inputs)
 
 
@@ -81,7 +86,7 @@ def points_of(model: Model, table: pd.DataFrame, controls: Array, parameters: Ar
     inputs = dict(zip(model.dae.inputs, model.inputs(controls, parameters).T, strict=True))
     own = coordinates_of({name: table[name].to_numpy() for name in STATES}, inputs["kappa"])
     own["ash"] = 10 * table["TS"].to_numpy() - volatile_solids(own)
-    own = {name: own[name] for name in model.dae.coordinates}
+    own = {name: own.get(name, np.asarray(table.get(name, 0 * own["ash"]))) for name in model.dae.coordinates}
     own["S_an"] = implied(inputs | own | {"pH": table["pH"].to_numpy()}, NUMPY)["S_an"]
     points = np.column_stack([*own.values(), parameters])
     return np.where(model.logarithmic, np.log(points.clip(min=1e-30)), points)

@@ -37,6 +37,7 @@ class Instrument:
     Attributes:
         averaged: whether its readings may be means over a period.
         logged: false for one that stands for prior knowledge.
+        wander: the part of its error that lasts, as a multiple of the output `NAME.wander`.
     """
 
     name: str
@@ -48,11 +49,13 @@ class Instrument:
     offset: float = 0.0
     averaged: bool = False
     logged: bool = True
+    wander: float = 0.0
 
     def read(self, outputs: Values, parameters: Values) -> Scalar:
         """The reading without its noise, in the sensor's own unit."""
         gain = parameters.get(f"{self.name}.gain", self.gain)
-        return gain * self.scale * outputs[self.output] + parameters.get(f"{self.name}.offset", self.offset)
+        shown = gain * self.scale * outputs[self.output] + parameters.get(f"{self.name}.offset", self.offset)
+        return shown + self.wander * outputs[f"{self.name}.wander"] if self.wander else shown
 
     def noise(self, level: Array) -> Array:
         """The standard deviation of a reading about its true `level`."""

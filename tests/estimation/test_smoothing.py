@@ -57,9 +57,7 @@ def test_the_smoother_is_exact_on_a_linear_model(linear_problem, options):
 def test_a_reading_that_is_set_aside_has_no_effect(linear_problem):
     problem = linear_problem(noise=0.1)
     readings, wild = problem.readings, np.arange(len(problem.readings)) == 3
-    flagged = replace(
-        readings, value=readings.value + 100 * wild, quality=np.where(wild, Quality.SET_ASIDE, Quality.GOOD)
-    )
+    flagged = replace(readings, value=readings.value + 100 * wild, quality=np.where(wild, Quality.SPIKE, Quality.GOOD))
     with_flag, without = (smooth(replace(problem, readings=r))[0].points for r in (flagged, readings[~wild]))
     assert (with_flag == without).all()
 

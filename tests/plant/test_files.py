@@ -83,7 +83,7 @@ def test_time_in_several_columns(plant, columns):
         (CLEAN.replace("time", "°time").encode("cp1252"), {"encoding": "cp1252", "time": "°time"}, "encoding"),
         (CLEAN.encode("utf-16"), {"encoding": "utf-16"}, "encoding"),
         (CLEAN.replace("time", "Timestamp"), {"time": "Timestamp"}, "time.*did you mean 'Timestamp'"),
-        (CLEAN.replace("1201.5,", "1201.5,<0.1"), {"missing": ["<0.1"]}, "missing"),
+        (CLEAN.replace("1201.5,", "1201.5,>14"), {"missing": [">14"]}, "missing"),
         (CLEAN.replace("1201.5,", "1201.5,Bad") + "2026-01-13T01:00,,-99.0,", {"missing": [-99, "bad"]}, "missing"),
         (CLEAN.replace(",", ";").replace("12.5", "12,5"), {"decimal": "."}, "decimal"),
         (CLEAN.replace("T", "h").replace(":", ""), {"time_format": "%Y-%m-%dh%H%M"}, "time_format"),

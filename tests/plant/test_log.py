@@ -84,7 +84,7 @@ def test_periods_of_a_reading(plant, keys, periods):
 
 def test_a_gap_takes_the_mean_of_the_week_before(plant):
     days = np.array([*range(10), *range(13, 20)])
-    log = fed(plant, unit="t").read_log(table(days, slurry=days + 1, Q_gas=1, pH=7))
+    log = fed(plant, unit="t", counter=False).read_log(table(days, slurry=days + 1, Q_gas=1, pH=7))
     assert gap_days(log) == [(10, 13)]
     assert log.feed.values[9:14, 0] == pytest.approx([10, 7, 7, 7, 14])
     assert log.feed.rel_std[9:14, 0].tolist() == [0.05, 0.5, 0.5, 0.5, 0.05]

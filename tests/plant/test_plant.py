@@ -134,7 +134,7 @@ def test_durations_survive_being_written(seconds):
         ({"feeds": {"slurry": {"unit": "9**9**9**9"}}}, "unknown unit"),
         ({"feeds": {"slurry": {"period": 15}}}, "feeds.slurry.period: should be a duration"),
         ({"feeds": {"slurry": {"column": "Time"}}}, "is the log's time"),
-        ({"sensors": {"Qch4": {}}}, "sensors.Qch4: measures: unknown quantity 'Qch4'; did you mean 'Q_ch4'"),
+        ({"sensors": {"Qch4": {}}}, "sensors.Qch4.measures: unknown quantity 'Qch4'; did you mean 'Q_ch4'"),
         ({"sensors": {"pH": {"unit": "mg/L"}}}, "does not suit pH"),
         ({"sensors": {"pH": {"std": 0}}}, "no sensor is exact"),
         ({"log": {"zone": "Europe/Berln"}}, "did you mean 'Europe/Berlin'"),
@@ -165,7 +165,7 @@ def test_substrate_files(write, name, text):
     ("name", "content", "message"),
     [
         ("a.yaml", YAML + "TS: 3\n", "'TS' is given twice"),
-        ("a.yaml", YAML + "roh_ch: 3\n", "did you mean 'roh_CH'"),
+        ("a.yaml", YAML + "rho_CH: 3\n", "did you mean 'roh_CH'"),
         ("a.yaml", YAML + "M_Sac: !!python/object/apply:print [1]\n", "single value at line 17"),
         ("a.yaml", "TS: [", "as YAML: .* at line 1"),
         ("a.yaml", "[" * 5000, "nested more than"),
