@@ -181,7 +181,7 @@ class Transcription:
             m.residual[i] = LinearExpression(own) - m.target[i]
         for (name, t), shown in m.shown.items():
             parameters = self._parameters_in(_element_at(t))
-            level = sensors[name].read(_at(m.output, [sensors[name].output], t), parameters)
+            level = sensors[name].read(_at(m.output, sensors[name].outputs, t), parameters)
             m.sensing[name, t] = shown - level / m.unit[name] == 0
         self._squares += m.residual.values()
 

@@ -19,7 +19,7 @@ from adm1opt.core.balances import INPUTS, Digester
 from adm1opt.core.chemistry import Solution, charge
 from adm1opt.core.dae import NUMPY, Dae, Equations, Ops, Scalar, Values
 from adm1opt.core.gas import Headspace, pressure_rates
-from adm1opt.core.parameters import at_temperature
+from adm1opt.core.parameters import ZERO_CELSIUS, at_temperature
 from adm1opt.core.processes import TINY
 from adm1opt.core.species import BASE_OF, BIOMASS, GASES, STATES, STRONG_IONS, TOTALS
 
@@ -28,6 +28,7 @@ _SUMS = {"S_IC": "sum_IC", "S_IN": "sum_IN"}
 _CONSERVED = tuple(_SUMS.get(name, name) for name in TOTALS)
 # At constant pressure the headspace has two degrees of freedom. As ratios to CO₂, any positive pair is a valid gas.
 _RATIOS = {"p_h2": "h2_per_co2", "p_ch4": "ch4_per_co2"}
+_WARMING_DAYS = 1 / 8
 
 
 def _water(v: Values, ops: Ops) -> Solution:
@@ -100,7 +101,8 @@ def implied(v: Values, ops: Ops) -> dict[str, Scalar]:
     `S_an` closes the charge balance and `sum_IC` total carbon. The gas ratios are those at which the headspace would
     settle over this liquid.
     """
-    v, water = {**v, "S_an": 0.0, "sum_IC": 0.0}, _water(v, ops)
+    v = {**tempered(v), "S_an": 0.0, "sum_IC": 0.0}
+    water = _water(v, ops)
     c = _dissolved(v, water, ops, "S_nh3" in v)
     closing = _closures(v, c, water)
     p = Headspace.at(v["T"], ops).settled(c, at_temperature(v, v["T"], ops)["k_La"], ops)
@@ -163,6 +165,26 @@ def with_ash(form: Dae) -> Dae:
     return replace(
         form, states=(*form.states, "ash"), inputs=(*form.inputs, "in_ash"), positive=form.positive | {"ash"}
     )
+
+
+@cache
+def with_temperature(form: Dae) -> Dae:
+    """With `temperature_c` as a further state, which follows the input `T`.
+
+    The equilibria depend on it, so it must not jump as a logged value does.
+    """
+
+    def equations(v: Values, ops: Ops) -> Equations:
+        rates, residuals, outputs = form.equations(own := tempered(v), ops)
+        warming = {"temperature_c": (v["T"] - own["T"]) / _WARMING_DAYS}
+        return Equations({**rates, **warming}, residuals, {**outputs, "temperature_c": v["temperature_c"]})
+
+    return replace(form, states=(*form.states, "temperature_c"), equations=equations)
+
+
+def tempered(v: Values) -> Values:
+    """With `T` as the liquid has it, where that is a state."""
+    return {**v, "T": v["temperature_c"] + ZERO_CELSIUS} if "temperature_c" in v else v
 
 
 @cache

@@ -17,7 +17,6 @@ from adm1opt.estimation.filtering import Incident, widened
 from adm1opt.estimation.gaussian import Gaussian, sigma_points, slopes
 from adm1opt.estimation.problem import Problem, Spread, Trajectory
 from adm1opt.estimation.residuals import fitted_readings, misfit, require_fit
-from adm1opt.estimation.restlessness import MOST_WIDENING
 from adm1opt.estimation.smoothing import smooth
 from adm1opt.files import StrPath, write_table
 from adm1opt.plant.events import Quality
@@ -217,8 +216,8 @@ class Estimate:
         if self.innovations is not None:
             # A filter's path has not yet seen the average that it is held against. Its innovations allow for that.
             used = self.innovations.query("used")
-            surprise = (used["sigmas"] ** 2).groupby(used["sensor"]).mean() ** 0.5
-            readings = readings[readings["sensor"].isin(surprise.index[surprise > max_misfit / MOST_WIDENING])]
+            surprise = ((used["sigmas"] * used["widening"]) ** 2).groupby(used["sensor"]).mean() ** 0.5
+            readings = readings[readings["sensor"].isin(surprise.index[surprise > max_misfit])]
         require_fit(readings, max_misfit, self.problem.source, once)
         return self
 

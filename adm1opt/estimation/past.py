@@ -81,9 +81,9 @@ class Past:
 
     @classmethod
     def before(cls, plant: Plant, model: Model, kind: Kind, feed: Schedule, days: float) -> Self:
-        """The past of a log, judged by the feed of its first `days`. Its conditions were those of that first day."""
+        """The past of a log, judged by the feed of its first `days`. Its conditions were the first that are logged."""
         if plant.conditions:
-            model = replace(model, resting=tuple(feed.opening(min(1.0, days))[len(plant.feeds) :].tolist()))
+            model = replace(model, resting=tuple(feed.values[0, len(plant.feeds) :].tolist()))
         feed = feed.first(len(plant.feeds))
         daily = np.diff(feed.total(np.arange(max(min(days, feed.edges[-1]), 0) + 1e-9)), axis=0) @ degradable_cod(plant)
         unrest = np.quantile(np.abs(np.diff(daily)), 0.75) / daily.mean() if len(daily) > 1 and daily.any() else 0.0

@@ -17,7 +17,8 @@ from adm1opt.simulation.operation import degradable_cod, doses
 
 _LEAST_SHARE, _MOST_SHARE = 0.16, 3.0  # of the usual yield of gas
 _STORED, _STORED_A_DAY = 40.0, 4.0  # kg/m³ of degradable COD that a tank may hold before its log, and give up in a day
-_LEAST_RETENTION, _MOST_LOAD = 0.5, 60.0  # days, and kg/(m³·d)
+_TELLING = 0.005  # liquid volumes that must have been fed, before too little gas means anything
+_LEAST_RETENTION, _MOST_RETENTION, _MOST_LOAD = 0.5, 2000.0, 60.0  # days, and kg/(m³·d)
 # A typical reading below these is a share, or in a larger unit.
 _LEAST = {"CH4": 1.0, "CO2": 1.0, "TS": 0.2, "VS": 0.15, "TAC": 0.1, "NH4_N": 0.01}
 _SOUR = {"pH": lambda pH: pH < 6.5, "VFA": lambda acids: acids > 8, "FOS_TAC": lambda ratio: ratio > 1.5}
@@ -25,17 +26,20 @@ _SOUR |= {"CH4": lambda share: share < 35, "acetate": _SOUR["VFA"]}
 
 
 class Operation(NamedTuple):
-    """Over a whole log: the mean flow in m³/d, the load in kg of degradable COD a day, and the days."""
+    """Over a stretch of a log: the mean flow in m³/d, the load in kg of degradable COD a day, and the days."""
 
     flow: float
     load: float
     days: float
 
     @classmethod
-    def of(cls, plant: Plant, log: Log) -> "Operation":
-        levels = [feed.level for feed in plant.feeds.values()]
-        flows, brought = (own.opening(np.inf) * levels for own in (log.feed.first(len(levels)), doses(plant, log.feed)))
-        return cls(float(flows.sum()), float(brought @ degradable_cod(plant)), float(log.days[-1]))
+    def of(cls, plant: Plant, log: Log, first: float = 0.0, last: float = np.inf) -> "Operation":
+        ends, levels = np.array([first, min(last, log.feed.edges[-1])]), [feed.level for feed in plant.feeds.values()]
+        flows, brought = (
+            np.diff(own.total(ends), axis=0)[0] * levels / max(ends[1] - first, 1e-9)
+            for own in (log.feed.first(len(levels)), doses(plant, log.feed))
+        )
+        return cls(float(flows.sum()), float(brought @ degradable_cod(plant)), float(min(last, log.days[-1]) - first))
 
 
 def measured(plant: Plant, readings: Readings) -> dict[str, Array]:
@@ -67,7 +71,8 @@ def mistakes(plant: Plant, log: Log) -> Iterator[str]:
     if days >= 1 and (flow * _LEAST_RETENTION > volume or load > _MOST_LOAD * volume):
         yield (
             f"feeds {flow:.4g} m³/d into {volume:.4g} m³, a retention time of {volume / flow:.2g} days at "
-            f"{load / volume:.3g} kg COD/(m³·d), which no methanogen survives; check the feeds' units and the volume in {plant.source}"
+            f"{load / volume:.3g} kg COD/(m³·d), which no methanogen survives; "
+            f"check the feeds' units and the volume in {plant.source}"
         )
         return
     quantities = {name: plant.sensors[name].measures for name in seen}
@@ -79,14 +84,22 @@ def mistakes(plant: Plant, log: Log) -> Iterator[str]:
         # Some of them may be error codes, so it takes nearly all.
         if len(values) > 2 and np.mean((values < low) | (values > high)) > 0.9 and np.ptp(values) > 0:
             yield f"{name} reads about {np.median(values):.4g} {UNITS[quantity]}, which no digester does; {advice}"
-        elif quantity in GAS_FLOWS and days >= 1 and len(sound := values[(values > 0) & (values <= high)]):
+        elif quantity in GAS_FLOWS and len(sound := values[(values > 0) & (values <= high)]):
+            read = log.readings[log.readings.sensor == log.sensors.index(name)]
+            flow, load, days = Operation.of(plant, log, read.start.min(), read.end.max())
             typical, expected = float(np.median(sound)), YIELDS[quantity] * load
-            stored = YIELDS[quantity] * volume * min(_STORED / days, _STORED_A_DAY)
-            little = float(sound.mean()) < _LEAST_SHARE * expected and not sour and flow * days > 0.005 * volume
-            if little or typical > _MOST_SHARE * expected + stored:
+            stored = YIELDS[quantity] * volume * min(_STORED / max(days, 1.0), _STORED_A_DAY)
+            stored *= not _trickles(log, len(plant.feeds), volume / (flow + 1e-300))
+            little = float(sound.mean()) < _LEAST_SHARE * expected and not sour and flow * days > _TELLING * volume
+            if days >= 1 and (little or typical > _MOST_SHARE * expected + stored):
+                dead = " or, if the digester is dead, add a pH reading" * (little and "pH" not in quantities.values())
                 yield (
                     f"{name} is about {typical:.4g} m³/d, but this feed gives about {expected:.4g}; "
-                    f"check its unit ({unit}) and those of the feeds in {plant.source}"
-                    + " or, if the digester is dead, add a pH reading"
-                    * (little and "pH" not in quantities.values())
+                    f"check its unit ({unit}) and the feeds' units in {plant.source}{dead}"
                 )
+
+
+def _trickles(log: Log, feeds: int, retention: float) -> bool:
+    """Whether next to nothing is fed on most days. A digester that lives on its stores is not fed at all."""
+    daily = np.diff(log.feed.total(np.arange(log.days[-1] + 1)), axis=0)[:, :feeds].sum(axis=1)
+    return retention > _MOST_RETENTION and np.count_nonzero(daily > 0) > len(daily) / 2

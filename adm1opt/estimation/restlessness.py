@@ -11,14 +11,14 @@ _MEMORY, _LONG_MEMORY = 0.95, 0.97  # from one reading of a sensor to its next
 _BIASED = 4.5  # standard deviations
 _LOST = 5.0  # standard deviations, RMS
 _CALM_DAYS = 20.0
-MOST_WIDENING = 4.0
+_MOST_WIDENING = 4.0
 _DOUBTFUL, _PLAIN = 1.6, 2.2  # mean squares of innovations, between which widening sets in. Chance seldom passes 1.6
 
 
 def widening(scatter: Array) -> Array:
     """The factor on the error of predictions whose innovations have the mean square `scatter`."""
     share = ((scatter - _DOUBTFUL) / (_PLAIN - _DOUBTFUL)).clip(0, 1)
-    return np.sqrt(1 + share * (scatter - 1)).clip(max=MOST_WIDENING)
+    return np.sqrt(1 + share * (scatter - 1)).clip(max=_MOST_WIDENING)
 
 
 def overall(factors: Array) -> float:

@@ -42,6 +42,7 @@ class Report:
         walks: the diffusion that the estimator now assumes.
         solve: from moving-horizon estimation.
         outside: from the observer, whether an input is beyond its training.
+        widening: the factor that earlier misses have put on each of `innovations`' standard deviations.
     """
 
     time: float
@@ -56,6 +57,7 @@ class Report:
     incidents: list[Incident]
     solve: Solve | None = None
     outside: bool | None = None
+    widening: Array | float = 1.0
 
 
 def causal_columns(model: Model, rows: list[list[Report]]) -> dict[str, Array]:
@@ -81,7 +83,7 @@ def solves(rows: Sequence[Report], times: pd.Index | None = None) -> pd.DataFram
 
 
 def innovations(problem: Problem, reports: Sequence[Report]) -> pd.DataFrame:
-    """Each reading by the start of its period: `sensor`, `value`, `predicted`, `std`, `sigmas`, `used`."""
+    """Each reading by the start of its period: `sensor`, `value`, `predicted`, `std`, `sigmas`, `used`, `widening`."""
     start, sensor, value, predicted, std, used = (
         np.concatenate(parts)
         for parts in zip(
@@ -90,7 +92,9 @@ def innovations(problem: Problem, reports: Sequence[Report]) -> pd.DataFrame:
     )
     names = np.array([instrument.name for instrument in problem.model.instruments], dtype=object)[sensor]
     columns = {"sensor": names, "value": value, "predicted": predicted, "std": std}
-    return pd.DataFrame(columns | {"sigmas": (value - predicted) / std, "used": used}, problem.clock(start))
+    widening = np.concatenate([report.widening * np.ones(len(report.due)) for report in reports])
+    judged = {"sigmas": (value - predicted) / std, "used": used, "widening": widening}
+    return pd.DataFrame(columns | judged, problem.clock(start))
 
 
 def causal_estimate(

@@ -42,7 +42,16 @@ def report(forward: Filter, problem: Problem, done: Round) -> Report:
         updated = replace(updated, factor=factor * updated.factor)
     unrest = leader.track.restlessness
     judged = nis, unrest.lost, forward.levels[unrest.level], done.incidents
-    return Report(step.end, forward.moments(updated), expected, due, innovations, used, *judged)
+    return Report(
+        step.end,
+        forward.moments(updated),
+        expected,
+        due,
+        innovations,
+        used,
+        *judged,
+        widening=leader.learned[due.sensor],
+    )
 
 
 def _foreseen(forward: Filter, problem: Problem, step: Step, track: Track, belief: Gaussian, coming: Readings) -> Array:

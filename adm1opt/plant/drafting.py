@@ -195,7 +195,8 @@ def _digester(volume: float | None, temperature: float | None, logged: _Column |
     else:
         yield "# temperature_c =  # fill in"
     if logged and 5 <= celsius <= 70:
-        yield f"logged_temperature = {_toml({'column': logged.heading, 'unit': unit})}  # check that it is the digester's"
+        keys = {"column": logged.heading, "unit": unit}
+        yield f"logged_temperature = {_toml(keys)}  # check that it is the digester's"
 
 
 def _written(entries: Sequence[_Entry]) -> Iterator[str]:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from adm1opt.plant.log import Log
     from adm1opt.plant.plant import Plant
 
+_LEAST_SCALE = 0.2  # of a sensor's error: an hour's mean is modelled no better than that
 _CHUNK = 20_000
 _MOST = 4  # rows, or readings of a sensor, that a period holds without being pooled
 
@@ -116,5 +117,8 @@ def _pooled_readings(
     steps[firsts] = 0
     jitter = np.add.reduceat(steps, firsts) / (counts - 1).clip(min=1) / 2
     white = np.minimum(2 * jitter / (std**2 + (rel_std * mean) ** 2 + 1e-300), 1)
-    means = replace(Readings.of(int(own.sensor[0]), start, end, mean), scale=np.sqrt(1 - white + white / counts))
+    means = replace(
+        Readings.of(int(own.sensor[0]), start, end, mean),
+        scale=np.sqrt(1 - white + white / counts).clip(min=_LEAST_SCALE),
+    )
     return Readings.merge(single, replace(means, slack=np.add.reduceat(many.slack, firsts) / counts))

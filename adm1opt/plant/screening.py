@@ -31,6 +31,7 @@ _FEWEST_REPEATS, _FEWEST_CHANGES, _HISTORY = 4, 5, 200
 _DEAD = 0.03  # of that level
 _AIR_DROP, _AIR_SIGMAS, _AIR_DAYS = 0.12, 5.0, 3.0
 _SUDDEN = 1 / 8  # days within which no headspace changes that much
+_HEALTHY = {"CH4": 0.35, "CO2": 0.15}  # the least shares before it. A sour digester's gas may hold much hydrogen
 _LEAST_GAS = 90.0  # percent that methane and CO₂ make up of any biogas
 
 
@@ -153,7 +154,8 @@ def _aired(series: _Series, every: list[_Series]) -> Array:
         least = np.maximum(_AIR_DROP, _AIR_SIGMAS * np.roll(series.noise[good] / value, 1))
         fell = (share < (1 - least) * usual) & (value < (1 - least) * _usual(value))
     sudden = np.diff(time, prepend=-np.inf) <= _SUDDEN
-    thinned = (kept < 1 - _AIR_DROP / 2) & (share + rest < _LEAST_GAS / 100)
+    thinned = (np.abs(kept - share / usual) < (1 - share / usual) / 2) & (share + rest < _LEAST_GAS / 100)
+    fell &= (np.roll(share, 1) > (1 - least) * usual) & (usual > _HEALTHY[series.measures.upper()[-3:]])
     for i in np.flatnonzero(fell & (thinned | (np.isnan(kept) & sudden))).tolist():
         if i >= end:
             last = int(np.searchsorted(time, time[i] + _AIR_DAYS))

@@ -17,7 +17,7 @@ from adm1opt.simulation.model import Model
 _ROUNDS = 300
 _DOUBT = 2.0  # methods share much of their error, so their distance shows only a part of it. Calibrated on twins
 _TIGHTER = 0.1  # of the floors, which here only keep an exactly known quantity from an infinite weight
-_SCALES = {"S_an": 1e-2, "S_cat": 0.0}  # only the ions' difference acts
+_SCALES = {"S_an": 1e-2, "S_cat": 0.0, "temperature_c": 0.0}  # only the ions' difference acts
 _NUDGE, _DAMPING, _ITERATIONS, _CHUNK = 1e-6, 1.0, 3, 256
 
 

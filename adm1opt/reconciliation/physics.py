@@ -10,6 +10,7 @@ from adm1opt.core.balances import Digester
 from adm1opt.core.chemistry import Solution
 from adm1opt.core.dae import NUMPY, Array
 from adm1opt.core.elements import accounts
+from adm1opt.core.forms import tempered
 from adm1opt.core.gas import Headspace
 from adm1opt.core.species import GAS_FLOWS, STATES
 from adm1opt.estimation.estimate import Estimate
@@ -148,7 +149,7 @@ def _closure(model: Model, course: Course, witness: Witness) -> pd.DataFrame:
     spread = witness.spread.fillna(0).median().clip(upper=1)
     days, steps = max(widths.sum(), 1.0), model.inputs(course.flows, course.parameters)[1:]
     wander = _SIGMAS * np.median(model.diffusion[: len(model.dae.states)]) / np.sqrt(days)
-    raised = course.values[COMPARED] * (1 + witness.causal * spread * spread.index.isin(STATES) / days)
+    raised = course.values.assign(**course.values[list(STATES)] * (1 + witness.causal * spread[list(STATES)] / days))
     before, after, doubted = (
         accounts(_digester(model, own, steps), own["Q_gas"].to_numpy())
         for own in (course.values[:-1], course.values[1:], raised[1:])
@@ -170,6 +171,9 @@ def _closure(model: Model, course: Course, witness: Witness) -> pd.DataFrame:
 
 
 def _digester(model: Model, values: pd.DataFrame, inputs: Array) -> Digester:
-    v = dict(zip(model.dae.inputs, inputs.T, strict=True)) | {"pH": values["pH"].to_numpy()}
+    v = dict(zip(model.dae.inputs, inputs.T, strict=True)) | {
+        name: values[name].to_numpy() for name in ("pH", "temperature_c") if name in values
+    }
+    v = dict(tempered(v))
     water, gas = Solution.at(v["T"], 10 ** -v["pH"], NUMPY), Headspace.at(v["T"], NUMPY)
     return Digester.of(v, {name: values[name].to_numpy() for name in STATES}, water, gas, NUMPY)

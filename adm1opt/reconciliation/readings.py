@@ -24,6 +24,7 @@ def leftovers(witness: Witness, reference: Estimate) -> pd.DataFrame:
         left = _from_table(witness.table, reference)
     elif fit.innovations is not None:
         left = fit.innovations[fit.innovations["used"]].rename(columns={"predicted": "fitted"})
+        left = left.assign(std=left["std"] / left["widening"])  # that a filter has got used to a miss excuses nothing
     else:
         left = fit.readings
     sigmas = (left["value"].to_numpy() - left["fitted"].to_numpy()) / left["std"].to_numpy()

@@ -85,7 +85,7 @@ def floors(level: pd.DataFrame) -> Array:
 def _read_result(source: Source, plant: Plant) -> pd.DataFrame:
     """A result table, by the rules for logs."""
     further = [*UNITS, *(f"{name}_estimated" for name in plant.feeds), *(f"{s}_predicted" for s in plant.sensors)]
-    further += [f"{name}.wander" for name in plant.sensors]
+    further += ["temperature_c", *(f"{name}.wander" for name in plant.sensors)]
     further += [*(f"{name}_std" for name in further), "causal"]
     form, everything = LogFormat(zone=plant.log.zone), (None, None)
     tables, name = read_tables([source], form, COMPARED, further, everything)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from adm1opt.core.analyses import VOLATILE, volatile_solids
 from adm1opt.core.dae import NUMPY, Array, Dae, Values
-from adm1opt.core.forms import coordinates_of, implied, with_ash
+from adm1opt.core.forms import coordinates_of, implied, with_ash, with_temperature
 from adm1opt.core.parameters import DEFAULTS, ZERO_CELSIUS
 from adm1opt.core.processes import PROCESSES
 from adm1opt.core.species import BIOMASS, LIQUID, PARTICULATE, STATES
@@ -62,6 +62,7 @@ def digester_model(plant: Plant, form: Dae, parameters: tuple[Parameter, ...] = 
         for name, s in plant.sensors.items()
     )
     form = with_ash(form) if tank.ash == "feeds" and "ash" not in form.states else form
+    form = with_temperature(form) if tank.logged_temperature and "temperature_c" not in form.states else form
     resting = tuple(condition.rest for condition in plant.conditions.values())
     return Model(form, tuple(plant.controls), parameters, instruments, bind, resting=resting)
 
@@ -70,6 +71,7 @@ def variables_at(model: Model, state: Mapping[str, float]) -> Array:
     """(1, variables) of a digester model, settled, from the 41 states and perhaps the ash."""
     inputs = model.inputs(model.idle[None], model.nominal)
     usual = dict.fromkeys(model.dae.states, 0.0) | {"ash": volatile_solids(state) * (1 / VOLATILE - 1)}
+    usual["temperature_c"] = inputs[0, model.dae.inputs.index("T")] - ZERO_CELSIUS
     values = {
         **usual,
         **model.dae.algebraics,
@@ -85,6 +87,7 @@ def points_of(model: Model, table: pd.DataFrame, controls: Array, parameters: Ar
     """
     inputs = dict(zip(model.dae.inputs, model.inputs(controls, parameters).T, strict=True))
     own = coordinates_of({name: table[name].to_numpy() for name in STATES}, inputs["kappa"])
+    own["temperature_c"] = np.asarray(table.get("temperature_c", inputs["T"] - ZERO_CELSIUS))
     own["ash"] = 10 * table["TS"].to_numpy() - volatile_solids(own)
     own = {name: own.get(name, np.asarray(table.get(name, 0 * own["ash"]))) for name in model.dae.coordinates}
     own["S_an"] = implied(inputs | own | {"pH": table["pH"].to_numpy()}, NUMPY)["S_an"]

@@ -51,11 +51,16 @@ class Instrument:
     logged: bool = True
     wander: float = 0.0
 
+    @property
+    def outputs(self) -> list[str]:
+        """Those that it reads."""
+        return [self.output, *[f"{self.name}.wander"] * bool(self.wander)]
+
     def read(self, outputs: Values, parameters: Values) -> Scalar:
         """The reading without its noise, in the sensor's own unit."""
         gain = parameters.get(f"{self.name}.gain", self.gain)
         shown = gain * self.scale * outputs[self.output] + parameters.get(f"{self.name}.offset", self.offset)
-        return shown + self.wander * outputs[f"{self.name}.wander"] if self.wander else shown
+        return shown + self.wander * outputs[self.outputs[-1]] if self.wander else shown
 
     def noise(self, level: Array) -> Array:
         """The standard deviation of a reading about its true `level`."""

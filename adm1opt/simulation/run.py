@@ -1,6 +1,7 @@
 """Simulate a plant under a logged feed."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -58,6 +59,7 @@ def simulate(
         state |= {"V_liquid": fill * plant.digester.liquid_volume_m3, "HRT": 0.0}
 
     model = digester_model(plant, FORMS[form] if fill is None else with_dynamic_volume(FORMS[form]))
+    model = replace(model, resting=tuple(log.feed.values[0, len(plant.feeds) :].tolist()))
     outputs = follow(
         model, variables_at(model, state), model.nominal, log.feed, log.days, rtol or tolerance("simulation")
     )
@@ -71,8 +73,11 @@ def simulate(
 
 
 def _first_state(plant: Plant, log: Log) -> dict[str, float]:
+    feeds = len(plant.feeds)
     try:
-        return _checked(living_steady_state(plant, log.feed.opening(7.0)))
+        return _checked(
+            living_steady_state(plant, np.append(log.feed.opening(7.0)[:feeds], log.feed.values[0, feeds:]))
+        )
     except SolverError as error:
         raise SolverError(f"{error}.\nThat is the first week's mean in {log.source}; give an initial state") from None
 

@@ -199,3 +199,12 @@ def test_reconcile_exits_with_0_whatever_its_verdict(run, short_fit, tmp_path):
 def test_checks_refuse_bad_input_before_any_work(run, tmp_path, command, message):
     status, error = run(command)
     assert status == 2 and re.search(message, error) and not (tmp_path / "check").exists()
+
+
+def test_init_and_check_lead_from_a_log_to_a_plant_file(run, tmp_path):
+    assert run("init log.csv --out draft.toml --volume 1500 --temperature 40") == (0, "")
+    assert run("check draft.toml log.csv") == (0, "")
+    assert "exists already" in run("init log.csv --out draft.toml")[1]
+    (tmp_path / "wrong.toml").write_text((tmp_path / "draft.toml").read_text().replace("m3/h", "m3/d"))
+    status, error = run("check wrong.toml log.csv")
+    assert status == 2 and "check its unit (m3/d)" in error

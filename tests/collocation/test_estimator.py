@@ -91,8 +91,11 @@ def test_a_failed_solve_is_never_an_estimate(short_fit):
 
 
 def test_a_wrong_unit_is_never_an_estimate(short_twin):
-    with pytest.raises(ao.SolverError):
-        estimate(short_twin.plant.updated(sensors={"biogas": {"unit": "m3/min"}}), short_twin.table.iloc[:48])
+    plant = short_twin.plant.updated(sensors={"biogas": {"unit": "m3/min"}})
+    with pytest.raises(ao.InputError, match=r"biogas is about .* check its unit"):
+        estimate(plant, short_twin.table.iloc[:48])
+    with pytest.raises(ao.SolverError):  # too short to be judged beforehand
+        estimate(plant, short_twin.table.iloc[:20])
 
 
 def test_spikes_are_set_aside_and_change_nothing_else(short_twin):
@@ -107,7 +110,7 @@ def test_spikes_are_set_aside_and_change_nothing_else(short_twin):
 
 def test_a_lasting_fault_is_named(short_twin):
     table = short_twin.table.iloc[:48].copy()
-    table.loc["2026-01-05 20:00":"2026-01-05 23:00", "pH"] = 6.5
+    table.loc["2026-01-05 20:00":"2026-01-05 23:00", "pH"] -= 1
     with pytest.raises(ao.SolverError, match=r"misses pH .* 2026-01-05 2[23]:00"):
         estimate(short_twin.plant, table)
 
@@ -127,7 +130,7 @@ def test_a_true_overload_is_followed_and_not_taken_for_spikes(short_twin):
 
 def test_gas_alone_cannot_declare_a_digester_dead(short_twin):
     plant = short_twin.plant.updated(sensors={"biogas": {"unit": "m3/d"}, "pH": None, "TS": None, "methane": None})
-    with pytest.raises(ao.SolverError, match="units"):
+    with pytest.raises(ao.InputError, match="units"):
         estimate(plant, short_twin.table.iloc[:48:2])
 
 

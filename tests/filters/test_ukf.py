@@ -78,7 +78,7 @@ def test_a_prior_four_times_as_wide_does_no_harm(short_twin):
 
 def test_a_spike_is_set_aside_and_recorded(short_twin, short_filtered):
     table = short_twin.table.iloc[:60].copy()
-    table.loc[table.index[50], "pH"] = 0
+    table.loc[table.index[50], "pH"] = 6
     fit = filtered(short_twin.plant, table)
     assert fit.incidents["kind"].tolist() == ["spike"] and fit.set_aside.index.tolist() == [table.index[50]]
     assert fit["NIS_count"].iloc[50] == short_filtered["NIS_count"].iloc[50] - 1

@@ -186,3 +186,11 @@ def test_bad_arguments_and_tables(check, fits, short_twin):
     ):
         with pytest.raises(ao.InputError, match=message):
             call()
+
+
+def test_readings_that_were_set_aside_count_as_evidence(short_twin):
+    table = short_twin.table.iloc[:49].copy()
+    table.loc[table.index[30] :, "biogas"] = 0
+    done = ao.reconcile(short_twin.plant, short_twin.plant.read_log(table), {"ukf-smoother": None})
+    assert causes(done)[0] == ("sensor", ("biogas",)) and done.findings[0].since == table.index[30]
+    assert "reads zero (19)" in done.findings[0].text and not done.audit.faults

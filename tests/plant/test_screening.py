@@ -1,0 +1,107 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import adm1opt as ao
+from adm1opt.plant.events import Quality
+from adm1opt.plant.pooling import Events, pooled
+from adm1opt.plant.screening import screened
+
+PLANT = ao.example_plant().updated(sensors={"CO2": {}, "flow": {"measures": "Q_ch4", "rel_std": 0.04}})
+LEVELS = {"biogas": 100, "methane": 55, "pH": 7.5, "TS": 9, "CO2": 45, "flow": 1320}
+
+
+def table(seed=0, count=300, step="1h"):
+    rng, times = np.random.default_rng(seed), pd.date_range("2026-01-05", periods=count, freq=step, name="time")
+    errors = {name: np.hypot(s.std, s.rel_std * LEVELS[name]) for name, s in PLANT.sensors.items()}
+    feeds = {name: rng.normal(1, 0.05, count) * feed.usual for name, feed in PLANT.feeds.items()}
+    return pd.DataFrame(feeds | {name: rng.normal(LEVELS[name], errors[name], count) for name in LEVELS}, times)
+
+
+def aside(rows, hindsight=False):
+    """Row numbers by sensor and reason."""
+    readings = screened(PLANT, PLANT.read_log(rows).readings, hindsight)
+    own = readings[readings.quality != Quality.GOOD]
+    found = pd.Series(np.round(own.end * 24).astype(int)).groupby([np.array([*PLANT.sensors])[own.sensor], own.reasons])
+    return {key: numbers.tolist() for key, numbers in found}
+
+
+@given(st.integers(0, 1000), st.sampled_from([1, 2, 6]))
+def test_sound_readings_are_left_alone_however_they_are_rounded(seed, decimals):
+    assert sum(map(len, aside(table(seed).round(decimals), hindsight=True).values())) <= 6
+
+
+def test_values_that_are_carried_forward_as_a_habit_are_not_stuck():
+    rows = table()
+    assert not aside(rows.assign(methane=np.repeat(rows["methane"].to_numpy()[::6], 6)))
+
+
+@pytest.mark.parametrize(
+    ("columns", "spoil", "reason", "unseen"),
+    [
+        (["TS"], lambda own: 0 * own - 9999, "impossible value", 0),
+        (["pH"], lambda own: 0 * own, "reads zero", 0),
+        (["biogas"], lambda own: 0.001 * own, "reads zero", 0),
+        (["biogas"], lambda own: 0 * own + 999, "error code", 1),
+        (["biogas"], lambda own: 0 * own + own.iloc[0], "stuck", 3),
+        (["methane", "CO2", "flow"], lambda own: 0.5 * own, "air in the analyser", 0),
+    ],
+)
+def test_each_fault_is_set_aside_with_its_reason_and_no_longer_than_it_lasts(columns, spoil, reason, unseen):
+    rows = table()
+    rows.loc[rows.index[100:130], columns] = spoil(rows.loc[rows.index[100:130], columns])
+    assert aside(rows) == {(name, reason): list(range(100 + unseen, 130)) for name in columns}
+    assert {numbers[0] for numbers in aside(rows, hindsight=True).values()} == {100 + (reason == "stuck")}
+    assert aside(rows.iloc[:110]) == {(name, reason): list(range(100 + unseen, 110)) for name in columns}
+
+
+def test_a_meter_that_jumps_is_not_taken_for_air():
+    rows = table()
+    rows.loc[rows.index[100] :, "biogas"] *= 1.4
+    assert not aside(rows)
+
+
+@pytest.mark.parametrize("step", ["1h", "1D"])
+def test_a_digester_that_sours_is_not_taken_for_a_fault(step):
+    rows = table(count=480 if step == "1h" else 20, step=step)
+    rows.loc["2026-01-10":, "maize"] *= 25
+    start = ao.steady_state(PLANT, {name: feed.usual for name, feed in PLANT.feeds.items()})
+    truth = ao.simulate(PLANT, PLANT.read_log(rows), start)
+    for name, sensor in PLANT.sensors.items():
+        rows[name] *= truth[sensor.measures] * sensor.scale / LEVELS[name]
+    assert truth["pH"].min() < 6 and truth["CH4"].min() < 20 and not aside(rows, hindsight=True)
+
+
+def pools(rows):
+    log = PLANT.read_log(rows)
+    return log, pooled(PLANT, Events(log.days, log.feed, screened(PLANT, log.readings)))
+
+
+def test_pooling_keeps_the_feed_and_shrinks_white_noise_as_it_should():
+    log, (times, feed, readings) = pools(table(count=6001, step="1min"))
+    assert times == pytest.approx(np.arange(101) / 24) and feed.total(times) == pytest.approx(log.feed.total(times))
+    assert feed.rel_std[1:-1] == pytest.approx(0.05 / 60**0.5, rel=0.02)
+    pH = readings[(readings.sensor == 2) & (readings.end > 0)]
+    assert pH.end - pH.start == pytest.approx(1 / 24) and np.median(pH.scale) == 0.2
+    assert np.std(pH.value) == pytest.approx(0.03 / 60**0.5, rel=0.2)
+    readings = pools(table(count=1201, step="5min"))[1].readings
+    pH = readings[readings.sensor == 2]
+    assert np.std((pH.value - 7.5) / pH.noise(0.03)) == pytest.approx(1, abs=0.2)
+
+
+def test_an_error_that_neighbours_share_does_not_average_out():
+    rows = table(count=601, step="1min")
+    readings = pools(rows.assign(pH=7.5 + 0.03 * np.sin(np.arange(601) / 200)))[1].readings
+    assert readings.scale[readings.sensor == 2].min() > 0.99
+
+
+def test_pooling_leaves_out_spikes_and_leaves_slow_rows_and_lone_readings_alone():
+    rows = table(count=181, step="1min").assign(TS=np.nan)
+    rows.loc[rows.index[77], ["biogas", "TS"]] = 900, 8.5
+    readings = pools(rows)[1].readings
+    assert readings.value[readings.quality == Quality.WILD].tolist() == [900]
+    assert readings[readings.sensor == 3].end.tolist() == [77 / 1440]
+    log, slow = pools(table(count=50, step="15min"))
+    assert slow.times is log.days and slow.schedule is log.feed
