@@ -1,0 +1,74 @@
+"""Estimators on a plant whose feed strength and buffer drift, unlogged: python benchmarks/drift.py [--twins 6]
+
+Each twin's feeds follow random walks of 3% per √day in strength, and the feed's alkalinity one of 0.2 kg/m³ per √day.
+The plant file either says nothing of that, or states it. Last, reconciliation gets the plant file that states it, on
+the drifting log and on one whose main feed also doubles its strength at once, half way.
+"""
+
+import argparse
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import pandas as pd
+
+import adm1opt as ao
+from adm1opt.simulation.operation import degradable_cod
+from adm1opt.twins.scenarios import MODES
+
+STRENGTH, BUFFER, DAYS = 0.03, 0.2, 30
+PLANT = ao.example_plant().updated(sensors={"VFA": {"rel_std": 0.08}, "TAC": {}})
+STATED = PLANT.updated(digester={"buffer_drift": BUFFER}, feeds={name: {"drift": STRENGTH} for name in PLANT.feeds})
+
+
+def drifting(seed, jump=1.0):
+    """A twin's table and truth, run again with strengths, an acid and a base that only the simulation is told of."""
+    twin, rng = ao.twin(PLANT, list(MODES)[seed % 3], seed, days=DAYS, step="2h"), np.random.default_rng(seed)
+    table, rows = twin.table.copy(), len(twin.table)
+    walks = np.cumsum(rng.normal(size=(len(PLANT.feeds) + 1, rows)) / 12**0.5, axis=1)
+    flows = table[list(PLANT.feeds)] * [feed.to_m3 for feed in PLANT.feeds.values()]
+    main = (flows[rows // 2 :].mean() * degradable_cod(PLANT)).idxmax()
+    hidden, feeds = table[list(PLANT.feeds)].copy(), {}
+    for (name, feed), walk in zip(PLANT.feeds.items(), walks, strict=False):
+        leap = np.where((np.arange(rows) >= rows // 2) & (name == main), jump, 1)
+        hidden[f"{name} TS"], feeds[name] = (
+            feed.analysis.TS / 10 * np.exp(STRENGTH * walk) * leap,
+            {"content": f"{name} TS"},
+        )
+    for name, sign in (("base", -1), ("acid", 1)):
+        hidden[name] = (-sign * BUFFER * walks[-1]).clip(min=0) / 50 * flows.sum(axis=1) / 1000
+        feeds[name] = {"substrate": {"adm1": {"S_an": sign * 1000}}, "unit": "m3/d"}
+    true = PLANT.updated(feeds=feeds).with_values({name: PLANT.value(name) * k for name, k in twin.kinetics.items()})
+    truth = ao.simulate(true, true.read_log(hidden, sensors=False), twin.truth.iloc[0], form="kinetic")
+    for name, sensor in PLANT.sensors.items():
+        level = truth[sensor.measures] * sensor.scale
+        read = rng.normal(level, np.hypot(sensor.std, sensor.rel_std * level))
+        table[name] = np.where(table[name].isna(), np.nan, read)
+    return table, truth.assign(transient=twin.truth["transient"])
+
+
+def scored(seed):
+    (table, truth), rows = drifting(seed), {}
+    for told, plant in (("unstated", PLANT), ("stated", STATED)):
+        for method in (ao.UKF, ao.UKFSmoother):
+            fit = method().estimate(plant, plant.read_log(table))
+            rows[told, fit.method] = ao.score([(fit.table, truth)])
+    checks = ao.reconcile({"smoother": fit})
+    jumped = ao.reconcile(STATED, STATED.read_log(drifting(seed, 2.0)[0]), {"ukf-smoother": None})
+    found = [[one.cause for one in own.findings if one.cause != "methods"] for own in (checks, jumped)]
+    print(seed, *found, flush=True)
+    return pd.DataFrame(rows).T, [not found[0], found[1][:1] == ["feed"]]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--twins", type=int, default=6)
+    parser.add_argument("--first-seed", type=int, default=7000)
+    parser.add_argument("--workers", type=int)
+    given = parser.parse_args()
+    with ProcessPoolExecutor(given.workers) as pool:
+        scores, verdicts = zip(*pool.map(scored, range(given.first_seed, given.first_seed + given.twins)), strict=True)
+    print(pd.concat(scores).groupby(level=[0, 1]).mean()[["overall", "fos_tac_rmse", "coverage"]].round(3))
+    print(
+        "No finding on the drifting log: {}; the jump is found: {}".format(*np.sum(verdicts, axis=0)),
+        f"of {given.twins}",
+    )
