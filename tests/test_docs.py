@@ -23,6 +23,7 @@ def blocks(page, language):
             for n in ("estimation", "filter", "mhe", "model", "observer", "online", "pinn", "plant-file", "pyomo")
         ),
         "docs/reconciliation.md",
+        "docs/real-logs.md",
         "docs/studies.md",
     ],
 )
