@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 StrPath = str | os.PathLike[str]
+_LONG = 2000  # rows, from which Arrow writes a result: it is several times as fast, but spells 1.0 as 1
 
 
 @cache
@@ -79,7 +80,14 @@ def as_csv(table: "pd.DataFrame", header: bool = True) -> str:
     """The text of a table with its index first. Times are ISO 8601, and numbers keep all their digits."""
     if table.index.name == "time":
         table = table.set_axis(table.index.map(lambda time: time.isoformat()))
-    return table.to_csv(header=header, lineterminator="\n")
+    if len(table) < _LONG or table.index.name != "time" or "sensor" in table:  # a sensor's name may need quotes
+        return table.to_csv(header=header, lineterminator="\n")
+    import pyarrow as pa  # type: ignore[import-untyped]
+    from pyarrow import csv
+
+    rows, options = pa.BufferOutputStream(), csv.WriteOptions(include_header=False, quoting_style="none")
+    csv.write_csv(pa.Table.from_pandas(table.reset_index(), preserve_index=False, nthreads=1), rows, options)
+    return table.iloc[:0].to_csv(header=header, lineterminator="\n") + str(rows.getvalue(), "utf-8")
 
 
 def write_table(table: "pd.DataFrame | Iterator[pd.DataFrame]", path: StrPath) -> None:

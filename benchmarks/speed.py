@@ -1,6 +1,6 @@
 """Time simulation and estimation beside their baselines, in one run.
 
-    python benchmarks/speed.py [simulate] [collocation] [ukf] [mhe] [pinn] [vectors] [online] [commands]
+    python benchmarks/speed.py [simulate] [collocation] [ukf] [mhe] [pinn] [vectors] [online] [commands] [checks] [minutes]
 
 `collocation` and `mhe` need an `ipopt` executable on the PATH, `ukf` needs filterpy, and `mhe` do-mpc. `online` and
 `commands` need a Unix. Their observer is trained only briefly, which does not change its speed.
@@ -24,7 +24,7 @@ import adm1opt as ao
 from adm1opt.core.forms import SLOW_AMMONIA
 from adm1opt.estimation.posing import explained, guessed
 from adm1opt.files import shipped
-from adm1opt.methods import METHODS, ONLINE, estimator_class
+from adm1opt.methods import METHODS, ONLINE, WHOLE_RECORD, estimator_class
 from adm1opt.nlp.ipopt import BuiltIn, Executable, profile
 from adm1opt.runtime import focused
 from adm1opt.simulation import kernel
@@ -206,15 +206,21 @@ print(f"{time.perf_counter() - started:.1f} s, {megabytes:.0f} MB")
 """
 
 
+def _timed(label, folder, *words, **environment):
+    print(f"{label}: ", end="", flush=True)
+    command = [sys.executable, "-m", "adm1opt", *words]
+    subprocess.run([sys.executable, "-c", WATCHER, *command], cwd=folder, env=os.environ | environment)
+
+
 def _commands(label, folder, methods=METHODS, **environment):
-    jobs = {"simulate": ("simulate", "--initial", "initial.csv")} | {m: ("estimate", "--method", m) for m in methods}
+    jobs = {method: ("estimate", "--method", method) for method in methods}
+    if Path(folder, "initial.csv").exists():
+        jobs = {"simulate": ("simulate", "--initial", "initial.csv")} | jobs
     if "observer" in jobs:
         brief_observer().save(Path(folder, "observer.npz"))
         jobs["observer"] += ("--observer", "observer.npz")
     for job, (name, *options) in jobs.items():
-        print(f"{job}, {label}: ", end="", flush=True)
-        command = [sys.executable, "-m", "adm1opt", name, "plant.toml", "log.csv", "--out", "out.csv", *options]
-        subprocess.run([sys.executable, "-c", WATCHER, *command], cwd=folder, env=os.environ | environment)
+        _timed(f"{job}, {label}", folder, name, "plant.toml", "log.csv", "--out", "out.csv", *options, **environment)
 
 
 def commands():
@@ -230,7 +236,30 @@ def commands():
                 _commands("6 days, no compiler", folder, ["ukf"], ADM1OPT_CACHE=str(Path(folder, "none")), CC="none")
 
 
+def checks():
+    """Reconciliation and a report, beside the estimates that they take."""
+    for days in (10, 60):
+        with tempfile.TemporaryDirectory() as folder:
+            ao.twin(PLANT, "oscillating", seed=9004, days=days).save(folder)
+            _commands(f"{days} days", folder, WHOLE_RECORD)
+            files = "plant.toml", "log.csv"
+            _timed(f"--report, {days} days", folder, "estimate", *files, "--out", "a.csv", "--report", "a.html")
+            _timed(f"reconcile, {days} days", folder, "reconcile", *files, "--out", "check")
+
+
+def minutes():
+    for days in (36.5, 365):
+        with tempfile.TemporaryDirectory() as folder:
+            twin = ao.twin(ao.example_plant(), "oscillating", seed=9005, days=days, step="1min")
+            twin.plant.save(Path(folder, "plant.toml"))
+            twin.table.round(4).to_csv(Path(folder, "log.csv"))
+            del twin
+            _timed(f"check, {days} days", folder, "check", "plant.toml", "log.csv")
+            _commands(f"{days} days", folder, ["ukf", "collocation"])
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (simulate, collocation, ukf, mhe, pinn, vectors, online, commands)}
+    every = simulate, collocation, ukf, mhe, pinn, vectors, online, commands, checks, minutes
+    parts = {part.__name__: part for part in every}
     for chosen in sys.argv[1:] or parts:
         parts[chosen]()

@@ -102,7 +102,7 @@ def main():
     parser.add_argument("--twins", type=int, default=24)
     parser.add_argument("--first-seed", type=int, default=7000)
     parser.add_argument("--days", type=float, default=10)
-    parser.add_argument("--plants", nargs="+", default=list(PLANTS), help="of these, or plant files")
+    parser.add_argument("--plants", nargs="+", default=list(PLANTS)[:3], help=f"of {', '.join(PLANTS)}; or plant files")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--causal", action="store_true")
     parser.add_argument("--observer")

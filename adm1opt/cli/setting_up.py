@@ -49,15 +49,14 @@ def init(
 
 def check(plant_file: PlantFile, log_files: LogFiles, start: Start = None, end: End = None) -> None:
     """Show what was understood of a log, and catch a likely mistake in its units."""
-    from adm1opt.estimation.plausibility import check_log
-
     plant = ao.Plant.load(plant_file)
     found = ao.check(plant, log := plant.read_log(*log_files, start=start, end=end))
     print(found)
     if len(found.set_aside):
         print("", *set_aside(found.set_aside), sep="\n")
-    check_log(plant, log)
-    print("\nNo likely mistake was found.")
+    if found.mistakes and plant.log.check_units:
+        raise InputError(f"{log.source}: {'; and '.join(found.mistakes[:2])}")
+    print("", *found.mistakes or ["No likely mistake was found."], sep="\n")
 
 
 def _option(key: re.Match[str], options: dict[str, Any]) -> str:

@@ -61,7 +61,12 @@ def check(plant: Plant, log: Log) -> Inspection:
         for (name, feed), mean in zip(plant.feeds.items(), means[:count], strict=True)
     ]
     conditions = [
-        (name, own.column, *((np.array([np.min(held), np.median(held), np.max(held)]) - own.shift) / own.gain))
+        (
+            name,
+            own.column,
+            log.skipped(name),
+            *((np.array([np.min(held), np.median(held), np.max(held)]) - own.shift) / own.gain),
+        )
         for (name, own), held in zip(plant.conditions.items(), log.feed.values.T[count:], strict=True)
     ]
     seen, sensors = measured(plant, readings[readings.quality == Quality.GOOD]), []
@@ -74,10 +79,10 @@ def check(plant: Plant, log: Log) -> Inspection:
     return Inspection(
         _overview(plant, log, seen),
         _table(feeds, "feed", "column", "read as", "mean t/d"),
-        _table(conditions, "condition", "column", "lowest", "median", "highest"),
+        _table(conditions, "condition", "column", "skipped", "lowest", "median", "highest"),
         _table(sensors, "sensor", "column", "measures", "readings", "set aside", "lowest", "median", "highest", "in"),
         set_aside,
-        list(mistakes(plant, log)),
+        list(mistakes(plant, log, readings)),
     )
 
 

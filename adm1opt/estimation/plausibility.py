@@ -9,7 +9,7 @@ from adm1opt.core.dae import Array
 from adm1opt.core.inlets import YIELDS
 from adm1opt.core.species import GAS_FLOWS, UNITS
 from adm1opt.errors import EmptyLog, InputError
-from adm1opt.plant.events import Readings
+from adm1opt.plant.events import Quality, Readings
 from adm1opt.plant.log import Log
 from adm1opt.plant.plant import Plant
 from adm1opt.plant.screening import limits
@@ -43,31 +43,27 @@ class Operation(NamedTuple):
 
 
 def measured(plant: Plant, readings: Readings) -> dict[str, Array]:
-    """Each sensor's readings in its quantity's own unit, but for exact zeros."""
+    """Each sensor's readings in its quantity's own unit."""
     found = {}
     for j, (name, sensor) in enumerate(plant.sensors.items()):
-        if len(read := readings.value[(readings.sensor == j) & (readings.value != 0)]):
+        if len(read := readings.value[readings.sensor == j]):
             found[name] = (read - sensor.offset) / (plant.scale_of(name) * sensor.gain)
     return found
 
 
-def check_log(plant: Plant, log: Log) -> None:
+def check_log(plant: Plant, log: Log, screened: Readings) -> None:
     """Raise `InputError` unless a log was read for this plant, has readings, and could be this plant's."""
     if (log.feed.names, log.sensors) != (tuple(plant.controls), tuple(plant.sensors)):
         raise InputError(f"{log.source}: was read for other feeds or sensors than those of {plant.source}")
     if not len(log.readings):
         raise EmptyLog(f"{log.source}: has no readings of any sensor in {plant.source} to estimate from")
-    for mistake in mistakes(plant, log):
-        raise InputError(f"{log.source}: {mistake}")
+    for mistake in mistakes(plant, log, screened) if plant.log.check_units else ():
+        raise InputError(f"{log.source}: {mistake}.\nIf all of that is right, set [log] check_units = false.")
 
 
-def mistakes(plant: Plant, log: Log) -> Iterator[str]:
-    """Each ends with what to check."""
-    (flow, load, days), volume, seen = (
-        Operation.of(plant, log),
-        plant.digester.liquid_volume_m3,
-        measured(plant, log.readings),
-    )
+def mistakes(plant: Plant, log: Log, screened: Readings) -> Iterator[str]:
+    """Each ends with what to check. `screened` are the log's readings with the faulty ones set aside."""
+    (flow, load, days), volume = Operation.of(plant, log), plant.digester.liquid_volume_m3
     if days >= 1 and (flow * _LEAST_RETENTION > volume or load > _MOST_LOAD * volume):
         yield (
             f"feeds {flow:.4g} m³/d into {volume:.4g} m³, a retention time of {volume / flow:.2g} days at "
@@ -75,22 +71,28 @@ def mistakes(plant: Plant, log: Log) -> Iterator[str]:
             f"check the feeds' units and the volume in {plant.source}"
         )
         return
-    quantities = {name: plant.sensors[name].measures for name in seen}
-    sour = any(np.mean(_SOUR[quantities[name]](seen[name])) > 0.2 for name in seen if quantities[name] in _SOUR)
-    for name, values in seen.items():
+    good = screened[screened.quality == Quality.GOOD]
+    sound, quantities = measured(plant, good), {name: sensor.measures for name, sensor in plant.sensors.items()}
+    sour = any(np.mean(_SOUR[quantities[name]](sound[name])) > 0.2 for name in sound if quantities[name] in _SOUR)
+    for name, values in measured(plant, screened[screened.quality != Quality.ZERO]).items():
         quantity, (low, high), unit = quantities[name], limits(plant, quantities[name]), plant.sensors[name].unit
         low = -np.inf if sour and quantity == "TAC" else _LEAST.get(quantity, low if quantity == "pH" else -np.inf)
-        advice = f"check its unit ({unit or 'none'}) and its column in {plant.source}"
         # Some of them may be error codes, so it takes nearly all.
         if len(values) > 2 and np.mean((values < low) | (values > high)) > 0.9 and np.ptp(values) > 0:
-            yield f"{name} reads about {np.median(values):.4g} {UNITS[quantity]}, which no digester does; {advice}"
-        elif quantity in GAS_FLOWS and len(sound := values[(values > 0) & (values <= high)]):
-            read = log.readings[log.readings.sensor == log.sensors.index(name)]
+            yield (
+                f"{name} reads about {np.median(values):.4g} {UNITS[quantity]}, which no such digester does; "
+                f"check its unit ({unit or 'none'}) and its column in {plant.source}"
+            )
+        elif quantity in GAS_FLOWS and name in sound:
+            read = good[good.sensor == log.sensors.index(name)]
             flow, load, days = Operation.of(plant, log, read.start.min(), read.end.max())
-            typical, expected = float(np.median(sound)), YIELDS[quantity] * load
+            typical = float(np.mean(sound[name].clip(max=np.quantile(sound[name], 0.95, method="lower"))))
+            expected = YIELDS[quantity] * load
             stored = YIELDS[quantity] * volume * min(_STORED / max(days, 1.0), _STORED_A_DAY)
             stored *= not _trickles(log, len(plant.feeds), volume / (flow + 1e-300))
-            little = float(sound.mean()) < _LEAST_SHARE * expected and not sour and flow * days > _TELLING * volume
+            little = (
+                float(sound[name].mean()) < _LEAST_SHARE * expected and not sour and flow * days > _TELLING * volume
+            )
             if days >= 1 and (little or typical > _MOST_SHARE * expected + stored):
                 dead = " or, if the digester is dead, add a pH reading" * (little and "pH" not in quantities.values())
                 yield (
@@ -102,4 +104,4 @@ def mistakes(plant: Plant, log: Log) -> Iterator[str]:
 def _trickles(log: Log, feeds: int, retention: float) -> bool:
     """Whether next to nothing is fed on most days. A digester that lives on its stores is not fed at all."""
     daily = np.diff(log.feed.total(np.arange(log.days[-1] + 1)), axis=0)[:, :feeds].sum(axis=1)
-    return retention > _MOST_RETENTION and np.count_nonzero(daily > 0) > len(daily) / 2
+    return retention > _MOST_RETENTION and int(np.sum(daily > 0)) > len(daily) / 2

@@ -40,8 +40,8 @@ def outline(plant: Plant, log: Log, roughness: float = 1.0, days: float = np.inf
 
     Its model may look at the first `days`. Unless that is all of them, no reading is judged by a later one.
     """
-    check_log(plant, log)
     events = Events(log.days, log.feed, screened(plant, log.readings, hindsight=days == np.inf))
+    check_log(plant, log, events.readings)
     times, schedule, readings = pooled(plant, events) if pool else events
     check_size(log.source, len(times), times[-1])
     if not (readings.quality == Quality.GOOD).any():

@@ -151,7 +151,8 @@ class Run:
                     states = _thinned([*states, state], now - self._basis.late)
                 if state.time == now:
                     break
-        aside = journal.readings[(journal.readings.quality != Quality.GOOD) & (journal.readings.end > before)]
+        aside = journal.readings[journal.readings.end > before]
+        aside = aside[~np.isin(aside.quality, (Quality.GOOD, Quality.REPEATED))]
         names, needed = list(self.plant.sensors), states[0].looks_back_to
         noted = [
             Incident(now, "fault", f"{names[j]} was set aside: {why}")

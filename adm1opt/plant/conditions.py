@@ -15,7 +15,7 @@ from adm1opt.plant.substrates import Contents
 
 TEMPERATURE = "temperature"
 _DEGREES = {"c": (1.0, ZERO_CELSIUS), "f": (5 / 9, ZERO_CELSIUS - 32 * 5 / 9), "k": (1.0, 0.0)}
-_MOST_DEGREES, _MOST_FACTOR = 15.0, 8.0  # from the plant file's value. Beyond that, a logged one is a fault
+_MOST_DEGREES, _MOST_FACTOR = 20.0, 8.0  # from the plant file's value. Beyond that, a logged one is a fault
 
 
 class Condition(NamedTuple):

@@ -23,6 +23,7 @@ from adm1opt.plant.times import DAY, instants, read_times
 
 _PARTS = (("year", "month", "day", "hour", "minute", "second"), ("jahr", "monat", "tag", "stunde", "minute", "sekunde"))
 _FEED_UNITS, _GAS_UNITS = ("t/d", "m3/d", "t", "m3"), ("m3/d", "m3/h", "L/h", "L/d", "ft3/min")
+_PLAIN_LETTERS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "Ä": "Ae", "Ö": "Oe", "Ü": "Ue", "ß": "ss"})
 _HEADSPACE = 0.2  # of the liquid volume
 _MOST_COLUMNS = 2000
 
@@ -57,10 +58,15 @@ def draft(*logs: Source, volume: float | None = None, temperature: float | None 
         given = LogFormat.model_validate(form)
     found = [pair for log in logs for pair in _tables(log, given)]
     if not found:
-        raise InputError(f"{', '.join(map(_name, logs)) or 'no log'}: has no table with times and numbers")
-    time, columns = found[0][0], list({column.heading: column for _, own in found for column in own}.values())
-    columns = [column for column in columns if len(column.values)]
-    known = [column for column in columns if not headings.is_foreign(column.words)]
+        raise InputError(
+            f"{', '.join(map(_name, logs)) or 'no log'}: has no table with dates and numbers; see [log] time"
+        )
+    (time, *others), columns = (
+        dict.fromkeys(names for names, _ in found),
+        list({column.heading: column for _, own in found for column in own}.values()),
+    )
+    times: dict[str, Any] = {"time": time} | ({"other_times": others} if others else {})
+    known = [column for column in columns if len(column.values) and not headings.is_foreign(column.words)]
     feeds = [entry for column in known if (entry := _feed(column))]
     rest = [column for column in known if column.heading not in {entry.column.heading for entry in feeds}]
     sensors = [entry for column in rest if (entry := _sensor(column, feeds))]
@@ -69,7 +75,7 @@ def draft(*logs: Source, volume: float | None = None, temperature: float | None 
     lines = [
         "# A draft. Go through the comments, and then run: adm1opt check PLANT LOG",
         *(f"format = {FORMAT}", "", "[digester]", *_digester(volume, temperature, heated)),
-        *("", "[log]", *(f"{key} = {_toml(value)}" for key, value in ({"time": time} | form).items())),
+        *("", "[log]", *(f"{key} = {_toml(value)}" for key, value in (times | form).items())),
         *("", "[feeds]", *_written(feeds), "", "[sensors]  # each has a typical error, unless you give std or rel_std"),
         *_written(sensors),
     ]
@@ -81,7 +87,7 @@ def _name(log: Source) -> str:
     return "DataFrame" if isinstance(log, pd.DataFrame) else str(log)
 
 
-def _tables(log: Source, form: LogFormat) -> Iterator[tuple[str | list[str], list[_Column]]]:
+def _tables(log: Source, form: LogFormat) -> Iterator[tuple[str | tuple[str, ...], list[_Column]]]:
     """Each table's time columns, and its others."""
     names = dict.fromkeys(
         name for sheet in read_sheets(log, (), form) for name in sheet.header if sheet.header.count(name) == 1
@@ -91,7 +97,8 @@ def _tables(log: Source, form: LogFormat) -> Iterator[tuple[str | list[str], lis
     for sheet in read_sheets(log, names, form):
         if sheet.cells.empty or not holds_numbers(sheet.cells.head(1000), form).any():
             continue
-        time = _time_columns(sheet, form)
+        if not (time := _time_columns(sheet, form)):
+            continue
         times = read_times(sheet.cells, form.model_copy(update={"time": tuple(time)}))
         steps = np.diff(np.unique(instants(times.dropna())))
         spacing, above = float(np.median(steps)) / DAY if len(steps) else 1.0, sheet.cells[times.isna()].head(1)
@@ -103,7 +110,7 @@ def _tables(log: Source, form: LogFormat) -> Iterator[tuple[str | list[str], lis
             with suppress(InputError):
                 values = read_numbers(cells[holds_numbers(cells, form)], form, True)[heading]
                 columns.append(_Column(heading, words, unit, values, spacing))
-        yield time[0] if len(time) == 1 else time, columns
+        yield time[0] if len(time) == 1 else tuple(time), columns
 
 
 def _time_columns(sheet: Sheet, form: LogFormat) -> list[str]:
@@ -117,9 +124,7 @@ def _time_columns(sheet: Sheet, form: LogFormat) -> list[str]:
     ranked = sorted(top, key=lambda name: not headings.is_time(name))
     dates = [name for name in ranked if top[name].str.contains(r"\d[-/. ]\w+[-/., ]+\d|^\d{8}$").any()]
     clocks = [name for name in ranked if top[name].str.fullmatch(r"(?i)\d\d?:\d\d[\d:.]* ?(?:[ap]m)?").any()]
-    if not dates:
-        raise InputError(f"{sheet.sources[0]}: no column holds dates; name one with --time")
-    return dates[:1] + clocks[:1]
+    return dates[:1] + clocks[:1] if dates else []
 
 
 def _feed(column: _Column) -> _Entry | None:
@@ -141,6 +146,8 @@ def _sensor(column: _Column, feeds: Sequence[_Entry]) -> _Entry | None:
     flowing = headings.suits(unit, "m3/d", "m3") or (not unit and (typical > 100 or plain(column.words)[:2] == "q "))
     quantity = {"CH4": "Q_ch4", "CO2": "Q_co2"}.get(quantity, quantity) if flowing else quantity
     keys: dict[str, Any] = {"measures": quantity}
+    if unit and UNITS[quantity] and not headings.suits(unit, UNITS[quantity], *["m3"] * (quantity in YIELDS)):
+        return _Entry(column, keys | {"unit": unit}, f"that is no unit of {quantity}", open=True)
     if quantity in YIELDS and not headings.suits(unit, "m3/d"):
         if counting := _counts(column):
             keys["counter"] = True
@@ -152,9 +159,7 @@ def _sensor(column: _Column, feeds: Sequence[_Entry]) -> _Entry | None:
     if quantity in YIELDS and column.spacing >= 1 and headings.suits(unit, "m3/d"):
         keys["averaged"], doubt = True, "; ".join(filter(None, [doubt, "taken as each row's mean"]))
     words, fed = set(re.findall(r"\w\w+", plain(column.words))), (plain(entry.column.words) for entry in feeds)
-    if quantity in ("TS", "VS") and (
-        headings.substrate_in(column.words) or any(words & set(re.findall(r"\w+", own)) for own in fed)
-    ):
+    if headings.substrate_in(column.words) or any(words & set(re.findall(r"\w+", own)) for own in fed):
         return _Entry(column, keys, "seems to be a feed's: see `content` in the manual", open=True)
     return _Entry(column, keys, doubt)
 
@@ -202,7 +207,7 @@ def _digester(volume: float | None, temperature: float | None, logged: _Column |
 def _written(entries: Sequence[_Entry]) -> Iterator[str]:
     taken: set[str] = set()
     for entry in entries:
-        name = re.sub(r"[^A-Za-z0-9]+", "_", entry.column.words).strip("_") or "column"
+        name = re.sub(r"[^A-Za-z0-9]+", "_", entry.column.words.translate(_PLAIN_LETTERS)).strip("_") or "column"
         while name in taken:
             name += "_"
         taken.add(name)

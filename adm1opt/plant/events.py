@@ -104,11 +104,12 @@ class Quality(IntEnum):
     STUCK = 6
     CODE = 7
     AIR = 8
+    REPEATED = 9
 
 
 _REASONS = (
     *("", "spike", "across two windows", "spike", "impossible value"),
-    *("reads zero", "stuck", "error code", "air in the analyser"),
+    *("reads zero", "stuck", "error code", "air in the analyser", "carried forward"),
 )
 
 

@@ -142,7 +142,7 @@ def _report(feed: Feed, table: Table, feeds: Mapping[str, Feed]) -> _Report:
     times, values = instants(table.times), table.values[feed.column].to_numpy()
     refuse(table.values[feed.column], values < 0, "is negative, which a feed cannot be")
     if feed.is_amount and is_counter(table.values[feed.column], feed.counter, obvious=False):
-        starts, ends, amounts = counted(table, feed.column, steady=False)
+        starts, ends, amounts, _ = counted(table, feed.column, steady=False)
         spans, until = _Spans(starts, ends), times.max(initial=-_EVER)
         return _Report(spans, amounts * feed.to_m3 / in_days(ends - starts), spans, spans, until, True)
     gaps = (not len(times) or _is_regular(table, feeds)) if feed.gaps is None else feed.gaps

@@ -9,6 +9,7 @@ from adm1opt.plant.sheets import plain
 
 # In each table the first match counts.
 _QUANTITIES = {
+    "temperature": r"\w*temp\w*|deg ?[cf]",
     "FOS_TAC": r"fos ?tac|vfa ?(ta|alk)",
     "pH": r"ph( ?wert)?",
     "CH4": r"ch4|methan\w*",
@@ -21,7 +22,6 @@ _QUANTITIES = {
     "NH4_N": r"nh4n?|tan|ammoni\w+",
     "VS": r"vs|ots|otm|volatile solids",
     "TS": r"ts|tm|dm|total solids|dry matter|trocken\w+",
-    "temperature": r"\w*temp\w*|deg ?[cf]",
 }
 _SUBSTRATES = {
     "corn_cob_mix": r"ccm|corn cob",
@@ -39,7 +39,10 @@ _SUBSTRATES = {
     "sodium_bicarbonate": r"\w*bi[ck]arbonat\w*|nahco3|natron",
     "water": r"water|wasser",
 }
-_NOT_OURS = r"h2s|o2|pressure|\w*druck|level|f(ü|ue)llstand|storage|speicher|flare|fackel|influent|ambient|outside"
+_NOT_OURS = (
+    r"h2s|o2|pressure|\w*druck|level|f(ü|ue)llstand|storage|stock|\w*speicher|\w*lager\w*|flare|fackel|influent|natural|"
+    r"erdgas|ambient|outside|outdoor|aussen\w*|heat\w*|heiz\w*|\w+lauf\w*|gas ?temp\w*"
+)
 _TIME = r"\w*time\w*|date|\w*zeit\w*|datum|day|tag"
 _SUFFIXES = {"mgl": "mg/L", "gl": "g/L", "percent": "%", "pct": "%", "m3h": "m3/h", "m3d": "m3/d", "td": "t/d"}
 _SUFFIXES |= {"degf": "°F", "degc": "°C", **{unit: unit for unit in ("gal", "kg", "t", "m3", "mgd", "cfm", "scfm")}}

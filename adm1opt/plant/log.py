@@ -60,6 +60,13 @@ class Log:
         """The log as if it had only the rows from `start` to `end`, both included."""
         return self._rows.between(start, end)
 
+    def skipped(self, condition: str) -> int:
+        """How many of a logged condition's values cannot be, and were not used."""
+        own = self._rows.feeds[condition]
+        assert isinstance(own, Condition)
+        cells = Table.carrying(own.column, self._rows.tables).values[own.column].dropna()
+        return int(np.isnan(own.converted(cells.to_numpy())).sum())
+
 
 def read_rows(
     sources: Sequence[Source],
@@ -100,13 +107,13 @@ def _interpreted(rows: Rows, start: Moment, end: Moment) -> Log:
 
 
 def _readings(sensor: Sensor, table: Table, first: int) -> tuple[Array, Array, Array, Array, str]:
-    """The start, end, value and detection limit of each reading, and which of its ends is its row's time."""
+    """The start, end, value and width of doubt of each reading, and which of its ends is its row's time."""
     starts = ends = times = instants(table.times)
     values, limits = table.values.reindex(columns=[sensor.column, sensor.column + LIMIT]).to_numpy(float).T
     stamp = sensor.stamp
     if sensor.is_amount and is_counter(table.values[sensor.column], sensor.counter, obvious=True):
-        (starts, ends, values), stamp = counted(table, sensor.column, steady=True), "end"
-        limits = 0 * values
+        (starts, ends, values, resolution), stamp = counted(table, sensor.column, steady=True), "end"
+        limits = np.full(len(values), resolution * 2**0.5)  # both of its ends are rounded
     elif sensor.averaged:
         starts, ends = row_periods(times, sensor.stamp, regularity(times) > 0.5, sensor.period)
     days = in_days(ends - starts) if sensor.is_amount else 1.0

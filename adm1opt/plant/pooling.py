@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from adm1opt.plant.log import Log
     from adm1opt.plant.plant import Plant
 
-_LEAST_SCALE = 0.2  # of a sensor's error: an hour's mean is modelled no better than that
+_LEAST_SCALE = 0.5  # of a sensor's error. Surer means than that gained nothing on twins, and made the bands too narrow
 _CHUNK = 20_000
 _MOST = 4  # rows, or readings of a sensor, that a period holds without being pooled
 
@@ -90,20 +90,22 @@ def _pooled_readings(
     own: Readings, std: float, rel_std: float, number: Callable[[Array], Array], kept: Array
 ) -> Readings:
     """Of one sensor. Those that are set aside stay as they are, and so do spikes among their period's others."""
-    numbers, good = number(own.end), own.quality == Quality.GOOD
+    numbers = number(own.end)
+    good = (own.quality == Quality.GOOD) & (number((own.end - own.start) * _MOST) <= 1)
     crowded = good & (np.bincount(numbers, good)[numbers] > _MOST)
     if not crowded.any():
         return own
     values = pd.Series(own.value[crowded])
     middle = values.groupby(numbers[crowded]).transform("median")
-    scatter = (values - middle).abs().groupby(numbers[crowded]).transform("quantile", 0.75)
+    scatter = (values - middle).abs().groupby(numbers[crowded]).transform("quantile", 0.9, "lower")
     wild = np.zeros(len(own), bool)
     wild[crowded] = (values - middle).abs() > SPIKE_SIGMAS * np.maximum(np.hypot(std, rel_std * middle), scatter)
     single, many = own.flagged(wild, Quality.WILD)[wild | ~crowded], own[crowded & ~wild]
 
     firsts = np.flatnonzero(np.diff(numbers[crowded & ~wild], prepend=-1))
     counts = np.diff(firsts, append=len(many))
-    mean, start, end = np.add.reduceat(many.value, firsts) / counts, many.start[firsts], many.end[firsts + counts - 1]
+    start, end, weights = many.start[firsts], many.end[firsts + counts - 1], many.end - many.start + 1e-12
+    mean = np.add.reduceat(many.value * weights, firsts) / np.add.reduceat(weights, firsts)
     # A spot reading stands for the time since the one before. Periods that all but fill a row's are made to fit it.
     spacing, after = (end - start) / counts, np.searchsorted(kept, end).clip(1, len(kept) - 1)
     start, end = (
@@ -121,4 +123,6 @@ def _pooled_readings(
         Readings.of(int(own.sensor[0]), start, end, mean),
         scale=np.sqrt(1 - white + white / counts).clip(min=_LEAST_SCALE),
     )
-    return Readings.merge(single, replace(means, slack=np.add.reduceat(many.slack, firsts) / counts))
+    # What a counter's rounding takes from one period it gives to the next.
+    slack = np.add.reduceat(many.slack, firsts) / counts ** (1 + (many.end > many.start)[firsts])
+    return Readings.merge(single, replace(means, slack=slack))

@@ -1,6 +1,6 @@
 """Faults that a reading shows by itself, or beside the ones before it. No model is needed to see them.
 
-Every rule asks for something that a digester cannot do, so that a true upset is left alone.
+The rules ask for more, or faster, than a digester does, so that a true upset is left alone.
 """
 
 from dataclasses import replace
@@ -19,16 +19,18 @@ if TYPE_CHECKING:
 
 # In each quantity's own unit; a gas flow in liquid volumes a day. Anything else that is measured is not negative.
 POSSIBLE = {
-    **dict.fromkeys(GAS_FLOWS, (0, 100)),
+    **dict.fromkeys(GAS_FLOWS, (0, 30)),
     **{"pH": (3, 11), "CH4": (0, 100), "CO2": (0, 100), "TS": (0, 60), "VS": (0, 60), "TAC": (-60, 100)},
     **{"VFA": (0, 100), "acetate": (0, 100), "propionate": (0, 100), "NH4_N": (0, 30), "FOS_TAC": (0, 900)},
     **dict.fromkeys(STRONG_IONS, (-10, 10)),
 }
 _NEVER_ZERO = ("pH", "CH4", "CO2", "TS", "VS", "TAC", "NH4_N")
 _ANALYSED = ("CH4", "CO2", "Q_ch4", "Q_co2")
-_USUAL = 3  # readings whose median is the level that a fault leaves
+_USUAL = 7  # readings whose median is the level that a fault leaves
 _FEWEST_REPEATS, _FEWEST_CHANGES, _HISTORY = 4, 5, 200
-_DEAD = 0.03  # of that level
+_DEAD, _NO_SHARE = 0.03, 0.2  # of that level; and the percentage below which an analyser reads nothing
+_HABIT = 0.25  # days in which a flow that has stopped twice is one that goes on and off
+_HELD = 5  # earlier values that tell whether a sensor's are carried forward
 _AIR_DROP, _AIR_SIGMAS, _AIR_DAYS = 0.12, 5.0, 3.0
 _SUDDEN = 1 / 8  # days within which no headspace changes that much
 _HEALTHY = {"CH4": 0.35, "CO2": 0.15}  # the least shares before it. A sour digester's gas may hold much hydrogen
@@ -67,9 +69,9 @@ def screened(plant: "Plant", readings: Readings, hindsight: bool = False) -> Rea
         quality = np.where((value < low) | (value > high), Quality.IMPOSSIBLE, Quality.GOOD)
         quality[(read == 0) & (sensor.measures in _NEVER_ZERO)] = Quality.ZERO
         every.append(series := _Series(sensor.measures, readings.end[own], value, noise, quality))
-        if sensor.measures in GAS_FLOWS:
-            _dead(series)
         _stuck(series, readings.slack[own] > 0, hindsight)
+        if sensor.measures in (*GAS_FLOWS, *_ANALYSED):
+            _dead(series, sensor.std / scale)
     for series, aired in [(series, _aired(series, every)) for series in every if series.measures in _ANALYSED]:
         series.quality[aired] = Quality.AIR
     quality = np.full(len(readings), Quality.GOOD)
@@ -100,23 +102,29 @@ def needed_from(readings: Readings, time: float) -> float:
 
 
 def _usual(values: Array) -> Array:
-    """The level before each value; NaN for the first."""
-    padded = np.concatenate([np.repeat(values[:1], _USUAL), values])
-    medians = np.sort(sliding_window_view(padded, _USUAL)[:-1])[:, _USUAL // 2] if len(values) else values.copy()
-    medians[:1] = np.nan
-    return medians
+    """The level before each value: the median of up to `_USUAL`, and NaN until there are three."""
+    counts = np.minimum(np.arange(len(values)), _USUAL)
+    ranked = np.sort(sliding_window_view(np.append(np.full(_USUAL, np.inf), values), _USUAL)[:-1])
+    return np.where(counts >= 3, ranked[np.arange(len(values)), (counts - 1) // 2], np.nan)
 
 
-def _dead(series: _Series) -> None:
-    """A gas flow that falls to nothing at once, for as long as it stays there."""
-    good, end = series.good, 0
-    value, noise = series.value[good], series.noise[good]
-    usual = _usual(value)
-    steady = np.roll(value, 1) > usual / 2
-    for i in np.flatnonzero((value <= _DEAD * usual) & steady & (usual > SPIKE_SIGMAS * np.roll(noise, 1))).tolist():
-        if i >= end:
-            end = _first(value, i, _DEAD * usual[i], len(value))
-            series.quality[good[i:end]] = Quality.ZERO
+def _dead(series: _Series, std: float) -> None:
+    """Gas that falls to nothing within a few readings, or is nothing from the start, for as long as it stays so."""
+    good, end, stops = series.good, 0, list[tuple[float, int]]()
+    value, time = series.value[good], series.time[good]
+    usual, nothing = _usual(value), 0.0 if series.measures in GAS_FLOWS else _NO_SHARE
+    if nothing or not std:  # a flow meter with an absolute error may well read zero
+        series.quality[good[: _first(value, 0, nothing, len(value))]] = Quality.ZERO
+    # Over days, a souring can end all methane, though hardly all gas at once, and never to exactly nothing.
+    quick = (time - np.roll(time, 3) <= _HABIT) | ((np.roll(value, 1) > usual / 2) & (series.measures == "Q_gas"))
+    for i in np.flatnonzero((value <= _DEAD * usual * quick) & (usual > SPIKE_SIGMAS * std)).tolist():
+        if i < end or value[i] > (level := _DEAD * min(usual[i], np.median(value[max(i - _HISTORY, 0) : i]))):
+            continue
+        end = _first(value, i, level, len(value))
+        recent = [length for stopped, length in stops[-10:] if stopped > time[i] - _HABIT]
+        allowed = 3 * max(recent) if len(recent) > 1 else 0
+        series.quality[good[i + allowed : end]] = Quality.ZERO
+        stops.append((time[i], end - i))
 
 
 def _stuck(series: _Series, censored: Array, hindsight: bool) -> None:
@@ -127,10 +135,17 @@ def _stuck(series: _Series, censored: Array, hindsight: bool) -> None:
     lengths, usual = np.diff(starts, append=len(value)), _usual(value)
     reach = SPIKE_SIGMAS * np.hypot(np.minimum(noise, np.roll(noise, 1)), 0.05 * usual * (series.measures != "pH"))
     leapt, sound = (np.abs(value - usual) > reach)[starts] & (lengths > 1), np.ones(len(starts), bool)
-    for run in np.flatnonzero((lengths >= _FEWEST_REPEATS) | leapt):
+    held = _carried(lengths, value[starts], hindsight)
+    series.quality[good[np.repeat(held, lengths) & (np.diff(value, prepend=np.nan) == 0)]] = Quality.REPEATED
+    for run in np.flatnonzero((lengths >= _FEWEST_REPEATS) | leapt).tolist():
         first = starts[run]
+        if leapt[run] and series.measures == "pH" and abs(value[first] - usual[first]) > 1:
+            series.quality[good[first + (not hindsight) : first + lengths[run]]], sound[run] = Quality.CODE, False
+            continue
         since = max(np.searchsorted(starts, np.searchsorted(time, time[first] - WEEK)), run - _HISTORY)
         earlier = since + np.flatnonzero(sound[since:run])
+        if hindsight and len(earlier) <= _FEWEST_CHANGES:
+            earlier = np.append(earlier, np.arange(run + 1, min(run + _HISTORY, len(starts))))
         if len(earlier) <= _FEWEST_CHANGES or np.abs(np.diff(value[starts[earlier]])).min() > noise[first]:
             continue  # too few to judge by, or rounded so coarsely that its noise cannot show
         longest = lengths[earlier].max()
@@ -139,6 +154,18 @@ def _stuck(series: _Series, censored: Array, hindsight: bool) -> None:
             skipped = int(not leapt[run]) if hindsight else allowed
             series.quality[good[first + skipped : first + lengths[run]]] = Quality.CODE if leapt[run] else Quality.STUCK
             sound[run] = False
+
+
+def _carried(lengths: Array, values: Array, hindsight: bool) -> Array:
+    """For each run of one value: whether the sensor's habit is to hold its values, and not merely to round them."""
+    if np.count_nonzero(lengths >= 3) < 3:
+        return np.zeros(len(lengths), bool)
+    changes = pd.Series(np.abs(np.diff(values, prepend=np.nan))).rolling(_HELD, min_periods=3)
+    long = pd.Series(lengths).rolling(_HELD, min_periods=3).min().shift() >= 3
+    held = (long & (changes.max() > 2.5 * changes.min())).to_numpy(copy=True)
+    if hindsight and held[: _HELD + 1].any():
+        held[:_HELD] = True
+    return held
 
 
 def _aired(series: _Series, every: list[_Series]) -> Array:
@@ -155,6 +182,9 @@ def _aired(series: _Series, every: list[_Series]) -> Array:
         fell = (share < (1 - least) * usual) & (value < (1 - least) * _usual(value))
     sudden = np.diff(time, prepend=-np.inf) <= _SUDDEN
     thinned = (np.abs(kept - share / usual) < (1 - share / usual) / 2) & (share + rest < _LEAST_GAS / 100)
+    if meter:
+        flowing = meter.latest(time)
+        fell &= ~(flowing > (1 + 2 * _AIR_DROP) * _usual(flowing))  # an overload drives out CO₂
     fell &= (np.roll(share, 1) > (1 - least) * usual) & (usual > _HEALTHY[series.measures.upper()[-3:]])
     for i in np.flatnonzero(fell & (thinned | (np.isnan(kept) & sudden))).tolist():
         if i >= end:

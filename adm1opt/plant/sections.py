@@ -1,7 +1,7 @@
 """The tables of a plant file."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
@@ -202,6 +202,8 @@ class LogFormat(Section):
     encoding: str = "utf-8-sig"
     missing: tuple[str, ...] = ()
     sheets: Texts = ()
+    other_times: tuple[Texts, ...] = ()
+    check_units: bool = True
     pool: Duration = timedelta(hours=1)
 
     @field_validator("time")
@@ -210,6 +212,11 @@ class LogFormat(Section):
         if not 1 <= len(set(time)) == len(time) <= 6:
             raise ValueError("should name one to six different columns")
         return time
+
+    def of_table(self, columns: Collection[str]) -> Self:
+        """With the time columns that a table has, if those are other ones."""
+        time = next((names for names in (self.time, *self.other_times) if names and names[0] in columns), self.time)
+        return self.model_copy(update={"time": time})
 
     @field_validator("time_format")
     @classmethod

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -79,7 +80,7 @@ def read_tables(
     frame = "DataFrame {}" if len(sources) > 1 else "DataFrame"
     names = [frame.format(i) if isinstance(item, pd.DataFrame) else str(item) for i, item in enumerate(sources, 1)]
     title = ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1} more"
-    wanted = dict.fromkeys((*form.time, *needed, *unread))
+    wanted = dict.fromkeys((*form.time, *chain(*form.other_times), *needed, *unread))
     alike = defaultdict(list)
     for source, name in zip(sources, names, strict=True):
         for sheet in _timed(read_sheets(source, wanted, form, name), form):
@@ -88,19 +89,21 @@ def read_tables(
     for column in needed:
         if not any(column in sheet.cells for sheet in sheets):
             raise InputError(f"{title}: {no_column(column, sheets)}")
-    times = _in_one_zone([read_times(sheet.cells, form) for sheet in sheets], sheets)
-    return [_table(sheet, stamps, form, needed, window) for sheet, stamps in zip(sheets, times, strict=True)], title
+    forms = [form.of_table(sheet.cells.columns) for sheet in sheets]
+    times = _in_one_zone([read_times(sheet.cells, own) for sheet, own in zip(sheets, forms, strict=True)], sheets)
+    return [_table(*parts, needed, window) for parts in zip(sheets, times, forms, strict=True)], title
 
 
 def _timed(sheets: list[Sheet], form: LogFormat) -> list[Sheet]:
     """A source's sheets, without those that have none of the plant's columns, such as a workbook's notes."""
-    used = [sheet for sheet in sheets if set(sheet.cells) - set(form.time)]
+    used = [sheet for sheet in sheets if set(sheet.cells) - set(form.of_table(sheet.cells.columns).time)]
     used = used or [max(sheets, key=lambda sheet: sheet.cells.shape[1])]
     for sheet in used:
-        lacking = [column for column in form.time if column not in sheet.cells]
+        time = form.of_table(sheet.cells.columns).time
+        lacking = [column for column in time if column not in sheet.cells]
         if not sheet.header:
             raise EmptyLog(f"{sheet.sources[0]}: is empty")
-        if lacking and (form.time[0] in lacking or sheet.cells[form.time[0]].dtype.kind != "M"):
+        if lacking and (time[0] in lacking or sheet.cells[time[0]].dtype.kind != "M"):
             raise InputError(
                 f"{sheet.sources[0]}: no time column {lacking[0]!r} (set [log] time"
                 f"{', or [log] sheets' if len(sheets) > 1 else ''}); {suggest(lacking[0], sheet.header)}"

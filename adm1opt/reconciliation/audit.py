@@ -95,7 +95,7 @@ def audit(problem: Problem, progress: Progress = silent) -> Audit:
         np.array([s.name for s in problem.model.instruments]),
         max(passes, key=lambda one: one.evidence, default=None),
     )
-    used, aside = problem.used, problem.readings[problem.readings.quality != Quality.GOOD]
+    used, aside = problem.used, problem.readings[~np.isin(problem.readings.quality, (Quality.GOOD, Quality.REPEATED))]
     innovations = pd.DataFrame(
         {"sensor": names[used.sensor], "sigmas": last.sigmas if last else np.nan}, problem.clock(used.start)
     )

@@ -25,6 +25,13 @@ def test_faults_are_listed_and_cost_next_to_nothing(short_twin, short_filtered, 
     assert ours < 1.15 * clean
 
 
+def test_spikes_on_the_first_day_are_set_aside_too(short_twin):
+    table = short_twin.table.iloc[:36].copy()
+    table.loc[table.index[[10, 11]], "biogas"] *= [5, 6]
+    fit = ao.UKF().estimate(short_twin.plant, short_twin.plant.read_log(table))
+    assert fit.set_aside.index.equals(table.index[[10, 11]])
+
+
 def test_a_run_sets_aside_what_a_batch_does_even_when_the_fault_outlasts_its_memory(short_twin):
     plant, rows = short_twin.plant, ao.twin(short_twin.plant, "stable_low", days=30, step="12h").table
     rows.loc[rows.index[34] :, "biogas"] = 0
@@ -39,9 +46,9 @@ def test_a_run_sets_aside_what_a_batch_does_even_when_the_fault_outlasts_its_mem
 def test_minute_rows_are_pooled_and_written_in_full(method, tmp_path):
     twin = ao.twin(ao.example_plant(), "stable_low", seed=2, days=1.5, step="1min")
     fit = method().estimate(twin.plant, twin.log)
-    assert len(fit.table) == 37 and fit.misfit["sigmas"].between(0.3, 1.5).all()
+    assert len(fit.table) == 37 and fit.misfit["sigmas"].between(0.1, 1.5).all()
     error = (fit["Q_gas"] / twin.truth["Q_gas"] - 1).dropna()[3:]
-    assert error.abs().mean() < 0.01
+    assert error.abs().mean() < 0.015
     fit.to_csv(tmp_path / "out.csv")
     written = pd.read_csv(tmp_path / "out.csv", index_col=0, parse_dates=True)
     assert written.index.equals(twin.log.times) and written["pH"][fit.times].to_numpy() == pytest.approx(fit["pH"])

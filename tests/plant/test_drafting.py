@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import adm1opt as ao
+from adm1opt.estimation.plausibility import check_log
 
 
 def test_a_draft_reads_a_german_export_as_the_true_plant_file_does(short_twin, tmp_path):
@@ -42,7 +43,7 @@ def test_a_draft_guesses_the_gas_unit_from_the_feed_and_never_the_volume(short_t
     ("changes", "message"),
     [
         ({"sensors": {"biogas": {"unit": "m3/d"}}}, "biogas is about .* but this feed gives"),
-        ({"sensors": {"biogas": {"unit": "m3/min"}}}, "biogas is about"),
+        ({"sensors": {"biogas": {"unit": "m3/min"}}}, "biogas reads about"),
         ({"feeds": {name: {"unit": "kg/d"} for name in ("maize", "manure", "litter", "slurry")}}, "biogas is about"),
         ({"feeds": {name: {"unit": "t/h"} for name in ("maize", "manure", "litter", "slurry")}}, "check .* units"),
         ({"digester": {"liquid_volume_m3": 1.5}}, "retention time"),
@@ -56,3 +57,12 @@ def test_a_likely_unit_mistake_stops_an_estimate_before_it_starts(short_twin, ch
     assert ao.check(plant, log).mistakes and not ao.check(short_twin.plant, short_twin.log).mistakes
     with pytest.raises(ao.InputError, match=message):
         ao.UKF().estimate(plant, log)
+    check_log(plant.updated(log={"check_units": False}), log, log.readings)
+
+
+def test_a_draft_leaves_out_what_only_sounds_like_the_digesters(short_twin):
+    headings = ["Gas temp [°C]", "CH4 BHKW [kW]", "TAC [mmol/L]", "Außentemperatur", "Heating water", "pH Gülle"]
+    drafted, plain = (
+        tomllib.loads(ao.draft(short_twin.table.assign(**more))) for more in (dict.fromkeys(headings, 12.0), {})
+    )
+    assert drafted == plain

@@ -1,5 +1,7 @@
 """Counters, detection limits, logged conditions, and substrates that come without a Weender analysis."""
 
+import tomllib
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -37,6 +39,20 @@ def test_a_gas_counter_gives_the_hourly_means(wrap):
     assert read.value[:20] == pytest.approx(24 * hourly[1:21]) and (read.arrival == read.end).all()
 
 
+@pytest.mark.parametrize("wrong", [{20: 0, 21: 0}, {20: 3000}, {0: 0}])
+def test_a_glitch_in_a_feed_counter_doses_nothing(wrong):
+    count = pd.Series(9000 + 0.5 * np.arange(60))
+    count[list(wrong)] = list(wrong.values())
+    log = PLANT.updated(feeds={"slurry": {"unit": "m3", "counter": True}}).read_log(table(slurry=count.to_numpy()))
+    assert log.feed.values[:, 3] == pytest.approx(12)
+
+
+def test_tables_may_name_their_times_differently():
+    lab = pd.DataFrame({"Datum": ["06.01.2026"], "VFA [g/L]": [1.5]})
+    drafted = ao.Plant.from_dict(tomllib.loads(ao.draft(table(), lab, volume=1500, temperature=40)))
+    assert of(drafted.read_log(table(), lab), "VFA").end.tolist() == [1]
+
+
 def test_what_was_counted_across_an_unexplained_reset_is_unknown():
     shown = 5000 + 100.0 * np.arange(60)
     shown[40:] -= shown[40] - 20
@@ -72,7 +88,7 @@ def test_a_logged_temperature_acts_as_the_plant_files_does():
     pd.testing.assert_frame_equal(
         ours.drop(columns="temperature_c"), ao.simulate(cooler, cooler.read_log(table())), rtol=1e-6
     )
-    with pytest.raises(ao.InputError, match="T is about 95, but the plant file allows 25 to 55"):
+    with pytest.raises(ao.InputError, match="T is about 95, but the plant file allows 20 to 60"):
         PLANT.updated(digester={"logged_temperature": "T"}).read_log(table(T=95.0))
 
 

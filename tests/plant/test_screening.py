@@ -33,9 +33,34 @@ def test_sound_readings_are_left_alone_however_they_are_rounded(seed, decimals):
     assert sum(map(len, aside(table(seed).round(decimals), hindsight=True).values())) <= 6
 
 
-def test_values_that_are_carried_forward_as_a_habit_are_not_stuck():
+def test_values_that_are_carried_forward_count_once_and_are_not_stuck():
     rows = table()
-    assert not aside(rows.assign(methane=np.repeat(rows["methane"].to_numpy()[::6], 6)))
+    found = aside(rows.assign(methane=np.repeat(rows["methane"].to_numpy()[::6], 6)), hindsight=True)
+    assert list(found) == [("methane", "carried forward")] and not any(
+        row % 6 == 0 for row in found["methane", "carried forward"]
+    )
+    assert len(found["methane", "carried forward"]) > 200
+
+
+def test_high_spikes_do_not_make_the_good_readings_after_them_look_faulty():
+    rows = table()
+    rows.loc[rows.index[[0, 100, 101]], ["biogas", "methane"]] = [[1800, 80], [1700, 82], [1750, 85]]
+    assert not aside(rows)
+
+
+def test_a_meter_that_dies_over_two_readings_or_before_the_log_is_found():
+    rows = table()
+    rows.loc[rows.index[100], "biogas"], rows.loc[rows.index[101] :, "biogas"] = 40, 0
+    rows.loc[: rows.index[9], ["flow", "methane"]] = 0, 0.05
+    found = aside(rows)
+    assert found["biogas", "reads zero"] == list(range(101, 300))
+    assert found["flow", "reads zero"] == found["methane", "reads zero"] == list(range(10))
+
+
+def test_methane_that_falls_while_gas_leaps_is_an_upset():
+    rows = table().drop(columns=["CO2", "flow"]).assign(CO2=np.nan, flow=np.nan)
+    rows.loc[rows.index[100] :, ["biogas", "methane"]] *= [1.8, 0.7]
+    assert not aside(rows)
 
 
 @pytest.mark.parametrize(
@@ -84,11 +109,30 @@ def test_pooling_keeps_the_feed_and_shrinks_white_noise_as_it_should():
     assert times == pytest.approx(np.arange(101) / 24) and feed.total(times) == pytest.approx(log.feed.total(times))
     assert feed.rel_std[1:-1] == pytest.approx(0.05 / 60**0.5, rel=0.02)
     pH = readings[(readings.sensor == 2) & (readings.end > 0)]
-    assert pH.end - pH.start == pytest.approx(1 / 24) and np.median(pH.scale) == 0.2
+    assert pH.end - pH.start == pytest.approx(1 / 24) and np.median(pH.scale) == 0.5
     assert np.std(pH.value) == pytest.approx(0.03 / 60**0.5, rel=0.2)
-    readings = pools(table(count=1201, step="5min"))[1].readings
+    readings = pools(table(count=1001, step="12min"))[1].readings
     pH = readings[readings.sensor == 2]
-    assert np.std((pH.value - 7.5) / pH.noise(0.03)) == pytest.approx(1, abs=0.2)
+    assert np.std((pH.value - 7.5) / pH.noise(0.03)) == pytest.approx(0.8, abs=0.2)
+
+
+@pytest.mark.parametrize("kind", ["on and off", "bursts", "whole m3", "tens of m3"])
+def test_a_flow_that_is_uneven_from_minute_to_minute_keeps_its_mean(kind):
+    rows, minute = table(count=2881, step="1min"), np.arange(2881)
+    plant = PLANT.updated(sensors={"biogas": {"unit": "m3"}}) if "m3" in kind else PLANT
+    rows["biogas"] = {
+        "on and off": rows["biogas"] * 1.5 * (minute % 60 < 40),
+        "bursts": rows["biogas"] * np.where(minute % 60 < 10, 2.0, 0.8),
+        "whole m3": np.floor(minute * 100 / 60),
+        "tens of m3": 10 * np.floor(minute * 10 / 60),
+    }[kind]
+    log = plant.read_log(rows)
+    readings = pooled(plant, Events(log.days, log.feed, screened(plant, log.readings))).readings
+    gas = readings[(readings.sensor == 0) & (readings.quality == Quality.GOOD) & (readings.end > 0.2)]
+    assert (
+        gas.value.mean() == pytest.approx(2400 * plant.scale_of("biogas"), rel=0.015)
+        and not ao.check(plant, log).mistakes
+    )
 
 
 def test_an_error_that_neighbours_share_does_not_average_out():
