@@ -1,6 +1,6 @@
 """Time simulation and estimation beside their baselines, in one run.
 
-    python benchmarks/speed.py [simulate] [collocation] [ukf] [mhe] [pinn] [vectors] [online] [commands] [checks] [minutes]
+    python benchmarks/speed.py [simulate collocation ukf mhe pinn vectors online commands checks minutes]
 
 `collocation` and `mhe` need an `ipopt` executable on the PATH, `ukf` needs filterpy, and `mhe` do-mpc. `online` and
 `commands` need a Unix. Their observer is trained only briefly, which does not change its speed.

@@ -76,7 +76,7 @@ def _await_ticks(starts: Array, ends: Array, amounts: Array, known: Array) -> No
     ticks = np.flatnonzero(amounts != 0)
     firsts = np.append(0, ticks[:-1] + 1)[: len(ticks)]
     rates = pd.Series(amounts[ticks] / (ends[ticks] - starts[firsts]))
-    caught_up = (rates > rates.rolling(_FEWEST, min_periods=1).median() / 3).to_numpy()
+    caught_up = (rates > rates.rolling(_FEWEST, min_periods=1).median().div(3)).to_numpy()
     starts[ticks[caught_up]] = starts[firsts[caught_up]]
     known &= (amounts != 0) | ~np.append(caught_up, False)[np.searchsorted(ticks, np.arange(len(amounts)))]
 
@@ -85,7 +85,7 @@ def is_counter(values: pd.Series, stated: bool | None, obvious: bool) -> bool:
     """Whether a column of amounts is a counter. If it may be, and that is not `obvious` from many rises, ask."""
     changes = np.diff(values.dropna().to_numpy())
     rises = int((changes > 0).sum())
-    share = rises / max(np.count_nonzero(changes), 1)
+    share = rises / max(int(np.count_nonzero(changes)), 1)
     if stated is not None or rises < _FEWEST or share < (_SAWING if rises >= _PLENTY else _RISING):
         return bool(stated)
     if obvious and rises >= _PLENTY and share >= _RISING:
