@@ -58,7 +58,7 @@ def _tested(sigmas: pd.Series) -> tuple[object, ...]:
     )
     memory = products.sum() / max(count - 1, 1)
     small = not (nis > _MOST_NIS and chdtrc(count, count * nis) < _CHANCE)
-    white = not (memory > _MOST_MEMORY and ndtr(-memory / nis * np.sqrt(count - 1)) < _CHANCE)
+    white = not (memory > _MOST_MEMORY and ndtr(-memory / max(nis, 1.0) * np.sqrt(count - 1)) < _CHANCE)
     excess = z**2 - (1 + nis) / 2 if white else products - memory / 2
     return (
         count,
