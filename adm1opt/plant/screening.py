@@ -50,13 +50,12 @@ class _Series(NamedTuple):
     def good(self) -> Array:
         return np.flatnonzero(self.quality == Quality.GOOD)
 
-    def latest(self, times: Array) -> Array:
-        """The last good value by each time, or NaN where that is stale."""
+    def latest(self, times: Array, stale: float = _SUDDEN) -> Array:
+        """The last good value by each time, or NaN where that is older than `stale` days."""
         good = self.good
         last = np.append(-1, good)[np.searchsorted(self.time[good], times, "right")]
-        return np.where(
-            times - np.append(self.time, -np.inf)[last] <= _SUDDEN, np.append(self.value, np.nan)[last], np.nan
-        )
+        age = times - np.append(self.time, -np.inf)[last]
+        return np.where(age <= stale, np.append(self.value, np.nan)[last], np.nan)
 
 
 def screened(plant: "Plant", readings: Readings, hindsight: bool = False) -> Readings:
@@ -174,7 +173,7 @@ def _aired(series: _Series, every: list[_Series]) -> Array:
     time, value, found, end = series.time[good], series.value[good], np.zeros(len(series.value), bool), 0
     flow, other = series.measures in GAS_FLOWS, _ANALYSED[_ANALYSED.index(series.measures) ^ 1]
     meter, partner = (next((one for one in every if one.measures == name), None) for name in ("Q_gas", other))
-    total = meter.latest(time) if meter and flow else np.full(len(time), np.nan if flow else 100.0)
+    total = meter.latest(time, WEEK) if meter and flow else np.full(len(time), np.nan if flow else 100.0)
     with np.errstate(all="ignore"):
         share, rest = value / total, (partner.latest(time) if partner else np.nan) / total
         usual, kept = _usual(share), rest / _usual(rest)

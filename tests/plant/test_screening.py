@@ -82,6 +82,13 @@ def test_each_fault_is_set_aside_with_its_reason_and_no_longer_than_it_lasts(col
     assert aside(rows.iloc[:110]) == {(name, reason): list(range(100 + unseen, 110)) for name in columns}
 
 
+def test_air_is_found_while_the_gas_meter_is_stuck():
+    rows = table()
+    rows.loc[rows.index[80:150], "biogas"] = rows["biogas"].iloc[79]
+    rows.loc[rows.index[100:130], "flow"] *= 0.4
+    assert aside(rows)["flow", "air in the analyser"] == list(range(100, 130))
+
+
 def test_a_meter_that_jumps_is_not_taken_for_air():
     rows = table()
     rows.loc[rows.index[100] :, "biogas"] *= 1.4
