@@ -179,8 +179,8 @@ def _aired(series: _Series, every: list[_Series]) -> Array:
         usual, kept = _usual(share), rest / _usual(rest)
         least = np.maximum(_AIR_DROP, _AIR_SIGMAS * np.roll(series.noise[good] / value, 1))
         fell = (share < (1 - least) * usual) & (value < (1 - least) * _usual(value))
+        thinned = (np.abs(kept - share / usual) < (1 - share / usual) / 2) & (share + rest < _LEAST_GAS / 100)
     sudden = np.diff(time, prepend=-np.inf) <= _SUDDEN
-    thinned = (np.abs(kept - share / usual) < (1 - share / usual) / 2) & (share + rest < _LEAST_GAS / 100)
     if meter:
         flowing = meter.latest(time)
         fell &= ~(flowing > (1 + 2 * _AIR_DROP) * _usual(flowing))  # an overload drives out CO₂

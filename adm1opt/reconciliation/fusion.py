@@ -16,6 +16,7 @@ from adm1opt.simulation.model import Model
 
 _ROUNDS = 300
 _DOUBT = 2.0  # methods share much of their error, so their distance shows only a part of it. Calibrated on twins
+_CALIBRATION = 1.25  # on ten-day twins, each method's bands must be this much wider to hold 94% within 2σ
 _TIGHTER = 0.1  # of the floors, which here only keep an exactly known quantity from an infinite weight
 _SCALES = {"S_an": 1e-2, "S_cat": 0.0, "temperature_c": 0.0}  # only the ions' difference acts
 _NUDGE, _DAMPING, _ITERATIONS, _CHUNK = 1e-6, 1.0, 3, 256
@@ -54,7 +55,7 @@ def fuse(witnesses: Sequence[Witness], reference: Estimate, limit: float) -> tup
     if not witnesses:
         return None, pd.DataFrame(index=times)
     least = _TIGHTER * floors(witnesses[0].level)
-    stds = np.array([one.spread for one in witnesses])
+    stds = _CALIBRATION * np.array([one.spread for one in witnesses])
     mean, std, weights = intersect(np.array([one.level for one in witnesses]), np.hypot(stds, least))
     flows = problem.steps.values[np.searchsorted(problem.grid, problem.times) - 1]
     own = np.array([points_of(model, one.table, flows, reference.parameter_paths.to_numpy()) for one in witnesses])
