@@ -67,7 +67,8 @@ def on_cluster(jobs: Sequence[Job], cluster: Any, progress: Progress) -> Outcome
 
 
 def _pool() -> Any:
-    return loky.ProcessPoolExecutor(1, initializer=_end_with, initargs=(os.getpid(),))
+    leak = {"LOKY_MAX_MEMORY_LEAK_SIZE": "4e9"}  # loky would take the import of torch for one, and warn
+    return loky.ProcessPoolExecutor(1, initializer=_end_with, initargs=(os.getpid(),), env=leak)
 
 
 def _end_with(parent: int) -> None:
