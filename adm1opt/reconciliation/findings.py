@@ -17,7 +17,7 @@ from adm1opt.reconciliation.readings import failing, tested
 from adm1opt.reconciliation.suspects import Suspect
 
 _MANY_ASIDE, _ASIDE_SHARE = 3, 0.02
-_DOUBT = "As the model misses much else, this is only a hint."
+_DOUBT = "As much else is missed, this is only a hint."
 
 
 class Finding(NamedTuple):
@@ -41,18 +41,22 @@ def of_log(audit: Audit, problem: Problem, faithful: list[Examined]) -> list[Fin
     """
     if audit.innovations["sigmas"].isna().any():
         return [Finding("model", (), None, "No filter can follow the readings. Check the units of feeds and sensors.")]
-    found = [_of_fault(fault, problem) for fault in audit.faults]
+    faults = _in_turn(audit.faults)
+    found = [_of_fault(fault, problem, until) for fault, until in faults]
     missed = failing(tested(audit.innovations))
     if missed.empty and not found and len(faithful) > 1:
         first, *others = (one.missed for one in faithful)
         missed = first[[all(name in other.index for other in others) for name in first.index]]
     if len(missed):
         rest = _of_misfit(missed, audit.innovations["sensor"].unique().tolist())
-        # Against a model that is wrong anyway, a jump that explains less than it leaves may be just that model's doing.
-        unexplained = (missed["count"] * (missed["NIS"] - 1).clip(lower=0)).sum() / 2 * (rest.cause == "model")
-        pairs = list(zip(found, audit.faults, strict=True))
-        doubtful = [one._replace(text=f"{one.text} {_DOUBT}") for one, fault in pairs if fault.odds < unexplained]
-        found = [*(one for one, fault in pairs if fault.odds >= unexplained), rest, *doubtful]
+        # A jump that explains less than it leaves may be the doing of a model, or a stated error, that is wrong anyway.
+        excess, sure, doubtful = missed["count"] * (missed["NIS"] - 1).clip(lower=0) / 2, [], []
+        for one, (fault, _) in zip(found, faults, strict=True):
+            if fault.odds < excess[excess.index.isin(one.names) | (rest.cause == "model")].sum():
+                doubtful.append(one._replace(text=f"{one.text} {_DOUBT}"))
+            else:
+                sure.append(one)
+        found = [*sure, rest, *doubtful]
     return _of_set_aside(audit, problem) + found
 
 
@@ -128,12 +132,26 @@ def _apart(distance: Distance) -> str:
     return f"in {_quantities(distance.far)}, by up to {sigmas:.0f} standard deviations, from {when(distance.since)}"
 
 
-def _of_fault(fault: Fault, problem: Problem) -> Finding:
+def _in_turn(faults: tuple[Fault, ...]) -> list[tuple[Fault, float | None]]:
+    """Each with its suspect's whole factor, and the day of that one's next jump. A jump back is left out."""
+    found = []
+    for fault in faults:
+        own = [other for other in faults if other.suspect.names == fault.suspect.names]
+        factor = float(np.prod([other.factor for other in own if other.day <= fault.day]))
+        if abs(np.log(factor)) > abs(np.log(fault.factor)) / 3:
+            until = min((other.day for other in own if other.day > fault.day), default=None)
+            found.append((fault._replace(factor=factor), until))
+    return found or [(fault, None) for fault in faults]
+
+
+def _of_fault(fault: Fault, problem: Problem, until: float | None) -> Finding:
     assert problem.plant
     suspect, (since, first, last) = fault.suspect, problem.clock(np.array([fault.day, *fault.span]))
     names, start = listed(suspect.names, 6), f"From {'the start' if fault.day == 0 else when(since)}"
     if last - first > pd.Timedelta(days=1):
         start = f"From some time between {when(first)} and {when(last)}"
+    if until is not None:
+        start += f" until {when(problem.clock(np.array([until]))[0])}"
     if suspect.kind == "sensor":
         sensor, many = problem.plant.sensors[suspect.names[0]], len(suspect.names) > 1
         size = f"{abs(fault.factor - 1):.0%}"

@@ -36,7 +36,7 @@ def locally(jobs: Sequence[Job], workers: int | None) -> Outcomes:
                 yield job, future.exception() or future.result()
     finally:
         for pool in pools:
-            pool.shutdown(kill_workers=True)
+            pool.shutdown(kill_workers=bool(running))
 
 
 def on_cluster(jobs: Sequence[Job], cluster: Any, progress: Progress) -> Outcomes:

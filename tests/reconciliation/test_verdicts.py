@@ -1,5 +1,6 @@
 import json
 import re
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -10,7 +11,10 @@ import adm1opt as ao
 from adm1opt.core.chemistry import Solution
 from adm1opt.core.dae import NUMPY
 from adm1opt.reconciliation import reconcile as module
+from adm1opt.reconciliation.audit import Fault
+from adm1opt.reconciliation.findings import of_log
 from adm1opt.reconciliation.physics import Physics
+from adm1opt.reconciliation.suspects import Suspect
 from adm1opt.reconciliation.witness import Witness
 
 HOSTILE = '<script>alert(1)</script> $\\frac$ "x"'
@@ -194,3 +198,10 @@ def test_readings_that_were_set_aside_count_as_evidence(short_twin):
     done = ao.reconcile(short_twin.plant, short_twin.plant.read_log(table), {"ukf-smoother": None})
     assert causes(done)[0] == ("sensor", ("biogas",)) and done.findings[0].since == table.index[30]
     assert "reads zero (19)" in done.findings[0].text and not done.audit.faults
+
+
+def test_a_jump_and_its_return_are_one_fault(clean):
+    problem, meter = clean.reference.problem, Suspect("sensor", ("biogas",), ("biogas.gain",), 0.3, 0.03)
+    jumps = tuple(Fault(meter, day, (day, day), factor, 50.0, ()) for day, factor in ((4.0, 0.68), (2.0, 1.5)))
+    (found,) = of_log(replace(clean.audit, faults=jumps), problem, [])
+    assert found.text.startswith("From 2026-01-07 00:00 until 2026-01-09 00:00, biogas reads about 50% too high")
