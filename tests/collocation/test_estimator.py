@@ -92,10 +92,9 @@ def test_a_failed_solve_is_never_an_estimate(short_fit):
 
 def test_a_wrong_unit_is_never_an_estimate(short_twin):
     plant = short_twin.plant.updated(sensors={"biogas": {"unit": "m3/min"}})
-    with pytest.raises(ao.InputError, match=r"biogas .* check its unit"):
-        estimate(plant, short_twin.table.iloc[:48])
-    with pytest.raises(ao.SolverError):  # too short to be judged beforehand
-        estimate(plant, short_twin.table.iloc[:20])
+    for rows in (20, 48):  # less and more than the day that a gas yield needs
+        with pytest.raises(ao.InputError, match=r"biogas .* check its unit"):
+            estimate(plant, short_twin.table.iloc[:rows])
 
 
 def test_spikes_are_set_aside_and_change_nothing_else(short_twin):

@@ -117,7 +117,7 @@ def test_training_that_is_stuck_is_a_failure(fit, monkeypatch):
 
 def test_a_wrong_unit_is_never_an_estimate(short_twin):
     plant = short_twin.plant.updated(sensors={"biogas": {"unit": "m3/min"}})
-    with pytest.raises(ao.SolverError):
+    with pytest.raises(ao.InputError, match=r"biogas .* check its unit"):
         ao.PINN(max_steps=20).estimate(plant, plant.read_log(short_twin.table.iloc[:20]))
 
 
