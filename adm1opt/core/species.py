@@ -23,6 +23,7 @@ TOTALS = (*DISSOLVED, *PARTICULATE, *BIOMASS, *STRONG_IONS)
 LIQUID = (*TOTALS, *BASE_OF.values())
 STATES = (*LIQUID, *GASES, "p_total")
 OUTPUTS = (*GAS_FLOWS, "pH", "TS", "VFA", "TAC", "FOS_TAC")  # those that every result table has
+REPORTED = (*STATES, *OUTPUTS)
 
 # The acids' and bases' ions are in none of these.
 BLOCKS = {

@@ -45,9 +45,9 @@ class Operation(NamedTuple):
 def measured(plant: Plant, readings: Readings) -> dict[str, Array]:
     """Each sensor's readings in its quantity's own unit."""
     found = {}
-    for j, (name, sensor) in enumerate(plant.sensors.items()):
+    for j, name in enumerate(plant.sensors):
         if len(read := readings.value[readings.sensor == j]):
-            found[name] = (read - sensor.offset) / (plant.scale_of(name) * sensor.gain)
+            found[name] = plant.quantity_of(name, read)
     return found
 
 

@@ -96,6 +96,10 @@ class Plant(Section):
         """A sensor's reading per unit of its quantity."""
         return self.sensors[sensor].scale * self.sensors[sensor].as_metered(self.digester)
 
+    def quantity_of(self, sensor: str, read: Array) -> Array:
+        """What a sensor's readings say of its quantity, in that quantity's own unit."""
+        return (read - self.sensors[sensor].offset) / (self.scale_of(sensor) * self.sensors[sensor].gain)
+
     def steadily(self) -> Self:
         """This plant without its `conditions`."""
         return self.updated(

@@ -63,7 +63,7 @@ def screened(plant: "Plant", readings: Readings, hindsight: bool = False) -> Rea
     rows, every = [np.flatnonzero(readings.sensor == j) for j in range(len(plant.sensors))], []
     for (name, sensor), own in zip(plant.sensors.items(), rows, strict=True):
         scale, read = plant.scale_of(name) * sensor.gain, readings.value[own]
-        value, noise = (read - sensor.offset) / scale, np.hypot(sensor.std, sensor.rel_std * read) / scale
+        value, noise = plant.quantity_of(name, read), np.hypot(sensor.std, sensor.rel_std * read) / scale
         low, high = limits(plant, sensor.measures) + SPIKE_SIGMAS * sensor.std / scale * np.array([-1, 1])
         quality = np.where((value < low) | (value > high), Quality.IMPOSSIBLE, Quality.GOOD)
         quality[(read == 0) & (sensor.measures in _NEVER_ZERO)] = Quality.ZERO

@@ -10,7 +10,7 @@ import pandas as pd
 from adm1opt.core.dae import Array
 from adm1opt.errors import SolverError
 from adm1opt.estimation.estimate import Estimate, result_table
-from adm1opt.reconciliation.witness import COMPARED, LOGARITHMIC, Witness, floors
+from adm1opt.reconciliation.witness import COMPARED, Witness, as_levels, floors
 from adm1opt.simulation.digester import points_of
 from adm1opt.simulation.model import Model
 
@@ -82,8 +82,7 @@ def nearest_state(model: Model, points: Array, flows: Array, target: Array, std:
         controls = np.repeat(flows, tried.shape[1], axis=0)
         y, parameters = model.decode(tried.reshape(len(controls), -1), controls)
         outputs = model.integrator.outputs(y, model.inputs(controls, parameters)).reshape(*tried.shape[:2], -1)
-        own = outputs[..., chosen]
-        return outputs, (np.where(LOGARITHMIC, np.log(own.clip(min=1e-30)), own) - target[:, None]) / std[:, None]
+        return outputs, (as_levels(outputs[..., chosen]) - target[:, None]) / std[:, None]
 
     for _ in range(_ITERATIONS):
         away = np.nan_to_num(missed(points[:, None] + nudges)[1])

@@ -9,7 +9,7 @@ import pandas as pd
 
 from adm1opt.core.dae import Array
 from adm1opt.core.forms import KINETIC
-from adm1opt.core.species import OUTPUTS, STATES, STRONG_IONS, UNITS
+from adm1opt.core.species import REPORTED, STRONG_IONS, UNITS
 from adm1opt.errors import InputError
 from adm1opt.estimation.estimate import Estimate
 from adm1opt.plant.numbers import refuse
@@ -18,7 +18,7 @@ from adm1opt.plant.sections import LogFormat
 from adm1opt.plant.sheets import Source, place
 from adm1opt.plant.tables import Table, read_tables
 
-COMPARED = [*STATES, *OUTPUTS]
+COMPARED = list(REPORTED)
 LOGARITHMIC = np.array([name in KINETIC.positive for name in COMPARED])
 # Methods differ by this much through their discretisation alone: as a share, or in these quantities' own units.
 _FLOOR, _FLOORS = 0.01, {"pH": 0.01, **dict.fromkeys(STRONG_IONS, 1e-4)}
@@ -72,8 +72,12 @@ class Witness:
 
 
 def levels(values: pd.DataFrame) -> pd.DataFrame:
-    own = values[COMPARED].to_numpy(dtype=float)
-    return pd.DataFrame(np.where(LOGARITHMIC, np.log(own.clip(min=_TRACE)), own), values.index, COMPARED)
+    return pd.DataFrame(as_levels(values[COMPARED].to_numpy(dtype=float)), values.index, COMPARED)
+
+
+def as_levels(values: Array) -> Array:
+    """Of (..., `COMPARED`)."""
+    return np.where(LOGARITHMIC, np.log(values.clip(min=_TRACE)), values)
 
 
 def floors(level: pd.DataFrame) -> Array:

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 from pydantic_core import to_json
 
-from adm1opt.core.species import OUTPUTS, STATES, STATES_BY_BLOCK
+from adm1opt.core.species import REPORTED, STATES_BY_BLOCK
 from adm1opt.estimation.plots import BLUE, GREY
 from adm1opt.provenance import provenance
 from adm1opt.reports.figures import Shown, View, grid, sensor_units, with_legend
@@ -27,7 +27,7 @@ def study_page(result: "StudyResult") -> str:
         errors=_errors(result),
         wins=wins,
         differ=(result.runs["world"].groupby("seed").nunique() > 1).any(),
-        quantities=(*STATES, *OUTPUTS),
+        quantities=REPORTED,
         blocks=STATES_BY_BLOCK,
         failures=result.runs["error"].dropna(),
         example=example,

@@ -42,7 +42,7 @@ def raw_sensor(plant: Plant, log: Log, truth: pd.DataFrame) -> pd.DataFrame:
     for j, (name, sensor) in reversed(list(enumerate(plant.sensors.items()))):
         if len(own := log.readings[log.readings.sensor == j]):
             latest = own.value[(np.searchsorted(own.arrival, log.days, "right") - 1).clip(min=0)]
-            columns[sensor.measures] = (latest - sensor.offset) / (sensor.gain * plant.scale_of(name))
+            columns[sensor.measures] = plant.quantity_of(name, latest)
     if {"VFA", "TAC"} <= columns.keys():
         columns.setdefault("FOS_TAC", columns["VFA"] / columns["TAC"])
     return pd.DataFrame(columns, log.times)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from pydantic_core import to_json
 
-from adm1opt.core.species import OUTPUTS, STATES
+from adm1opt.core.species import REPORTED, STATES
 from adm1opt.errors import InputError, SolverError
 from adm1opt.estimation.estimate import Estimate
 from adm1opt.provenance import provenance
@@ -23,7 +23,7 @@ from adm1opt.twins.score import alarms, coverage, nrmse, ratio_error
 from adm1opt.twins.world import World
 
 FORMAT = 1
-SCORED = [*STATES, *OUTPUTS]
+SCORED = list(REPORTED)
 _PICTURED = 250  # rows that an example keeps, at least
 _ONE_AT_A_TIME = threading.Lock()  # a cluster's workers may have threads, and the compiled model is shared
 
