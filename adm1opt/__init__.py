@@ -6,12 +6,20 @@ Names are imported on first use, so that `import adm1opt` is quick and loads no 
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from adm1opt.errors import require
+
 if TYPE_CHECKING:
     from adm1opt.collocation.estimator import Collocation as Collocation
     from adm1opt.collocation.mhe import MHE as MHE
     from adm1opt.core.dae import Dae as Dae
     from adm1opt.core.dae import Equations as Equations
     from adm1opt.core.species import STATES as STATES
+    from adm1opt.embedding.flowsheet import DigesterUnit as DigesterUnit
+    from adm1opt.embedding.flowsheet import FeedUnit as FeedUnit
+    from adm1opt.embedding.properties import SlurryProperties as SlurryProperties
+    from adm1opt.embedding.resimulation import resimulate as resimulate
+    from adm1opt.embedding.snapshot import Snapshot as Snapshot
+    from adm1opt.embedding.surrogate import Surrogate as Surrogate
     from adm1opt.errors import InputError as InputError
     from adm1opt.errors import SolverError as SolverError
     from adm1opt.estimation.estimate import Estimate as Estimate
@@ -24,6 +32,7 @@ if TYPE_CHECKING:
     from adm1opt.networks.fit import PINNFit as PINNFit
     from adm1opt.networks.observer import Observer as Observer
     from adm1opt.networks.pinn import PINN as PINN
+    from adm1opt.nlp.factory import Ipopt as Ipopt
     from adm1opt.online.following import follow as follow
     from adm1opt.online.now import Now as Now
     from adm1opt.online.run import Run as Run
@@ -55,6 +64,11 @@ _EXPORTS = {
     "collocation.mhe": ("MHE",),
     "core.dae": ("Dae", "Equations"),
     "core.species": ("STATES",),
+    "embedding.flowsheet": ("DigesterUnit", "FeedUnit"),
+    "embedding.properties": ("SlurryProperties",),
+    "embedding.resimulation": ("resimulate",),
+    "embedding.snapshot": ("Snapshot",),
+    "embedding.surrogate": ("Surrogate",),
     "errors": ("InputError", "SolverError"),
     "estimation.estimate": ("Estimate",),
     "estimation.gaussian": ("Gaussian",),
@@ -65,6 +79,7 @@ _EXPORTS = {
     "networks.fit": ("PINNFit",),
     "networks.observer": ("Observer",),
     "networks.pinn": ("PINN",),
+    "nlp.factory": ("Ipopt",),
     "online.following": ("follow",),
     "online.now": ("Now",),
     "online.run": ("Run",),
@@ -84,12 +99,19 @@ _EXPORTS = {
     "twins.split": ("Split",),
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+# name: the extra that brings its libraries, what to call it, and those libraries
+_EXTRAS = {
+    "Surrogate": ("omlt", "a surrogate", "omlt", "onnx", "onnxruntime"),
+    **dict.fromkeys(("DigesterUnit", "FeedUnit", "SlurryProperties"), ("idaes", "a flowsheet", "idaes")),
+}
 __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'adm1opt' has no attribute {name!r}")
+    if name in _EXTRAS:
+        require(*_EXTRAS[name])
     return getattr(importlib.import_module(f"adm1opt.{_HOMES[name]}"), name)
 
 

@@ -17,17 +17,18 @@ def torch_ops() -> Ops:
     def either(on_tensor: Callable[..., Any], on_float: Callable[[float], float]) -> Callable[[Scalar], Scalar]:
         return lambda x: on_tensor(x) if torch.is_tensor(x) else on_float(x)
 
-    return Ops(either(torch.exp, math.exp), either(torch.log, math.log), either(torch.relu, lambda x: max(x, 0.0)))
+    ramp, tanh = either(torch.relu, lambda x: max(x, 0.0)), either(torch.tanh, math.tanh)
+    return Ops(either(torch.exp, math.exp), either(torch.log, math.log), ramp, tanh)
 
 
 def casadi_ops() -> Ops:
     import casadi
 
-    return Ops(casadi.exp, casadi.log, lambda x: casadi.fmax(x, 0.0))
+    return Ops(casadi.exp, casadi.log, lambda x: casadi.fmax(x, 0.0), casadi.tanh)
 
 
 def pyomo_ops() -> Ops:
     """For Pyomo variables. The ramp is smooth, as IPOPT needs."""
-    from pyomo.core.expr import exp, log, sqrt
+    from pyomo.core.expr import exp, log, sqrt, tanh
 
-    return Ops(exp, log, lambda x: (x + sqrt(x**2 + _RAMP_WIDTH**2)) / 2)
+    return Ops(exp, log, lambda x: (x + sqrt(x**2 + _RAMP_WIDTH**2)) / 2, tanh)

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from importlib.util import find_spec
 
 
 class InputError(ValueError):
@@ -18,6 +19,12 @@ class MissingExtra(InputError, ImportError):
 
 class SolverError(RuntimeError):
     """The input was understood, but a solver found no answer."""
+
+
+def require(extra: str, purpose: str, *libraries: str) -> None:
+    """Refuse a `purpose` whose libraries, which an `extra` brings, are not installed."""
+    if missing := [name for name in libraries if find_spec(name) is None]:
+        raise MissingExtra(f'{purpose} needs {missing[0]}; install it with: pip install "adm1opt[{extra}]"')
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

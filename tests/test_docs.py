@@ -25,17 +25,22 @@ def blocks(page, language):
         "docs/reconciliation.md",
         "docs/real-logs.md",
         "docs/studies.md",
+        "docs/embedding.md",
     ],
 )
 def test_snippets_run(name, tmp_path, monkeypatch):
     if name in ("docs/observer.md", "docs/pinn.md"):
         pytest.importorskip("torch")
+    if name == "docs/embedding.md":
+        for library in ("idaes", "omlt", "torch"):
+            pytest.importorskip(library)
     twin = ao.twin(ao.example_plant(), "stable_low", days=2)
     twin.save(tmp_path)
     monkeypatch.chdir(tmp_path)
     assert blocks(ROOT / name, "python")
+    known = {"ao": ao, "plant": twin.plant, "log": twin.log}
     for code in blocks(ROOT / name, "python"):
-        exec(code, {"ao": ao, "plant": twin.plant, "log": twin.log})
+        exec(code, known)
 
 
 def test_plant_file_tables_in_the_manual_are_valid():

@@ -56,3 +56,13 @@ def test_beside_a_plant():
     made = runpy.run_path(EXAMPLES / "beside_a_plant.py")
     assert made["run"].now.time == made["now"].time and made["run"].now["VFA"] != made["now"]["VFA"]
     assert Path("forecast.png").exists()
+
+
+def test_plan_feed():
+    pytest.importorskip("omlt")
+    made = runpy.run_path(EXAMPLES / "plan_feed.py", run_name="__main__")
+    network, equations = made["plans"].values()
+    assert equations["highest FOS/TAC"] == pytest.approx(made["LIMIT"], abs=2e-3)
+    assert network["highest FOS/TAC"] < made["LIMIT"] + 0.02 and network["€/d"] == pytest.approx(
+        equations["€/d"], rel=0.02
+    )

@@ -1,12 +1,13 @@
 """Whole-record estimation: the most probable trajectory by IPOPT, and the Laplace approximation about it."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 from typing import Any
 
 from adm1opt.collocation.case import Case
+from adm1opt.collocation.guess import taken
 from adm1opt.collocation.transcription import Transcription
 from adm1opt.core.analyses import CRITICAL_FOS_TAC
 from adm1opt.errors import InputError, SolverError
@@ -51,18 +52,26 @@ class Collocation:
         span(self.element, "element")
         check_limit(self.limit)
 
-    def estimate(self, plant: Plant, log: Log) -> Estimate:
-        """Raises `SolverError` rather than return anything but a converged fit."""
-        return self.build(plant, log).solve()
+    def estimate(self, plant: Plant, log: Log, guess: Any = None) -> Estimate:
+        """Raises `SolverError` rather than return anything but a converged fit.
+
+        IPOPT starts from a smoother's trajectory, or else from a `guess`: another estimate, or an exported PINN.
+        """
+        return self.build(plant, log, guess).solve()
 
     def conclude(self, problem: Problem) -> Estimate:
         """As `estimate`, for a log that has been `explained` already."""
         return self._built(problem).solve()
 
-    def build(self, plant: Plant, log: Log) -> "CollocationModel":
+    def build(self, plant: Plant, log: Log, guess: Any = None) -> "CollocationModel":
         """The Pyomo model, at its starting guess and not yet solved."""
         with focused():
-            return self._built(explained(plant, log, self.progress))
+            problem = explained(plant, log, self.progress)
+            return (
+                self._built(problem)
+                if guess is None
+                else self.transcribe(replace(problem, guess=taken(problem, guess)))
+            )
 
     def _built(self, problem: Problem) -> "CollocationModel":
         with focused():

@@ -1,13 +1,18 @@
 """A trajectory as IPOPT's starting point."""
 
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from adm1opt.core.dae import Array
+from adm1opt.core.species import REPORTED
+from adm1opt.errors import InputError
+from adm1opt.estimation.estimate import Estimate
 from adm1opt.estimation.mesh import NODES, POINTS, Mesh
+from adm1opt.estimation.problem import Problem, Trajectory
 from adm1opt.plant.events import Schedule
+from adm1opt.simulation.digester import points_of
 from adm1opt.simulation.integrator import tolerance
 from adm1opt.simulation.model import Model
 
@@ -48,6 +53,25 @@ class Guess(NamedTuple):
             path = np.concatenate(solver.integrate(y[:-1:POINTS], repeated, widths, tolerance("estimation")))
             y[1:] = np.where(np.isfinite(path), path, y[1:])
         return cls(points, y, model.read(solver.outputs(y, inputs[mesh.owners]), parameters), controls, errors)
+
+
+def taken(problem: Problem, guess: Any) -> Trajectory:
+    """A plant's trajectory from an estimate, or from a network that can be asked `at` its times."""
+    model, times = problem.model, problem.clock(problem.times)
+    if isinstance(guess, Estimate):
+        table = guess.values.join(guess.parameter_paths).reindex(times)
+    elif hasattr(guess, "outputs"):
+        table = guess.at(times)
+    else:
+        raise InputError(f"guess should be an estimate or an exported PINN, not {type(guess).__name__}")
+    if len(times) < 2 or table.reindex(columns=list(REPORTED)).isna().any(axis=None):
+        raise InputError(f"{problem.source}: the guess must have every state at each of its times")
+    known = table.reindex(columns=list(model.parameter_names)).to_numpy()
+    controls = problem.steps.values[np.searchsorted(problem.grid, problem.times) - 1]
+    points = points_of(model, table, controls, np.where(np.isnan(known), model.nominal, known))
+    outputs = table.reindex(columns=list(model.integrator.output_names)).to_numpy()
+    points, outputs = (interpolated(problem.grid, problem.times, own) for own in (points, outputs))
+    return Trajectory(points, np.zeros(problem.steps.values.shape), outputs[1:])
 
 
 def interpolated(times: Array, grid: Array, table: Array) -> Array:

@@ -1,21 +1,17 @@
 """An estimation problem as a Pyomo.DAE model, discretised by Radau collocation."""
 
-import math
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
 from pyomo.core.expr import LinearExpression
-from pyomo.dae import ContinuousSet, DerivativeVar
 
-from adm1opt.backends import pyomo_ops
 from adm1opt.collocation.case import BEFORE, Case
 from adm1opt.core.dae import Array, Scalar, Values
 from adm1opt.estimation.mesh import POINTS, START_SLOPES
 from adm1opt.estimation.problem import Trajectory
+from adm1opt.nlp.components import add_elements, add_equations, add_variables, at, element_at
 from adm1opt.nlp.program import define
 
 
@@ -25,9 +21,6 @@ class Transcription:
     Time is normalised: element `k` runs from `t = k` to `k + 1`, and lasts `width[k]` days. The objective is the
     negative log posterior: half a sum of squares of standard normal quantities. Every number that comes from the case
     is a mutable `Param`, so another case with the same keys can be loaded.
-
-    The unknowns `v` are logarithms where a variable is positive. Rates are products, so Newton's method then needs a
-    tenth of the iterations. The balances are collocated in `x`, which is not logarithmic, so that they conserve mass.
     """
 
     def __init__(self, case: Case) -> None:
@@ -102,19 +95,9 @@ class Transcription:
 
     def _add_variables(self) -> None:
         m, dae, elements = self.pyomo, self.model.dae, len(self.case.mesh)
-        m.t, m.elements = ContinuousSet(initialize=range(elements + 1)), pyo.RangeSet(0, elements - 1)
-        m.x = pyo.Var(dae.states, m.t)
-        m.dxdt = DerivativeVar(m.x, wrt=m.t)
-        _discretise(m, elements)
+        add_elements(m, dae, elements, POINTS)
+        add_variables(m, dae, m.t)
         m.day = pyo.Param(m.t, initialize=0.0, mutable=True)
-
-        m.v, m.value = pyo.Var(dae.variables, m.t), pyo.Expression(dae.variables, m.t)
-        m.x_from_v = pyo.Constraint(dae.states, m.t)
-        for (name, t), v in m.v.items():
-            scaled = pyo.exp(v) if name in dae.positive else v
-            m.value[name, t] = m.scale[name] * scaled
-            if name not in dae.algebraics:
-                m.x_from_v[name, t] = m.x[name, t] == scaled
 
     def _add_parameters(self) -> None:
         """`theta` is a parameter as a point has it. One that drifts has a value for each stage, and pays for steps."""
@@ -146,21 +129,15 @@ class Transcription:
         m, model, dae = self.pyomo, self.model, self.model.dae
         m.noise = pyo.Var([name for name in dae.states if model.noise.get(name)], m.elements)
         self._squares += m.noise.values()
-        m.term, m.output = pyo.Expression(pyo.Any), pyo.Expression(model.integrator.output_names, m.t)
-        m.balance, m.algebraic = pyo.Constraint(dae.states, m.t), pyo.Constraint(list(dae.algebraics), m.t)
-        inputs = [model.bind(_at(m.control, model.controls, k), self._parameters_in(k)) for k in m.elements]
-        for node, (t, k) in enumerate(zip(m.t, self.case.mesh.owners.tolist(), strict=True)):
-            self._add_point(t, k, inputs[k], START_SLOPES[(node - 1) % POINTS])
+        m.balance = pyo.Constraint(dae.states, m.t)
+        inputs = [model.bind(at(m.control, model.controls, k), self._parameters_in(k)) for k in m.elements]
+        equations = add_equations(m, dae, m.t, model.integrator.output_names, lambda t: inputs[element_at(t)])
+        for node, t in enumerate(m.t):
+            self._add_balances(t, element_at(t), equations(t).rates, START_SLOPES[(node - 1) % POINTS])
 
-    def _add_point(self, t: float, k: int, inputs: Values, start_slope: float) -> None:
+    def _add_balances(self, t: float, k: int, rates: Values, start_slope: float) -> None:
         """As in the filter, a state's random walk is a jump at the start of each element."""
         m, dae = self.pyomo, self.model.dae
-        ops = replace(pyomo_ops(), share=lambda name, term: m.term.add((name, t), term))
-        rates, residuals, outputs = dae.equations({**inputs, **_at(m.value, dae.variables, t)}, ops)
-        for name, output in outputs.items():
-            m.output[name, t] = output
-        for name in dae.algebraics:
-            m.algebraic[name, t] = residuals[name] == 0
         reach = start_slope * pyo.sqrt(m.width[k])
         for name, coordinate in zip(dae.states, dae.coordinates, strict=True) if t > 0 else ():
             slope = m.dxdt[name, t]
@@ -180,8 +157,8 @@ class Transcription:
         for i, own in terms.items():
             m.residual[i] = LinearExpression(own) - m.target[i]
         for (name, t), shown in m.shown.items():
-            parameters = self._parameters_in(_element_at(t))
-            level = sensors[name].read(_at(m.output, sensors[name].outputs, t), parameters)
+            parameters = self._parameters_in(element_at(t))
+            level = sensors[name].read(at(m.output, sensors[name].outputs, t), parameters)
             m.sensing[name, t] = shown - level / m.unit[name] == 0
         self._squares += m.residual.values()
 
@@ -200,19 +177,4 @@ class Transcription:
         self._squares += m.deviate.values()
 
     def _parameters_in(self, k: int) -> Values:
-        return _at(self.pyomo.parameter, self.model.parameter_names, k)
-
-
-def _element_at(t: float) -> int:
-    return max(math.ceil(t) - 1, 0)
-
-
-def _discretise(m: Any, elements: int) -> None:
-    # Pyomo scans all elements for each equation that it writes, which is quadratic in the length of the log.
-    m.t.get_lower_element_boundary = _element_at
-    pyo.TransformationFactory("dae.collocation").apply_to(m, nfe=elements, ncp=POINTS, scheme="LAGRANGE-RADAU")
-    del m.t.get_lower_element_boundary
-
-
-def _at(component: Any, names: Iterable[str], index: float) -> dict[str, Scalar]:
-    return {name: component[name, index] for name in names}
+        return at(self.pyomo.parameter, self.model.parameter_names, k)

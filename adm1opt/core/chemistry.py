@@ -41,7 +41,7 @@ class Solution:
 
     def base_share(self, pair: str) -> Scalar:
         """The share of a total that is its base, in equilibrium."""
-        return self.Ka[pair] / (self.Ka[pair] + self.H)
+        return 1 / (1 + self.H * (1 / self.Ka[pair]))  # Pyomo's interval arithmetic takes Ka + H for zero
 
     def imbalance(self, c: Values) -> Scalar:
         """Residual of the charge balance, in kmol/m³."""

@@ -29,10 +29,11 @@ class Ops:
     exp: Callable[[Scalar], Scalar]
     log: Callable[[Scalar], Scalar]
     ramp: Callable[[Scalar], Scalar]
+    tanh: Callable[[Scalar], Scalar]
     share: Callable[[str, Scalar], Scalar] = _unnamed
 
 
-NUMPY = Ops(exp=np.exp, log=np.log, ramp=lambda x: np.maximum(x, 0.0))
+NUMPY = Ops(exp=np.exp, log=np.log, ramp=lambda x: np.maximum(x, 0.0), tanh=np.tanh)
 
 
 class Equations(NamedTuple):

@@ -24,7 +24,7 @@ from adm1opt.plant.sheets import Source
 from adm1opt.plant.times import days_since, in_days, instants, on_ticks
 from adm1opt.runtime import focused
 
-_MOST_DAYS = 366
+MOST_DAYS = 366
 
 
 def forecast(
@@ -36,8 +36,7 @@ def forecast(
         raise InputError("only the estimate of a plant can forecast")
     if plan is not None and (feed is not None or days is not None):
         raise InputError("give a forecast either a plan, or a feed and days, not both")
-    if estimate.added.get("lost", [0])[-1]:
-        raise SolverError(f"{past.source}: the estimate has lost track of the readings, so it cannot forecast")
+    check_not_lost(estimate)
     feed = {} if feed is None else dict(feed)
     planned = _steady_plan(past, plant, feed, 7 if days is None else days) if plan is None else read_plan(plant, plan)
     if bool(planned.times.tz) != bool(zero.tz):
@@ -64,6 +63,12 @@ def forecast(
     schedule = _conditioned(schedule, past.schedule, start)
     problem = Problem(past.model, prior, schedule, Readings.merge(), start, times, None, plant, None, zero)
     return _followed(problem, moments, estimate)
+
+
+def check_not_lost(estimate: Estimate) -> None:
+    if estimate.added.get("lost", [0])[-1]:
+        source = estimate.problem.source
+        raise SolverError(f"{source}: the estimate has lost track of the readings, so it cannot forecast")
 
 
 def _followed(problem: Problem, first: Moments, source: Estimate) -> Estimate:
@@ -101,10 +106,11 @@ def read_plan(plant: Plant, plan: Log | Source) -> Log:
     return plan
 
 
-def _lately(schedule: Schedule, now: float, doses: Array) -> Array:
+def lately(past: Problem, plant: Plant) -> Array:
     """The flows at which feeds go on: the week's mean of one that comes in doses or spells, else its present rate."""
+    schedule, now = past.schedule.first(len(plant.feeds)), past.grid[-1]
     week = schedule.values[schedule.edges[1:] > now - WEEK] > 0
-    spells = doses | (np.sum(week[1:] != week[:-1], axis=0) >= 4)
+    spells = [entry.is_amount for entry in plant.feeds.values()] | (np.sum(week[1:] != week[:-1], axis=0) >= 4)
     day, last = schedule.recent(now, 1.0), schedule.values[-1]
     steady = np.abs(last - day) <= 3 * schedule.rel_std[-1] * day  # then the day's mean is the better figure
     return np.where(spells, schedule.recent(now), np.where(steady, day, last))
@@ -112,14 +118,12 @@ def _lately(schedule: Schedule, now: float, doses: Array) -> Array:
 
 def _steady_plan(past: Problem, plant: Plant, feed: Mapping[str, float], days: float) -> Log:
     """Hourly rows of a constant feed."""
-    if not (isinstance(days, Real) and 0 < days <= _MOST_DAYS):
-        raise InputError(f"days should be a number above 0 and at most {_MOST_DAYS}, not {days!r}")
+    if not (isinstance(days, Real) and 0 < days <= MOST_DAYS):
+        raise InputError(f"days should be a number above 0 and at most {MOST_DAYS}, not {days!r}")
     now, named, doses = past.grid[-1], plant.flows(feed), np.array([entry.is_amount for entry in plant.feeds.values()])
     if unlogged := [name for name in feed if not plant.feeds[name].logged]:
         raise InputError(f"feed {unlogged[0]!r} is not logged, so it cannot be planned")
-    flows = np.where(
-        [name in feed for name in plant.feeds], named, _lately(past.schedule.first(len(doses)), now, doses)
-    )
+    flows = np.where([name in feed for name in plant.feeds], named, lately(past, plant))
     cells = flows / [entry.to_m3 for entry in plant.feeds.values()] / np.where(doses, 24, 1)
     columns = dict(zip(plant.feeds, cells, strict=True))
     times = past.clock(now + np.arange(np.ceil(24 * days) + 1) / 24)

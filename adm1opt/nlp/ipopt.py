@@ -21,6 +21,7 @@ from adm1opt.nlp.program import Program, define
 from adm1opt.runtime import focused, libraries_changed
 
 Options = Mapping[str, float | int | str]
+_SOLVED = ("Solve_Succeeded", "Solved_To_Acceptable_Level", "Feasible_Point_Found")
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Outcome:
 
 
 def profile(name: str) -> Options:
-    """A shipped set of IPOPT options: "warm", "shifted" or "rescue"."""
+    """A shipped set of IPOPT options: "warm", "shifted", "rescue" or "general"."""
     profiles = shipped("solvers", "ipopt")
     return {**profiles["common"], **profiles[name]}
 
@@ -51,41 +52,44 @@ class BuiltIn:
 
     def solve(self, options: Options) -> Outcome:
         started, program = time.perf_counter(), self._program
-        solver = self._solver(options)
-        lbx, ubx = _limits([(v.value, v.value) if v.fixed else v.bounds for v in program.variables])
-        lbg, ubg = _limits([row.to_bounded_expression(evaluate_bounds=True)[::2] for row in program.constraints])
-        start, numbers = [v.value or 0.0 for v in program.variables], program.numbers()
-        with focused():
-            solution = solver(x0=start, p=numbers, lbx=lbx, ubx=ubx, lbg=lbg, ubg=ubg)
-        statistics = solver.stats()
-        if statistics["return_status"] == "NonIpopt_Exception_Thrown":  # how CasADi passes on a Ctrl-C
-            raise KeyboardInterrupt
-        converged = statistics["return_status"] in ("Solve_Succeeded", "Solved_To_Acceptable_Level")
-        if converged:
+        if (key := tuple(options.items())) not in self._solvers:
+            self._solvers[key] = ipopt(program.functions, options)
+        outcome, solution = run(self._solvers[key], arguments(program), started)
+        if outcome.converged:
             for variable, value in zip(program.variables, solution["x"].nonzeros(), strict=True):
                 variable.set_value(value, skip_validation=True)
-        status = statistics["return_status"].replace("_", " ").lower()
-        return Outcome(converged, status, statistics["iter_count"], time.perf_counter() - started)
+        return outcome
 
-    def _solver(self, options: Options) -> ca.Function:
-        key = tuple(options.items())
-        if key not in self._solvers:
-            derivatives = dict(self._program.functions)
-            quiet = {
-                "print_time": False,
-                "show_eval_warnings": False,
-                "ipopt": {"print_level": 0, "sb": "yes", **options},
-            }
-            unneeded = {"no_nlp_grad": True, "calc_lam_p": False}
-            try:
-                nlp = derivatives.pop("nlp")
-                self._solvers[key] = ca.nlpsol("ipopt", "ipopt", nlp, derivatives | quiet | unneeded)
-            except RuntimeError as error:
-                raise InputError(
-                    f"IPOPT refuses its options: {str(error).splitlines()[-1].split(': ', 1)[-1]}"
-                ) from error
-            libraries_changed()
-        return self._solvers[key]
+
+def ipopt(functions: Mapping[str, ca.Function], options: Options) -> ca.Function:
+    """The solver of a program's `functions`. Unless the options say otherwise, it prints nothing."""
+    derivatives = dict(functions)
+    quiet = {"print_time": False, "show_eval_warnings": False, "ipopt": {"print_level": 0, "sb": "yes", **options}}
+    unneeded = {"no_nlp_grad": True, "calc_lam_p": False}
+    try:
+        solver = ca.nlpsol("ipopt", "ipopt", derivatives.pop("nlp"), derivatives | quiet | unneeded)
+    except RuntimeError as error:
+        raise InputError(f"IPOPT refuses its options: {str(error).splitlines()[-1].split(': ', 1)[-1]}") from error
+    libraries_changed()
+    return solver
+
+
+def arguments(program: Program) -> dict[str, Any]:
+    """What a solver takes, from the model as it now stands."""
+    lbx, ubx = _limits([(v.value, v.value) if v.fixed else v.bounds for v in program.variables])
+    lbg, ubg = _limits([row.to_bounded_expression(evaluate_bounds=True)[::2] for row in program.constraints])
+    start = [v.value or 0.0 for v in program.variables]
+    return {"x0": start, "p": program.numbers(), "lbx": lbx, "ubx": ubx, "lbg": lbg, "ubg": ubg}
+
+
+def run(solver: ca.Function, given: Mapping[str, Any], started: float) -> tuple[Outcome, dict[str, ca.DM]]:
+    with focused():
+        solution = solver(**given)
+    statistics = solver.stats()
+    if (status := statistics["return_status"]) == "NonIpopt_Exception_Thrown":  # how CasADi passes on a Ctrl-C
+        raise KeyboardInterrupt
+    converged, words = status in _SOLVED, status.replace("_", " ").lower()
+    return Outcome(converged, words, statistics["iter_count"], time.perf_counter() - started), solution
 
 
 def _limits(pairs: list[tuple[float | None, float | None]]) -> tuple[list[float], list[float]]:

@@ -17,6 +17,8 @@ from adm1opt.core.dae import Array
 from adm1opt.errors import InputError
 from adm1opt.nlp.tape import Shape, Tape, record, replay
 
+_UNSOLVABLE = ("Complementarity", "Disjunction", "LogicalConstraint", "SOSConstraint")
+
 
 @dataclass(frozen=True)
 class _Entries:
@@ -54,17 +56,22 @@ class Program:
     """The active objective and constraints of a model. Values, bounds and mutable parameters may change afterwards.
 
     `substitute` lists constraint components of the form `variable == expression`, each after those that it uses. Their
-    variables are left out of the program, which more than halves the system that IPOPT factorises.
+    variables are left out of the program, which more than halves the system that IPOPT factorises. If `frozen`,
+    variables that are fixed now stay so, and are left out too.
 
     Attributes:
         variables, parameters, constraints: the Pyomo objects behind `x`, `p` and `g`.
     """
 
-    def __init__(self, model: Any, substitute: Sequence[Any] = ()) -> None:
+    def __init__(self, model: Any, substitute: Sequence[Any] = (), frozen: bool = False) -> None:
         objectives = list(model.component_data_objects(Objective, active=True))
-        if len(objectives) != 1:
-            raise InputError(f"the Pyomo model needs one active objective, and has {len(objectives)}")
-        self.objective = objectives[0]
+        if len(objectives) > 1:
+            raise InputError(f"the Pyomo model may have one active objective, and has {len(objectives)}")
+        for other in model.component_objects(active=True):
+            if other.ctype.__name__ in _UNSOLVABLE:
+                raise InputError(f"IPOPT cannot hold {other.name}, which is a {other.ctype.__name__}")
+        self.objective = objectives[0] if objectives else None
+        self.sense = int(objectives[0].sense) if objectives else 1
         defining = [row for component in substitute for row in component.values() if _defines(row)]
         definitions = {id(row.expr.args[0]): row.expr.args[1] for row in defining}
         groups = list(_groups(model, {id(row) for row in defining}))
@@ -74,12 +81,13 @@ class Program:
         self._positions: dict[int, int] = {}
         self._constants: list[Array] = []
 
-        total = self.objective.expr
+        total = objectives[0].expr if objectives else 0.0
         terms = total.args if isinstance(total, SumExpression) else [total]
-        costs = self._families([(record([term], definitions), [0]) for term in terms])
+        costs = self._families([(record([term], definitions, frozen), [0]) for term in terms])
         numbering = iter(range(len(self.constraints)))
+        tapes = (record([row.body for row in group], definitions, frozen) for group in groups)
         rows = self._families(
-            [(record([row.body for row in group], definitions), [next(numbering) for _ in group]) for group in groups]
+            [(tape, [next(numbering) for _ in group]) for tape, group in zip(tapes, groups, strict=True)]
         )
         for discrete in (v for v in self.variables if not (v.is_continuous() or v.fixed)):
             raise InputError(f"IPOPT solves for continuous variables only, and {discrete.name} is not one")
@@ -146,7 +154,7 @@ class Program:
             ]
             return _summed(pieces, count, n)
 
-        sense, curvature = int(self.objective.sense), []
+        sense, curvature = self.sense, []
         for families, weights in ((costs, sense * lam_f), (rows, lam_g)):
             for f in families:
                 i, j = f.variables[:, f.hessian.i], f.variables[:, f.hessian.j]
@@ -193,16 +201,24 @@ def _defines(row: Any) -> bool:
     return bool(free and row.active and row.equality)
 
 
+def share_terms(block: Any) -> None:
+    """Say that a block's constraints have most of their terms in common, and so are best taped together."""
+    block._shares_terms = True
+
+
 def _groups(model: Any, skipped: set[int]) -> Iterator[list[Any]]:
     """The active constraints. Those of one block at one time share most of their terms, so they are taped together."""
-    at_time = defaultdict(list)
+    together = defaultdict(list)
     for component in model.component_objects(Constraint, active=True):
         timed = component.is_indexed() and isinstance(list(component.index_set().subsets())[-1], ContinuousSet)
+        block = component.parent_block()
         for index, row in component.items():
             if not row.active or id(row) in skipped:
                 continue
             if timed:
-                at_time[id(component.parent_block()), index[-1] if isinstance(index, tuple) else index].append(row)
+                together[id(block), index[-1] if isinstance(index, tuple) else index].append(row)
+            elif hasattr(block, "_shares_terms"):
+                together[id(block), None].append(row)
             else:
                 yield [row]
-    yield from at_time.values()
+    yield from together.values()

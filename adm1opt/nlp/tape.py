@@ -69,8 +69,11 @@ def _classify(node: Any) -> str:
     return kind
 
 
-def record(roots: Sequence[Any], definitions: Mapping[int, Any]) -> Tape:
-    """Tape `roots`. A variable whose `id` is in `definitions` is replaced by the expression there."""
+def record(roots: Sequence[Any], definitions: Mapping[int, Any], frozen: bool = False) -> Tape:
+    """Tape `roots`. A variable whose `id` is in `definitions` is replaced by the expression there.
+
+    If `frozen`, a fixed variable counts as a number.
+    """
     shape: list[Any] = []
     variables: list[Any] = []
     numbers: list[Any] = []
@@ -78,7 +81,7 @@ def record(roots: Sequence[Any], definitions: Mapping[int, Any]) -> Tape:
 
     def visit(node: Any) -> None:
         kind = _kind_of_class.get(type(node)) or _classify(node)
-        if kind is NUMBER:
+        if kind is NUMBER or (frozen and kind is VARIABLE and node.fixed):
             numbers.append(node)
             return shape.append(NUMBER)
         if kind is _NAMED:

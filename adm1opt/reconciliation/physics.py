@@ -7,11 +7,8 @@ import numpy as np
 import pandas as pd
 
 from adm1opt.core.balances import Digester
-from adm1opt.core.chemistry import Solution
-from adm1opt.core.dae import NUMPY, Array
-from adm1opt.core.elements import accounts
-from adm1opt.core.forms import tempered
-from adm1opt.core.gas import Headspace
+from adm1opt.core.dae import Array
+from adm1opt.core.elements import accounts, digester_at
 from adm1opt.core.species import GAS_FLOWS, STATES
 from adm1opt.estimation.estimate import Estimate
 from adm1opt.estimation.unknowns import estimation_model, roughness_of
@@ -171,9 +168,5 @@ def _closure(model: Model, course: Course, witness: Witness) -> pd.DataFrame:
 
 
 def _digester(model: Model, values: pd.DataFrame, inputs: Array) -> Digester:
-    v = dict(zip(model.dae.inputs, inputs.T, strict=True)) | {
-        name: values[name].to_numpy() for name in ("pH", "temperature_c") if name in values
-    }
-    v = dict(tempered(v))
-    water, gas = Solution.at(v["T"], 10 ** -v["pH"], NUMPY), Headspace.at(v["T"], NUMPY)
-    return Digester.of(v, {name: values[name].to_numpy() for name in STATES}, water, gas, NUMPY)
+    columns = {str(name): own.to_numpy() for name, own in values.items()}
+    return digester_at(columns, dict(zip(model.dae.inputs, inputs.T, strict=True)))

@@ -54,7 +54,7 @@ def simulate(
         raise InputError(f"fill must be above 0 and at most 1, not {fill}")
     if rtol is not None and not 1e-13 <= rtol < 1:
         raise InputError(f"rtol must be between 1e-13 and 1, not {rtol}")
-    state = _first_state(plant, log) if initial is None else _checked(initial)
+    state = _first_state(plant, log) if initial is None else checked_state(initial)
     if fill is not None:
         state |= {"V_liquid": fill * plant.digester.liquid_volume_m3, "HRT": 0.0}
 
@@ -75,14 +75,14 @@ def simulate(
 def _first_state(plant: Plant, log: Log) -> dict[str, float]:
     feeds = len(plant.feeds)
     try:
-        return _checked(
+        return checked_state(
             living_steady_state(plant, np.append(log.feed.opening(7.0)[:feeds], log.feed.values[0, feeds:]))
         )
     except SolverError as error:
         raise SolverError(f"{error}.\nThat is the first week's mean in {log.source}; give an initial state") from None
 
 
-def _checked(initial: Mapping[str, float] | pd.Series) -> dict[str, float]:
+def checked_state(initial: Mapping[str, float] | pd.Series) -> dict[str, float]:
     if missing := [name for name in STATES if name not in initial]:
         raise InputError(f"the initial state lacks {', '.join(missing)}")
     state = {name: float(initial[name]) for name in (*STATES, "ash") if name in initial}

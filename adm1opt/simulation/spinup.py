@@ -19,6 +19,7 @@ _START_UP = np.array([(0.25, 30.0), (0.5, 40.0), (0.75, 40.0)])
 _APPROACH = np.array([0.1, 0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 1.0])
 # Days. The short intervals follow the true course; a step as long as the last ones is a Newton iteration.
 _SETTLING = np.array([1, 10, 100, 1e3, 1e4, 1e5, 1e6, 1e6])
+LIVING = {"X_ac": 1e-4, "pH": 6.0}  # the least that a working digester has
 
 
 def inoculum(model: Model, count: int = 1, name: str = "inoculum") -> Array:
@@ -53,7 +54,9 @@ def carry_on(model: Model, y: Array, flows: Array, days: Array, parameters: Arra
 def is_living(model: Model, y: Array) -> Array:
     """For rows of variables: whether acetate is still being turned into methane."""
     v = dict(zip(model.dae.variables, y.T, strict=True))
-    return (v["X_ac"] > 0.01 * sum(v[name] for name in BIOMASS)) & (v["X_ac"] > 1e-4) & (v["pH"] > 6.0)
+    return (
+        (v["X_ac"] > 0.01 * sum(v[name] for name in BIOMASS)) & (v["X_ac"] > LIVING["X_ac"]) & (v["pH"] > LIVING["pH"])
+    )
 
 
 def living_steady_state(plant: Plant, flows: Array) -> pd.Series:

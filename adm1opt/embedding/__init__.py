@@ -1,0 +1,1 @@
+"""Digesters and trained networks as blocks of users' own optimisation models."""

@@ -1,0 +1,77 @@
+"""Surrogates and blocks on fresh twins: python benchmarks/embedding.py [--twins 4] [--json]
+
+Each twin's state is estimated from ten days of its log. A surrogate is trained from there and tested against
+`ao.simulate` on plans drawn here. Then examples/plan_feed.py plans the feed both ways, under a limit that binds.
+The last line has the worst of the twins for each figure, but the median speedup.
+"""
+
+import argparse
+import json
+import runpy
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import adm1opt as ao
+
+EXAMPLE = runpy.run_path(Path(__file__).parent.parent / "examples/plan_feed.py")
+DAYS, PLANS, REPEATS = EXAMPLE["DAYS"], 100, 3
+PLANT = ao.example_plant().updated(sensors={"VFA": {"rel_std": 0.08}, "TAC": {}})
+
+
+def unseen_errors(now, net, rng):
+    times, methane, ratio = pd.date_range("2026-01-01", periods=4 * DAYS + 1, freq="6h", name="time"), [], []
+    for _ in range(PLANS):
+        feed = {name: rate * rng.uniform(0.5, 2) for name, rate in now.feed.items()}
+        true = ao.simulate(now.plant, now.plant.read_log(pd.DataFrame(feed, times), sensors=False), now.state)
+        said = net(feed, t=np.arange(len(times)) / 4).set_axis(true.index)
+        methane.append((said["Q_ch4"] / true["Q_ch4"] - 1).abs())
+        ratio.append((said["FOS_TAC"] - true["FOS_TAC"]).abs())
+    return {"methane_error_p95": np.quantile(methane, 0.95), "fos_tac_error_p95": np.quantile(ratio, 0.95)}
+
+
+def planned(now, net):
+    """The limit lies half way between FOS/TAC's peak under the least feed and under the best plan without a limit."""
+
+    def timed(way, model, limit):
+        runs = pd.DataFrame([EXAMPLE["plan"](now, EXAMPLE[way], model, limit) for _ in range(REPEATS)])
+        return runs.median()
+
+    free = timed("by_network", net, 1e3)["highest FOS/TAC"]
+    least = net({name: rate / 2 for name, rate in now.feed.items()}, t=DAYS)["FOS_TAC_max"].item()
+    if free < least + 0.04:
+        return {}
+    limit = (least + free) / 2
+    network, equations = timed("by_network", net, limit), timed("by_equations", now, limit)
+    seconds = {
+        way: own["build s"] + own["solve s"] for way, own in (("network_s", network), ("equations_s", equations))
+    }
+    return seconds | {
+        "profit_gap": abs(network["€/d"] / equations["€/d"] - 1),
+        "limit_excess": max(network["highest FOS/TAC"] - limit, 0.0),
+        "speedup": seconds["equations_s"] / seconds["network_s"],
+    }
+
+
+def measured(seed):
+    twin = ao.twin(PLANT, ("low_high", "stable_low", "oscillating", "stable_high")[seed % 4], seed, days=10)
+    fit, started = ao.PINN().estimate(twin.plant, twin.log), time.perf_counter()
+    now = ao.Snapshot.of(fit)
+    net = ao.Surrogate.train(now, DAYS, max_error=np.inf)
+    row = {"training_s": time.perf_counter() - started}
+    row["parity"] = max(gap for own in (net, ao.Surrogate.of(fit)) for gap in own.parity().values())
+    return row | unseen_errors(now, net, np.random.default_rng(seed)) | planned(now, net)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--twins", type=int, default=4)
+    parser.add_argument("--first-seed", type=int, default=8000)
+    parser.add_argument("--json", action="store_true")
+    given = parser.parse_args()
+    table = pd.DataFrame({seed: measured(seed) for seed in range(given.first_seed, given.first_seed + given.twins)}).T
+    print(table.to_string(float_format="%.3g", na_rep="no limit binds"))
+    if given.json:
+        print(json.dumps(table.max().to_dict() | {"speedup": table["speedup"].median()}))

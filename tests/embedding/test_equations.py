@@ -1,0 +1,147 @@
+import numpy as np
+import pandas as pd
+import pyomo.environ as pyo
+import pytest
+
+import adm1opt as ao
+from adm1opt.nlp.program import Program
+
+
+def solved(m):
+    pyo.assert_optimal_termination(pyo.SolverFactory("adm1opt.ipopt").solve(m))
+    return m
+
+
+def simulated(now, **feed):
+    table = pd.DataFrame(now.feed | feed, pd.date_range("2026-01-01", periods=49, freq="2h", name="time"))
+    return ao.simulate(now.plant, now.plant.read_log(table, sensors=False), now.state).iloc[-1]
+
+
+def test_a_block_follows_a_feed_that_changes_after_it_was_built(now):
+    m = pyo.ConcreteModel()
+    m.maize = pyo.Var([2, 4], initialize=14)
+    m.tank = now.block(maize=m.maize, litter=[0, 1.5], t=[2, 4])
+    m.maize[2].fix(25), m.maize[4].fix(0)
+    expected = simulated(now, maize=np.repeat([25, 0], [24, 25]), litter=np.repeat([0, 1.5], [24, 25]))
+    found = [solved(m).tank.output[name, 4]() for name in ("Q_ch4",)] + [m.tank.output[n, 4]() for n in ao.STATES]
+    assert found == pytest.approx(expected[["Q_ch4", *ao.STATES]].tolist(), rel=3e-3, abs=1e-9)
+    check = ao.resimulate(m.tank)
+    assert check.gap["share"].abs().max() < 3e-3 and "Q_ch4_mean" in str(check)
+    m.tank.input["maize", 4].value = 10
+    assert ao.resimulate(m.tank).gap.loc["Q_ch4", "share"] < -0.05
+
+
+@pytest.mark.parametrize("convention", ["conservative", "pyadm1ode"])
+def test_a_steady_optimum_is_the_simulators(now, convention):
+    now = ao.Snapshot.steady(now.plant.updated(digester={"convention": convention}), now.feed)
+    m = pyo.ConcreteModel()
+    m.maize = pyo.Var()
+    m.tank = now.block(maize=m.maize)
+    limit = 1.1 * m.tank.output["Q_ch4"]()
+    m.gas = pyo.Constraint(expr=m.tank.output["Q_ch4"] <= limit)
+    m.most = pyo.Objective(expr=m.maize, sense=pyo.maximize)
+    steady = ao.steady_state(now.plant, now.feed | {"maize": solved(m).maize.value})
+    assert 15 < m.maize.value < 20
+    assert [m.tank.output[name]() for name in ao.STATES] == pytest.approx(steady.tolist(), rel=3e-3, abs=1e-7)
+    assert ao.resimulate(m.tank).table["Q_ch4"].item() == pytest.approx(limit, rel=1e-3)
+
+
+def test_washout_is_no_steady_solution(now):
+    m = pyo.ConcreteModel()
+    m.tank = now.block()
+    m.tank.input["slurry"].fix(2000)
+    assert not pyo.check_optimal_termination(ao.Ipopt({"max_iter": 150}).solve(m))
+
+
+@pytest.mark.parametrize("t", [None, 5])
+def test_a_block_starts_scaled_and_all_but_solved(now, t):
+    m = pyo.ConcreteModel()
+    m.tank = now.block(maize=18, t=t)
+    program = Program(m, frozen=True)
+    residuals, jacobian = program.functions["jac_g"]([v.value for v in program.variables], program.numbers())
+    sizes = np.abs(jacobian.full()).max(axis=1)
+    assert np.abs(residuals.full()).max() < 0.05 and sizes.min() > 1e-3 and sizes.max() < 1e3
+    assert ao.Ipopt().solve(m).solver.iterations <= 6
+
+
+def test_a_snapshot_of_an_estimate_goes_on_as_its_forecast_does(short_fit):
+    now = ao.Snapshot.of(short_fit)
+    assert now.time == short_fit.times[-1] and now.plant.value("k_m_ac") == short_fit.parameters["value"]["k_m_ac"]
+    m = pyo.ConcreteModel()
+    m.tank = now.block(t=2)
+    assert solved(m).tank.output["Q_ch4"]() == pytest.approx(short_fit.forecast(days=2)["Q_ch4"].iloc[-1], rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"maze": 3}, "did you mean 'maize'"),
+        ({"maize": -1}, "maize = -1 is outside"),
+        ({"maize": float("nan")}, "outside"),
+        ({"maize": "3"}, "a number or a Pyomo"),
+        ({"t": [3, 2]}, "increase"),
+        ({"t": 1e4}, "from 0 to 366"),
+        ({"t": [1, 2], "maize": [3]}, "1 values, and t has 2"),
+        ({"t": [1, 2], "maize": {1: 3}}, "no value for t = 2"),
+    ],
+)
+def test_bad_input_is_named(now, given, message):
+    with pytest.raises(ao.InputError, match=message):
+        now.block(**given)
+
+
+def flowsheet(now, **settings):
+    core = pytest.importorskip("idaes.core")
+    from pyomo.network import Arc
+
+    m = pyo.ConcreteModel()
+    fs = m.fs = core.FlowsheetBlock(**settings)
+    fs.slurry = ao.SlurryProperties()
+    fs.feed = ao.FeedUnit(property_package=fs.slurry, plant=now)
+    fs.first = ao.DigesterUnit(property_package=fs.slurry, plant=now)
+    fs.fed = Arc(source=fs.feed.outlet, destination=fs.first.inlet)
+    return m, Arc
+
+
+def initialised(m, *steps):
+    from idaes.core.util.initialization import propagate_state
+
+    pyo.TransformationFactory("network.expand_arcs").apply_to(m)
+    for step in steps:
+        step.initialize() if hasattr(step, "initialize") else propagate_state(step)
+    return m
+
+
+def test_two_digesters_in_series_match_the_simulator_and_pass_idaes_diagnostics(now, capsys):
+    m, Arc = flowsheet(now, dynamic=False)
+    from idaes.core.util import DiagnosticsToolbox
+
+    fs, cooler = m.fs, now.plant.updated(digester={"liquid_volume_m3": 2500, "temperature_c": 35})
+    fs.second = ao.DigesterUnit(property_package=fs.slurry, plant=cooler)
+    fs.passed = Arc(source=fs.first.digestate, destination=fs.second.inlet)
+    initialised(m, fs.feed, fs.fed, fs.first, fs.passed, fs.second).fs.feed.rate[0, "maize"].fix(17)
+    DiagnosticsToolbox(solved(m)).assert_no_structural_warnings()
+
+    first = ao.steady_state(now.plant, now.feed | {"maize": 17})
+    digestate = {"substrate": {"adm1": first.iloc[:31].to_dict()}, "unit": "m3/d"}
+    flow = fs.first.digestate.flow_vol[0].value
+    second = ao.steady_state(cooler.updated(feeds={"digestate": digestate}), {"digestate": flow})
+    for unit, state in ((fs.first, first), (fs.second, second)):
+        assert [unit.output[name, 0]() for name in ao.STATES] == pytest.approx(state.tolist(), rel=3e-3, abs=1e-7)
+    inert = [
+        port.flow_vol[0].value * port.conc_mass_comp[0, "ash"].value for port in (fs.feed.outlet, fs.second.digestate)
+    ]
+    assert inert[0] == pytest.approx(inert[1]) and 0 < fs.second.gas.Q_ch4[0].value < fs.first.gas.Q_ch4[0].value
+    fs.first.report()
+    assert "FOS_TAC" in capsys.readouterr().out
+
+
+def test_a_dynamic_flowsheet_matches_the_simulator(now):
+    m, _ = flowsheet(now, dynamic=True, time_set=[0, 12, 96], time_units=pyo.units.hour)
+    pyo.TransformationFactory("dae.collocation").apply_to(m, nfe=4, ncp=3)
+    m.fs.feed.rate.fix()
+    initialised(m, m.fs.feed, m.fs.fed, m.fs.first).fs.feed.rate[:, "maize"].fix(20)
+    expected = simulated(now, maize=20)[["Q_ch4", "FOS_TAC", "TS"]]
+    assert [solved(m).fs.first.output[name, 96]() for name in expected.index] == pytest.approx(
+        expected.tolist(), rel=3e-3
+    )
