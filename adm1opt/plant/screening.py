@@ -180,7 +180,7 @@ def _aired(series: _Series, every: list[_Series]) -> Array:
         least = np.maximum(_AIR_DROP, _AIR_SIGMAS * np.roll(series.noise[good] / value, 1))
         fell = (share < (1 - least) * usual) & (value < (1 - least) * _usual(value))
         thinned = (np.abs(kept - share / usual) < (1 - share / usual) / 2) & (share + rest < _LEAST_GAS / 100)
-    sudden = np.diff(time, prepend=-np.inf) <= _SUDDEN
+    sudden = share < (1 - least) * share[np.searchsorted(time, time - _SUDDEN - 1e-9)]
     if meter:
         flowing = meter.latest(time)
         fell &= ~(flowing > (1 + 2 * _AIR_DROP) * _usual(flowing))  # an overload drives out CO₂

@@ -156,3 +156,10 @@ def test_pooling_leaves_out_spikes_and_leaves_slow_rows_and_lone_readings_alone(
     assert readings[readings.sensor == 3].end.tolist() == [77 / 1440]
     log, slow = pools(table(count=50, step="15min"))
     assert slow.times is log.days and slow.schedule is log.feed
+
+
+def test_without_a_co2_reading_only_a_sudden_fall_of_methane_is_air():
+    rows = table(step="2h").assign(CO2=np.nan, flow=np.nan)
+    assert not aside(rows.assign(methane=rows["methane"] * np.interp(range(300), [100, 107], [1, 0.72])))
+    rows.loc[rows.index[100:110], "methane"] *= 0.72
+    assert aside(rows) == {("methane", "air in the analyser"): list(range(200, 220, 2))}
