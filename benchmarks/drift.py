@@ -1,4 +1,4 @@
-"""Estimators on a plant whose feed strength and buffer drift, unlogged: python benchmarks/drift.py [--twins 6]
+"""Estimators on a plant whose feed strength and buffer drift, unlogged: python benchmarks/drift.py [--twins 8]
 
 Each twin's feeds follow random walks of 3% per √day in strength, and the feed's alkalinity one of 0.2 kg/m³ per √day.
 The plant file either says nothing of that, or states it. Last, reconciliation gets the plant file that states it, on
@@ -17,7 +17,13 @@ from adm1opt.twins.scenarios import MODES
 
 STRENGTH, BUFFER, DAYS = 0.03, 0.2, 30
 PLANT = ao.example_plant().updated(sensors={"VFA": {"rel_std": 0.08}, "TAC": {}})
-STATED = PLANT.updated(digester={"buffer_drift": BUFFER}, feeds={name: {"drift": STRENGTH} for name in PLANT.feeds})
+
+
+def stated(plant):
+    return plant.updated(digester={"buffer_drift": BUFFER}, feeds={name: {"drift": STRENGTH} for name in plant.feeds})
+
+
+STATED = stated(PLANT)
 
 
 def drifting(seed, jump=1.0):
@@ -53,16 +59,17 @@ def scored(seed):
             fit = method().estimate(plant, plant.read_log(table))
             rows[told, fit.method] = ao.score([(fit.table, truth)])
     checks = ao.reconcile({"smoother": fit})
-    jumped = ao.reconcile(STATED, STATED.read_log(drifting(seed, 2.0)[0]), {"ukf-smoother": None})
+    leaping, richer = drifting(seed, 2.0)
+    jumped = ao.reconcile(STATED, STATED.read_log(leaping), {"ukf-smoother": None})
     found = [[one.cause for one in own.findings if one.cause != "methods"] for own in (checks, jumped)]
-    print(seed, *found, flush=True)
+    print(seed, *found, f"the jump adds {(richer.Q_gas / truth.Q_gas).max() - 1:.0%} to the gas", flush=True)
     return pd.DataFrame(rows).T, [not found[0], found[1][:1] == ["feed"]]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--twins", type=int, default=6)
-    parser.add_argument("--first-seed", type=int, default=7000)
+    parser.add_argument("--twins", type=int, default=8)
+    parser.add_argument("--first-seed", type=int, default=7100)
     parser.add_argument("--workers", type=int)
     given = parser.parse_args()
     with ProcessPoolExecutor(given.workers) as pool:

@@ -15,6 +15,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from accuracy import drawn_plant
+from drift import stated
 
 import adm1opt as ao
 from adm1opt.files import shipped
@@ -49,7 +50,8 @@ def checked(given, seed):
     chosen = given.plants[seed // len(MODES) % len(given.plants)]
     plant = PLANTS[chosen](seed) if chosen in PLANTS else ao.Plant.load(chosen)
     twin = ao.twin(plant, list(MODES)[seed % len(MODES)], seed, days=given.days)
-    plant, table, rows = twin.plant, twin.table, []
+    plant = stated(twin.plant) if given.drift else twin.plant
+    table, rows = twin.table, []
     late = table.index >= table.index[len(table) // 2]
     loads = table.loc[late, list(plant.feeds)].mean() * [f.to_m3 for f in plant.feeds.values()] * degradable_cod(plant)
     methods = dict.fromkeys(ONLINE if given.causal else WHOLE_RECORD)
@@ -71,7 +73,7 @@ def checked(given, seed):
         print(*(f"    {reason}\n" for reason in check.reasons if "it failed:" in reason), sep="", end="")
         return check
 
-    clean, scores = judge("clean", twin.log, methods), {}
+    clean, scores = judge("clean", plant.read_log(table), methods), {}
     for name, result in (clean.estimates | ({} if clean.fused is None else {"fused": clean})).items():
         scores[name] = ao.score([(result.table, twin.truth)])
     gas = next(name for name, sensor in plant.sensors.items() if sensor.measures == "Q_gas")
@@ -104,6 +106,7 @@ def main():
     parser.add_argument("--days", type=float, default=10)
     parser.add_argument("--plants", nargs="+", default=list(PLANTS)[:3], help=f"of {', '.join(PLANTS)}; or plant files")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
+    parser.add_argument("--drift", action="store_true", help="the plant file states the drifts of drift.py")
     parser.add_argument("--causal", action="store_true")
     parser.add_argument("--observer")
     parser.add_argument("--workers", type=int)

@@ -73,6 +73,9 @@ def suspects_of(problem: Problem) -> list[Suspect]:
     for names in _groups(fed, fed):
         levels = tuple(f"{name}.level" for name in names)
         found.append(Suspect("feed", names, levels, _SIZES["feed"], _LEAST["feed"]))
+        # A drifting strength takes up a richer substrate, and a jump in the flow does not look quite like one.
+        if set(strengths := tuple(f"{name}.strength" for name in names)) <= set(plant.drifts):
+            found.append(Suspect("feed", names, strengths, _SIZES["feed"], _LEAST["feed"]))
         if (steps := _record_steps(problem.steps, names)).any():
             found.append(Suspect("feed", names, levels, _RECORD_SIZE, _LEAST["feed"], steps=steps))
     found += [Suspect("model", (name,), (name,), _SIZES["model"], _LEAST["model"]) for name in KINETICS]
