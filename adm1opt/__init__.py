@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from adm1opt.core.dae import Dae as Dae
     from adm1opt.core.dae import Equations as Equations
     from adm1opt.core.species import STATES as STATES
+    from adm1opt.core.terms import Formula as Formula
+    from adm1opt.core.terms import Network as Network
+    from adm1opt.core.terms import Term as Term
     from adm1opt.embedding.flowsheet import DigesterUnit as DigesterUnit
     from adm1opt.embedding.flowsheet import FeedUnit as FeedUnit
     from adm1opt.embedding.properties import SlurryProperties as SlurryProperties
@@ -28,10 +31,15 @@ if TYPE_CHECKING:
     from adm1opt.estimation.problem import Problem as Problem
     from adm1opt.filters.ukf import UKF as UKF
     from adm1opt.filters.ukf import UKFSmoother as UKFSmoother
+    from adm1opt.hybrid.batches import Batch as Batch
+    from adm1opt.hybrid.digester import learn as learn
+    from adm1opt.hybrid.model import Hybrid as Hybrid
+    from adm1opt.hybrid.solution import network_of_time as network_of_time
     from adm1opt.methods import resume as resume
     from adm1opt.networks.fit import PINNFit as PINNFit
     from adm1opt.networks.observer import Observer as Observer
     from adm1opt.networks.pinn import PINN as PINN
+    from adm1opt.networks.projection import Projection as Projection
     from adm1opt.nlp.factory import Ipopt as Ipopt
     from adm1opt.online.following import follow as follow
     from adm1opt.online.now import Now as Now
@@ -64,6 +72,7 @@ _EXPORTS = {
     "collocation.mhe": ("MHE",),
     "core.dae": ("Dae", "Equations"),
     "core.species": ("STATES",),
+    "core.terms": ("Formula", "Network", "Term"),
     "embedding.flowsheet": ("DigesterUnit", "FeedUnit"),
     "embedding.properties": ("SlurryProperties",),
     "embedding.resimulation": ("resimulate",),
@@ -75,10 +84,15 @@ _EXPORTS = {
     "estimation.inspection": ("check",),
     "estimation.problem": ("Problem",),
     "filters.ukf": ("UKF", "UKFSmoother"),
+    "hybrid.batches": ("Batch",),
+    "hybrid.digester": ("learn",),
+    "hybrid.model": ("Hybrid",),
+    "hybrid.solution": ("network_of_time",),
     "methods": ("resume",),
     "networks.fit": ("PINNFit",),
     "networks.observer": ("Observer",),
     "networks.pinn": ("PINN",),
+    "networks.projection": ("Projection",),
     "nlp.factory": ("Ipopt",),
     "online.following": ("follow",),
     "online.now": ("Now",),

@@ -26,13 +26,14 @@ def blocks(page, language):
         "docs/real-logs.md",
         "docs/studies.md",
         "docs/embedding.md",
+        "docs/hybrid.md",
     ],
 )
 def test_snippets_run(name, tmp_path, monkeypatch):
     if name in ("docs/observer.md", "docs/pinn.md"):
         pytest.importorskip("torch")
-    if name == "docs/embedding.md":
-        for library in ("idaes", "omlt", "torch"):
+    if name in ("docs/embedding.md", "docs/hybrid.md"):
+        for library in ("idaes", "omlt", "sklearn", "torch"):
             pytest.importorskip(library)
     twin = ao.twin(ao.example_plant(), "stable_low", days=2)
     twin.save(tmp_path)

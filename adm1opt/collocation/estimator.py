@@ -80,16 +80,20 @@ class Collocation:
     def transcribe(self, problem: Problem) -> "CollocationModel":
         """As `build`, for a problem about any model."""
         with focused():
-            guess = problem.guess or smooth(problem)[0]
-            longest = span_days(self.element, "element")
-            mesh = Mesh.over(problem.steps, longest, guess.points[:, problem.model.logarithmic])
-            if len(mesh) > MOST_ELEMENTS:
-                raise InputError(
-                    f"{problem.source}: needs {len(mesh):,} elements to follow its feed; one estimate takes at most "
-                    f"{MOST_ELEMENTS:,}. Choose a part with start and end"
-                )
+            case = self.case(problem)
             self.progress("building the Pyomo model", None)
-            return CollocationModel(self, Transcription(Case.whole(problem, mesh, guess)))
+            return CollocationModel(self, Transcription(case))
+
+    def case(self, problem: Problem) -> Case:
+        """A problem on the mesh that suits it."""
+        guess = problem.guess or smooth(problem)[0]
+        mesh = Mesh.over(problem.steps, span_days(self.element, "element"), guess.points[:, problem.model.logarithmic])
+        if len(mesh) > MOST_ELEMENTS:
+            raise InputError(
+                f"{problem.source}: needs {len(mesh):,} elements to follow its feed; one estimate takes at most "
+                f"{MOST_ELEMENTS:,}. Choose a part with start and end"
+            )
+        return Case.whole(problem, mesh, guess)
 
 
 @dataclass(frozen=True)

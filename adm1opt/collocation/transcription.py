@@ -25,7 +25,7 @@ class Transcription:
 
     def __init__(self, case: Case) -> None:
         self.case, self.model, self.pyomo = case, case.problem.model, pyo.ConcreteModel("collocation")
-        self._squares: list[Scalar] = []
+        self.squares: list[Scalar] = []
         for name, table in case.tables.items():
             self.pyomo.add_component(name, pyo.Param(pyo.Any, mutable=True, within=pyo.Any))
             self.pyomo.component(name).store_values(table, check=False)
@@ -36,7 +36,7 @@ class Transcription:
         self._add_equations()
         self._add_readings()
         self._add_prior()
-        self.pyomo.objective = pyo.Objective(expr=sum(0.5 * term**2 for term in self._squares))
+        self.pyomo.objective = pyo.Objective(expr=sum(0.5 * term**2 for term in self.squares))
         self._places = self._place_variables()
         self.load(case)
         define(self.definitions)
@@ -56,24 +56,33 @@ class Transcription:
                 if not variable.fixed:
                     variable.set_value(value, skip_validation=True)
 
+    def at_nodes(self) -> tuple[Array, Array, Array]:
+        """The present values of the DAE's variables, of its inputs and of the parameters, as a row for each node."""
+        case, model, v, theta = self.case, self.model, self._values("v").T, self._theta()
+        y = case.scales * np.exp(v, out=v, where=[name in model.dae.positive for name in model.dae.variables])
+        parameters = np.exp(theta, out=theta, where=model.logarithmic[len(model.dae.states) :])
+        controls = self._values("u").T * [*case.tables["control_scale"].values()]
+        return y, model.inputs(controls, parameters)[case.mesh.owners], parameters[case.mesh.owners]
+
     def trajectory(self) -> Trajectory:
         """The model's present values on the problem's grid, by the collocation polynomials."""
         case, model, mesh, grid = self.case, self.model, self.case.mesh, self.case.problem.grid
-        v, theta = self._values("v").T, self._values("theta").T
-        y = case.scales * np.exp(v, out=v, where=[name in model.dae.positive for name in model.dae.variables])
-        theta = np.where([parameter.drift for parameter in model.parameters], theta, theta[0])[case.stages]
-        parameters = np.exp(theta, out=theta.copy(), where=model.logarithmic[len(model.dae.states) :])
-        controls = self._values("u").T * [*case.tables["control_scale"].values()]
-        outputs = model.integrator.outputs(y, model.inputs(controls, parameters)[mesh.owners])
-        states = model.encode(y, parameters[mesh.owners])[:, : len(model.dae.states)]
+        y, inputs, parameters = self.at_nodes()
+        outputs = model.integrator.outputs(y, inputs)
+        states = model.encode(y, parameters)[:, : len(model.dae.states)]
         errors = np.zeros(case.problem.steps.values.shape)
         for j, (pooled, deviates) in enumerate(zip(case.controls.values(), self._values("error"), strict=True)):
             errors[:, j] = pooled.errors(deviates)
 
         between, positive = mesh.means(grid, grid), model.positive_outputs
         outputs = (between @ np.log(outputs, out=outputs, where=positive))[1:]
-        points = np.hstack([between @ states, theta[mesh.element_at(grid)]])
+        points = np.hstack([between @ states, self._theta()[mesh.element_at(grid)]])
         return Trajectory(points, errors, np.exp(outputs, out=outputs, where=positive))
+
+    def _theta(self) -> Array:
+        """(elements, parameters)."""
+        theta = self._values("theta").T
+        return np.where([parameter.drift for parameter in self.model.parameters], theta, theta[0])[self.case.stages]
 
     def _values(self, name: str) -> Array:
         (variables, places), values = self._places[name], np.zeros(self.case.start[name].shape)
@@ -108,7 +117,7 @@ class Transcription:
             thetas = [m.theta[parameter.name, stage] for stage in range(stages[-1] + 1 if parameter.drift else 1)]
             for stage in range(1, len(thetas)):
                 std = m.walk[parameter.name] * pyo.sqrt(m.stage_days[stage])
-                self._squares.append((thetas[stage] - thetas[stage - 1]) / std)
+                self.squares.append((thetas[stage] - thetas[stage - 1]) / std)
             physical = [pyo.exp(theta) for theta in thetas] if parameter.positive else thetas
             for k, stage in enumerate(stages):
                 m.parameter[parameter.name, k] = physical[stage if parameter.drift else 0]
@@ -123,12 +132,12 @@ class Transcription:
         for (name, k), terms in parts.items():
             m.reported[name, k] = m.u[name, k] == sum(terms)
             m.control[name, k] = m.control_scale[name] * m.u[name, k]
-        self._squares += [error for (_, group), error in m.error.items() if group]
+        self.squares += [error for (_, group), error in m.error.items() if group]
 
     def _add_equations(self) -> None:
         m, model, dae = self.pyomo, self.model, self.model.dae
         m.noise = pyo.Var([name for name in dae.states if model.noise.get(name)], m.elements)
-        self._squares += m.noise.values()
+        self.squares += m.noise.values()
         m.balance = pyo.Constraint(dae.states, m.t)
         inputs = [model.bind(at(m.control, model.controls, k), self._parameters_in(k)) for k in m.elements]
         equations = add_equations(m, dae, m.t, model.integrator.output_names, lambda t: inputs[element_at(t)])
@@ -160,7 +169,7 @@ class Transcription:
             parameters = self._parameters_in(element_at(t))
             level = sensors[name].read(at(m.output, sensors[name].outputs, t), parameters)
             m.sensing[name, t] = shown - level / m.unit[name] == 0
-        self._squares += m.residual.values()
+        self.squares += m.residual.values()
 
     def _add_prior(self) -> None:
         m, model = self.pyomo, self.model
@@ -174,7 +183,7 @@ class Transcription:
         for i, entry in enumerate(entries):
             spread = LinearExpression([m.prior_factor[i, j] * m.deviate[j] for j in range(i + 1)])
             m.prior[i] = entry - spread - m.prior_mean[i] == 0
-        self._squares += m.deviate.values()
+        self.squares += m.deviate.values()
 
     def _parameters_in(self, k: int) -> Values:
         return at(self.pyomo.parameter, self.model.parameter_names, k)

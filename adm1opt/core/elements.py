@@ -7,7 +7,7 @@ from adm1opt.core.chemistry import R, Solution
 from adm1opt.core.dae import NUMPY, Scalar, Values
 from adm1opt.core.forms import tempered
 from adm1opt.core.gas import SOLUBLE, Headspace
-from adm1opt.core.processes import TINY
+from adm1opt.core.processes import PROCESSES, TINY
 from adm1opt.core.species import BASE_OF, CARBON, LIQUID, NITROGEN, ORGANIC, STATES
 
 # Per unit of each state: kg of COD, and kmol.
@@ -29,7 +29,8 @@ class Account(NamedTuple):
 
 def digester_at(outputs: Values, inputs: Values) -> Digester:
     """The terms of the balances in NumPy, from the 41 states, pH and perhaps the temperature."""
-    v = tempered({**inputs, **{name: outputs[name] for name in ("pH", "temperature_c") if name in outputs}})
+    learned = {f"f_{process}": outputs.get(f"f_{process}", 1.0) for process in PROCESSES}
+    v = tempered({**learned, **inputs, **{name: outputs[name] for name in ("pH", "temperature_c") if name in outputs}})
     water, gas = Solution.at(v["T"], 10 ** -v["pH"], NUMPY), Headspace.at(v["T"], NUMPY)
     return Digester.of(v, {name: outputs[name] for name in STATES}, water, gas, NUMPY)
 

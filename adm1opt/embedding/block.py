@@ -51,6 +51,8 @@ def _by_time(name: str, series: Any, times: Sequence[float]) -> dict[Any, Any]:
     if hasattr(series, "keys"):
         if not times or (missing := [time for time in times if time and time not in series]):
             raise InputError(f"{name} has no value for t = {missing[0]}" if times else f"a steady {name} has one value")
+        for time in (time for time in series.keys() if time and time not in times):  # noqa: SIM118
+            raise InputError(f"{name} has a value for day {time}, which is not among t")
         return {(name, time): series[time] for time in times if time}
     if len(series := list(series)) != len(times):
         raise InputError(f"{name} has {len(series)} values, and t has {len(times)}")

@@ -21,7 +21,7 @@ from adm1opt.embedding.properties import COMPONENTS, FLOW, SlurryPropertiesData
 from adm1opt.embedding.snapshot import Snapshot
 from adm1opt.embedding.tank import add_tank, load_tank, tank_model
 from adm1opt.errors import InputError, SolverError
-from adm1opt.nlp.components import add_slopes
+from adm1opt.nlp.components import add_slopes, check_original
 from adm1opt.plant.plant import Plant
 from adm1opt.simulation.digester import variables_at
 from adm1opt.simulation.integrator import tolerance
@@ -63,6 +63,7 @@ class _Unit(UnitModelBlockData):
         """Constraints that a port's variables have these values, which have no Pyomo units."""
 
         def rule(b: Any, time: float, key: str) -> Any:
+            check_original(b, self)
             return variable(key, time) == value(key, time) * variable(key, time).get_units()
 
         self.add_component(name, pyo.Constraint(self.flowsheet().time, names, rule=rule))
@@ -72,6 +73,10 @@ class _Unit(UnitModelBlockData):
         return create_stream_table_dataframe(ports, time_point=time_point)
 
     def _fill_ports(self) -> None:
+        for arc in (arc for port in self.component_objects(Port) for arc in port.arcs()):
+            rows = arc.expanded_block.component_objects(pyo.Constraint) if arc.expanded_block else ()
+            if any(len(own) % len(self.flowsheet().time) or len(own) < len(own.index_set()) for own in rows):
+                raise InputError(f"{arc.name} misses some times: discretise first, and then expand the arcs")
         for row in self.component_data_objects(pyo.Constraint, descend_into=False):
             variable, value = row.expr.args
             if not variable.fixed:
@@ -95,10 +100,14 @@ class FeedUnitData(_Unit):
         feeds, outlet = self._plant.feeds, self._stream("outlet")
         usual = self._now.feed if self._now else {name: feed.usual or 0.0 for name, feed in feeds.items()}
         self.rate = pyo.Var(self.flowsheet().time, list(feeds), bounds=(0, None), initialize=lambda b, t, n: usual[n])
-        self.rate.fix()
+        mixed_at: dict[float, Values] = {}
 
         def mixed(name: str, time: float) -> Scalar:
-            inputs = self._model.bind({own: self.rate[time, own] * feed.to_m3 for own, feed in feeds.items()}, {})
+            if time not in mixed_at:  # at times that discretising adds, too
+                self.rate[time, :].fix()
+                flows = {own: self.rate[time, own] * feed.to_m3 for own, feed in feeds.items()}
+                mixed_at[time] = self._model.bind(flows, {})
+            inputs = mixed_at[time]
             return inputs["q"] if name == "flow" else inputs[f"in_{name}"] / (inputs["q"] + 1e-12)
 
         self._give("mixing", mixed, ["flow", *COMPONENTS], _member(outlet))
@@ -183,6 +192,8 @@ class DigesterUnitData(_Unit):
         totals = {name: stream.concentration(name).value for name in TOTALS}
         totals = {name: value if name == "S_an" else max(value, 0.0) for name, value in totals.items()}
         feeds = {"inlet": {"substrate": {"adm1": totals}, "unit": "m3/d"}}
-        kept = {key: table for key, table in self._plant.to_dict().items() if key in ("digester", "parameters")}
+        kept = {
+            key: table for key, table in self._plant.to_dict().items() if key in ("digester", "parameters", "learned")
+        }
         plant = Plant.from_dict(kept | {"feeds": feeds}, source=self.name).updated(digester={"buffer": 0.0})
         return Snapshot.steady(plant, {"inlet": stream.flow_vol.value})

@@ -88,6 +88,8 @@ def _build(block: Any, network: Perceptron, inputs: list[Scalar], formulation: s
         elif layer.activation == "relu":
             _start(1.0 * (before > 0), own.q_relu)
     _start(x, block.scaled_outputs, block.outputs)
+    for output, unit in zip(block.outputs.values(), own.z.values(), strict=True) if formulation == "integer" else ():
+        output.bounds = (own.zhat[unit.index()] if layer.activation == "linear" else unit).bounds  # for the next one
 
 
 def _start(values: Array, *components: Any) -> None:

@@ -11,7 +11,7 @@ from pyomo.core.base.var import VarData
 import adm1opt.nlp.factory  # noqa: F401  whoever has a block has a solver for it
 from adm1opt.errors import InputError, suggest
 
-_ROUNDING = 1e-9
+ROUNDING = 1e-7  # by which IPOPT may overstep a bound
 
 
 class Range(NamedTuple):
@@ -22,7 +22,7 @@ class Range(NamedTuple):
     usual: float | None = None
 
     def check(self, name: str, lowest: float, highest: float) -> None:
-        slack = _ROUNDING * max(abs(bound) for bound in self[:2] if math.isfinite(bound))
+        slack = ROUNDING * max(1, *(abs(bound) for bound in self[:2] if math.isfinite(bound)))
         for value in (v for v in (lowest, highest) if not self.low - slack <= v <= self.high + slack or math.isinf(v)):
             raise InputError(f"{name} = {value:g} is outside its range, {self.low:g} to {self.high:g}")
 

@@ -63,8 +63,9 @@ def _by_runtime(net: "Surrogate", x: Array) -> Array:
         session = onnxruntime.InferenceSession(net.onnx.SerializeToString(), options, ["CPUExecutionProvider"])
     except Exception as error:  # its errors have no common class
         raise InputError(f"{net.source}: onnxruntime cannot run it: {str(error).split(' : ')[-1]:.200}") from error
-    rows = (net.graph.split(row[None].astype(net.precision)) for row in x)
-    return np.array([np.hstack([own.ravel() for own in session.run(None, row)]) for row in rows])
+    size = net.onnx.graph.input[0].type.tensor_type.shape.dim[0].dim_value or 1  # the file may fix the number of rows
+    rows = (net.graph.split(np.tile(row, (size, 1)).astype(net.precision)) for row in x)
+    return np.array([np.hstack([own[0] for own in session.run(None, row)]) for row in rows])
 
 
 def _by_pyomo(net: "Surrogate", row: Array, formulation: str) -> list[float]:

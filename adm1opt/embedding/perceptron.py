@@ -10,7 +10,6 @@ from scipy.linalg import LinAlgError, cho_factor, cho_solve
 from scipy.special import expit
 
 from adm1opt.core.dae import Array
-from adm1opt.errors import InputError
 
 # Under OMLT's names.
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -72,14 +71,6 @@ class Perceptron:
             np.multiply(padded[:, :, None], seeds.astype(precision)[:, None], out=place.reshape(*padded.shape, -1))
             seeds = (seeds @ layer.weights.T) * (1 - entering**2)
         return found
-
-
-def check_hidden(hidden: Sequence[int], inputs: int, outputs: int, most: int) -> None:
-    """Refuse widths of hidden layers that are none, or give more than `most` weights."""
-    if not (isinstance(hidden, list | tuple) and all(isinstance(own, int) and own > 0 for own in hidden)):
-        raise InputError(f"hidden should be the widths of the hidden layers, such as (8, 8), not {hidden!r:.60}")
-    if (count := sum((a + 1) * b for a, b in pairwise([inputs, *hidden, outputs]))) > most:
-        raise InputError(f"hidden layers of {hidden} have {count:,} weights, and the limit is {most:,}")
 
 
 def marquardt_step(

@@ -20,6 +20,7 @@ from adm1opt.core.species import LIQUID, UNITS
 
 COMPONENTS = (*LIQUID, "ash")
 FLOW = pyo.units.m**3 / pyo.units.day
+_WATER = "H2O"  # stands for the volume, which IDAES's own units would otherwise not balance
 _MOLAR = [name for name in LIQUID if UNITS[name] == "kmol/m3"]
 
 if TYPE_CHECKING:  # IDAES's decorator makes these
@@ -35,7 +36,7 @@ class SlurryPropertiesData(PhysicalParameterBlock):
         super().build()
         self._state_block_class = SlurryState  # noqa: F821
         self.Liq = LiquidPhase()
-        for name in COMPONENTS:
+        for name in (*COMPONENTS, _WATER):
             self.add_component(name, Component())
 
     @classmethod
@@ -72,6 +73,8 @@ class SlurryStateData(StateBlockData):
         self.conc_mol_comp = pyo.Var(_MOLAR, initialize=0.01, units=pyo.units.kmol / pyo.units.m**3)
 
     def concentration(self, name: str) -> Any:
+        if name == _WATER:
+            return 1000 * pyo.units.kg / pyo.units.m**3
         return (self.conc_mol_comp if name in _MOLAR else self.conc_mass_comp)[name]
 
     def define_state_vars(self) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from scipy.integrate import cumulative_trapezoid
 from adm1opt.core.dae import Array
 from adm1opt.core.forms import EQUILIBRIUM
 from adm1opt.core.parameters import ZERO_CELSIUS
+from adm1opt.embedding.inputs import ROUNDING
 from adm1opt.errors import InputError, SolverError
 from adm1opt.estimation.estimate import Estimate
 from adm1opt.estimation.forecast import MOST_DAYS, check_not_lost, lately
@@ -44,8 +45,8 @@ class Snapshot:
         if not isinstance(self.plant, Plant):
             raise InputError("a snapshot takes a plant, a state and a feed; from an estimate, use Snapshot.of(fit)")
         plant = self.plant.steadily() if self.plant.conditions else self.plant
-        plant.flows(self.feed)
-        feed = {name: float(self.feed.get(name, 0.0)) for name in plant.feeds}
+        given = _cleaned(plant, self.feed)
+        feed = {name: float(given.get(name, 0.0)) for name in plant.feeds}
         vars(self).update(plant=plant, state=checked_state(self.state), feed=feed)
 
     @classmethod
@@ -75,7 +76,7 @@ class Snapshot:
     @classmethod
     def steady(cls, plant: Plant, feed: Mapping[str, float]) -> Self:
         """The living steady state under a feed."""
-        return cls(plant, checked_state(steady_state(plant, feed)), feed)
+        return cls(plant, checked_state(steady_state(plant, _cleaned(plant, feed))), feed)
 
     def to_dict(self) -> dict[str, Any]:
         time = self.time and self.time.isoformat()
@@ -135,6 +136,13 @@ class Snapshot:
     @cached_property
     def _variables(self) -> Array:
         return variables_at(self.model, self.state)
+
+
+def _cleaned(plant: Plant, feed: Mapping[str, float]) -> dict[str, float]:
+    """A feed that an optimiser has turned off may be a hair below zero."""
+    rates = {name: 0.0 if isinstance(own, Real) and -ROUNDING < own < 0 else own for name, own in dict(feed).items()}
+    plant.flows(rates)
+    return rates
 
 
 def checked_days(days: Any, name: str) -> float:

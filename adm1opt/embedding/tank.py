@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pyomo.environ as pyo
 
-from adm1opt.core.dae import Array, Dae, Equations, Scalar, Values
+from adm1opt.core.dae import NUMPY, Array, Dae, Equations, Scalar, Values
 from adm1opt.core.forms import QUASI_STEADY, coordinates_of
+from adm1opt.core.gas import Headspace
 from adm1opt.core.species import PARTICULATE
 from adm1opt.nlp.components import add_equations, add_variables
 from adm1opt.plant.plant import Plant
@@ -63,6 +64,9 @@ def load_tank(b: Any, model: Model, t: Any, outputs: Mapping[str, Array], inputs
     """Scale a tank by simulated `outputs`, one for each of `t`, and start it there. `inputs` are the last time's."""
     dae, solver = _stated(model), model.integrator
     own = coordinates_of(outputs, inputs[dae.inputs.index("kappa")])
+    # This form's headspace has no overpressure, and the gas flow is a hundred times as sensitive to that.
+    eased = Headspace.at(inputs[dae.inputs.index("T")], NUMPY).p_rest / outputs["p_total"]
+    own |= {name: own[name] * eased for name in ("S_h2", "S_ch4", "S_co2")}
     y = np.column_stack([own[name] for name in dae.variables])
     positive = np.array([name in dae.positive for name in dae.variables])
     y = np.where(positive, y.clip(min=_TRACE * solver.floors), y)

@@ -12,8 +12,9 @@ from adm1opt.collocation.bounds import checked_bounds
 from adm1opt.core.dae import Array
 from adm1opt.core.elements import Account, accounts, digester_at
 from adm1opt.core.species import GAS_FLOWS
+from adm1opt.core.terms import count_weights
 from adm1opt.embedding.inputs import Range, check_known
-from adm1opt.embedding.perceptron import Layer, Perceptron, check_hidden, marquardt_step
+from adm1opt.embedding.perceptron import Layer, Perceptron, marquardt_step
 from adm1opt.embedding.snapshot import MEAN, PEAK, Snapshot, checked_days
 from adm1opt.errors import InputError
 from adm1opt.progress import Progress
@@ -112,7 +113,7 @@ class Course:
     def taught(self, hidden: Sequence[int] | None, progress: Progress) -> Perceptron:
         """A network of the `outputs`: the small one if that does well, or else the deep one."""
         if hidden is not None:
-            check_hidden(hidden, len(self.ranges), len(self._names), _MOST_WEIGHTS)
+            count_weights(hidden, len(self.ranges), len(self._names), _MOST_WEIGHTS)
         for sizes, steps in _RECIPES if hidden is None else [(hidden, _RECIPES[-1][1])]:
             net, worst = self._trained(sizes, steps, progress)
             if worst < _PASSABLE:

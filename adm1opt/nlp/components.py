@@ -17,6 +17,7 @@ from pyomo.dae import ContinuousSet, DerivativeVar
 
 from adm1opt.backends import pyomo_ops
 from adm1opt.core.dae import Dae, Equations, Scalar, Values
+from adm1opt.errors import InputError
 
 
 def add_slopes(b: Any, dae: Dae, t: Any) -> None:
@@ -69,6 +70,12 @@ def add_equations(
     b.output = pyo.Expression(outputs, t, rule=lambda b, name, time: equations(time).outputs[name])
     b.algebraic = pyo.Constraint(list(dae.algebraics), t, rule=lambda b, name, time: equations(time)[1][name] == 0)
     return equations
+
+
+def check_original(block: Any, original: Any) -> None:
+    """A copy's rules still speak of the original's variables."""
+    if block is not original:
+        raise InputError(f"{block.name} is a copy, and cannot be discretised; discretise first, and then clone")
 
 
 def at(component: Any, names: Iterable[str], index: float) -> dict[str, Scalar]:

@@ -11,7 +11,6 @@ import pyomo.environ as pyo
 from pyomo.common.collections import Bunch, ComponentMap
 from pyomo.core.base.PyomoModel import ModelSolutions
 from pyomo.core.base.suffix import SuffixFinder, active_export_suffix_generator, active_import_suffix_generator
-from pyomo.core.base.var import VarData
 from pyomo.core.expr.symbol_map import SymbolMap
 from pyomo.opt import Solution, SolutionStatus, SolverResults, SolverStatus, TerminationCondition
 
@@ -66,6 +65,7 @@ class Ipopt:
         tee: bool = False,
         options: Options | None = None,
         timelimit: float | None = None,
+        logfile: str | None = None,
         load_solutions: bool = True,
         symbolic_solver_labels: bool = False,
         keepfiles: bool = False,
@@ -73,7 +73,9 @@ class Ipopt:
         """The last two arguments are those of solvers that write files, and change nothing."""
         started = time.perf_counter()
         chosen = {**profile("general"), "print_level": 5 * tee, **self.options, **(options or {})}
+        chosen = {name: _as_typed(own) for name, own in chosen.items()}
         chosen |= {} if timelimit is None else {"max_wall_time": float(timelimit)}
+        chosen |= {} if logfile is None else {"output_file": str(logfile), "file_print_level": 5}
         if chosen.get("nlp_scaling_method") == "user-scaling":
             chosen["nlp_scaling_method"] = "none"  # the factors are applied here, in any case
         with focused():
@@ -85,6 +87,14 @@ class Ipopt:
             elif load_solutions:
                 getattr(model, "solutions", ModelSolutions(model)).load_from(results)
         return results
+
+
+def _as_typed(option: Any) -> Any:
+    """An executable takes every option as text."""
+    try:
+        return float(option) if isinstance(option, str) else option
+    except ValueError:
+        return option
 
 
 def _solved(model: Any, program: Program, options: Options, started: float) -> tuple[Outcome, dict[str, Array]]:
@@ -116,7 +126,7 @@ def _solved(model: Any, program: Program, options: Options, started: float) -> t
 
 def _broken(program: Program, given: dict[str, Array]) -> str | None:
     """What no solver could put right. Constraints without a free variable are opened: IPOPT would count them."""
-    for v in (v for v in program.parameters if isinstance(v, VarData)):
+    for v in program.fixed:
         if (v.has_lb() and v.value < v.lb - _HELD) or (v.has_ub() and v.value > v.ub + _HELD):
             return f"{v.name} is fixed outside its bounds"
     idle = np.ones(len(program.constraints), bool)

@@ -35,7 +35,7 @@ class Outcome:
 
 
 def profile(name: str) -> Options:
-    """A shipped set of IPOPT options: "warm", "shifted", "rescue" or "general"."""
+    """A set of IPOPT options from `solvers/ipopt.toml`."""
     profiles = shipped("solvers", "ipopt")
     return {**profiles["common"], **profiles[name]}
 

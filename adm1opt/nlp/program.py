@@ -17,6 +17,7 @@ from adm1opt.core.dae import Array
 from adm1opt.errors import InputError
 from adm1opt.nlp.tape import Shape, Tape, record, replay
 
+_PLAIN = {float, int, np.float64}
 _UNSOLVABLE = ("Complementarity", "Disjunction", "LogicalConstraint", "SOSConstraint")
 
 
@@ -57,13 +58,15 @@ class Program:
 
     `substitute` lists constraint components of the form `variable == expression`, each after those that it uses. Their
     variables are left out of the program, which more than halves the system that IPOPT factorises. If `frozen`,
-    variables that are fixed now stay so, and are left out too.
+    parameters and `fixed` variables keep their present values.
 
     Attributes:
         variables, parameters, constraints: the Pyomo objects behind `x`, `p` and `g`.
     """
 
     def __init__(self, model: Any, substitute: Sequence[Any] = (), frozen: bool = False) -> None:
+        if not model.is_constructed():
+            raise InputError("the Pyomo model is abstract; solve the result of its create_instance")
         objectives = list(model.component_data_objects(Objective, active=True))
         if len(objectives) > 1:
             raise InputError(f"the Pyomo model may have one active objective, and has {len(objectives)}")
@@ -79,7 +82,8 @@ class Program:
         self.variables: list[Any] = []
         self.parameters: list[Any] = []
         self._positions: dict[int, int] = {}
-        self._constants: list[Array] = []
+        self.fixed: list[Any] = []
+        self._frozen = frozen
 
         total = objectives[0].expr if objectives else 0.0
         terms = total.args if isinstance(total, SumExpression) else [total]
@@ -100,14 +104,20 @@ class Program:
     def _families(self, tapes: list[tuple[Tape, list[int]]]) -> list[_Family]:
         alike = defaultdict(list)
         for tape, rows in tapes:
-            alike[tape.shape].append((tape, rows))
-        return [self._family(shape, *zip(*members, strict=True)) for shape, members in alike.items()]
+            trivial: tuple[Any, ...] = ()
+            if self._frozen:
+                # Like a writer of NL files, drop what a zero or a one makes void: it may have no derivative.
+                self.fixed += [own for own in tape.numbers if isinstance(own, VarData)]
+                tape.numbers[:] = [own if type(own) in _PLAIN else float(value(own)) for own in tape.numbers]
+                trivial = tuple(own if own in (0, 1) else None for own in tape.numbers)
+            alike[tape.shape, trivial].append((tape, rows))
+        return [self._family(shape, *zip(*members, strict=True)) for (shape, _), members in alike.items()]
 
     def _family(self, shape: Shape, tapes: Sequence[Tape], rows: Sequence[list[int]]) -> _Family:
         x = ca.SX.sym("x", len(tapes[0].variables))
         numbers, varying = [], []
         for column in zip(*(tape.numbers for tape in tapes), strict=True):
-            plain = set(map(type, column)) <= {float, int, np.float64}
+            plain = set(map(type, column)) <= _PLAIN
             if plain and len(set(column)) == 1:
                 numbers.append(ca.SX(column[0]))
             else:

@@ -78,33 +78,29 @@ def record(roots: Sequence[Any], definitions: Mapping[int, Any], frozen: bool = 
     variables: list[Any] = []
     numbers: list[Any] = []
     seen: dict[int, int] = {}
-
-    def visit(node: Any) -> None:
-        kind = _kind_of_class.get(type(node)) or _classify(node)
+    waiting = list(roots)[::-1]  # nodes, and an operation's (token, id) beneath its arguments
+    while waiting:
+        if type(node := waiting.pop()) is tuple:
+            seen[node[1]] = len(shape)
+            shape.append(node[0])
+            continue
+        kind, key = _kind_of_class.get(type(node)) or _classify(node), id(node)
         if kind is NUMBER or (frozen and kind is VARIABLE and node.fixed):
             numbers.append(node)
-            return shape.append(NUMBER)
-        if kind is _NAMED:
-            return visit(node.expr)
-        key = id(node)
-        if key in seen:
-            return shape.append(seen[key])
-        if kind is VARIABLE:
-            if key in definitions:
-                return visit(definitions[key])
+            shape.append(NUMBER)
+        elif kind is _NAMED:
+            waiting.append(node.expr)
+        elif key in seen:
+            shape.append(seen[key])
+        elif kind is VARIABLE and key in definitions:
+            waiting.append(definitions[key])
+        elif kind is VARIABLE:
             variables.append(node)
-            token: Any = VARIABLE
+            waiting.append((VARIABLE, key))
         else:
-            arguments = node.args
-            for argument in arguments:
-                visit(argument)
             name = node.getname() if kind is _FUNCTION else ("lt" if node.strict else "le") if kind is _ORDER else kind
-            token = (name, len(arguments))
-        seen[key] = len(shape)
-        return shape.append(token)
-
-    for root in roots:
-        visit(root)
+            waiting.append(((name, len(arguments := node.args)), key))
+            waiting += arguments[::-1]
     return Tape(tuple(shape), variables, numbers)
 
 

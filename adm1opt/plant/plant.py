@@ -11,9 +11,11 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from adm1opt.core.dae import Array
 from adm1opt.core.parameters import DEFAULTS
+from adm1opt.core.processes import PROCESSES
 from adm1opt.files import StrPath, write_text
 from adm1opt.plant.conditions import TEMPERATURE, Condition
 from adm1opt.plant.documents import Positive, Section, check_format, check_names, checking, merged, read_toml, respelled
+from adm1opt.plant.learned import Learned
 from adm1opt.plant.log import Log, read_rows
 from adm1opt.plant.sections import Digester, Estimate, Feed, LogFormat, Phase, Prior, Sensor
 from adm1opt.plant.sheets import Source, plain
@@ -27,6 +29,7 @@ class Plant(Section):
 
     digester: Digester
     parameters: dict[str, Positive] = Field(default_factory=dict)
+    learned: dict[str, Learned] = Field(default_factory=dict)
     feeds: dict[str, Feed]
     sensors: dict[str, Sensor] = Field(default_factory=dict)
     log: LogFormat = Field(default_factory=LogFormat)
@@ -191,6 +194,11 @@ class Plant(Section):
         if yields := [name for name, value in parameters.items() if name.startswith("Y_") and value >= 1]:
             raise ValueError(f"{yields[0]} is a yield, so it must be below 1")
         return parameters
+
+    @field_validator("learned")
+    @classmethod
+    def _known_processes(cls, learned: dict[str, Any]) -> dict[str, Any]:
+        return respelled(learned, PROCESSES, "process")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -11,6 +11,7 @@ from adm1opt.core.forms import coordinates_of, implied, with_ash, with_temperatu
 from adm1opt.core.parameters import DEFAULTS, ZERO_CELSIUS
 from adm1opt.core.processes import PROCESSES
 from adm1opt.core.species import BIOMASS, LIQUID, PARTICULATE, STATES
+from adm1opt.core.terms import with_factors
 from adm1opt.plant.conditions import TEMPERATURE
 from adm1opt.plant.plant import Plant
 from adm1opt.simulation.model import Instrument, Model, Parameter
@@ -63,6 +64,8 @@ def digester_model(plant: Plant, form: Dae, parameters: tuple[Parameter, ...] = 
     )
     form = with_ash(form) if tank.ash == "feeds" and "ash" not in form.states else form
     form = with_temperature(form) if tank.logged_temperature and "temperature_c" not in form.states else form
+    if factors := tuple(pair for pair in plant.learned.items() if f"f_{pair[0]}" in form.inputs):
+        form = with_factors(form, factors)
     resting = tuple(condition.rest for condition in plant.conditions.values())
     return Model(form, tuple(plant.controls), parameters, instruments, bind, resting=resting)
 

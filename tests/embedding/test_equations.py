@@ -20,7 +20,7 @@ def simulated(now, **feed):
 def test_a_block_follows_a_feed_that_changes_after_it_was_built(now):
     m = pyo.ConcreteModel()
     m.maize = pyo.Var([2, 4], initialize=14)
-    m.tank = now.block(maize=m.maize, litter=[0, 1.5], t=[2, 4])
+    m.tank = now.block(maize=m.maize, litter=[0, 0, 1.5], t=[0, 2, 4])
     m.maize[2].fix(25), m.maize[4].fix(0)
     expected = simulated(now, maize=np.repeat([25, 0], [24, 25]), litter=np.repeat([0, 1.5], [24, 25]))
     found = [solved(m).tank.output[name, 4]() for name in ("Q_ch4",)] + [m.tank.output[n, 4]() for n in ao.STATES]
@@ -83,6 +83,7 @@ def test_a_snapshot_of_an_estimate_goes_on_as_its_forecast_does(short_fit):
         ({"t": 1e4}, "from 0 to 366"),
         ({"t": [1, 2], "maize": [3]}, "1 values, and t has 2"),
         ({"t": [1, 2], "maize": {1: 3}}, "no value for t = 2"),
+        ({"t": 2, "maize": {1: 3, 2: 4}}, "day 1, which is not among t"),
     ],
 )
 def test_bad_input_is_named(now, given, message):
@@ -90,7 +91,7 @@ def test_bad_input_is_named(now, given, message):
         now.block(**given)
 
 
-def flowsheet(now, **settings):
+def flowsheet(now, joined=True, **settings):
     core = pytest.importorskip("idaes.core")
     from pyomo.network import Arc
 
@@ -99,7 +100,8 @@ def flowsheet(now, **settings):
     fs.slurry = ao.SlurryProperties()
     fs.feed = ao.FeedUnit(property_package=fs.slurry, plant=now)
     fs.first = ao.DigesterUnit(property_package=fs.slurry, plant=now)
-    fs.fed = Arc(source=fs.feed.outlet, destination=fs.first.inlet)
+    if joined:
+        fs.fed = Arc(source=fs.feed.outlet, destination=fs.first.inlet)
     return m, Arc
 
 
@@ -139,9 +141,54 @@ def test_two_digesters_in_series_match_the_simulator_and_pass_idaes_diagnostics(
 def test_a_dynamic_flowsheet_matches_the_simulator(now):
     m, _ = flowsheet(now, dynamic=True, time_set=[0, 12, 96], time_units=pyo.units.hour)
     pyo.TransformationFactory("dae.collocation").apply_to(m, nfe=4, ncp=3)
-    m.fs.feed.rate.fix()
     initialised(m, m.fs.feed, m.fs.fed, m.fs.first).fs.feed.rate[:, "maize"].fix(20)
     expected = simulated(now, maize=20)[["Q_ch4", "FOS_TAC", "TS"]]
     assert [solved(m).fs.first.output[name, 96]() for name in expected.index] == pytest.approx(
         expected.tolist(), rel=3e-3
+    )
+
+
+def test_a_dynamic_flowsheet_in_the_wrong_order_is_refused(now):
+    m, _ = flowsheet(now, dynamic=True, time_set=[0, 1], time_units=pyo.units.day)
+
+    def discretise(m):
+        pyo.TransformationFactory("dae.finite_difference").apply_to(m, nfe=2)
+
+    with pytest.raises(ao.InputError, match="discretise first, and then clone"):
+        discretise(m.clone())
+    discretise(initialised(m))
+    with pytest.raises(ao.InputError, match="discretise first, and then expand"):
+        m.fs.feed.initialize()
+
+
+def test_idaes_own_separator_and_mixer_recycle_digestate(now):
+    m, Arc = flowsheet(now, joined=False, dynamic=False)
+    from idaes.core import MomentumBalanceType
+    from idaes.core.util.initialization import propagate_state
+    from idaes.models.unit_models import EnergySplittingType, Mixer, MixingType, MomentumMixingType, Separator
+
+    fs = m.fs
+    fs.feed.initialize(), propagate_state(fs.first.inlet, fs.feed.outlet), fs.first.initialize()
+    plain, given = fs.first.output["Q_ch4", 0](), {"property_package": fs.slurry}
+    fs.mix = Mixer(energy_mixing_type=MixingType.none, momentum_mixing_type=MomentumMixingType.none, **given)
+    fs.split = Separator(
+        energy_split_basis=EnergySplittingType.none, momentum_balance_type=MomentumBalanceType.none, **given
+    )
+    fs.split.split_fraction[0, "outlet_1"].fix(0.3)
+    ends = {fs.mix.inlet_1.name: fs.feed.outlet, fs.split.inlet.name: fs.first.digestate}
+    ends |= {fs.mix.inlet_2.name: fs.split.outlet_1, fs.first.inlet.name: fs.mix.outlet}
+    fs.arcs = Arc(list(ends), rule=lambda fs, name: {"source": ends[name], "destination": m.find_component(name)})
+    solved(initialised(m))
+    # A stirred tank that gets its own liquid back is none the different.
+    assert fs.first.output["Q_ch4", 0]() == pytest.approx(plain, rel=1e-3)
+    assert fs.mix.outlet.flow_vol[0]() == pytest.approx(
+        fs.feed.outlet.flow_vol[0]() + 0.3 * fs.split.inlet.flow_vol[0]()
+    )
+
+
+def test_a_feed_that_the_optimiser_turned_off_can_be_used_again(now):
+    assert (
+        ao.Snapshot(now.plant, now.state, {"maize": -1e-8}).feed["maize"]
+        == now.block(maize=-1e-8, t=1).input["maize"]()
+        == 0
     )

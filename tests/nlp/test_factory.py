@@ -123,3 +123,18 @@ def test_what_ipopt_would_ignore_is_refused(solver):
     m.one = pyo.SOSConstraint(var=m.x, sos=1)
     with pytest.raises(ao.InputError, match="one, which is a SOSConstraint"):
         solver.solve(m)
+
+
+def test_what_an_nl_file_would_simplify_away_or_nest_deeply_is_solved(solver):
+    m = pyo.ConcreteModel()
+    m.x, m.off, m.p = pyo.Var(initialize=0), pyo.Var(initialize=0), pyo.Param(initialize=1, mutable=True)
+    m.off.fix()
+    m.chain = pyo.Expression(range(1500))
+    for i in m.chain:
+        m.chain[i] = pyo.sin(m.chain[i - 1]) if i else m.x
+    m.cost = pyo.Objective(
+        expr=m.x**2 - m.x**m.p + (m.x * m.off) ** 0.6 + m.off * pyo.log(m.off) + 1e-9 * m.chain[1499]
+    )
+    assert pyo.check_optimal_termination(solver.solve(m, options={"max_iter": "50"})) and m.x() == pytest.approx(0.5)
+    with pytest.raises(ao.InputError, match="abstract"):
+        solver.solve(pyo.AbstractModel())

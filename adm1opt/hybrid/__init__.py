@@ -1,0 +1,1 @@
+"""Models in which a learned term stands for an unknown law, while the balances and bounds stay exact."""

@@ -1,0 +1,120 @@
+"""One run of a user's own model, as a case for collocation. Its time is scaled to run from 0 to 1."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from adm1opt.collocation.bounds import Bounds
+from adm1opt.collocation.case import Case
+from adm1opt.collocation.guess import Guess
+from adm1opt.core.dae import Array, Dae, Equations, Ops, Values
+from adm1opt.errors import InputError
+from adm1opt.estimation.gaussian import Gaussian
+from adm1opt.estimation.mesh import Mesh
+from adm1opt.estimation.problem import Problem
+from adm1opt.plant.events import Readings, Schedule
+from adm1opt.simulation.model import Instrument, Model
+
+MOST_ELEMENTS = 20_000
+_KNOWN, _UNKNOWN = 1e-7, 10.0  # the doubt about a first state, in units of its size
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Readings by time, from the start of a run on. An empty cell is no reading.
+
+    Attributes:
+        table: a column for each state or output that was read. An input's column holds from each row to the next.
+        start: the first states, as far as they are known exactly.
+        inputs: those that stay constant.
+    """
+
+    table: pd.DataFrame
+    start: Mapping[str, float] = field(default_factory=dict)
+    inputs: Mapping[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        try:
+            table = pd.DataFrame(self.table).astype(float)
+            times = table.index.to_numpy(dtype=float) if table.index.dtype.kind in "fiu" else np.zeros(0)
+            known = [{name: float(value) for name, value in dict(own).items()} for own in (self.start, self.inputs)]
+        except (TypeError, ValueError) as error:
+            raise InputError(f"a batch's readings, start and inputs should be numbers: {error}") from error
+        if len(times) < 2 or not (np.diff(times) > 0).all() or not np.isfinite(times).all():
+            raise InputError("a batch's table should have times as its index: two or more numbers that increase")
+        if np.isinf(table.to_numpy()).any() or not np.isfinite([*known[0].values(), *known[1].values()]).all():
+            raise InputError("a batch's readings, start and inputs should be finite")
+        vars(self).update(table=table.set_axis(times), start=known[0], inputs=known[1])
+
+    @property
+    def duration(self) -> float:
+        return float(np.ptp(self.table.index))
+
+    @property
+    def shares(self) -> Array:
+        """The rows' scaled times."""
+        return (self.table.index.to_numpy() - self.table.index[0]) / self.duration
+
+    def held(self, names: tuple[str, ...]) -> pd.DataFrame:
+        """The inputs from each row on."""
+        held = self.table.assign(**self.inputs).reindex(columns=list(names)).ffill()
+        for name in held.columns[held.isna().any()]:
+            raise InputError(f"a batch needs the input {name} from its start on")
+        return held
+
+    def case(
+        self,
+        dae: Dae,
+        controls: tuple[str, ...],
+        noise: Mapping[str, float],
+        bounds: Bounds,
+        count: int,
+        near: Any = None,
+    ) -> Case:
+        """On `count` elements or more, with an edge at each row.
+
+        It begins at the readings, or `near` a table of the variables by scaled time.
+        """
+        shares, seen = self.shares, {name: own.dropna() for name, own in self.table.items() if name in noise}
+        parts = np.ceil(np.diff(shares) * max(count, 8) - 1e-9).astype(int).clip(min=1)
+        if parts.sum() > MOST_ELEMENTS:
+            raise InputError(f"a batch would have {parts.sum():,} elements, and the limit is {MOST_ELEMENTS:,}")
+        times = np.interp(np.arange(1, parts.sum() + 1), np.append(0, np.cumsum(parts)), shares)
+        when = {name: shares[self.table[name].notna()] for name in seen}
+        readings = Readings.merge(*(Readings.of(j, when[n], when[n], seen[n].to_numpy()) for j, n in enumerate(seen)))
+
+        def equations(v: Values, ops: Ops) -> Equations:
+            rates, *rest = dae.equations(v, ops)
+            return Equations({name: self.duration * rate for name, rate in rates.items()}, *rest)
+
+        instruments = tuple(Instrument(str(name), str(name), noise[str(name)]) for name in seen)
+        schedule = Schedule.exact(controls, shares, self.held(controls).to_numpy(dtype=float)[:-1])
+        problem = Problem(Model(dae), Gaussian(np.zeros(0), np.eye(0)), schedule, readings, 0.0, times)
+        mesh = Mesh(problem.grid, np.arange(len(problem.grid)))
+
+        def begun(name: str) -> Array:
+            if near is not None:
+                return np.interp(mesh.nodes, near.index, near[name])
+            if name not in seen or seen[name].empty:
+                return np.full(len(mesh.nodes), self.start.get(name, dae.algebraics.get(name, 1.0)))
+            return np.interp(mesh.nodes, when[name], seen[name])
+
+        y = np.column_stack([np.clip(begun(name), *bounds.get(name, (None, None))) for name in dae.variables])
+        y[0] = [self.start.get(name, own) for name, own in zip(dae.variables, y[0], strict=True)]
+        sizes = np.where(y.any(axis=0), np.abs(y).max(axis=0), 1.0)
+        scaled = replace(dae, equations=equations, floors=dict(zip(dae.variables, 0.1 * sizes, strict=True)))
+        doubts = np.where([name in self.start for name in dae.states], _KNOWN, _UNKNOWN) * sizes[: len(dae.states)]
+        prior = Gaussian(y[0, : len(doubts)].copy(), np.diag(doubts))
+        problem = replace(problem, model=Model(scaled, controls, instruments=instruments), prior=prior)
+        steps, shown = problem.steps.values, np.array([begun(str(name)) for name in seen]).reshape(-1, len(y)).T
+        guess = Guess(y[:, : len(doubts)], y, shown, steps, 0 * steps)
+        return Case(problem, mesh, guess, prior.padded(len(controls) + len(seen)), problem.model.diffusion)
+
+    def rows(self, case: Case, course: Mapping[str, Array]) -> pd.DataFrame:
+        """A `course` over a case's nodes, at this batch's times."""
+        nodes = np.searchsorted(case.mesh.nodes, self.shares - 1e-12)
+        table = pd.DataFrame({name: own[nodes] for name, own in course.items()}, self.table.index.rename("time"))
+        return table.assign(**self.held(case.problem.model.controls))

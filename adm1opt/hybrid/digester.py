@@ -1,0 +1,77 @@
+"""ADM1da as a hybrid model: learned factors on its process rates, trained on a plant's logs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import pandas as pd
+
+from adm1opt.collocation.bounds import Bounds, check_bounded, checked_bounds
+from adm1opt.collocation.case import Case
+from adm1opt.collocation.estimator import Collocation
+from adm1opt.core.processes import PROCESSES
+from adm1opt.core.species import UNITS
+from adm1opt.core.terms import Network, Term
+from adm1opt.embedding.inputs import check_known
+from adm1opt.errors import InputError
+from adm1opt.estimation.posing import explained, guessed
+from adm1opt.estimation.unknowns import estimation_model
+from adm1opt.hybrid.learning import Learning
+from adm1opt.hybrid.training import check_method, train
+from adm1opt.plant.log import Log
+from adm1opt.plant.plant import Plant
+from adm1opt.progress import Progress, silent
+from adm1opt.runtime import focused
+
+
+@dataclass(frozen=True, eq=False)
+class HybridPlant(Learning):
+    """`plant` has the trained terms, and the parameters that were fitted with them."""
+
+    plant: Plant = field(repr=False)
+
+
+def learn(
+    plant: Plant,
+    logs: Log | Sequence[Log],
+    factors: Mapping[str, Term],
+    *,
+    method: str = "simultaneous",
+    bounds: Bounds | None = None,
+    max_misfit: float = 3.0,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> HybridPlant:
+    """Train a factor on each of some processes' rates, together with the plant's parameters and each log's states.
+
+    The other arguments are those of `Hybrid` and its `fit`.
+    """
+    check_method(method)
+    check_known(factors, PROCESSES, "process")
+    logs, limits = [logs] if isinstance(logs, Log) else list(logs), checked_bounds(bounds or {})
+    if not (factors and all(isinstance(own, Term) for own in factors.values()) and logs):
+        raise InputError('learn needs a log, and factors such as {"uptake_ac": ao.Network(["S_fa", "pH"])}')
+    check_known([name for term in factors.values() for name in term.inputs], UNITS, "quantity")
+    plant = plant.updated(learned=dict.fromkeys(factors)) if plant.learned else plant
+    terms = {
+        f"f_{name}": replace(own, positive=True) if isinstance(own, Network) and not own.weights else own
+        for name, own in factors.items()
+    }
+    with focused():
+        cases = [_case(plant, log, limits, progress) for log in logs]
+        progress("training", None)
+        found, courses, statistics, _ = train(cases, terms, limits, method, seed, max_misfit)
+    trained, names = {name: found[f"f_{name}"] for name in factors}, cases[0].problem.model.parameter_names
+    fitted = plant.with_values({name: float(courses[-1][name]) for name in names}).updated(learned=trained)
+    tables = [
+        pd.DataFrame(own, case.problem.clock(case.mesh.nodes)).drop(columns=list(names))
+        for case, own in zip(cases, courses, strict=True)
+    ]
+    return HybridPlant(trained, tables, statistics, fitted)
+
+
+def _case(plant: Plant, log: Log, bounds: Bounds, progress: Progress) -> Case:
+    """With tight random walks, though the smoother may have needed loose ones: the terms must follow the log."""
+    problem = guessed(explained(plant, log, progress), progress)
+    problem = replace(problem, model=estimation_model(plant, problem.readings))
+    check_bounded(problem.model, bounds)
+    return Collocation().case(problem)

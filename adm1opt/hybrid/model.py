@@ -1,0 +1,165 @@
+"""A user's own model with learned terms, and what training makes of it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import casadi as ca
+import numpy as np
+import pandas as pd
+
+from adm1opt.backends import casadi_ops
+from adm1opt.collocation.bounds import Bounds, checked_bounds
+from adm1opt.collocation.case import Case
+from adm1opt.core.dae import Dae, Equations, Ops, Values
+from adm1opt.core.terms import Term
+from adm1opt.embedding.inputs import check_known
+from adm1opt.errors import InputError, suggest
+from adm1opt.hybrid.batches import Batch
+from adm1opt.hybrid.learning import Learning
+from adm1opt.hybrid.prediction import predicted
+from adm1opt.hybrid.training import check_method, train
+from adm1opt.runtime import focused
+
+
+@dataclass(frozen=True, eq=False)
+class Hybrid:
+    """A DAE in which some quantities are `learned`.
+
+    Attributes:
+        equations: from all quantities by name, and `Ops`, to `Equations`; or just to each state's rate. It gives one
+            residual for each of the `algebraics`, under any name.
+        inputs: known quantities, which each batch gives.
+        bounds: (low, high) of any state, algebraic variable, term or output, with None for an open side.
+    """
+
+    equations: Callable[[Values, Ops], Equations | Values]
+    states: Sequence[str]
+    learned: Mapping[str, Term] = field(default_factory=dict)
+    algebraics: Sequence[str] = ()
+    inputs: Sequence[str] = ()
+    bounds: Bounds = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        groups = {key: getattr(self, key) for key in ("states", "algebraics", "inputs")}
+        vars(self).update({key: (own,) if isinstance(own, str) else tuple(own) for key, own in groups.items()})
+        vars(self)["bounds"] = checked_bounds(self.bounds)
+        names = [*self.states, *self.algebraics, *self.inputs, *self.learned]
+        for name in (name for name in names if names.count(name) > 1):
+            raise InputError(f"{name!r} is named twice among the states, algebraics, inputs and learned terms")
+        outputs = self._traced(names)
+        check_known(self.bounds, outputs, "quantity in bounds")
+        for name, term in self.learned.items():
+            if not isinstance(term, Term):
+                raise InputError(f"the learned {name} should be a term, such as ao.Network(['S'])")
+            check_known(term.inputs, outputs, f"input of {name}")
+            terms = ca.vertcat(*(outputs[own] for own in self.learned))
+            for own in (own for own in term.inputs if ca.depends_on(ca.SX(outputs[own]), terms)):
+                raise InputError(f"{name} cannot take {own} as an input, since that depends on a learned term")
+
+    @cached_property
+    def dae(self) -> Dae:
+        """Its outputs include its variables and inputs."""
+
+        def equations(v: Values, ops: Ops) -> Equations:
+            found = self.equations(v, ops)
+            rates, residuals, outputs = found if isinstance(found, Equations) else Equations(found)
+            if set(rates) != set(self.states) or len(residuals) != len(self.algebraics):
+                raise InputError(
+                    f"the equations should give the rates of {', '.join(self.states)} and {len(self.algebraics)} "
+                    f"residuals, but give those of {', '.join(rates)} and {len(residuals)}"
+                )
+            shown = {name: v[name] for name in (*self.states, *self.algebraics, *self.inputs)}
+            return Equations(rates, dict(zip(self.algebraics, residuals.values(), strict=True)), {**outputs, **shown})
+
+        guesses = dict.fromkeys(self.algebraics, 1.0)
+        return Dae(tuple(self.states), (*self.inputs, *self.learned), equations, guesses)
+
+    def fit(
+        self,
+        batches: Batch | Sequence[Batch],
+        noise: Mapping[str, float],
+        *,
+        method: str = "simultaneous",
+        elements: int = 60,
+        max_misfit: float = 3.0,
+        seed: int = 0,
+    ) -> "HybridFit":
+        """Train the terms. Those that have weights go on from them.
+
+        Args:
+            noise: the standard deviation of each quantity that was read.
+            method: "simultaneous", or "sequential", which does not hold the bounds.
+            elements: the fewest in a batch. There is also an edge at each row.
+            max_misfit: `SolverError` is raised if the readings are missed by more standard deviations, RMS.
+        """
+        check_method(method)
+        if not self.learned:
+            raise InputError("this model has no learned term to train")
+        batches = [self.checked(own, noise) for own in ([batches] if isinstance(batches, Batch) else batches)]
+        if not any(own.table.filter(list(noise)).notna().any(axis=None) for own in batches):
+            raise InputError("the batches have no reading")
+        with focused():
+            cases = [self._case(batch, elements, noise=noise) for batch in batches]
+            terms, courses, statistics, _ = train(cases, self.learned, self.bounds, method, seed, max_misfit)
+        tables = [batch.rows(case, own) for batch, case, own in zip(batches, cases, courses, strict=True)]
+        return HybridFit(terms, tables, statistics, replace(self, learned=terms))
+
+    def predict(self, start: Mapping[str, float], times: Any, inputs: Mapping[str, Any] | None = None) -> pd.DataFrame:
+        """Every quantity at `times`, from the states at the first of them. Each input is a number, or one a time.
+
+        Bounds hold. `NAME_slack` is how far a term had to leave what was learned for that.
+        """
+        if missing := [name for name in self.states if name not in start]:
+            raise InputError(f"the start lacks {missing[0]}")
+        for name in (name for name, term in self.learned.items() if not term.weights):
+            raise InputError(f"{name} has not been trained")
+        try:
+            table = pd.DataFrame(dict(inputs or {}), np.asarray(times))
+        except ValueError as error:
+            raise InputError("each input should be a number, or have a value for each time") from error
+        with focused():
+            return predicted(self.checked(Batch(table, start), {}), self._case, self.learned, self.bounds)
+
+    def checked(self, batch: Batch, noise: Mapping[str, float]) -> Batch:
+        if not isinstance(batch, Batch):
+            raise InputError(f"expected an ao.Batch, not {type(batch).__name__}")
+        outputs = self._traced([*self.dae.variables, *self.dae.inputs])
+        check_known([*batch.table, *noise], outputs, "quantity")
+        check_known(batch.start, self.states, "state")
+        check_known(batch.inputs, self.inputs, "input")
+        for name, (low, high) in self.bounds.items():
+            if name in batch.start and np.clip(batch.start[name], low, high) != batch.start[name]:
+                raise InputError(f"the start's {name}, {batch.start[name]:g}, is outside its bounds")
+        for name in [*noise, *(str(name) for name in batch.table if name not in self.inputs)]:
+            if not 0 < noise.get(name, 0) < np.inf:
+                raise InputError(f"noise should give a standard deviation above 0 for {name}")
+        return batch
+
+    def _case(self, batch: Batch, elements: int, near: Any = None, noise: Mapping[str, float] = {}) -> Case:
+        return batch.case(self.dae, tuple(self.inputs), noise, self.bounds, elements, near)
+
+    def _traced(self, names: Sequence[str]) -> dict[str, Any]:
+        """Every quantity as a CasADi symbol."""
+        v = {name: ca.SX.sym(name) for name in names}
+        try:
+            rates, residuals, outputs = self.dae.equations(v, casadi_ops())
+        except KeyError as error:
+            raise InputError(
+                f"the equations use {error}, which is not named: {suggest(str(error.args[0]), names)}"
+            ) from None
+        if "nan" in str(ca.vertcat(*rates.values(), *residuals.values(), *outputs.values())):
+            raise InputError("the equations should use ops.exp, ops.log, ops.tanh and ops.ramp, not those of math")
+        return {**outputs, **v}
+
+
+@dataclass(frozen=True, eq=False)
+class HybridFit(Learning):
+    """`model` has the trained terms."""
+
+    model: Hybrid = field(repr=False)
+
+    def predict(self, start: Mapping[str, float], times: Any, inputs: Mapping[str, Any] | None = None) -> pd.DataFrame:
+        """As `Hybrid.predict`."""
+        return self.model.predict(start, times, inputs)

@@ -1,0 +1,55 @@
+"""A trained model's course, in which a term gives way where a bound would otherwise break."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import pandas as pd
+import pyomo.environ as pyo
+
+from adm1opt.collocation.bounds import Bounds
+from adm1opt.collocation.case import Case
+from adm1opt.core.dae import Array
+from adm1opt.core.terms import Term
+from adm1opt.errors import InputError, SolverError
+from adm1opt.hybrid.batches import MOST_ELEMENTS, Batch
+from adm1opt.hybrid.joint import Joint
+
+_FIRST, _ACCURATE = 50, 2e-3  # elements, which double until that changes no state by more than this share
+_GROWTH = (0.02, 0.06, 0.15, 0.3, 0.5, 0.75, 1.0)  # shares of the time: each course is the guess for a longer one
+_PRICE, _DISCOUNT = 1e3, 3.0  # leaving a term is cheaper later, so it is not left before it must be
+
+
+def predicted(batch: Batch, case_of: Callable[..., Case], terms: Mapping[str, Term], bounds: Bounds) -> pd.DataFrame:
+    """Every output at the batch's times, and each term's `NAME_slack`: its value less what was learned."""
+    count, last, near = _FIRST, None, None
+    while count <= MOST_ELEMENTS / 2:
+        case = case_of(batch, count, near)
+        course = _course(case, terms, bounds, _GROWTH if near is None else (1.0,))
+        near = pd.DataFrame(course, case.mesh.nodes)
+        table, states = batch.rows(case, course), list(case.problem.model.dae.states)
+        sizes = table[states].abs().max() + 1e-12
+        for name in (name for name in states if abs(table[name].iloc[0] - batch.start[name]) > 1e-4 * sizes[name]):
+            raise InputError(f"the start's {name} breaks an algebraic equation or a path constraint")
+        if last is not None and ((table[states] - last[states]).abs().max() < _ACCURATE * sizes).all():
+            slack = {f"{name}_slack": table[name] - term(table) for name, term in terms.items()}
+            return table.assign(**slack)
+        count, last = 2 * len(case.mesh), table
+    raise SolverError(f"the prediction does not settle on {MOST_ELEMENTS:,} elements; choose a shorter time")
+
+
+def _course(case: Case, terms: Mapping[str, Term], bounds: Bounds, growth: tuple[float, ...]) -> dict[str, Array]:
+    joint = Joint([case], terms, bounds)
+    b, mesh = joint.parts[0].pyomo, case.mesh
+    # One slack for a whole element. With one for each point, the cheapest course would chatter between them.
+    b.up, b.down = (pyo.Var(list(terms), b.elements, bounds=(0, None), initialize=0.0) for _ in range(2))
+    if not bounds:
+        b.up.fix(), b.down.fix()
+    for name, term in terms.items():
+        for t, k in zip(b.t, mesh.owners.tolist(), strict=True):
+            joint.hold(b, name, t, term.weights, b.up[name, k] - b.down[name, k])
+    prices = (_PRICE * mesh.widths * np.exp(-_DISCOUNT * mesh.edges[1:])).tolist()
+    solver = joint.solver([prices[k] * (up + b.down[name, k]) for (name, k), up in b.up.items()])
+    for share in growth:
+        b.width.store_values(dict(enumerate((share * case.mesh.widths).tolist())))
+        joint.solve(solver, "prediction", "prediction")
+    return joint.courses()[0]

@@ -1,0 +1,174 @@
+import runpy
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import adm1opt as ao
+
+TIMES = np.linspace(0, 5, 21)
+
+
+def example(name):
+    return runpy.run_path(Path(__file__).parents[2] / f"examples/hybrid/{name}.py")["main"]
+
+
+def chain(v, ops):
+    """`a` turns into `b`, which drains."""
+    rates = {"a": v["feed"] - v["rate"], "b": v["rate"] - v["drain"]}
+    return ao.Equations(rates, {"drain": v["drain"] - 0.3 * v["b"]}, {"total": v["a"] + v["b"]})
+
+
+MODEL = ao.Hybrid(chain, ["a", "b"], {"rate": ao.Network("a", hidden=(3,))}, ["drain"], ["feed"])
+TRUE = replace(MODEL, learned={"rate": ao.Formula("a", [0.8], products=[[("linear", "a")]])})
+FEED = np.where(TIMES < 3, 0.1, 1.0)
+
+
+@pytest.fixture(scope="module")
+def truth():
+    return TRUE.predict({"a": 2, "b": 0.5}, TIMES, {"feed": FEED})
+
+
+@pytest.fixture(scope="module")
+def batch(truth):
+    table = truth[["b", "total", "feed"]] + np.random.default_rng(0).normal(size=(21, 3)) * [0.005, 0.005, 0]
+    return ao.Batch(table.assign(total=table["total"].where(np.arange(21) % 5 == 0)))
+
+
+def test_a_prediction_is_the_exact_solution(truth):
+    assert truth["a"].loc[:3].to_numpy() == pytest.approx(0.125 + 1.875 * np.exp(-0.8 * TIMES[:13]), rel=5e-4)
+    assert truth["rate_slack"].abs().max() < 1e-8
+
+
+@pytest.mark.parametrize("method", ["simultaneous", "sequential"])
+def test_a_rate_is_learned_from_a_partly_read_run_with_an_unknown_start(truth, batch, method):
+    fit = MODEL.fit(batch, {"b": 0.005, "total": 0.005}, method=method)
+    assert fit.terms["rate"](truth).to_numpy() == pytest.approx(truth["rate"].to_numpy(), rel=0.06, abs=0.03)
+    assert fit.tables[0]["a"].to_numpy() == pytest.approx(truth["a"].to_numpy(), abs=0.02)
+
+
+def test_a_term_gives_way_to_a_path_constraint_only_where_it_must(truth):
+    held = replace(TRUE, bounds={"drain": (None, 0.35)}).predict({"a": 2, "b": 0.5}, TIMES, {"feed": FEED})
+    assert truth["drain"].max() > 0.4 and held["drain"].max() < 0.35 + 1e-7 and held["rate_slack"].min() < -0.2
+    assert held["a"].loc[:0.5].to_numpy() == pytest.approx(truth["a"].loc[:0.5].to_numpy(), rel=1e-3)
+
+
+@dataclass(frozen=True)
+class Power(ao.Term):
+    def value(self, x, weights, ops):
+        return weights[0] * x[0] ** weights[1]
+
+
+def test_another_learner_trains_exports_and_is_stored(batch, tmp_path):
+    pytest.importorskip("omlt")
+    fit = replace(MODEL, learned={"rate": Power("a", (1, 2))}).fit(batch, {"b": 0.005, "total": 0.005})
+    assert fit.terms["rate"].weights == pytest.approx((0.8, 1), abs=0.02)
+    fit.export("rate", tmp_path / "rate.onnx")
+    assert ao.Surrogate.load(tmp_path / "rate.onnx")(a=1.5)["rate"].item() == pytest.approx(
+        fit.terms["rate"]({"a": 1.5})
+    )
+    plant = ao.example_plant().updated(learned={"hyd_ch": replace(fit.terms["rate"], inputs=["pH"])})
+    plant.save(tmp_path / "plant.toml")
+    assert ao.Plant.load(tmp_path / "plant.toml") == plant != ao.example_plant()
+
+
+def test_a_term_that_cannot_explain_the_readings_is_refused(batch):
+    with pytest.raises(ao.SolverError, match="misses the readings"):
+        replace(MODEL, learned={"rate": ao.Formula.constant(0.5)}).fit(batch, {"b": 0.005, "total": 0.005})
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda batch: replace(MODEL, inputs=["food"]), "use 'feed', which is not named"),
+        (lambda batch: replace(MODEL, states=["a", "b", "c"]), "rates of a, b, c"),
+        (lambda batch: replace(MODEL, learned={"rate": ao.Network("rate")}), "depends on a learned term"),
+        (lambda batch: replace(MODEL, bounds={"totl": (0, 1)}), "did you mean 'total'"),
+        (lambda batch: MODEL.fit(batch, {"b": 0.1}), "above 0 for total"),
+        (lambda batch: MODEL.fit(ao.Batch(batch.table[["b"]]), {"b": 0.1}), "needs the input feed"),
+        (lambda batch: ao.Batch(batch.table[::-1]), "numbers that increase"),
+        (lambda batch: MODEL.predict({"a": 1, "b": 1}, TIMES, {"feed": 1}), "not been trained"),
+        (lambda batch: replace(TRUE, bounds={"a": (0, 1)}).predict({"a": 2, "b": 1}, TIMES, {"feed": 1}), "start's a"),
+        (lambda batch: ao.Network("a", hidden=(30, 30)), "limit is 500"),
+        (lambda batch: ao.example_plant().updated(learned={"uptake_ax": Power("pH", (1, 1))}), "unknown process"),
+        (lambda batch: ao.example_plant().updated(learned={"uptake_ac": {"kind": "netwrk"}}), "'network'"),
+        (lambda batch: ao.example_plant().updated(learned={"uptake_ac": ao.Network("pH")}), "a trained term"),
+    ],
+)
+def test_bad_input_is_named(batch, call, message):
+    with pytest.raises(ao.InputError, match=message):
+        call(batch)
+
+
+def test_sparse_regression_finds_a_product_of_two_inputs():
+    pytest.importorskip("sklearn")
+    from adm1opt.hybrid.laws import sparsest
+
+    table = pd.DataFrame(np.random.default_rng(0).uniform(0.1, 5, (200, 3)), columns=["S", "I", "other"])
+    law = ao.Formula(
+        table.columns, [2, np.log(0.7), np.log(1.5)], products=[[("saturation", "S"), ("inhibition", "I")]]
+    )
+    assert str(sparsest(law, table, 0.01)) == str(law) == "2 · S/(0.7 + S) · 1.5/(1.5 + I)"
+
+
+@given(st.integers(0, 1000))
+def test_a_projection_holds_its_balances_and_moves_least(seed):
+    torch, rng = pytest.importorskip("torch"), np.random.default_rng(seed)
+    A, y, other = (torch.tensor(rng.normal(size=shape)) for shape in ((7, 2, 4), (7, 4), (7, 4)))
+    A = A * torch.tensor([[1e-6], [1e4]])
+    layer, b = ao.Projection(lambda x: A, lambda x: x), (A @ other[..., None])[..., 0]
+    moved = layer(y.requires_grad_(), b)
+    assert torch.allclose((A @ moved[..., None])[..., 0], b, rtol=1e-9, atol=0)
+    assert ((moved - y) * (moved - other)).sum(1).abs().max() < 1e-9
+    assert torch.autograd.grad(moved.square().sum(), y)[0].abs().sum() > 0
+
+
+def test_balances_that_contradict_each_other_are_refused():
+    torch = pytest.importorskip("torch")
+    assert ao.Projection([[1, 1], [2, 2]], [1, 2])(torch.zeros(1, 2)).tolist() == [pytest.approx([0.5, 0.5])]
+    with pytest.raises(ao.InputError, match="contradict"):
+        ao.Projection([[1, 1], [2, 2]], [1, 3])(torch.zeros(1, 2))
+
+
+def test_fed_batch():
+    pytest.importorskip("sklearn")
+    found = example("fed_batch")()
+    assert found["rmse"] < 0.15 and found["min"] > -1e-6 and found["law"].products == ((("saturation", "S"),),)
+
+
+def test_four_tanks():
+    found = example("four_tanks")()
+    assert found["violation"] < 1e-6 and max(found["u0_error"], found["u3_error"]) < 0.15
+
+
+def test_spring():
+    found = example("spring")()
+    assert (
+        found["pinn_rmse"] < 1e-3 < 0.1 < found["plain_rmse"]
+        and found["shooting_at_noise"] < found["collocation_at_noise"] == 5
+    )
+
+
+def test_heat_exchanger():
+    pytest.importorskip("torch")
+    found = example("heat_exchanger")()
+    assert found["projected_violation"] < 1e-9 and found["projected_rmse"] < found["plain_rmse"]
+
+
+def test_digester():
+    figures, hybrid, _ = example("digester")(seed=1, days=20)
+    assert hybrid.statistics["misfit"] < 1.3 and figures["hybrid_rmse"] < 0.1
+    assert np.ptp(hybrid.tables[0]["f_uptake_ac"]) > 0.02 and hybrid.plant.learned == hybrid.terms
+
+
+def test_a_learned_factor_acts_in_the_filter_the_horizon_and_the_simulator():
+    factor = ao.Formula(["acetate"], [0.9, 2.5], products=[[("inhibition", "acetate")]])
+    twin = ao.twin(ao.example_plant().updated(learned={"uptake_ac": factor}), "stable_low", days=1.5, step="3h")
+    fit = ao.MHE().estimate(twin.plant, twin.log)  # its arrival cost is the filter's
+    assert fit["f_uptake_ac"].iloc[-1] == pytest.approx(factor(fit.values.iloc[-1]), rel=1e-3)
+    plain = ao.simulate(ao.example_plant(), twin.log, twin.truth.iloc[0])
+    assert ao.simulate(twin.plant, twin.log, twin.truth.iloc[0])["S_ac"].iloc[-1] > 1.05 * plain["S_ac"].iloc[-1]
