@@ -1,9 +1,7 @@
 """Substrates that come without a Weender analysis: by their methane potential, or as concentrations."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-
-from scipy.optimize import brentq
 
 from adm1opt.core import weender
 from adm1opt.core.chemistry import T_STANDARD, Solution
@@ -55,8 +53,14 @@ class Concentrations:
             c = totals | {base: float(totals[pair] * water.base_share(pair)) for pair, base in BASE_OF.items()}
             return {name: c[name] for name in LIQUID}, float(water.imbalance(c))
 
-        c, imbalance = at(brentq(lambda pH: at(pH)[1], -5, 19) if self.pH is None else self.pH)
+        c, imbalance = at(_root(lambda pH: at(pH)[1], -5, 19) if self.pH is None else self.pH)
         return c if self.pH is None else c | {"S_an": imbalance}
+
+
+def _root(function: Callable[[float], float], low: float, high: float) -> float:
+    from scipy.optimize import brentq  # half a second, which most plants need not wait for
+
+    return float(brentq(function, low, high, xtol=1e-12))
 
 
 def degradable(inlet: Mapping[str, float]) -> float:
@@ -86,4 +90,4 @@ def with_potential(like: Weender, TS: float, VS: float, methane: float) -> Weend
 
     if not 0 < methane < (most := methane_potential(made(2.0))):
         raise ValueError(f"methane_L_per_kg_VS should be above 0 and below {most:.0f}, that of pure fat")
-    return made(brentq(lambda richness: methane_potential(made(richness)) - methane, 0, 2, xtol=1e-12))
+    return made(_root(lambda richness: methane_potential(made(richness)) - methane, 0, 2))

@@ -130,12 +130,13 @@ class Observer:
     def _cached(self, plant: Plant) -> Learned:
         """Of several jobs that need the same one, one trains it and the others wait."""
         digest = hashlib.sha256(repr((_RECIPE, STEPS, essence(plant))).encode()).hexdigest()[:20]
-        path = cache_folder() / f"observer-{digest}.npz"
         try:
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path = cache_folder() / f"observer-{digest}.npz"
             lock = FileLock(path.with_suffix(".lock")).acquire()
         except OSError as error:
-            raise InputError(f"{path.parent}: cannot keep an observer: {error.strerror}; set ADM1OPT_CACHE") from error
+            raise InputError(
+                f"{error.filename}: cannot keep an observer: {error.strerror}; set ADM1OPT_CACHE"
+            ) from error
         with lock:
             try:
                 found = self.load(path)

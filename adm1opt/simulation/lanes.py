@@ -13,6 +13,8 @@ VERSION = "1"  # of this rewriting, for the cache
 
 # (NumPy's names for an instruction set, doubles in a register, compiler flag)
 _SETS = (({"AVX512F", "X86_V4"}, 8, "-mavx512f"), ({"AVX2", "X86_V3"}, 4, "-mavx2"))
+# Without the last, gcc calls exp with the vector registers' upper halves in use, which can triple a step's time.
+_ALWAYS = ("-fopenmp-simd", "-fno-trapping-math", "-fno-math-errno", "-fexpensive-optimizations")
 _FRAME = """
 #include <math.h>
 #include <stddef.h>
@@ -43,7 +45,7 @@ def flags() -> tuple[str, ...]:
     extensions = np.show_config("dicts")["SIMD Extensions"]
     present = {*extensions.get("baseline", ()), *extensions.get("found", ())}
     lanes, *switch = next((rest for names, *rest in _SETS if names & present), (2,))
-    return (f"-DLANES={lanes}", *map(str, switch), "-fopenmp-simd", "-fno-trapping-math", "-fno-math-errno")
+    return (f"-DLANES={lanes}", *map(str, switch), *_ALWAYS)
 
 
 def widened(code: str, sizes: tuple[int, int, int]) -> str:

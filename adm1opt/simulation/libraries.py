@@ -8,10 +8,12 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeVar
 
 import platformdirs
+from filelock import FileLock
 
 Loaded = TypeVar("Loaded")
 
@@ -21,7 +23,10 @@ _SUFFIX = {"win32": ".dll", "darwin": ".dylib"}.get(sys.platform, ".so")
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("ADM1OPT_CACHE") or platformdirs.user_cache_dir("adm1opt"))
+    """It is made if need be, for this user alone."""
+    folder = Path(os.environ.get("ADM1OPT_CACHE") or platformdirs.user_cache_dir("adm1opt"))
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
 
 
 def library(
@@ -34,8 +39,9 @@ def library(
     stem = _digest(" ".join((recipe, platform.machine(), *_FLAGS, *flags)).encode())
     try:
         folder = cache_folder()
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path = _whole_library(folder, stem) or _build(source, flags, folder, stem)
+        if not (path := _whole_library(folder, stem)) and (compiler := _compiler()):
+            with FileLock(folder / f"{stem}.lock", mode=0o600):  # of many jobs that start at once, one compiles
+                path = _whole_library(folder, stem) or _build([*compiler, *_FLAGS, *flags], source(), folder, stem)
         return load(str(path)) if path else None
     except (OSError, RuntimeError, subprocess.CalledProcessError):
         return None
@@ -54,13 +60,18 @@ def _whole_library(folder: Path, stem: str) -> Path | None:
     return None
 
 
-def _build(source: Callable[[], str], flags: tuple[str, ...], folder: Path, stem: str) -> Path | None:
+def _compiler() -> list[str]:
+    """The command for the one that `CC` names, or else the system's, or else the one that pip brings."""
     candidates = [os.environ["CC"]] if "CC" in os.environ else ["cc", "gcc", "clang"]
-    compiler = next(filter(None, map(shutil.which, candidates)), None)
-    if compiler is None:
-        return None
+    if found := next(filter(None, map(shutil.which, candidates)), None):
+        return [found]
+    return [sys.executable, "-m", "ziglang", "cc"] if "CC" not in os.environ and find_spec("ziglang") else []
+
+
+def _build(command: list[str], source: str, folder: Path, stem: str) -> Path:
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         text, built = Path(scratch, "kernel.c"), Path(scratch, f"kernel{_SUFFIX}")
-        text.write_text(source(), encoding="utf-8")
-        subprocess.run([compiler, *_FLAGS, *flags, text, "-o", built, "-lm"], check=True, capture_output=True)
+        text.write_text(source, encoding="utf-8")
+        subprocess.run([*command, text, "-o", built, "-lm"], check=True, capture_output=True)
+        built.chmod(0o700)
         return built.replace(folder / f"{stem}-{_digest(built.read_bytes())}{_SUFFIX}")

@@ -1,3 +1,6 @@
+import shutil
+import subprocess
+import sys
 from functools import partial
 
 import casadi as ca
@@ -68,19 +71,33 @@ def test_a_kernel_is_built_once_and_again_when_it_changes(cache, monkeypatch):
     assert float(kernel.compiled(scaling(4))(2)) == 8
     monkeypatch.setenv("CC", "no-such-compiler")
     assert kernel.compiled(scaling(3)).class_name() == "External"
-    assert len(list(cache.iterdir())) == 2
+    assert len(list(cache.glob("*-*"))) == 2
     assert cache.stat().st_mode & 0o077 == 0
 
 
 def test_a_damaged_library_is_never_loaded(cache):
     if kernel.compiled(scaling(5)).class_name() != "External":
         pytest.skip("no C compiler")
-    (library,) = cache.iterdir()
+    (library,) = cache.glob("*-*")
     whole = library.read_bytes()
     library.unlink()
     library.write_bytes(whole[:100])
     assert float(kernel.compiled(scaling(5))(2)) == 10
     assert library.read_bytes() == whole
+
+
+def test_jobs_that_start_at_once_compile_once(cache, tmp_path, monkeypatch):
+    if not shutil.which("cc") or sys.platform == "win32":
+        pytest.skip("no C compiler, or no shell")
+    counting = tmp_path / "counting"
+    counting.write_text(f'#!/bin/sh\necho >> "{tmp_path}/runs"\nsleep 1\nexec cc "$@"\n')
+    counting.chmod(0o700)
+    monkeypatch.setenv("CC", str(counting))
+    code = "import casadi as ca; from adm1opt.simulation.kernel import compiled; x = ca.SX.sym('x')\n"
+    code += "f = compiled(ca.Function('f', [x], [7 * x])); print(f.class_name(), f(2))"
+    jobs = [subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True) for _ in range(3)]
+    assert [job.communicate()[0] for job in jobs] == ["External 14\n"] * 3
+    assert (tmp_path / "runs").read_text() == "\n"
 
 
 def test_an_unusable_cache_folder_does_no_harm(cache):

@@ -1,0 +1,97 @@
+"""The fed-batch fit beside the package sindae's, on the same readings: python benchmarks/sindae_peer.py
+
+It needs `pip install sindae==1.0.2`, and Pyomo's pynumero_ASL, built from Pyomo's contrib/pynumero/src:
+
+    micromamba create -y -p "$ASL" -c conda-forge ampl-asl
+    g++ -O2 -shared -fPIC -I"$ASL/include/asl" AmplInterface.cpp -L"$ASL/lib" -lasl -Wl,-rpath,"$ASL/lib" \\
+        -o ~/.pyomo/lib/libpynumero_ASL.so
+
+Both get the same balances, starts and bounds, and a growth rate of the substrate alone. Each has its own network and
+mesh: sindae's are those of its published case, with the settings of its fed-batch example.
+"""
+
+import os
+import runpy
+from pathlib import Path
+
+import jax
+import numpy as np
+import pyomo.environ as pyo
+import sindae
+from pyomo.dae import ContinuousSet, DerivativeVar
+
+import adm1opt as ao
+
+EXAMPLE = runpy.run_path(Path(__file__).parent.parent / "examples/hybrid/fed_batch.py")
+STATES, NOISE, STARTS = (EXAMPLE[name] for name in ("STATES", "NOISE", "STARTS"))
+
+
+class Reactor(sindae.ProblemDefinition):
+    """The example's equations. sindae's own fed-batch problem dilutes the product by P/X instead of P/V."""
+
+    def build_trajectory(self, block, run):
+        start = dict(zip(STATES, self.ics[run].tolist(), strict=True))
+        block.t = ContinuousSet(bounds=self.t_span)
+        block.state = pyo.Var(block.t, STATES, bounds=(0, None), initialize=1.0)
+        block.mu = pyo.Var(block.t, initialize=0.1)
+        block.slope = DerivativeVar(block.state, wrt=block.t)
+
+        def balance(b, t, name):
+            v = {own: b.state[t, own] for own in STATES} | {"mu": b.mu[t], "S_f": start["S"]}
+            return b.slope[t, name] == EXAMPLE["reactor"](v, None)[name]
+
+        block.balance = pyo.Constraint(block.t, STATES, rule=balance)
+        for name, value in start.items():
+            block.state[block.t.first(), name].fix(value)
+
+    def get_input_vars(self, block, t):
+        return [block.state[t, "S"]]
+
+    def get_output_vars(self, block, t):
+        return [block.mu[t]]
+
+    def get_obs_vars(self, block, t):
+        return [block.state[t, name] for name in STATES]
+
+
+def peer(tables):
+    times, values = [own.index.to_numpy() for own in tables], [own.to_numpy() for own in tables]
+    problem = Reactor(STARTS, 1, 1, (0.0, 40.0), nfe=40, ncp=3, obs_times=times, obs_values=values, obs_dim=len(STATES))
+    fit = sindae.HybridDAE(
+        method="simultaneous",
+        net=sindae.SimpleMLP(1, 1, [20, 20], [jax.nn.softplus] * 2),
+        smoother=sindae.SmootherConfig(smooth_coef=10.0),
+        pretrain=sindae.PretrainConfig(reg_coef=1e-3),
+        train=sindae.SimultaneousConfig(use_gbm=True, reg_coef=1e-3),
+        solver_options=sindae.SolverConfig(tol=1e-6, max_iter=1000, hessian_approximation="limited-memory"),
+    ).fit(problem)
+    data = fit.trained_data
+    courses = [
+        np.column_stack([np.interp(own, nodes, column) for column in states.T])
+        for own, nodes, states in zip(times, data.sampling_times, data.obs, strict=True)
+    ]
+    return np.array(courses), fit.termination
+
+
+def ours(tables):
+    starts = [dict(zip(STATES, start, strict=True)) for start in STARTS]
+    batches = [ao.Batch(table, start, {"S_f": start["S"]}) for table, start in zip(tables, starts, strict=True)]
+    return np.array([own[STATES] for own in EXAMPLE["MODEL"].fit(batches, NOISE).tables]), "optimal"  # or it raises
+
+
+def main():
+    jax.config.update("jax_enable_x64", True)
+    rng, noise, seconds = np.random.default_rng(0), list(NOISE.values()), {}
+    runs = [EXAMPLE["true_run"](start, np.linspace(0, 40, 31)) for start in STARTS]
+    tables = [run + rng.normal(0, noise, run.shape) for run in runs]
+    for name, fit in (("sindae", peer), ("adm1opt", ours)):
+        started = sum(os.times()[:4])  # user and system time, of this process and its children
+        courses, status = fit(tables)
+        seconds[name] = sum(os.times()[:4]) - started
+        misfit = np.sqrt(np.mean(((courses - np.array(tables)) / noise) ** 2))
+        print(f"{name}: {seconds[name]:.1f} CPU seconds, {status}, misfit {misfit:.2f} standard deviations")
+    print(f"ratio: {seconds['sindae'] / seconds['adm1opt']:.1f}")
+
+
+if __name__ == "__main__":
+    main()
