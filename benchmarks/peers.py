@@ -1,6 +1,7 @@
 """Other people's solvers and estimators, given our equations."""
 
 import time
+import timeit
 import warnings
 
 import casadi as ca
@@ -34,6 +35,19 @@ def scipy_bdf(plant, log, initial):
     for flows, days in zip(log.feed.values.tolist(), np.diff(log.days), strict=False):
         path.append(bdf(path[-1], model.bind(dict(zip(plant.feeds, flows, strict=True)), {}), days))
     return pd.DataFrame(path, log.times, STATES)
+
+
+def adm1_numba_hours(count):
+    """The seconds for that many restarts, once compiled, of its own model: the original ADM1, under a noisy feed."""
+    from adm1_numba import DEFAULT_F0, DEFAULT_U0, run_stage
+
+    def run():
+        state, feed, rng = DEFAULT_U0.copy(), DEFAULT_F0.copy(), np.random.default_rng(0)
+        for factor in rng.normal(1, 0.05, count):
+            feed[23] = factor * DEFAULT_F0[23]  # the flow
+            state = run_stage(state, 1.5 / 24, feed, tint=1 / 24)[0][-1]  # it stops at the last whole `tint`
+
+    return np.median(timeit.repeat(run, number=1, repeat=6)[1:])
 
 
 def filterpy_steps(fit, first, count):

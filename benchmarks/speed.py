@@ -1,37 +1,39 @@
-"""Time simulation and estimation beside their baselines, in one run.
+"""Time simulation and estimation beside their baselines, and every command with its Python call.
 
-    python benchmarks/speed.py [simulate collocation ukf mhe pinn vectors online commands checks minutes]
+    python benchmarks/speed.py --json       the headline ratios alone, as a last line of JSON
+    python benchmarks/speed.py [simulate collocation ukf mhe pinn vectors online jobs growth crowd]
+    python benchmarks/speed.py jobs --logs 60d lab --jobs ukf simulate --ways warm python
 
-`collocation` and `mhe` need an `ipopt` executable on the PATH, `ukf` needs filterpy, and `mhe` do-mpc. `online` and
-`commands` need a Unix. Their observer is trained only briefly, which does not change its speed.
+`collocation` and `mhe` need an `ipopt` executable on the PATH, `ukf` needs filterpy, and `mhe` do-mpc. `simulate` also
+times adm1-numba if that is installed. The last four need a Unix, and all of `jobs` takes hours.
 """
 
+import argparse
+import json
 import os
 import subprocess
-import sys
-import tempfile
 import time
 import timeit
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-from pathlib import Path
+from importlib.util import find_spec
 
+import jobs
 import numpy as np
 import pandas as pd
-from peers import do_mpc_steps, filterpy_steps, scipy_bdf
+from jobs import PLANT
+from peers import adm1_numba_hours, do_mpc_steps, filterpy_steps, scipy_bdf
 
 import adm1opt as ao
 from adm1opt.core.forms import SLOW_AMMONIA
 from adm1opt.estimation.posing import explained, guessed
-from adm1opt.files import shipped
-from adm1opt.methods import METHODS, ONLINE, WHOLE_RECORD, estimator_class
+from adm1opt.methods import ONLINE, estimator_class
 from adm1opt.nlp.ipopt import BuiltIn, Executable, profile
 from adm1opt.runtime import focused
 from adm1opt.simulation import kernel
 from adm1opt.simulation.integrator import integrator
 
-PLANT = ao.Plant.from_dict(shipped("models", "benchmark_plant"))
 STATES = list(ao.STATES)
+TWINS = list(enumerate(("low_high", "oscillating", "stable_high"), 9001))
 
 
 def simulate():
@@ -42,7 +44,7 @@ def simulate():
     baseline = scipy_bdf(PLANT, twin.log, initial)
     slow = time.perf_counter() - started
     print(f"scipy BDF: {slow:.1f} s, worst state off by {ao.nrmse(baseline, exact).max():.1g}%")
-    for form in ("kinetic", "equilibrium"):
+    for form in ("equilibrium", "kinetic"):
 
         def ours(form=form):
             return ao.simulate(PLANT, twin.log, initial, form=form)
@@ -51,6 +53,11 @@ def simulate():
         print(
             f"simulate, {form}: {1000 * fast:.1f} ms, {slow / fast:.0f} times faster, {error:.1g}% from exact kinetic"
         )
+    ratios = {"simulate_vs_scipy": slow / fast}
+    if find_spec("adm1_numba"):
+        ratios["simulate_vs_adm1_numba"] = (peer := adm1_numba_hours(len(baseline) - 1)) / fast
+        print(f"adm1-numba, on its own model: {1000 * peer:.0f} ms, {peer / fast:.1f} times ours")
+    return ratios
 
 
 def collocation():
@@ -58,7 +65,8 @@ def collocation():
         "built in": lambda built: BuiltIn(built.pyomo, built.transcription.definitions).solve(profile("warm")),
         "ipopt executable": lambda built: Executable(built.pyomo, "ipopt").solve({}),
     }
-    for seed, mode in enumerate(("low_high", "oscillating", "stable_high"), 9001):
+    ratios = []
+    for seed, mode in TWINS:
         twin, seconds = ao.twin(PLANT, mode, seed), []
         with focused():
             problem = guessed(explained(twin.plant, twin.log))
@@ -71,11 +79,14 @@ def collocation():
                     f"{mode}, {name}: {seconds[-1]:.1f} s, {outcome.iterations} iterations, "
                     f"{outcome.status}, objective {built.pyomo.objective():.3f}"
                 )
-        print(f"{mode}: {seconds[1] / seconds[0]:.1f} times faster, building included")
+        ratios.append(seconds[1] / seconds[0])
+        print(f"{mode}: {ratios[-1]:.1f} times faster, building included")
+    return {"collocation_vs_executable": np.median(ratios)}
 
 
 def ukf():
-    for seed, mode in enumerate(("low_high", "oscillating", "stable_high"), 9001):
+    ratios = []
+    for seed, mode in TWINS:
         twin, stamps = ao.twin(PLANT, mode, seed), []
 
         def note(stage, done, stamps=stamps):
@@ -95,6 +106,8 @@ def ukf():
             ("with the searches for the past", whole / len(steps)),
         ):
             print(f"  {label}: {1000 * fast:.2f} ms a step, {slow / fast:.0f} times faster")
+        ratios.append([slow / np.median(steps), slow * len(steps) / whole])
+    return dict(zip(("ukf_vs_filterpy", "whole_ukf_vs_filterpy"), np.median(ratios, axis=0), strict=True))
 
 
 def timed_steps(run, table):
@@ -112,16 +125,13 @@ def spread(seconds):
     return "median {:.1f} ms, 99th percentile {:.1f} ms".format(*1000 * np.quantile(seconds, [0.5, 0.99]))
 
 
-def mhe():
+def mhe(others=True):
     """Hourly solves with a horizon of 24 hours, from day 25 on. Ours are whole calls of `step`."""
-    for seed, mode in enumerate(("low_high", "oscillating", "stable_high"), 9001):
+    variants, ratios = {"ours, hourly elements": {"element": "1h"}, "ipopt executable": {"solver": "ipopt"}}, []
+    for seed, mode in TWINS:
         twin, first, count = ao.twin(PLANT, mode, seed), 600, 100
         timed, medians = twin.table.iloc[first + 25 :][:count], {}
-        for label, settings in {
-            "ours": {},
-            "ours, hourly elements": {"element": "1h"},
-            "ipopt executable": {"solver": "ipopt"},
-        }.items():
+        for label, settings in ({"ours": {}} | (variants if others else {})).items():
             run = ao.MHE(horizon="24h", thorough=False, **settings).start(
                 PLANT, twin.log.between(end=twin.log.times[first + 24])
             )
@@ -140,11 +150,13 @@ def mhe():
             f"{steps[:, 2].sum():.0f} of {count} solved, Q_gas {last['Q_gas']:.0f}"
         )
         print(f"{mode}, over ours:", {label: round(float(own / medians["ours"]), 1) for label, own in medians.items()})
+        ratios.append(medians["do-mpc"] / medians["ours"])
+    return {"mhe_vs_do_mpc": np.median(ratios)}
 
 
 def pinn():
     """CPU seconds of a fit to five days, and of updating it by an hour and by a day."""
-    for seed, mode in enumerate(("low_high", "oscillating", "stable_high"), 9001):
+    for seed, mode in TWINS:
         twin, estimator = ao.twin(PLANT, mode, seed), ao.PINN()
         logs = [twin.log.between(twin.log.times[192], twin.log.times[last]) for last in range(312, 361)]
         started = time.process_time()
@@ -178,16 +190,11 @@ def vectors():
             print(f"{label}: {1e6 * np.median(timeit.repeat(run, number=1, repeat=500)):.0f} us")
 
 
-@cache
-def brief_observer():
-    return ao.Observer().train(PLANT, steps=300)
-
-
 def online():
     """A year of hourly calls. Run it alone, or memory that other parts have freed could hide growth."""
     twin = ao.twin(PLANT, "oscillating", seed=9005, days=365)
     for method in ONLINE:
-        estimator = brief_observer() if method == "observer" else estimator_class(method)()
+        estimator = jobs.brief_observer(PLANT) if method == "observer" else estimator_class(method)()
         run, seconds = estimator.start(twin.plant, twin.log.between(end=twin.log.times[24])), []
         for days in np.array_split(np.arange(25, len(twin.table)), 5):
             seconds += timed_steps(run, twin.table.iloc[days])[0]
@@ -196,70 +203,20 @@ def online():
         print(f"{method}: {spread(seconds)}, longest {max(seconds):.1f} s")
 
 
-# A child inherits its parent's peak memory, so the command is started from a small process, which reports on it.
-WATCHER = """
-import resource, subprocess, sys, time
-started = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-megabytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-print(f"{time.perf_counter() - started:.1f} s, {megabytes:.0f} MB")
-"""
-
-
-def _timed(label, folder, *words, **environment):
-    print(f"{label}: ", end="", flush=True)
-    command = [sys.executable, "-m", "adm1opt", *words]
-    subprocess.run([sys.executable, "-c", WATCHER, *command], cwd=folder, env=os.environ | environment)
-
-
-def _commands(label, folder, methods=METHODS, **environment):
-    jobs = {method: ("estimate", "--method", method) for method in methods}
-    if Path(folder, "initial.csv").exists():
-        jobs = {"simulate": ("simulate", "--initial", "initial.csv")} | jobs
-    if "observer" in jobs:
-        brief_observer().save(Path(folder, "observer.npz"))
-        jobs["observer"] += ("--observer", "observer.npz")
-    for job, (name, *options) in jobs.items():
-        _timed(f"{job}, {label}", folder, name, "plant.toml", "log.csv", "--out", "out.csv", *options, **environment)
-
-
-def commands():
-    for days in (6, 60, 600):
-        with tempfile.TemporaryDirectory() as folder:
-            twin = ao.twin(PLANT, "oscillating", seed=9004, days=days)
-            twin.save(folder)
-            twin.truth.head(1).to_csv(Path(folder, "initial.csv"))
-            _commands(f"{days} days", folder)
-            if days == 60:
-                _commands("60 days, first run", folder, ["collocation"], ADM1OPT_CACHE=str(Path(folder, "new")))
-            if days == 6:
-                _commands("6 days, no compiler", folder, ["ukf"], ADM1OPT_CACHE=str(Path(folder, "none")), CC="none")
-
-
-def checks():
-    """Reconciliation and a report, beside the estimates that they take."""
-    for days in (10, 60):
-        with tempfile.TemporaryDirectory() as folder:
-            ao.twin(PLANT, "oscillating", seed=9004, days=days).save(folder)
-            _commands(f"{days} days", folder, WHOLE_RECORD)
-            files = "plant.toml", "log.csv"
-            _timed(f"--report, {days} days", folder, "estimate", *files, "--out", "a.csv", "--report", "a.html")
-            _timed(f"reconcile, {days} days", folder, "reconcile", *files, "--out", "check")
-
-
-def minutes():
-    for days in (36.5, 365):
-        with tempfile.TemporaryDirectory() as folder:
-            twin = ao.twin(ao.example_plant(), "oscillating", seed=9005, days=days, step="1min")
-            twin.plant.save(Path(folder, "plant.toml"))
-            twin.table.round(4).to_csv(Path(folder, "log.csv"))
-            del twin
-            _timed(f"check, {days} days", folder, "check", "plant.toml", "log.csv")
-            _commands(f"{days} days", folder, ["ukf", "collocation"])
-
-
 if __name__ == "__main__":
-    every = simulate, collocation, ukf, mhe, pinn, vectors, online, commands, checks, minutes
-    parts = {part.__name__: part for part in every}
-    for chosen in sys.argv[1:] or parts:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*")
+    for name, known in (("logs", jobs.LOGS), ("jobs", jobs.JOBS), ("ways", jobs.WAYS)):
+        parser.add_argument(f"--{name}", nargs="+", choices=list(known), default=list(known))
+    parser.add_argument("--timeout", type=float, default=900, help="seconds, for one job")
+    parser.add_argument("--json", action="store_true")
+    given = parser.parse_args()
+    parts = {
+        own.__name__: own for own in (simulate, collocation, ukf, mhe, pinn, vectors, online, jobs.growth, jobs.crowd)
+    }
+    parts["jobs"] = lambda: jobs.table(given.logs, given.jobs, given.ways, given.timeout)
+    if given.json:
+        found = simulate() | ukf() | mhe(others=False) | collocation() | jobs.growth()
+        print(json.dumps({name: round(float(ratio), 2) for name, ratio in found.items()}))
+    for chosen in () if given.json else given.parts or parts:
         parts[chosen]()

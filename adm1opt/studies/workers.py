@@ -10,7 +10,7 @@ from typing import Any
 
 import loky
 
-from adm1opt.errors import InputError, MissingExtra
+from adm1opt.errors import InputError, require
 from adm1opt.progress import Progress
 from adm1opt.studies.runs import Job, Record, run
 
@@ -41,10 +41,9 @@ def locally(jobs: Sequence[Job], workers: int | None) -> Outcomes:
 
 def on_cluster(jobs: Sequence[Job], cluster: Any, progress: Progress) -> Outcomes:
     """`cluster` is a Dask client, a cluster, or its scheduler's address."""
-    try:
-        import distributed
-    except ImportError:
-        raise MissingExtra('a cluster needs Dask; install it with: pip install "adm1opt[dask]"') from None
+    require("dask", "a cluster", "distributed")
+    import distributed
+
     with ExitStack() as stack:
         client = cluster
         if not isinstance(cluster, distributed.Client):

@@ -1,0 +1,186 @@
+"""Every command and its Python call, each in a process of its own. `speed.py` runs these."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+import pandas as pd
+
+import adm1opt as ao
+from adm1opt.files import shipped
+from adm1opt.methods import METHODS, estimator_class
+
+PLANT = ao.Plant.from_dict(shipped("models", "benchmark_plant"))
+FARM = ao.example_plant().updated(sensors={"VFA": {"rel_std": 0.08}, "TAC": {}})
+LAB = FARM.updated(
+    digester={"liquid_volume_m3": 0.012, "gas_volume_m3": 0.003},
+    feeds={"maize": {"unit": "g", "usual": 90}, "slurry": {"unit": "g", "usual": 200}, "manure": None, "litter": None},
+    sensors={"biogas": {"unit": "L/h"}},
+)
+LOGS = {
+    **{f"{days}d": (PLANT, {"days": days}) for days in (2, 60, 600)},
+    "farm": (FARM, {"days": 90, "every": {"methane": "1d", "VFA": "12h", "TAC": "7d", "TS": "7d"}}),
+    "lab": (LAB, {"days": 28, "step": "15min"}),
+    "minutes": (ao.example_plant(), {"days": 365, "step": "1min"}),
+}
+
+FILES, READ = "plant.toml log.csv", "plant = ao.Plant.load('plant.toml'); log = plant.read_log('log.csv')"
+
+
+def _estimating(method):
+    call = "ao.Observer.load('observer.npz')" if method == "observer" else f"ao.{estimator_class(method).__name__}()"
+    more = " --observer observer.npz" * (method == "observer")
+    return f"estimate {FILES} --out out/a.csv --method {method}{more}", f"{READ}; {call}.estimate(plant, log).table"
+
+
+# name: (the command's words, the Python call). Each may write into the empty folder `out`.
+JOBS = {
+    "help": ("--help", "pass"),
+    "init": ("init log.csv --out out/plant.toml", "ao.draft('log.csv')"),
+    "check": (f"check {FILES}", f"{READ}; str(ao.check(plant, log))"),
+    "simulate": (
+        f"simulate {FILES} --out out/a.csv --initial initial.csv",
+        f"{READ}; import pandas; ao.simulate(plant, log, pandas.read_csv('initial.csv').iloc[0])",
+    ),
+    **{own: _estimating(own) for own in METHODS if find_spec("torch") or own not in ("pinn", "observer")},
+    "forecast": (
+        f"forecast {FILES} --plan plan.csv --out out/a.csv",
+        f"{READ}; ao.UKF().estimate(plant, log).forecast('plan.csv').table",
+    ),
+    "follow": (
+        f"follow {FILES} --method ukf --once --out out/a.csv",
+        f"{READ}; import tempfile; out = tempfile.mkdtemp(dir='out') + '/a.csv'; "
+        "list(ao.follow(ao.UKF(), plant, 'log.csv', out=out, once=True))",
+    ),
+    "report": (
+        f"estimate {FILES} --out out/a.csv --report out/a.html",
+        f"{READ}; ao.report(ao.Collocation().estimate(plant, log), 'out/a.html')",
+    ),
+    "reconcile": (f"reconcile {FILES} --out out/check", f"{READ}; ao.reconcile(plant, log).page()"),
+    "train": ("train plant.toml --steps 100 --out out/a.npz", f"{READ}; ao.Observer().train(plant, steps=100)"),
+    "study": (
+        "study study.toml --workers 1 --out out/study",
+        "import tempfile; ao.study('study.toml', tempfile.mkdtemp(dir='out'), workers=1)",
+    ),
+    "demo": (
+        "demo --out out/demo",
+        "twin = ao.twin(ao.example_plant(), days=30); ao.Collocation().estimate(twin.plant, twin.log)",
+    ),
+}
+STUDY = 'preset = "realistic"\nseeds = 2\ndays = 5\ncandidates.ukf = {}'
+LOGLESS = ("help", "train", "study", "demo")
+WAYS = ("cold", "warm", "python", "no-compiler")
+
+# A child inherits its parent's peak memory, so a job is started from a small process, which reports on it.
+WATCHER = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+said = subprocess.run(sys.argv[2:], check=True, stdout=subprocess.PIPE, text=True, timeout=float(sys.argv[1])).stdout
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - started, used.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3), used[0] + used[1])
+print(said.splitlines()[-1])
+"""
+TWICE = """
+import sys, time
+stamps = [time.perf_counter()]
+import adm1opt as ao
+for _ in range(2):
+    exec(sys.argv[1])
+    stamps.append(time.perf_counter())
+print(stamps[1] - stamps[0], stamps[2] - stamps[1])
+"""
+
+
+@cache
+def brief_observer(plant):
+    """Training it for longer would not change its speed."""
+    return ao.Observer().train(plant, steps=300)
+
+
+@contextmanager
+def prepared(plant, settings, observer=False):
+    """A folder with a twin's files."""
+    twin = ao.twin(plant, "oscillating", seed=9004, **settings)
+    ahead = pd.date_range(twin.table.index[-1], periods=8, name="time")
+    with tempfile.TemporaryDirectory() as folder:
+        twin.plant.save(Path(folder, "plant.toml"))
+        twin.table.to_csv(Path(folder, "log.csv"), float_format="%.6g")
+        twin.truth.head(1).to_csv(Path(folder, "initial.csv"))
+        pd.DataFrame(twin.table[list(plant.feeds)].mean().to_dict(), ahead).to_csv(Path(folder, "plan.csv"))
+        Path(folder, "study.toml").write_text(STUDY)
+        if observer:
+            brief_observer(twin.plant).save(Path(folder, "observer.npz"))
+        del twin
+        yield folder
+
+
+def timed(folder, job, way, timeout=900):
+    """Seconds, peak megabytes and CPU seconds; from Python, the seconds of a first and a second call."""
+    with tempfile.TemporaryDirectory() as own:
+        shutil.copytree(folder, own, dirs_exist_ok=True)
+        Path(own, "out").mkdir()
+        empty = {"ADM1OPT_CACHE": str(Path(own, "cache"))}
+        environment = os.environ | {"cold": empty, "no-compiler": empty | {"CC": "none"}}.get(way, {})
+        words = ["-c", TWICE, JOBS[job][1]] if way == "python" else ["-m", "adm1opt", *JOBS[job][0].split()]
+        command = [sys.executable, "-c", WATCHER, str(timeout), sys.executable, *words]
+        done = subprocess.run(command, cwd=own, env=environment, capture_output=True, text=True)
+    if "TimeoutExpired" in done.stderr:
+        return None
+    if done.returncode:
+        raise RuntimeError(f"{job} failed: {done.stderr}")
+    figures, last = done.stdout.splitlines()
+    return [*map(float, figures.split()), *(map(float, last.split()) if way == "python" else ())]
+
+
+def warm_up(folder):
+    """Fill the cache with this plant's compiled steps."""
+    plant = ao.Plant.load(Path(folder, "plant.toml"))
+    log = plant.read_log(pd.read_csv(Path(folder, "log.csv"), nrows=100))
+    ao.simulate(plant, log, pd.read_csv(Path(folder, "initial.csv")).iloc[0])
+    ao.UKF().estimate(plant, log)
+
+
+def table(logs, jobs, ways, timeout):
+    for log in logs:
+        with prepared(*LOGS[log], "observer" in jobs) as folder:
+            warm_up(folder)
+            for job in (job for job in jobs if job not in LOGLESS or log == logs[0]):
+                cells = []
+                for way in ways:
+                    found = timed(folder, job, way, timeout)
+                    seconds = (
+                        " then ".join(f"{own:.2f}" for own in found[3:] or found[:1]) if found else f"over {timeout:g}"
+                    )
+                    cells.append(f"{way} {seconds} s" + (f", {found[1]:.0f} MB" if found else ""))
+                print(f"{log}, {job}: {'; '.join(cells)}", flush=True)
+
+
+def growth():
+    """Ten times the log, through warm commands. The slow methods get shorter logs."""
+    factors = []
+    for days, jobs in ((60, ("simulate", "ukf", "ukf-smoother", "collocation")), (12, ("mhe", "pinn"))):
+        with prepared(PLANT, {"days": days}) as short, prepared(PLANT, {"days": 10 * days}) as long:
+            warm_up(short)
+            for job in (job for job in jobs if job in JOBS):
+                (a, b, _), (c, d, _) = (timed(folder, job, "warm") for folder in (short, long))
+                print(f"{job}, {days} and {10 * days} days: {a:.1f} and {c:.1f} s, {b:.0f} and {d:.0f} MB", flush=True)
+                factors += [c / a, d / b]
+    return {"worst_growth_at_10x": max(factors)}
+
+
+def crowd():
+    """Four jobs at once on each core should each take the CPU time of one alone."""
+    count = 4 * os.cpu_count()
+    with prepared(PLANT, {"days": 6}) as folder, ThreadPoolExecutor(count) as pool:
+        warm_up(folder)
+        for job in ("ukf", "collocation"):
+            seconds, _, alone = timed(folder, job, "warm")
+            together = max(own[2] for own in pool.map(timed, *([own] * count for own in (folder, job, "warm"))))
+            print(f"{job}: alone {seconds:.1f} s and {alone:.1f} CPU s; among {count}, at most {together:.1f} CPU s")
