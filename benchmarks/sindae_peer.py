@@ -6,8 +6,9 @@ It needs `pip install sindae==1.0.2`, and Pyomo's pynumero_ASL, built from Pyomo
     g++ -O2 -shared -fPIC -I"$ASL/include/asl" AmplInterface.cpp -L"$ASL/lib" -lasl -Wl,-rpath,"$ASL/lib" \\
         -o ~/.pyomo/lib/libpynumero_ASL.so
 
-Both get the same balances, starts and bounds, and a growth rate of the substrate alone. Each has its own network and
-mesh: sindae's are those of its published case, with the settings of its fed-batch example.
+Both get the same balances, starts and bounds. sindae has the mesh and network of its published case: all four states
+into 20-20 softplus. adm1opt has the example's: the substrate alone into six tanh units, so its problem is smaller.
+sindae's smoother may warn that it stopped at its iteration limit; the status that is printed is that of its training.
 """
 
 import os
@@ -45,21 +46,18 @@ class Reactor(sindae.ProblemDefinition):
             block.state[block.t.first(), name].fix(value)
 
     def get_input_vars(self, block, t):
-        return [block.state[t, "S"]]
+        return [block.state[t, name] for name in STATES]
 
     def get_output_vars(self, block, t):
         return [block.mu[t]]
 
-    def get_obs_vars(self, block, t):
-        return [block.state[t, name] for name in STATES]
-
 
 def peer(tables):
     times, values = [own.index.to_numpy() for own in tables], [own.to_numpy() for own in tables]
-    problem = Reactor(STARTS, 1, 1, (0.0, 40.0), nfe=40, ncp=3, obs_times=times, obs_values=values, obs_dim=len(STATES))
+    problem = Reactor(STARTS, 4, 1, (0.0, 40.0), nfe=40, ncp=3, obs_times=times, obs_values=values)
     fit = sindae.HybridDAE(
         method="simultaneous",
-        net=sindae.SimpleMLP(1, 1, [20, 20], [jax.nn.softplus] * 2),
+        net=sindae.SimpleMLP(4, 1, [20, 20], [jax.nn.softplus] * 2),
         smoother=sindae.SmootherConfig(smooth_coef=10.0),
         pretrain=sindae.PretrainConfig(reg_coef=1e-3),
         train=sindae.SimultaneousConfig(use_gbm=True, reg_coef=1e-3),
@@ -89,7 +87,7 @@ def main():
         courses, status = fit(tables)
         seconds[name] = sum(os.times()[:4]) - started
         misfit = np.sqrt(np.mean(((courses - np.array(tables)) / noise) ** 2))
-        print(f"{name}: {seconds[name]:.1f} CPU seconds, {status}, misfit {misfit:.2f} standard deviations")
+        print(f"{name}: {seconds[name]:.1f} CPU seconds, {status}, misfit {misfit:.2f} standard deviations", flush=True)
     print(f"ratio: {seconds['sindae'] / seconds['adm1opt']:.1f}")
 
 

@@ -1,53 +1,79 @@
 import re
+import shlex
 import tomllib
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
+from typer.testing import CliRunner
 
 import adm1opt as ao
+from adm1opt.cli.commands import app
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+NEEDS = {"observer": ["torch"], "pinn": ["torch"], "embedding": ["idaes", "omlt", "torch"]}
+NEEDS["hybrid"] = ["omlt", "sklearn", "torch"]
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "README.md",
-        *(
-            f"docs/{n}.md"
-            for n in ("estimation", "filter", "mhe", "model", "observer", "online", "pinn", "plant-file", "pyomo")
-        ),
-        "docs/reconciliation.md",
-        "docs/real-logs.md",
-        "docs/studies.md",
-        "docs/embedding.md",
-        "docs/hybrid.md",
-    ],
-)
-def test_snippets_run(name, tmp_path, monkeypatch):
-    if name in ("docs/observer.md", "docs/pinn.md"):
-        pytest.importorskip("torch")
-    if name in ("docs/embedding.md", "docs/hybrid.md"):
-        for library in ("idaes", "omlt", "sklearn", "torch"):
-            pytest.importorskip(library)
-    twin = ao.twin(ao.example_plant(), "stable_low", days=2)
-    twin.save(tmp_path)
+def having(language):
+    return pytest.mark.parametrize(
+        "page", [page for page in PAGES if blocks(page, language)], ids=lambda page: page.name
+    )
+
+
+@pytest.fixture
+def twin(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert blocks(ROOT / name, "python")
+    (twin := ao.twin(ao.example_plant(), "stable_low", days=2)).save(tmp_path)
+    twin.table[["maize", "manure", "litter", "slurry", "biogas", "methane", "pH"]].to_csv("scada.csv")
+    twin.table[["TS"]].to_excel("lab.xlsx")
+    return twin
+
+
+@having("python")
+def test_python_snippets_run(page, twin):
     known = {"ao": ao, "plant": twin.plant, "log": twin.log}
-    for code in blocks(ROOT / name, "python"):
+    for library in NEEDS.get(page.stem, ()):
+        pytest.importorskip(library)
+    for code in blocks(page, "python"):
         exec(code, known)
 
 
-def test_plant_file_tables_in_the_manual_are_valid():
-    tables = [tomllib.loads(text) for text in blocks(ROOT / "docs/estimation.md", "toml")]
-    plant = ao.example_plant().updated(**tables[0], **tables[1])
-    assert "pH.offset" in plant.estimate.parameters and plant.prior.history
+@having("sh")
+def test_commands_run(page, twin, monkeypatch):
+    """Those that train for minutes, never end or need others' data are only parsed. Tests of their own run them."""
+    for line in "".join(blocks(page, "sh")).replace("&&", "\n").splitlines():
+        if (words := shlex.split(line, comments=True))[0] != "adm1opt":
+            continue
+        if page.stem in ("README", "start", "real-logs") and words[1] != "demo":
+            out = [str(Path(words[-1]).with_stem("draft"))] * (words[1] == "init")
+            result = CliRunner().invoke(app, words[1 : len(words) - len(out)] + out)
+            assert result.exit_code == 0, result.output
+        else:
+            get_command(app).commands[words[1]].make_context(words[1], words[2:])
+
+
+@having("toml")
+def test_tables_are_valid(page, tmp_path):
+    (tmp_path / "our_slurry.yaml").write_text("TS_percent: 8\nVS_percent_of_TS: 80\nmethane_L_per_kg_VS: 210")
+    for table in map(tomllib.loads, blocks(page, "toml")):
+        if "candidates" in table:
+            assert len(ao.Study.from_dict(table).points) == 4
+        elif "format" in table:
+            assert ao.Plant.from_dict(table, tmp_path).sensors
+        else:
+            table = {"feeds": {"maize": table}} if "substrate" in table else table
+            assert ao.example_plant().updated(**table) != ao.example_plant()
+
+
+def test_the_api_page_lists_every_public_name():
+    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/api.md").read_text(encoding="utf-8"), re.M)
+    assert sorted(re.findall(r"`(\w+)`", " ".join(rows))) == ao.__all__
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -56,8 +82,6 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_manuals_study_and_the_shipped_ones_are_valid():
+def test_the_shipped_studies_are_valid():
     pytest.importorskip("torch")
-    (text,) = blocks(ROOT / "docs/studies.md", "toml")
-    assert len(ao.Study.from_dict(tomllib.loads(text)).points) == 4
     assert sorted(len(ao.Study.load(path).points) for path in ROOT.glob("examples/studies/*.toml")) == [1, 4]

@@ -71,12 +71,18 @@ def _frozen(item: Any) -> Any:
 
 @dataclass(frozen=True)
 class Network(Term):
-    """A tanh network of inputs scaled by their ranges. It gives `offset + factor × net`, or e to that power."""
+    """A tanh network of inputs scaled by their ranges. It gives `offset + factor × net`.
+
+    Attributes:
+        positive: whether it gives e to that power.
+        logarithmic: whether it takes its inputs' logarithms, which suits levels that act by powers.
+    """
 
     decay: ClassVar[float] = 0.1
 
     hidden: tuple[int, ...] = (6,)
     positive: bool = False
+    logarithmic: bool = False
     offset: float = 0.0
     factor: float = 1.0
 
@@ -85,10 +91,14 @@ class Network(Term):
         count = count_weights(self.hidden, len(self.inputs), 1, MOST_WEIGHTS)
         if not self.inputs or (self.weights and not (self.ranges and len(self.weights) == count)):
             raise InputError(f"a network needs inputs and, once trained, their ranges and {count} weights")
+        for name, (low, _) in zip(self.inputs, self.ranges, strict=False) if self.logarithmic else ():
+            if not low > 0:
+                raise InputError(f"a logarithmic network needs inputs above 0, and {name} reaches {low:g}")
 
     def value(self, x: Sequence[Scalar], weights: Sequence[Scalar], ops: Ops) -> Scalar:
-        left = iter(weights)
-        x = [(own - (a + b) / 2) * (2 / (b - a) if b > a else 0) for own, (a, b) in zip(x, self.ranges, strict=True)]
+        left, ranges = iter(weights), np.log(self.ranges).tolist() if self.logarithmic else self.ranges
+        x = [ops.log(own) for own in x] if self.logarithmic else x
+        x = [(own - (a + b) / 2) * (2 / (b - a) if b > a else 0) for own, (a, b) in zip(x, ranges, strict=True)]
         for depth, width in enumerate((*self.hidden, 1)):
             x = [sum((next(left) * own for own in x), next(left)) for _ in range(width)]
             x = [ops.tanh(own) for own in x] if depth < len(self.hidden) else x

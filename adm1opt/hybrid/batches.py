@@ -19,6 +19,7 @@ from adm1opt.plant.events import Readings, Schedule
 from adm1opt.simulation.model import Instrument, Model
 
 MOST_ELEMENTS = 20_000
+_STRIDE = 0.02  # of a reading's range: the most that it changes within an element
 _KNOWN, _UNKNOWN = 1e-7, 10.0  # the doubt about a first state, in units of its size
 
 
@@ -79,7 +80,7 @@ class Batch:
         It begins at the readings, or `near` a table of the variables by scaled time.
         """
         shares, seen = self.shares, {name: own.dropna() for name, own in self.table.items() if name in noise}
-        parts = np.ceil(np.diff(shares) * max(count, 8) - 1e-9).astype(int).clip(min=1)
+        parts = np.ceil(np.maximum(np.diff(shares) * max(count, 8), self._haste(noise)) - 1e-9).astype(int).clip(min=1)
         if parts.sum() > MOST_ELEMENTS:
             raise InputError(f"a batch would have {parts.sum():,} elements, and the limit is {MOST_ELEMENTS:,}")
         times = np.interp(np.arange(1, parts.sum() + 1), np.append(0, np.cumsum(parts)), shares)
@@ -112,6 +113,12 @@ class Batch:
         steps, shown = problem.steps.values, np.array([begun(str(name)) for name in seen]).reshape(-1, len(y)).T
         guess = Guess(y[:, : len(doubts)], y, shown, steps, 0 * steps)
         return Case(problem, mesh, guess, prior.padded(len(controls) + len(seen)), problem.model.diffusion)
+
+    def _haste(self, noise: Mapping[str, float]) -> Array:
+        """How many elements each interval needs for the change in its readings, beyond their noise."""
+        read = self.table.filter(list(noise)).interpolate("index")
+        changes = (read.diff().abs()[1:] - 2 * pd.Series(noise, dtype=float)) / (read.max() - read.min())
+        return changes.max(axis=1).fillna(0).to_numpy() / _STRIDE
 
     def rows(self, case: Case, course: Mapping[str, Array]) -> pd.DataFrame:
         """A `course` over a case's nodes, at this batch's times."""

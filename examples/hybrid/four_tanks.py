@@ -1,6 +1,6 @@
 """Learn a pump's and a valve's flow in four tanks, two of which are joined so that their levels are equal: index 2.
 
-Prior knowledge: the balances, the other flows' laws, each run's start, and the levels on which each flow depends.
+Prior knowledge: the balances, the other flows' laws, each run's start, and the positive levels on which each flow depends.
 """
 
 from dataclasses import replace
@@ -30,7 +30,10 @@ def tanks(v, ops):
 MODEL = ao.Hybrid(
     tanks,
     LEVELS,
-    {"u0": ao.Network(["x0", "x3"], positive=True), "u3": ao.Network(["x0"], positive=True)},
+    {
+        "u0": ao.Network(["x0", "x3"], positive=True, logarithmic=True),
+        "u3": ao.Network(["x0"], positive=True, logarithmic=True),
+    },
     algebraics=["u1", "u2", "u4"],
     bounds=dict.fromkeys([*LEVELS, "u0", "u1", "u3", "u4"], (0, None)),
 )
@@ -43,8 +46,11 @@ def main(seed=0):
     fit = MODEL.fit(batches, dict.fromkeys(LEVELS, 0.05), seed=seed)
 
     new, truth = fit.predict({"x0": 2, "x1": 2, "x2": 2, "x3": 0.7}, times), pd.concat(runs)
-    errors = {f"{name}_error": (term(truth) / truth[name] - 1).abs().max() for name, term in fit.terms.items()}
-    return {"violation": max((own["x0"] - own["x1"]).abs().max() for own in (*fit.tables, new))} | errors
+    figures = {"violation": max((own["x0"] - own["x1"]).abs().max() for own in (*fit.tables, new))}
+    for name, term in fit.terms.items():
+        errors = term(truth) / truth[name] - 1
+        figures |= {f"{name}_rms": (errors**2).mean() ** 0.5, f"{name}_worst": errors.abs().max()}
+    return figures
 
 
 if __name__ == "__main__":

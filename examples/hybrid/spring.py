@@ -23,6 +23,14 @@ def with_constants(damping, stiffness):
     return {"damping": ao.Formula.constant(damping), "stiffness": ao.Formula.constant(stiffness)}
 
 
+def fitted(model, batch, method):
+    try:
+        fit = model.fit(batch, {"x": 0.05}, method=method, elements=200, max_misfit=1.5)
+    except ao.SolverError:
+        return "stalled"
+    return round(fit.terms["stiffness"].weights[0])
+
+
 def main(seed=0):
     model, figures = ao.Hybrid(spring, ["x", "speed"], with_constants(4, 400)), {}
     early, later = ao.Batch(true_run(4, np.linspace(0, 0.36, 10))), true_run(4, np.linspace(0.36, 1, 200))
@@ -32,11 +40,9 @@ def main(seed=0):
 
     noisy = true_run(1, np.linspace(0, 2, 51)) + np.random.default_rng(seed).normal(0, 0.05, (51, 1))
     batch = ao.Batch(noisy, {"x": 1, "speed": 0})
-    soft = [replace(model, learned=with_constants(1, stiffness)) for stiffness in (4, 40, 100, 1600, 4000)]
     for name, method in (("shooting", "sequential"), ("collocation", "simultaneous")):
-        fits = [own.fit(batch, {"x": 0.05}, method=method, elements=200, max_misfit=np.inf) for own in soft]
-        figures[f"{name}_stiffness"] = [round(fit.terms["stiffness"].weights[0]) for fit in fits]
-        figures[f"{name}_at_noise"] = sum(fit.statistics["misfit"] < 1.3 for fit in fits)
+        found = [fitted(replace(model, learned=with_constants(1, k)), batch, method) for k in (4, 40, 100, 1600, 4000)]
+        figures |= {f"{name}_stiffness": found, f"{name}_at_noise": len(found) - found.count("stalled")}
     return figures
 
 

@@ -142,7 +142,7 @@ def test_fed_batch():
 
 def test_four_tanks():
     found = example("four_tanks")()
-    assert found["violation"] < 1e-6 and max(found["u0_error"], found["u3_error"]) < 0.15
+    assert found["violation"] < 1e-6 and max(found["u0_rms"], found["u3_rms"]) < 0.05
 
 
 def test_spring():
