@@ -128,8 +128,8 @@ SHAPES: dict[Shape, tuple[Any, str]] = {
     "root": (lambda x, K: x**0.5, "√{x}"),
     "linear": (lambda x, K: x, "{x}"),
     "square": (lambda x, K: x * x, "{x}²"),
-    "saturation": (lambda x, K: x / (K + x), "{x}/({K:.3g} + {x})"),
-    "inhibition": (lambda x, K: K / (K + x), "{K:.3g}/({K:.3g} + {x})"),
+    "saturation": (lambda x, K: x / (K + x), "{x}/({K} + {x})"),
+    "inhibition": (lambda x, K: K / (K + x), "{K}/({K} + {x})"),
 }
 WITH_CONSTANT = ("saturation", "inhibition")
 
@@ -162,7 +162,11 @@ class Formula(Term):
 
     def __str__(self) -> str:
         parts = self._parts(self.weights, NUMPY)
-        words = ([f"{c:.3g}", *(SHAPES[shape][1].format(x=n, K=K) for shape, n, K in own)] for c, own in parts)
+        digits = ".3g" if len(parts) == 1 else ".6g"  # in a sum, the leading ones may cancel
+        words = (
+            [f"{c:{digits}}", *(SHAPES[shape][1].format(x=n, K=f"{K:{digits}}") for shape, n, K in own)]
+            for c, own in parts
+        )
         return " + ".join(map(" · ".join, words)).replace("+ -", "− ")
 
     def _parts(self, weights: Sequence[Scalar], ops: Ops) -> list[tuple[Scalar, list[tuple[Shape, str, Scalar]]]]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from adm1opt.core.dae import Array
 from adm1opt.core.inlets import YIELDS
@@ -19,6 +20,7 @@ _LEAST_SHARE, _MOST_SHARE = 0.16, 3.0  # of the usual yield of gas
 _STORED, _STORED_A_DAY = 40.0, 4.0  # kg/m³ of degradable COD that a tank may hold before its log, and give up in a day
 _TELLING = 0.005  # liquid volumes that must have been fed, before too little gas means anything
 _LEAST_RETENTION, _MOST_RETENTION, _MOST_LOAD = 0.5, 2000.0, 60.0  # days, and kg/(m³·d)
+_FLOOD, _FLOOD_FACTOR = 0.15, 30.0
 # A typical reading below these is a share, or in a larger unit.
 _LEAST = {"CH4": 1.0, "CO2": 1.0, "TS": 0.2, "VS": 0.15, "TAC": 0.1, "NH4_N": 0.01}
 _SOUR = {"pH": lambda pH: pH < 6.5, "VFA": lambda acids: acids > 8, "FOS_TAC": lambda ratio: ratio > 1.5}
@@ -64,6 +66,9 @@ def check_log(plant: Plant, log: Log, screened: Readings) -> None:
 def mistakes(plant: Plant, log: Log, screened: Readings) -> Iterator[str]:
     """Each ends with what to check. `screened` are the log's readings with the faulty ones set aside."""
     (flow, load, days), volume = Operation.of(plant, log), plant.digester.liquid_volume_m3
+    if floods := list(_floods(plant, log)):
+        yield from floods
+        return
     if days >= 1 and (flow * _LEAST_RETENTION > volume or load > _MOST_LOAD * volume):
         yield (
             f"feeds {flow:.4g} m³/d into {volume:.4g} m³, a retention time of {volume / flow:.2g} days at "
@@ -99,6 +104,20 @@ def mistakes(plant: Plant, log: Log, screened: Readings) -> Iterator[str]:
                     f"{name} is about {typical:.4g} m³/d, but this feed gives about {expected:.4g}; "
                     f"check its unit ({unit}) and the feeds' units in {plant.source}{dead}"
                 )
+
+
+def _floods(plant: Plant, log: Log) -> Iterator[str]:
+    """An error code in a feed's column: one value, far above the usual ones, that fills much of the tank."""
+    for name, flows in zip(plant.feeds, log.feed.values.T, strict=False):
+        starts = np.flatnonzero(np.diff(flows, prepend=np.nan))
+        shares = np.add.reduceat(flows * np.diff(log.feed.edges), starts) / plant.digester.liquid_volume_m3
+        factors = flows[starts] / (np.median(flows[flows > 0]) if flows.any() else 1)
+        for i in np.flatnonzero((shares > _FLOOD) & (factors > _FLOOD_FACTOR))[:1]:
+            since = (log.times[0] + pd.Timedelta(days=log.feed.edges[starts[i]])).round("s").isoformat()
+            yield (
+                f"from {since}, {name} is {factors[i]:.0f} times its usual rate, and brings {shares[i]:.0%} of the "
+                f"digester's volume; if that is an error code, list it under [log] missing in {plant.source}"
+            )
 
 
 def _trickles(log: Log, feeds: int, retention: float) -> bool:

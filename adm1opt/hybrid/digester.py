@@ -1,6 +1,6 @@
 """ADM1da as a hybrid model: learned factors on its process rates, trained on a plant's logs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import pandas as pd
@@ -16,7 +16,7 @@ from adm1opt.errors import InputError
 from adm1opt.estimation.posing import explained, guessed
 from adm1opt.estimation.unknowns import estimation_model
 from adm1opt.hybrid.learning import Learning
-from adm1opt.hybrid.training import check_method, train
+from adm1opt.hybrid.training import check_method, check_misfit, train
 from adm1opt.plant.log import Log
 from adm1opt.plant.plant import Plant
 from adm1opt.progress import Progress, silent
@@ -32,7 +32,7 @@ class HybridPlant(Learning):
 
 def learn(
     plant: Plant,
-    logs: Log | Sequence[Log],
+    logs: Log | list[Log] | tuple[Log, ...],
     factors: Mapping[str, Term],
     *,
     method: str = "simultaneous",
@@ -47,9 +47,12 @@ def learn(
     """
     check_method(method)
     check_known(factors, PROCESSES, "process")
-    logs, limits = [logs] if isinstance(logs, Log) else list(logs), checked_bounds(bounds or {})
-    if not (factors and all(isinstance(own, Term) for own in factors.values()) and logs):
-        raise InputError('learn needs a log, and factors such as {"uptake_ac": ao.Network(["S_fa", "pH"])}')
+    logs, limits = list(logs) if isinstance(logs, list | tuple) else [logs], checked_bounds(bounds or {})
+    kinds = [*(isinstance(own, Term) for own in factors.values()), *(isinstance(own, Log) for own in logs)]
+    if not (factors and logs and all(kinds)):
+        raise InputError(
+            'learn needs a log from plant.read_log, and factors such as {"uptake_ac": ao.Network(["S_fa", "pH"])}'
+        )
     check_known([name for term in factors.values() for name in term.inputs], UNITS, "quantity")
     plant = plant.updated(learned=dict.fromkeys(factors)) if plant.learned else plant
     terms = {
@@ -59,7 +62,8 @@ def learn(
     with focused():
         cases = [_case(plant, log, limits, progress) for log in logs]
         progress("training", None)
-        found, courses, statistics, _ = train(cases, terms, limits, method, seed, max_misfit)
+        found, courses, statistics = train(cases, terms, limits, method, seed)
+    check_misfit(statistics, max_misfit)
     trained, names = {name: found[f"f_{name}"] for name in factors}, cases[0].problem.model.parameter_names
     fitted = plant.with_values({name: float(courses[-1][name]) for name in names}).updated(learned=trained)
     tables = [

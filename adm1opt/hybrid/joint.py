@@ -33,11 +33,9 @@ def freed(case: Case, terms: Mapping[str, Term]) -> Case:
         (rates, residuals, outputs), own = dae.equations(v, ops), {name: v[name] for name in terms}
         return Equations(rates, {**residuals, **own}, {**outputs, **own})
 
-    first = {name: float(name in positive) for name in terms}
-    inputs, floors = (
-        tuple(name for name in dae.inputs if name not in terms),
-        {**dae.floors, **dict.fromkeys(terms, 1.0)},
-    )
+    floors = {**dict.fromkeys(terms, 1.0), **dae.floors}  # a term's usual size, which for a factor is 1
+    first = {name: floors[name] * (name in positive) for name in terms}
+    inputs = tuple(name for name in dae.inputs if name not in terms)
     wider = Dae(
         dae.states, inputs, equations, {**dae.algebraics, **first}, dae.positive | positive, floors, dae.stand_ins
     )
@@ -51,6 +49,7 @@ class Joint:
     def __init__(self, cases: Sequence[Case], terms: Mapping[str, Term], bounds: Bounds) -> None:
         self.terms, self.pyomo = dict(terms), pyo.ConcreteModel("hybrid")
         self.parts = [Transcription(freed(case, terms)) for case in cases]
+        self._weights: dict[str, list[Scalar]] = {}
         self.pyomo.alike, self.costs = pyo.ConstraintList(), list[Scalar]()
         for i, part in enumerate(self.parts):
             b, dae = part.pyomo, part.model.dae
@@ -70,21 +69,24 @@ class Joint:
         if not (new := [name for name, term in self.terms.items() if not term.weights]):
             return
         m, steps = self.pyomo, []
-        m.size = pyo.Param(new, initialize=1.0, mutable=True)
-        for b in (part.pyomo for part in self.parts):
+        m.size = pyo.Param(range(len(self.parts)), new, initialize=1.0, mutable=True)
+        for j, b in enumerate(blocks := [part.pyomo for part in self.parts]):
             days = np.array([b.day[t].value for t in b.t])
             for name in new:
                 path, widths = [b.v[name, t] for t in b.t], np.diff(days) / np.ptp(days)
-                steps += [(path[i + 1] - path[i]) / (m.size[name] * own**0.5) for i, own in enumerate(widths.tolist())]
+                steps += [
+                    (path[i + 1] - path[i]) / (m.size[j, name] * own**0.5) for i, own in enumerate(widths.tolist())
+                ]
         solver = self.solver(
             [0.5 * (own / _WANDER) ** 2 for own in steps] + self._weighted(self.terms.keys() - set(new))
         )
         linear = [name for name in new if name not in self.parts[0].model.dae.positive]
         for _ in range(_PASSES if linear else 1):
             self.solve(solver, "smoothing the readings")
-            m.size.store_values(
-                {name: float(np.sqrt(np.mean(stacked(self.courses(), [name]) ** 2))) + 1e-12 for name in linear}
-            )
+            for name in linear:
+                size = float(np.sqrt(np.mean(stacked(self.courses(), [name]) ** 2)))
+                for j, b in enumerate(blocks):
+                    m.size[j, name] = size / b.scale[name].value + 1e-9
         for name in new:
             x, y = stacked(self.courses(), self.terms[name].inputs), stacked(self.courses(), [name])[:, 0]
             self.terms[name] = fitted(self.terms[name], x, y, _TOLERANCE * (y.std() + 1e-3 * np.abs(y).max()), seed)
@@ -92,7 +94,7 @@ class Joint:
     def train(self) -> Outcome:
         outcome = self.solve(self.solver(self._weighted(self.terms)), "training")
         for name, term in self.terms.items():
-            weights = [own.value for own in self.pyomo.component(f"weights of {name}").values()]
+            weights = [pyo.value(own) for own in self._weights[name]]
             self.terms[name] = term.trained(weights, stacked(self.courses(), term.inputs))
         return outcome
 
@@ -141,13 +143,15 @@ class Joint:
         costs, m = [], self.pyomo
         for name in sorted(names):
             term = self.terms[name]
-            if (weights := m.component(f"weights of {name}")) is None:
-                weights = pyo.Var(range(len(term.weights)), initialize=dict(enumerate(term.weights)))
-                m.add_component(f"weights of {name}", weights)
+            if name not in self._weights:
+                sizes = [1.0 if term.decay else abs(own) or 1.0 for own in term.weights]  # a constant may be any size
+                scaled = pyo.Var(range(len(sizes)), initialize=dict(enumerate(np.divide(term.weights, sizes).tolist())))
+                m.add_component(f"weights of {name}", scaled)
+                self._weights[name] = [size * own for size, own in zip(sizes, scaled.values(), strict=True)]
                 for b in (part.pyomo for part in self.parts):
                     for t in b.t:
-                        self.hold(b, name, t, list(weights.values()))
-            costs += [0.5 * term.decay * own**2 for own in weights.values() if term.decay]
+                        self.hold(b, name, t, self._weights[name])
+            costs += [0.5 * term.decay * own**2 for own in self._weights[name] if term.decay]
         return costs
 
 

@@ -8,19 +8,22 @@ from typing import Any
 import casadi as ca
 import numpy as np
 import pandas as pd
+import pyomo.environ as pyo
+from pyomo.common.errors import PyomoException
 
-from adm1opt.backends import casadi_ops
+from adm1opt.backends import casadi_ops, pyomo_ops
 from adm1opt.collocation.bounds import Bounds, checked_bounds
-from adm1opt.collocation.case import Case
 from adm1opt.core.dae import Dae, Equations, Ops, Values
 from adm1opt.core.terms import Term
 from adm1opt.embedding.inputs import check_known
 from adm1opt.errors import InputError, suggest
-from adm1opt.hybrid.batches import Batch
+from adm1opt.hybrid.batches import Batch, Solved
 from adm1opt.hybrid.learning import Learning
 from adm1opt.hybrid.prediction import predicted
-from adm1opt.hybrid.training import check_method, train
+from adm1opt.hybrid.training import check_method, check_misfit, train
 from adm1opt.runtime import focused
+
+_SMOOTH, _STAYS = 0.01, 0.005
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +67,7 @@ class Hybrid:
 
         def equations(v: Values, ops: Ops) -> Equations:
             found = self.equations(v, ops)
-            rates, residuals, outputs = found if isinstance(found, Equations) else Equations(found)
+            rates, residuals, outputs = found if isinstance(found, Equations) else Equations({**found})
             if set(rates) != set(self.states) or len(residuals) != len(self.algebraics):
                 raise InputError(
                     f"the equations should give the rates of {', '.join(self.states)} and {len(self.algebraics)} "
@@ -78,7 +81,7 @@ class Hybrid:
 
     def fit(
         self,
-        batches: Batch | Sequence[Batch],
+        batches: Batch | list[Batch] | tuple[Batch, ...],
         noise: Mapping[str, float],
         *,
         method: str = "simultaneous",
@@ -97,14 +100,33 @@ class Hybrid:
         check_method(method)
         if not self.learned:
             raise InputError("this model has no learned term to train")
-        batches = [self.checked(own, noise) for own in ([batches] if isinstance(batches, Batch) else batches)]
+        if not isinstance(noise, Mapping):
+            raise InputError('noise should give a standard deviation for each quantity, as in {"S": 0.5}')
+        batches = [self.checked(own, noise) for own in (batches if isinstance(batches, list | tuple) else [batches])]
         if not any(own.table.filter(list(noise)).notna().any(axis=None) for own in batches):
             raise InputError("the batches have no reading")
         with focused():
-            cases = [self._case(batch, elements, noise=noise) for batch in batches]
-            terms, courses, statistics, _ = train(cases, self.learned, self.bounds, method, seed, max_misfit)
-        tables = [batch.rows(case, own) for batch, case, own in zip(batches, cases, courses, strict=True)]
+            terms, solved, statistics = self._trained(batches, noise, method, elements, seed)
+        check_misfit(statistics, max_misfit)
+        tables = [batch.rows(*own) for batch, own in zip(batches, solved, strict=True)]
         return HybridFit(terms, tables, statistics, replace(self, learned=terms))
+
+    def _trained(
+        self, batches: list[Batch], noise: Mapping[str, float], method: str, elements: int, seed: int
+    ) -> tuple[Mapping[str, Term], list[Solved], dict[str, Any]]:
+        """A term would learn to make up for a coarse mesh. So that is halved until it is fine, or the terms stay."""
+        model, solved = self, list[Any]([None] * len(batches))
+        while True:
+            cases = [batch.case(model, noise, elements, own) for batch, own in zip(batches, solved, strict=True)]
+            terms, courses, statistics = train(cases, model.learned, self.bounds, method, seed)
+            stayed = solved[0] and all(
+                np.linalg.norm(term(own) - model.learned[name](own)) <= _STAYS * np.linalg.norm(term(own))
+                for name, term in terms.items()
+                for own in courses
+            )
+            model, solved = replace(self, learned=terms), list(map(Solved, cases, courses))
+            if method == "sequential" or stayed or max(own.roughness for own in solved) < _SMOOTH:
+                return terms, solved, statistics | {"elements": sum(len(case.mesh) for case in cases)}
 
     def predict(self, start: Mapping[str, float], times: Any, inputs: Mapping[str, Any] | None = None) -> pd.DataFrame:
         """Every quantity at `times`, from the states at the first of them. Each input is a number, or one a time.
@@ -115,12 +137,14 @@ class Hybrid:
             raise InputError(f"the start lacks {missing[0]}")
         for name in (name for name, term in self.learned.items() if not term.weights):
             raise InputError(f"{name} has not been trained")
+        known = {name: start[name] for name in self.algebraics if name in start}
         try:
             table = pd.DataFrame(dict(inputs or {}), np.asarray(times))
         except ValueError as error:
             raise InputError("each input should be a number, or have a value for each time") from error
         with focused():
-            return predicted(self.checked(Batch(table, start), {}), self._case, self.learned, self.bounds)
+            first = {name: start[name] for name in self.states}
+            return predicted(self, self.checked(Batch(table, first, guess=known), {}))
 
     def checked(self, batch: Batch, noise: Mapping[str, float]) -> Batch:
         if not isinstance(batch, Batch):
@@ -128,6 +152,7 @@ class Hybrid:
         outputs = self._traced([*self.dae.variables, *self.dae.inputs])
         check_known([*batch.table, *noise], outputs, "quantity")
         check_known(batch.start, self.states, "state")
+        check_known(batch.guess, self.dae.variables, "variable")
         check_known(batch.inputs, self.inputs, "input")
         for name, (low, high) in self.bounds.items():
             if name in batch.start and np.clip(batch.start[name], low, high) != batch.start[name]:
@@ -137,20 +162,23 @@ class Hybrid:
                 raise InputError(f"noise should give a standard deviation above 0 for {name}")
         return batch
 
-    def _case(self, batch: Batch, elements: int, near: Any = None, noise: Mapping[str, float] = {}) -> Case:
-        return batch.case(self.dae, tuple(self.inputs), noise, self.bounds, elements, near)
-
     def _traced(self, names: Sequence[str]) -> dict[str, Any]:
         """Every quantity as a CasADi symbol."""
         v = {name: ca.SX.sym(name) for name in names}
+        plain = pyo.Var(names)
+        plain.construct()
         try:
-            rates, residuals, outputs = self.dae.equations(v, casadi_ops())
+            self.dae.equations(dict(plain.items()), pyomo_ops())  # which takes less than CasADi does
+            outputs = self.dae.equations(v, casadi_ops()).outputs
         except KeyError as error:
             raise InputError(
                 f"the equations use {error}, which is not named: {suggest(str(error.args[0]), names)}"
             ) from None
-        if "nan" in str(ca.vertcat(*rates.values(), *residuals.values(), *outputs.values())):
-            raise InputError("the equations should use ops.exp, ops.log, ops.tanh and ops.ramp, not those of math")
+        except (PyomoException, TypeError) as error:
+            raise InputError(
+                "the equations should give each state's rate by name, in arithmetic with ops.exp, ops.log, ops.tanh "
+                f"and ops.ramp, and without math, NumPy, max or if: {str(error).strip().splitlines()[0]:.100}"
+            ) from error
         return {**outputs, **v}
 
 

@@ -1,6 +1,7 @@
 """A trained model's course, in which a term gives way where a bound would otherwise break."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -11,29 +12,30 @@ from adm1opt.collocation.case import Case
 from adm1opt.core.dae import Array
 from adm1opt.core.terms import Term
 from adm1opt.errors import InputError, SolverError
-from adm1opt.hybrid.batches import MOST_ELEMENTS, Batch
+from adm1opt.hybrid.batches import MOST_ELEMENTS, Batch, Solved
 from adm1opt.hybrid.joint import Joint
+
+if TYPE_CHECKING:
+    from adm1opt.hybrid.model import Hybrid
 
 _FIRST, _ACCURATE = 50, 2e-3  # elements, which double until that changes no state by more than this share
 _GROWTH = (0.02, 0.06, 0.15, 0.3, 0.5, 0.75, 1.0)  # shares of the time: each course is the guess for a longer one
 _PRICE, _DISCOUNT = 1e3, 3.0  # leaving a term is cheaper later, so it is not left before it must be
 
 
-def predicted(batch: Batch, case_of: Callable[..., Case], terms: Mapping[str, Term], bounds: Bounds) -> pd.DataFrame:
+def predicted(model: "Hybrid", batch: Batch) -> pd.DataFrame:
     """Every output at the batch's times, and each term's `NAME_slack`: its value less what was learned."""
-    count, last, near = _FIRST, None, None
-    while count <= MOST_ELEMENTS / 2:
-        case = case_of(batch, count, near)
-        course = _course(case, terms, bounds, _GROWTH if near is None else (1.0,))
-        near = pd.DataFrame(course, case.mesh.nodes)
-        table, states = batch.rows(case, course), list(case.problem.model.dae.states)
-        sizes = table[states].abs().max() + 1e-12
-        for name in (name for name in states if abs(table[name].iloc[0] - batch.start[name]) > 1e-4 * sizes[name]):
+    states, last, coarser = list(model.states), None, None
+    while not coarser or 2 * len(coarser.case.mesh) <= MOST_ELEMENTS:
+        case = batch.case(model, {}, _FIRST, coarser)
+        coarser = Solved(case, _course(case, model.learned, model.bounds, (1.0,) if coarser else _GROWTH))
+        table = batch.rows(case, coarser.course)
+        sizes = table[states].abs().max() + 1e-6 * case.scales[: len(states)]
+        for name in (name for name in states if abs(table[name].iloc[0] - batch.start[name]) > 1e-3 * sizes[name]):
             raise InputError(f"the start's {name} breaks an algebraic equation or a path constraint")
         if last is not None and ((table[states] - last[states]).abs().max() < _ACCURATE * sizes).all():
-            slack = {f"{name}_slack": table[name] - term(table) for name, term in terms.items()}
-            return table.assign(**slack)
-        count, last = 2 * len(case.mesh), table
+            return table.assign(**{f"{name}_slack": table[name] - term(table) for name, term in model.learned.items()})
+        last = table
     raise SolverError(f"the prediction does not settle on {MOST_ELEMENTS:,} elements; choose a shorter time")
 
 

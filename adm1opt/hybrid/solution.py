@@ -43,6 +43,8 @@ def network_of_time(
     known, first = batch.table.reindex(columns=names), batch.table.index[0]
     if set(model.inputs) - set(batch.inputs) or not (noise and set(noise) <= set(names) and times.min() >= first):
         raise InputError("a network of time needs constant inputs, readings of variables, and times from the start on")
+    if min(points, units) < 2 or not all(term.weights for term in model.learned.values()):
+        raise InputError("a network of time needs a model whose terms are trained, and at least two points and units")
     known.loc[first, list(batch.start)] = list(batch.start.values())
     grid = np.linspace(first, max(times.max(), known.index[-1]), points)
     course, defects = _functions(model, batch, grid, units)

@@ -1,6 +1,5 @@
 """Terms trained on cases, by either method."""
 
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -23,7 +22,6 @@ class Trained(NamedTuple):
     terms: dict[str, Term]
     courses: list[dict[str, Array]]
     statistics: dict[str, Any]
-    joint: Joint | None
 
 
 def check_method(method: str) -> None:
@@ -31,11 +29,8 @@ def check_method(method: str) -> None:
         raise InputError(f"unknown method {method!r}: {suggest(str(method), METHODS)}")
 
 
-def train(
-    cases: Sequence[Case], terms: Mapping[str, Term], bounds: Bounds, method: str, seed: int, max_misfit: float
-) -> Trained:
-    """Raises `SolverError` if the readings are then missed by more than `max_misfit` standard deviations, RMS."""
-    started, joint = time.perf_counter(), None
+def train(cases: Sequence[Case], terms: Mapping[str, Term], bounds: Bounds, method: str, seed: int) -> Trained:
+    joint = None
     if method == "simultaneous" or not all(term.weights for term in terms.values()):
         joint = Joint(cases, terms, bounds)
         joint.pretrain(seed)
@@ -44,17 +39,15 @@ def train(
         iterations, courses = joint.train().iterations, joint.courses()
         misses = np.array([own() for part in joint.parts for own in part.pyomo.residual.values()])
     else:
-        joint, (terms, courses, best) = None, shoot(cases, terms)
+        terms, courses, best = shoot(cases, terms)
         iterations, misses = best.njev, best.fun[: sum(len(case.problem.used) for case in cases)]
-    if not (misfit := float(np.sqrt(np.mean(misses**2)))) <= max_misfit:
+    statistics = {"method": method, "iterations": iterations, "misfit": float(np.sqrt(np.mean(misses**2)))}
+    return Trained(dict(terms), courses, statistics)
+
+
+def check_misfit(statistics: Mapping[str, Any], most: float) -> None:
+    if not statistics["misfit"] <= most:
         raise SolverError(
-            f"the trained model misses the readings by {misfit:.1f} times their noise, where max_misfit is "
-            f"{max_misfit:g}.\nIt may lack an input or be stuck in a local minimum, or the noise is larger than stated."
+            f"the trained model misses the readings by {statistics['misfit']:.1f} times their noise, where max_misfit "
+            f"is {most:g}.\nA term may lack an input, an unread state a rough guess, or the noise be larger."
         )
-    statistics = {
-        "method": method,
-        "iterations": iterations,
-        "misfit": misfit,
-        "seconds": time.perf_counter() - started,
-    }
-    return Trained(dict(terms), courses, statistics, joint)

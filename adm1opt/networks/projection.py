@@ -28,6 +28,8 @@ class Projection(torch.nn.Module):
         if A.ndim < 2 or A.shape[-1] != y.shape[-1] or (b.ndim and b.shape[-1] != A.shape[-2]):
             shapes = f"{tuple(A.shape)} and {tuple(b.shape)}"
             raise InputError(f"A and b should end in (balances, {y.shape[-1]}) and (balances,), not {shapes}")
+        if scale.ndim and scale.shape[-1] != y.shape[-1]:
+            raise InputError(f"scale should have a value for each of the {y.shape[-1]} outputs")
         # Rows of one length, so that a balance in small units is not taken for a dependent one.
         lengths = torch.linalg.vector_norm(A * scale, dim=-1).clamp(min=torch.finfo(y.dtype).tiny ** 0.5)
         inverse = torch.linalg.pinv(A * scale / lengths[..., None])

@@ -42,7 +42,8 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "min": lambda *terms: reduce(ca.fmin, terms),
     "max": lambda *terms: reduce(ca.fmax, terms),
 }
-_kind_of_class: dict[type, str] = {}
+_FINISHED = "finished"  # an operation's (token, id), which waits beneath its arguments
+_kind_of_class: dict[type, str] = {tuple: _FINISHED}
 
 
 @dataclass(frozen=True)
@@ -78,29 +79,32 @@ def record(roots: Sequence[Any], definitions: Mapping[int, Any], frozen: bool = 
     variables: list[Any] = []
     numbers: list[Any] = []
     seen: dict[int, int] = {}
-    waiting = list(roots)[::-1]  # nodes, and an operation's (token, id) beneath its arguments
+    # Without recursion, since expressions may nest deeply. Most of a solve's Python time is spent here.
+    waiting, kinds, write = list(roots)[::-1], _kind_of_class, shape.append
+    push, pop = waiting.append, waiting.pop
     while waiting:
-        if type(node := waiting.pop()) is tuple:
+        node = pop()
+        kind = kinds.get(type(node)) or _classify(node)
+        if kind is _FINISHED:
             seen[node[1]] = len(shape)
-            shape.append(node[0])
-            continue
-        kind, key = _kind_of_class.get(type(node)) or _classify(node), id(node)
-        if kind is NUMBER or (frozen and kind is VARIABLE and node.fixed):
+            write(node[0])
+        elif kind is NUMBER or (frozen and kind is VARIABLE and node.fixed):
             numbers.append(node)
-            shape.append(NUMBER)
+            write(NUMBER)
         elif kind is _NAMED:
-            waiting.append(node.expr)
-        elif key in seen:
-            shape.append(seen[key])
-        elif kind is VARIABLE and key in definitions:
-            waiting.append(definitions[key])
-        elif kind is VARIABLE:
-            variables.append(node)
-            waiting.append((VARIABLE, key))
-        else:
+            push(node.expr)
+        elif (key := id(node)) in seen:
+            write(seen[key])
+        elif kind is not VARIABLE:
             name = node.getname() if kind is _FUNCTION else ("lt" if node.strict else "le") if kind is _ORDER else kind
-            waiting.append(((name, len(arguments := node.args)), key))
+            push(((name, len(arguments := node.args)), key))
             waiting += arguments[::-1]
+        elif key in definitions:
+            push(definitions[key])
+        else:
+            variables.append(node)
+            seen[key] = len(shape)
+            write(VARIABLE)
     return Tape(tuple(shape), variables, numbers)
 
 

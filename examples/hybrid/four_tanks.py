@@ -1,6 +1,6 @@
 """Learn a pump's and a valve's flow in four tanks, two of which are joined so that their levels are equal: index 2.
 
-Prior knowledge: the balances, the other flows' laws, each run's start, and the positive levels on which each flow depends.
+Prior knowledge: the balances, the other flows' laws, each run's start, and the levels on which each flow depends.
 """
 
 from dataclasses import replace

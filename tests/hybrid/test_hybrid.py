@@ -35,7 +35,7 @@ def truth():
 
 @pytest.fixture(scope="module")
 def batch(truth):
-    table = truth[["b", "total", "feed"]] + np.random.default_rng(0).normal(size=(21, 3)) * [0.005, 0.005, 0]
+    table = truth[["b", "total"]].assign(feed=FEED) + np.random.default_rng(0).normal(size=(21, 3)) * [0.005, 0.005, 0]
     return ao.Batch(table.assign(total=table["total"].where(np.arange(21) % 5 == 0)))
 
 
@@ -55,6 +55,29 @@ def test_a_term_gives_way_to_a_path_constraint_only_where_it_must(truth):
     held = replace(TRUE, bounds={"drain": (None, 0.35)}).predict({"a": 2, "b": 0.5}, TIMES, {"feed": FEED})
     assert truth["drain"].max() > 0.4 and held["drain"].max() < 0.35 + 1e-7 and held["rate_slack"].min() < -0.2
     assert held["a"].loc[:0.5].to_numpy() == pytest.approx(truth["a"].loc[:0.5].to_numpy(), rel=1e-3)
+
+
+def test_a_coarse_mesh_does_not_bend_a_constant():
+    def swing(v, ops):
+        return {"x": v["speed"], "speed": -v["damping"] * v["speed"] - 25 * v["x"]}
+
+    times, turning = np.linspace(0, 10, 41), (25 - 0.01) ** 0.5
+    read = pd.DataFrame(
+        {"x": np.exp(-0.1 * times) * (np.cos(turning * times) + 0.1 / turning * np.sin(turning * times))}, times
+    )
+    model = ao.Hybrid(swing, ["x", "speed"], {"damping": ao.Formula.constant(1)})
+    fit = model.fit(ao.Batch(read, {"x": 1, "speed": 0}), {"x": 0.3})
+    assert fit.terms["damping"].weights[0] == pytest.approx(0.2, rel=0.02) and fit.statistics["elements"] > 100
+
+
+@pytest.mark.parametrize(("size", "pace"), [(1e6, 1e-5), (1e-6, 1e5)])
+def test_units_do_not_matter(size, pace):
+    model = ao.Hybrid(lambda v, ops: {"a": -v["r"], "b": v["r"]}, ["a", "b"], {"r": ao.Network("a", hidden=(2,))})
+    read = pd.DataFrame({"b": size * (1 - np.exp(-TIMES / 2))}, pace * TIMES)
+    fit = model.fit(ao.Batch(read, {"b": 0, "a": size}), {"b": 0.002 * size})
+    assert fit.predict(fit.tables[0].iloc[0], read.index)["b"].to_numpy() == pytest.approx(
+        read["b"].to_numpy(), abs=0.01 * size
+    )
 
 
 @dataclass(frozen=True)
@@ -90,6 +113,9 @@ def test_a_term_that_cannot_explain_the_readings_is_refused(batch):
         (lambda batch: replace(MODEL, bounds={"totl": (0, 1)}), "did you mean 'total'"),
         (lambda batch: MODEL.fit(batch, {"b": 0.1}), "above 0 for total"),
         (lambda batch: MODEL.fit(ao.Batch(batch.table[["b"]]), {"b": 0.1}), "needs the input feed"),
+        (lambda batch: ao.Batch(batch.table, inputs={"feed": 1}), "give it once"),
+        (lambda batch: ao.Hybrid(lambda v, ops: {"a": np.sin(v["a"])}, "a"), "without math, NumPy"),
+        (lambda batch: ao.Hybrid(lambda v, ops: [v["a"]], "a"), "rate by name"),
         (lambda batch: ao.Batch(batch.table[::-1]), "numbers that increase"),
         (lambda batch: MODEL.predict({"a": 1, "b": 1}, TIMES, {"feed": 1}), "not been trained"),
         (lambda batch: replace(TRUE, bounds={"a": (0, 1)}).predict({"a": 2, "b": 1}, TIMES, {"feed": 1}), "start's a"),

@@ -167,3 +167,12 @@ def test_keys_and_numbers_as_people_type_them():
     assert plant.digester == PLANT.digester and plant.sensors["ph"].measures == "pH"
     with pytest.raises(ao.InputError, match="liquid_volume_m3"):
         PLANT.updated(digester={"liquid_volume_m3": "1,500"})
+
+
+def test_an_error_code_in_a_feeds_column_is_refused_until_it_is_listed(short_twin):
+    table = short_twin.table.copy()
+    table.loc["2026-01-07 04:00", "slurry"] = 9999
+    with pytest.raises(ao.InputError, match=r"from 2026-01-07T04:00:00, slurry is \d+ times .* \[log\] missing"):
+        ao.UKF().estimate(short_twin.plant, short_twin.plant.read_log(table))
+    listed = short_twin.plant.updated(log={"missing": [9999]})
+    assert not ao.check(listed, listed.read_log(table)).mistakes
