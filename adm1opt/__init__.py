@@ -4,6 +4,7 @@ Names are imported on first use, so that `import adm1opt` is quick and loads no 
 """
 
 import importlib
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from adm1opt.errors import require
@@ -115,10 +116,11 @@ _EXPORTS = {
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 # name: the extra that brings its libraries, what to call it, and those libraries
 _EXTRAS = {
+    **dict.fromkeys(("Observer", "PINN", "PINNFit", "Projection"), ("torch", "a neural network", "torch")),
     "Surrogate": ("omlt", "a surrogate", "omlt", "onnx", "onnxruntime"),
     **dict.fromkeys(("DigesterUnit", "FeedUnit", "SlurryProperties"), ("idaes", "a flowsheet", "idaes")),
 }
-__all__ = sorted(_HOMES)
+__all__ = sorted(name for name in _HOMES if all(map(find_spec, _EXTRAS.get(name, ())[2:])))  # those that can be had
 
 
 def __getattr__(name: str) -> Any:

@@ -1,8 +1,9 @@
 """The two ways in which a job can fail."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from importlib.util import find_spec
+from typing import Any
 
 
 class InputError(ValueError):
@@ -25,6 +26,13 @@ def require(extra: str, purpose: str, *libraries: str) -> None:
     """Refuse a `purpose` whose libraries, which an `extra` brings, are not installed."""
     if missing := [name for name in libraries if find_spec(name) is None]:
         raise MissingExtra(f'{purpose} needs {missing[0]}; install it with: pip install "adm1opt[{extra}]"')
+
+
+def check_names(names: Iterable[Any], known: Collection[str], kind: str) -> None:
+    """Refuse the first name that is not known, and suggest the nearest one."""
+    for name in names:
+        if name not in known:
+            raise InputError(f"unknown {kind} {name!r:.60}; {suggest(str(name), known)}")
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

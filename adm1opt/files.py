@@ -6,7 +6,6 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,10 +18,16 @@ StrPath = str | os.PathLike[str]
 _LONG = 2000  # rows, from which Arrow writes a result: it is several times as fast, but spells 1.0 as 1
 
 
+def data_folder(name: str) -> Path:
+    """`models` or `solvers`. They are installed within the package, but lie beside it in a checkout."""
+    package = Path(__file__).parent
+    return package / name if (package / name).is_dir() else package.parent / name
+
+
 @cache
 def shipped(folder: str, name: str) -> dict[str, Any]:
     """A TOML file from the package's `models` or `solvers` folder. The result is shared: do not change it."""
-    return tomllib.loads(files(f"adm1opt.{folder}").joinpath(f"{name}.toml").read_text(encoding="utf-8"))
+    return tomllib.loads((data_folder(folder) / f"{name}.toml").read_text(encoding="utf-8"))
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from adm1opt.errors import InputError, suggest
+from adm1opt.errors import InputError, check_names
 from adm1opt.files import StrPath
 
 if TYPE_CHECKING:
@@ -22,8 +22,7 @@ ONLINE = ("mhe", "ukf", "observer")
 
 
 def check_method(method: str) -> str:
-    if method not in METHODS:
-        raise InputError(f"unknown method {method!r}: {suggest(method, METHODS)}")
+    check_names([method], METHODS, "method")
     return method
 
 

@@ -6,9 +6,10 @@ import subprocess
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
+
+from adm1opt.files import data_folder
 
 _LIBRARIES = ("adm1opt", "casadi", "numpy", "pandas", "pyomo", "scipy", "torch")
 
@@ -23,7 +24,7 @@ def provenance() -> dict[str, Any]:
     for name in _LIBRARIES:
         with suppress(PackageNotFoundError):
             versions[name] = version(name)
-    package, *data = (Path(str(files(f"adm1opt{part}"))) for part in ("", ".models", ".solvers"))
+    package, data = Path(__file__).parent, [data_folder(name) for name in ("models", "solvers")]
     code = (path for path in package.rglob("*.py") if path.parent not in data)
     for path in (*sorted(code, key=Path.as_posix), *sorted(path for own in data for path in own.rglob("*.toml"))):
         digest.update(path.read_text(encoding="utf-8").encode())

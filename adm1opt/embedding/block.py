@@ -9,11 +9,11 @@ import numpy as np
 import pyomo.environ as pyo
 
 from adm1opt.core.dae import Array, Scalar, Values
-from adm1opt.embedding.inputs import Range, add_inputs, check_known, is_series
+from adm1opt.embedding.inputs import Range, add_inputs, is_series
 from adm1opt.embedding.resimulation import Origin, rates_of
 from adm1opt.embedding.snapshot import MEAN, Snapshot, checked_days
 from adm1opt.embedding.tank import add_tank, load_tank, tank_model
-from adm1opt.errors import InputError
+from adm1opt.errors import InputError, check_names
 from adm1opt.nlp.components import add_elements, element_at
 from adm1opt.nlp.program import share_terms
 from adm1opt.plant.units import span_days
@@ -27,7 +27,7 @@ _MOST_ELEMENTS = 2000
 
 def equations_block(now: Snapshot, given: Mapping[str, Any], t: Any, element: str) -> Any:
     """The work behind `Snapshot.block`."""
-    check_known(given, now.feed, "feed")
+    check_names(given, now.feed, "feed")
     times = [] if t is None else list(t) if is_series(t) else [t]
     days = np.array([checked_days(time, "t") for time in times])
     if t is not None and not (len(days) and days[-1] > 0 and (np.diff(days) > 0).all()):

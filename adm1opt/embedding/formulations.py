@@ -17,7 +17,7 @@ from adm1opt.backends import pyomo_ops
 from adm1opt.core.dae import Array, Ops, Scalar
 from adm1opt.embedding.graph import Backend, Graph
 from adm1opt.embedding.perceptron import Perceptron
-from adm1opt.errors import InputError, suggest
+from adm1opt.errors import InputError, check_names
 from adm1opt.nlp.program import share_terms
 
 _FORMULATIONS = ("reduced", "full", "integer")
@@ -26,8 +26,7 @@ _FORMULATIONS = ("reduced", "full", "integer")
 def chosen(graph: Graph, formulation: str | None) -> str:
     """By default the smallest that IPOPT can solve."""
     kinked = any(layer.activation == "relu" for own in graph.perceptrons for layer in own.layers)
-    if formulation not in (None, *_FORMULATIONS):
-        raise InputError(f"unknown formulation {formulation!r}: {suggest(str(formulation), _FORMULATIONS)}")
+    check_names(filter(None, [formulation]), _FORMULATIONS, "formulation")
     if kinked and formulation == "reduced":
         raise InputError('OMLT has no reduced-space form of the operator Relu; choose "full" or "integer"')
     return formulation or ("full" if kinked else "reduced")

@@ -9,7 +9,7 @@ import pyomo.environ as pyo
 from pyomo.core.base.var import VarData
 
 import adm1opt.nlp.factory  # noqa: F401  whoever has a block has a solver for it
-from adm1opt.errors import InputError, suggest
+from adm1opt.errors import InputError
 
 ROUNDING = 1e-7  # by which IPOPT may overstep a bound
 
@@ -25,11 +25,6 @@ class Range(NamedTuple):
         slack = ROUNDING * max(1, *(abs(bound) for bound in self[:2] if math.isfinite(bound)))
         for value in (v for v in (lowest, highest) if not self.low - slack <= v <= self.high + slack or math.isinf(v)):
             raise InputError(f"{name} = {value:g} is outside its range, {self.low:g} to {self.high:g}")
-
-
-def check_known(names: Iterable[str], known: Iterable[str], kind: str) -> None:
-    for name in (name for name in names if name not in known):
-        raise InputError(f"unknown {kind} {name!r}: {suggest(str(name), known)}")
 
 
 def is_series(given: Any) -> bool:

@@ -16,14 +16,14 @@ from adm1opt.embedding import storage
 from adm1opt.embedding.exporting import of_course, of_pinn
 from adm1opt.embedding.formulations import chosen, embedder
 from adm1opt.embedding.graph import Graph
-from adm1opt.embedding.inputs import Range, add_inputs, check_known, is_series
+from adm1opt.embedding.inputs import Range, add_inputs, is_series
 from adm1opt.embedding.parity import parities, torch_module
 from adm1opt.embedding.resimulation import Origin
 from adm1opt.embedding.snapshot import MEAN, Snapshot
 from adm1opt.embedding.storage import Label
 from adm1opt.embedding.teaching import AIM, Course
 from adm1opt.embedding.tracing import written
-from adm1opt.errors import InputError, SolverError
+from adm1opt.errors import InputError, SolverError, check_names
 from adm1opt.files import StrPath
 from adm1opt.plant.times import days_since, moment, restored_time, stored_time
 from adm1opt.progress import Progress, silent
@@ -160,7 +160,7 @@ class Surrogate:
 
     def __call__(self, inputs: Mapping[str, Any] | None = None, /, **more: Any) -> pd.DataFrame:
         """A row of outputs for each row of inputs, which are numbers or equally long arrays."""
-        check_known(given := {**({} if inputs is None else inputs), **more}, self.ranges, "input")
+        check_names(given := {**({} if inputs is None else inputs), **more}, self.ranges, "input")
         if missing := [name for name, own in self.ranges.items() if own.usual is None and name not in given]:
             raise InputError(f"{self.source}: needs a value of {missing[0]}")
         try:
@@ -194,7 +194,7 @@ class Surrogate:
         Args:
             formulation: "reduced" or "full" space; or "integer", which gives Relu units binary variables.
         """
-        check_known(given := {**({} if inputs is None else inputs), **more}, self.ranges, "input")
+        check_names(given := {**({} if inputs is None else inputs), **more}, self.ranges, "input")
         b, times = pyo.Block(concrete=True), list(given.pop("t")) if is_series(given.get("t")) else None
         if times is not None and not (times and len(set(map(repr, times))) == len(times) and np.isreal(times).all()):
             raise InputError("a list of days t should hold different numbers")

@@ -13,10 +13,10 @@ from adm1opt.core.dae import Array
 from adm1opt.core.elements import Account, accounts, digester_at
 from adm1opt.core.species import GAS_FLOWS
 from adm1opt.core.terms import count_weights
-from adm1opt.embedding.inputs import Range, check_known
+from adm1opt.embedding.inputs import Range
 from adm1opt.embedding.perceptron import Layer, Perceptron, marquardt_step
 from adm1opt.embedding.snapshot import MEAN, PEAK, Snapshot, checked_days
-from adm1opt.errors import InputError
+from adm1opt.errors import InputError, check_names
 from adm1opt.progress import Progress
 
 _ALWAYS = ("Q_ch4", MEAN, "FOS_TAC", PEAK, "pH")
@@ -69,8 +69,8 @@ class Course:
     ) -> Self:
         """From what a user asks for."""
         outputs = [*dict.fromkeys([*_ALWAYS, *([outputs] if isinstance(outputs, str) else outputs)])]
-        check_known(ranges, now.feed, "feed")
-        check_known(outputs, [*now.model.integrator.output_names, *_ALWAYS], "output")
+        check_names(ranges, now.feed, "feed")
+        check_names(outputs, [*now.model.integrator.output_names, *_ALWAYS], "output")
         if "t" in now.feed:
             raise InputError(f"{now.plant.source}: a feed named t would be taken for the time; rename it")
         if not (checked_days(days, "days") and isinstance(seed, int) and seed >= 0):

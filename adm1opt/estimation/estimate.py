@@ -12,7 +12,7 @@ from scipy.special import ndtr
 from adm1opt.core.analyses import CRITICAL_FOS_TAC
 from adm1opt.core.dae import Array
 from adm1opt.core.species import STATES
-from adm1opt.errors import InputError, SolverError, suggest
+from adm1opt.errors import InputError, SolverError, check_names, suggest
 from adm1opt.estimation.filtering import Incident, widened
 from adm1opt.estimation.gaussian import Gaussian, sigma_points, slopes
 from adm1opt.estimation.problem import Problem, Spread, Trajectory
@@ -96,8 +96,7 @@ class Estimate:
 
     def probability(self, name: str, above: float) -> pd.Series:
         """That a state or output is above a value, by time."""
-        if name not in self.values:
-            raise InputError(f"unknown quantity {name!r}: {suggest(name, self.values.columns)}")
+        check_names([name], self.values.columns, "quantity")
         return _exceedance(self.problem, self.values[name], self._by_output(self.spread.outputs)[name], above)
 
     @cached_property
@@ -181,8 +180,7 @@ class Estimate:
             if names is None
             else list(names)
         )
-        for name in set(chosen) - set(known):
-            raise InputError(f"unknown quantity {name!r}: {suggest(name, known)}")
+        check_names(chosen, known, "quantity")
         (place,) = self.times.get_indexer(self.times[-1:] if time is None else pd.Index([time], dtype=self.times.dtype))
         if place < 0:
             raise InputError(f"{time} is not one of the log's times")

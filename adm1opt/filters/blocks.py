@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from adm1opt.core.species import BASE_OF, BLOCKS, STATES
-from adm1opt.errors import InputError, suggest
+from adm1opt.errors import check_names
 from adm1opt.simulation.model import Model
 
 # What goes with a state: its base, and the coordinates that stand for it.
@@ -18,9 +18,7 @@ def open_loop(model: Model, chosen: Iterable[str] | None, digester: bool) -> fro
     if chosen is None:
         return frozenset()
     blocks = BLOCKS if digester else {name: (name,) for name in model.dae.coordinates}
-    for name in chosen:
-        if name not in blocks:
-            raise InputError(f"unknown block {name!r}: {suggest(str(name), blocks)}")
+    check_names(chosen, blocks, "block")
     states = {state for name in chosen for state in blocks[name]}
     corrected = states | {other for state in states for other in _COMPANIONS.get(state, ()) if digester}
     return frozenset({*model.dae.coordinates, *(STATES if digester else ())} - corrected)

@@ -11,12 +11,11 @@ from adm1opt.collocation.estimator import Collocation
 from adm1opt.core.processes import PROCESSES
 from adm1opt.core.species import UNITS
 from adm1opt.core.terms import Network, Term
-from adm1opt.embedding.inputs import check_known
-from adm1opt.errors import InputError
+from adm1opt.errors import InputError, check_names
 from adm1opt.estimation.posing import explained, guessed
 from adm1opt.estimation.unknowns import estimation_model
 from adm1opt.hybrid.learning import Learning
-from adm1opt.hybrid.training import check_method, check_misfit, train
+from adm1opt.hybrid.training import METHODS, check_misfit, train
 from adm1opt.plant.log import Log
 from adm1opt.plant.plant import Plant
 from adm1opt.progress import Progress, silent
@@ -45,15 +44,15 @@ def learn(
 
     The other arguments are those of `Hybrid` and its `fit`.
     """
-    check_method(method)
-    check_known(factors, PROCESSES, "process")
+    check_names([method], METHODS, "method")
+    check_names(factors, PROCESSES, "process")
     logs, limits = list(logs) if isinstance(logs, list | tuple) else [logs], checked_bounds(bounds or {})
     kinds = [*(isinstance(own, Term) for own in factors.values()), *(isinstance(own, Log) for own in logs)]
     if not (factors and logs and all(kinds)):
         raise InputError(
             'learn needs a log from plant.read_log, and factors such as {"uptake_ac": ao.Network(["S_fa", "pH"])}'
         )
-    check_known([name for term in factors.values() for name in term.inputs], UNITS, "quantity")
+    check_names([name for term in factors.values() for name in term.inputs], UNITS, "quantity")
     plant = plant.updated(learned=dict.fromkeys(factors)) if plant.learned else plant
     terms = {
         f"f_{name}": replace(own, positive=True) if isinstance(own, Network) and not own.weights else own

@@ -8,8 +8,7 @@ import pandas as pd
 
 from adm1opt.core.glossary import unit_of
 from adm1opt.core.terms import Formula, Term
-from adm1opt.embedding.inputs import check_known
-from adm1opt.errors import InputError, require
+from adm1opt.errors import InputError, check_names, require
 from adm1opt.files import StrPath
 
 
@@ -41,7 +40,7 @@ class Learning:
         Surrogate.traced(inputs, {name: value}, {"method": self.statistics["method"]}).save(path)
 
     def _term(self, name: str) -> Term:
-        check_known([name], self.terms, "term")
+        check_names([name], self.terms, "term")
         if not self.terms[name].inputs:
             raise InputError(f"{name} is a constant: {self.terms[name]}")
         return self.terms[name]

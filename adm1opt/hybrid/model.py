@@ -15,12 +15,11 @@ from adm1opt.backends import casadi_ops, pyomo_ops
 from adm1opt.collocation.bounds import Bounds, checked_bounds
 from adm1opt.core.dae import Dae, Equations, Ops, Values
 from adm1opt.core.terms import Term
-from adm1opt.embedding.inputs import check_known
-from adm1opt.errors import InputError, suggest
+from adm1opt.errors import InputError, check_names, suggest
 from adm1opt.hybrid.batches import Batch, Solved
 from adm1opt.hybrid.learning import Learning
 from adm1opt.hybrid.prediction import predicted
-from adm1opt.hybrid.training import check_method, check_misfit, train
+from adm1opt.hybrid.training import METHODS, check_misfit, train
 from adm1opt.runtime import focused
 
 _SMOOTH, _STAYS = 0.01, 0.005
@@ -52,11 +51,11 @@ class Hybrid:
         for name in (name for name in names if names.count(name) > 1):
             raise InputError(f"{name!r} is named twice among the states, algebraics, inputs and learned terms")
         outputs = self._traced(names)
-        check_known(self.bounds, outputs, "quantity in bounds")
+        check_names(self.bounds, outputs, "quantity in bounds")
         for name, term in self.learned.items():
             if not isinstance(term, Term):
                 raise InputError(f"the learned {name} should be a term, such as ao.Network(['S'])")
-            check_known(term.inputs, outputs, f"input of {name}")
+            check_names(term.inputs, outputs, f"input of {name}")
             terms = ca.vertcat(*(outputs[own] for own in self.learned))
             for own in (own for own in term.inputs if ca.depends_on(ca.SX(outputs[own]), terms)):
                 raise InputError(f"{name} cannot take {own} as an input, since that depends on a learned term")
@@ -97,7 +96,7 @@ class Hybrid:
             elements: the fewest in a batch. There is also an edge at each row.
             max_misfit: `SolverError` is raised if the readings are missed by more standard deviations, RMS.
         """
-        check_method(method)
+        check_names([method], METHODS, "method")
         if not self.learned:
             raise InputError("this model has no learned term to train")
         if not isinstance(noise, Mapping):
@@ -150,10 +149,10 @@ class Hybrid:
         if not isinstance(batch, Batch):
             raise InputError(f"expected an ao.Batch, not {type(batch).__name__}")
         outputs = self._traced([*self.dae.variables, *self.dae.inputs])
-        check_known([*batch.table, *noise], outputs, "quantity")
-        check_known(batch.start, self.states, "state")
-        check_known(batch.guess, self.dae.variables, "variable")
-        check_known(batch.inputs, self.inputs, "input")
+        check_names([*batch.table, *noise], outputs, "quantity")
+        check_names(batch.start, self.states, "state")
+        check_names(batch.guess, self.dae.variables, "variable")
+        check_names(batch.inputs, self.inputs, "input")
         for name, (low, high) in self.bounds.items():
             if name in batch.start and np.clip(batch.start[name], low, high) != batch.start[name]:
                 raise InputError(f"the start's {name}, {batch.start[name]:g}, is outside its bounds")

@@ -9,7 +9,7 @@ from adm1opt.collocation.bounds import Bounds
 from adm1opt.collocation.case import Case
 from adm1opt.core.dae import Array
 from adm1opt.core.terms import Term
-from adm1opt.errors import InputError, SolverError, suggest
+from adm1opt.errors import SolverError
 from adm1opt.hybrid.joint import Joint
 from adm1opt.hybrid.shooting import shoot
 
@@ -22,11 +22,6 @@ class Trained(NamedTuple):
     terms: dict[str, Term]
     courses: list[dict[str, Array]]
     statistics: dict[str, Any]
-
-
-def check_method(method: str) -> None:
-    if method not in METHODS:
-        raise InputError(f"unknown method {method!r}: {suggest(str(method), METHODS)}")
 
 
 def train(cases: Sequence[Case], terms: Mapping[str, Term], bounds: Bounds, method: str, seed: int) -> Trained:

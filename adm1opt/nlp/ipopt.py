@@ -134,4 +134,5 @@ def find_executable(program: str) -> str:
     """The path of a solver on the PATH, or beside this Python where pip puts one."""
     if path := shutil.which(program) or shutil.which(program, path=sysconfig.get_path("scripts")):
         return path
-    raise InputError(f"the solver {program!r} is not an executable file, and is not on the PATH")
+    hint = '; install it with: pip install "adm1opt[pounce]"' * (program == "pounce")
+    raise InputError(f"the solver {program!r} is not an executable file, and is not on the PATH{hint}")

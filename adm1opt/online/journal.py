@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from adm1opt.core.dae import Array
-from adm1opt.errors import InputError, suggest
+from adm1opt.errors import InputError, check_names
 from adm1opt.online.feeder import Feeder
 from adm1opt.plant.conditions import Condition
 from adm1opt.plant.events import Quality, Readings, Schedule
@@ -124,8 +124,7 @@ def _cells(plant: Plant, row: Row, kind: str) -> Array:
         raise InputError(f"each {kind} should be given by name, as in {{{next(iter(known), 'name')!r}: 1.0}}")
     cells: dict[Any, Any] = dict.fromkeys(known, math.nan)
     for name, value in row.items():
-        if name not in known:
-            raise InputError(f"unknown {kind} {name!r}: {suggest(str(name), known)}")
+        check_names([name], known, kind)
         if isinstance(value, Real) and not math.isinf(value):
             cells[name] = value
         elif not (value is None or value is pd.NA):

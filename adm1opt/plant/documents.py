@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from adm1opt.errors import InputError, suggest
+from adm1opt.errors import InputError, check_names
 
 MAX_BYTES = 250_000
 MAX_DEPTH = 16
@@ -107,13 +107,6 @@ def merged(old: Any, new: Any) -> Any:
         return new
     both = {**old, **{key: merged(old.get(key), value) for key, value in new.items()}}
     return {key: value for key, value in both.items() if value is not None}
-
-
-def check_names(names: Iterable[Any], known: Collection[str], kind: str) -> None:
-    """Refuse the first name that is not known, and suggest the nearest one."""
-    for name in names:
-        if name not in known:
-            raise ValueError(f"unknown {kind} {name!r:.60}; {suggest(str(name), known)}")
 
 
 def respelled(table: Mapping[Any, Any], known: Collection[str], kind: str) -> dict[str, Any]:

@@ -8,7 +8,8 @@ from pydantic import PlainSerializer, PlainValidator, TypeAdapter
 
 from adm1opt.core.species import UNITS
 from adm1opt.core.terms import Term
-from adm1opt.plant.documents import check_names, checking, respelled
+from adm1opt.errors import check_names
+from adm1opt.plant.documents import checking, respelled
 
 
 def _term(entry: Any) -> Term:

@@ -12,9 +12,10 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from adm1opt.core.dae import Array
 from adm1opt.core.parameters import DEFAULTS
 from adm1opt.core.processes import PROCESSES
+from adm1opt.errors import check_names
 from adm1opt.files import StrPath, write_text
 from adm1opt.plant.conditions import TEMPERATURE, Condition
-from adm1opt.plant.documents import Positive, Section, check_format, check_names, checking, merged, read_toml, respelled
+from adm1opt.plant.documents import Positive, Section, check_format, checking, merged, read_toml, respelled
 from adm1opt.plant.learned import Learned
 from adm1opt.plant.log import Log, read_rows
 from adm1opt.plant.sections import Digester, Estimate, Feed, LogFormat, Phase, Prior, Sensor

@@ -14,6 +14,7 @@ from adm1opt.core.dae import NUMPY
 from adm1opt.core.gas import NORMAL_BAR, vapour_pressure
 from adm1opt.core.parameters import KINETICS, ZERO_CELSIUS
 from adm1opt.core.species import GAS_FLOWS, UNITS
+from adm1opt.errors import check_names
 from adm1opt.plant import substrates, units
 from adm1opt.plant.conditions import Content, Temperature
 from adm1opt.plant.documents import (
@@ -23,7 +24,6 @@ from adm1opt.plant.documents import (
     RelativeError,
     Section,
     Texts,
-    check_names,
     checking,
     respelled,
 )

@@ -12,8 +12,9 @@ from adm1opt.core.analyses import volatile_solids
 from adm1opt.core.inlets import ORIGINAL, Concentrations, with_potential
 from adm1opt.core.species import TOTALS
 from adm1opt.core.weender import Weender
+from adm1opt.errors import check_names
 from adm1opt.files import shipped
-from adm1opt.plant.documents import Number, Section, check_names, checking, read_toml, read_xml, read_yaml, respelled
+from adm1opt.plant.documents import Number, Section, checking, read_toml, read_xml, read_yaml, respelled
 
 Analysis = Weender | Concentrations
 

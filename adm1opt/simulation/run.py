@@ -9,7 +9,7 @@ import pandas as pd
 from adm1opt.core.dae import Array
 from adm1opt.core.forms import FORMS, with_dynamic_volume
 from adm1opt.core.species import GASES, STATES, STRONG_IONS
-from adm1opt.errors import InputError, SolverError, suggest
+from adm1opt.errors import InputError, SolverError, check_names
 from adm1opt.plant.events import Schedule
 from adm1opt.plant.log import Log
 from adm1opt.plant.plant import Plant
@@ -48,8 +48,7 @@ def simulate(
         fill: makes the volume dynamic, starting at this share of the plant's liquid volume.
         rtol: the relative tolerance of each step.
     """
-    if form not in FORMS:
-        raise InputError(f"unknown form {form!r}: {suggest(form, FORMS)}")
+    check_names([form], FORMS, "form")
     if fill is not None and not 0 < fill <= 1:
         raise InputError(f"fill must be above 0 and at most 1, not {fill}")
     if rtol is not None and not 1e-13 <= rtol < 1:

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple, get_args, get_type_hints
 
 from pydantic import TypeAdapter
 
+from adm1opt.errors import check_names
 from adm1opt.methods import METHODS, ONLINE, estimator_class
-from adm1opt.plant.documents import check_names, checking
+from adm1opt.plant.documents import checking
 from adm1opt.plant.units import duration
 from adm1opt.studies.baselines import BASELINES
 

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple, Self
 
 from pydantic_core import to_json
 
+from adm1opt.errors import check_names
 from adm1opt.files import StrPath, shipped
-from adm1opt.plant.documents import check_format, check_names, checking, merged, read_toml
+from adm1opt.plant.documents import check_format, checking, merged, read_toml
 from adm1opt.plant.units import duration
 from adm1opt.studies.candidates import Candidate, candidates_of
 from adm1opt.studies.sections import MOST_RUNS, Settings

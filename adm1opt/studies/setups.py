@@ -12,8 +12,9 @@ import pandas as pd
 
 from adm1opt.core.dae import Array
 from adm1opt.core.parameters import KINETICS
+from adm1opt.errors import check_names
 from adm1opt.files import shipped
-from adm1opt.plant.documents import check_names, checking
+from adm1opt.plant.documents import checking
 from adm1opt.plant.plant import Plant
 from adm1opt.studies.sections import NEVER, Noise, SensorType, Settings
 from adm1opt.twins.world import DAY, SUBSTEPS, Nature, World

@@ -12,7 +12,7 @@ import pandas as pd
 from adm1opt.core.dae import Array, Dae, Equations, Ops, Values
 from adm1opt.core.forms import KINETIC
 from adm1opt.core.parameters import KINETICS, KINETICS_STD
-from adm1opt.errors import InputError, SolverError, suggest
+from adm1opt.errors import SolverError, check_names
 from adm1opt.plant.events import Schedule
 from adm1opt.plant.plant import Plant
 from adm1opt.simulation.digester import digester_model
@@ -75,10 +75,8 @@ class World:
 
         It is drawn for `plant`, and then run on the `true` one with the inhibitions, so a mismatch changes no draw.
         """
-        if mode not in MODES:
-            raise InputError(f"unknown mode {mode!r}: {suggest(mode, MODES)}")
-        if nature.history not in (*HISTORIES, None):
-            raise InputError(f"unknown history {nature.history!r}: {suggest(str(nature.history), HISTORIES)}")
+        check_names([mode], MODES, "mode")
+        check_names([nature.history] * (nature.history is not None), HISTORIES, "history")
         rng, substeps = np.random.default_rng([seed, list(MODES).index(mode)]), nature.substeps
         nursery, by_chance = _nursery(plant, KINETIC, nature), HISTORIES[rng.integers(len(HISTORIES))]
         scenario, kinetics, y = _choose(nursery, MODES[mode], nature.history or by_chance, nature.days, rng)

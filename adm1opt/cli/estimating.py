@@ -1,0 +1,205 @@
+"""The commands that run an estimator, or train one."""
+
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import adm1opt as ao
+from adm1opt.cli.console import bulletin, outlook, progress_bar, summary
+from adm1opt.cli.options import (
+    Bound,
+    Device,
+    Element,
+    End,
+    Every,
+    Horizon,
+    Limit,
+    LogFiles,
+    Method,
+    Network,
+    Out,
+    PlantFile,
+    Plot,
+    Report,
+    Seed,
+    Solver,
+    Start,
+    configured,
+    read_bounds,
+    read_network,
+)
+from adm1opt.errors import InputError
+from adm1opt.files import check_outputs, replacing, write_table
+from adm1opt.methods import ONLINE, estimator_class, online_class
+
+
+def _estimate(method: str, plant: "ao.Plant", log: "ao.Log", **options: Any) -> "ao.Estimate":
+    with progress_bar() as progress:
+        return configured(method, estimator_class(method), progress=progress, **options).estimate(plant, log)
+
+
+def draw(fit: "ao.Estimate", path: Path | None, truth: Any = None) -> None:
+    if path:
+        with replacing(path) as scratch:
+            fit.plot(truth=truth).savefig(scratch)
+
+
+def estimate(
+    plant_file: PlantFile,
+    log_files: LogFiles,
+    out: Out,
+    method: Method = "collocation",
+    start: Start = None,
+    end: End = None,
+    parameters: Annotated[
+        Path | None, typer.Option(help="Also write the parameters and their correlations (CSV).")
+    ] = None,
+    save_plant: Annotated[Path | None, typer.Option(help="Also write a plant file with the fitted parameters.")] = None,
+    plot: Plot = None,
+    report: Report = None,
+    set_aside: Annotated[Path | None, typer.Option(help="Also write each unused reading and its reason (CSV).")] = None,
+    limit: Limit = None,
+    solver: Solver = None,
+    element: Element = None,
+    horizon: Horizon = None,
+    every: Every = None,
+    bound: Bound = None,
+    observer: Network = None,
+    window: Annotated[str | None, typer.Option(help="PINN: the longest that one network covers. Default: 6d.")] = None,
+    bands: Annotated[str | None, typer.Option(help="PINN: laplace (the default) or dropout.")] = None,
+    seed: Seed = None,
+    device: Device = None,
+    save_network: Annotated[Path | None, typer.Option(help="PINN: also write the fit, for PINN.load.")] = None,
+    solves: Annotated[
+        Path | None, typer.Option(help="MHE: also write each row's status, iterations and seconds (CSV).")
+    ] = None,
+    blocks: Annotated[
+        str | None, typer.Option(help="UKF: correct only these blocks of states, as in methanogenesis,charge_balance.")
+    ] = None,
+    feed: Annotated[
+        str | None, typer.Option(help="UKF: reported (with its stated error; the default) or known.")
+    ] = None,
+) -> None:
+    """Estimate states and kinetics from a log."""
+    check_outputs(
+        [out, parameters, save_plant, plot, report, set_aside, solves, save_network], [plant_file, *log_files, observer]
+    )
+    for flag, path, only in (("solves", solves, "mhe"), ("save-network", save_network, "pinn")):
+        if path and method != only:
+            raise InputError(f"--{flag} does not apply to --method {method}")
+    plant = ao.Plant.load(plant_file)
+    log = plant.read_log(*log_files, start=start, end=end)
+    chosen = None if blocks is None else blocks.replace(",", " ").split()
+    options: dict[str, Any] = {"limit": limit, "solver": solver, "element": element, "blocks": chosen, "feed": feed}
+    options |= {"horizon": horizon, "every": every, "bounds": read_bounds(bound), "network": read_network(observer)}
+    fit: Any = _estimate(method, plant, log, **options, window=window, bands=bands, seed=seed, device=device)
+    fit.to_csv(out)
+    if save_network:
+        fit.save(save_network)
+    if set_aside:
+        write_table(fit.set_aside, set_aside)
+    if solves:
+        write_table(fit.solves, solves)
+    if parameters:
+        write_table(fit.parameters.join(fit.correlation), parameters)
+    if save_plant:
+        fit.fitted_plant().save(save_plant)
+    draw(fit, plot)
+    print(summary(fit))
+    if report:
+        with progress_bar() as progress:
+            print(ao.report(fit, report, progress=progress))
+    print(f"Wrote {out}" + f" and {report}" * bool(report))
+
+
+def follow(
+    plant_file: PlantFile,
+    log_files: LogFiles,
+    out: Out,
+    method: Annotated[str, typer.Option(help=f"One of: {', '.join(ONLINE)}.")] = "mhe",
+    checkpoint: Annotated[Path | None, typer.Option(help="Where the run is kept. Default: OUT.checkpoint.")] = None,
+    once: Annotated[bool, typer.Option("--once", help="End after the rows that are there, as for a timer.")] = False,
+    interval: Annotated[str, typer.Option(help="The time between looks at the files.")] = "1s",
+    late: Annotated[str, typer.Option(help="How late a value for an earlier time may come.")] = "14d",
+    start: Start = None,
+    limit: Limit = None,
+    solver: Solver = None,
+    element: Element = None,
+    horizon: Horizon = None,
+    every: Every = None,
+    bound: Bound = None,
+    observer: Network = None,
+    max_seconds: Annotated[float | None, typer.Option(help="MHE: the limit on a step's solves. Default: 10.")] = None,
+) -> None:
+    """Keep up with a growing log, and append an estimate for each row. Run it again to resume."""
+    check_outputs([out, checkpoint], [plant_file, *log_files, observer])
+    moving = {"horizon": horizon, "every": every, "bounds": read_bounds(bound), "max_seconds": max_seconds}
+    moving["network"] = read_network(observer)
+    estimator = configured(method, online_class(method), limit=limit, solver=solver, element=element, **moving)
+    pace: dict[str, Any] = {"start": start, "late": late, "interval": interval, "once": once}
+    plant, tell = ao.Plant.load(plant_file), partial(print, file=sys.stderr, flush=True)
+    for now in ao.follow(estimator, plant, *log_files, out=out, checkpoint=checkpoint, tell=tell, **pace):
+        print(bulletin(now), flush=True)
+
+
+def train(
+    plant_file: PlantFile,
+    out: Annotated[Path, typer.Option(help="The observer file to write.")],
+    log_files: Annotated[
+        list[Path] | None, typer.Argument(metavar="[LOG...]", help="The plant's own log, to tune the observer on.")
+    ] = None,
+    observer: Annotated[Path | None, typer.Option(help="Tune this observer, and train none anew.")] = None,
+    steps: Annotated[int | None, typer.Option(min=1, help="Of training or, with --observer, of tuning.")] = None,
+    seed: Seed = None,
+    device: Device = None,
+    start: Start = None,
+    end: End = None,
+) -> None:
+    """Train an observer on twins of a plant, and tune it on a log if one is given."""
+    from adm1opt.networks.tuning import check_tunable
+
+    check_outputs([out], [plant_file, *(log_files or ()), observer])
+    plant = ao.Plant.load(plant_file)
+    log = plant.read_log(*log_files, start=start, end=end) if log_files else None
+    if observer and not log:
+        raise InputError("--observer is tuned on a log; name one after the plant file")
+    if log:
+        check_tunable(log)
+    shared: dict[str, Any] = {"seed": seed or 0, "device": device or "cpu"}
+    length: dict[str, Any] = {"steps": steps} if steps else {}
+    with progress_bar() as progress:
+        trained = ao.Observer(read_network(observer), progress=progress)
+        if not observer:
+            trained, length = trained.train(plant, **shared, **length), {}
+            trained.save(out)  # so that a log which cannot be fitted does not cost the training
+        if log:
+            trained.tune(plant, log, **shared, **length).save(out)
+    print(f"Wrote {out}")
+
+
+def forecast(
+    plant_file: PlantFile,
+    log_files: LogFiles,
+    out: Out,
+    plan: Annotated[Path, typer.Option(help="The planned feed: a table with the log's time and feed columns.")],
+    method: Method = "ukf",
+    start: Start = None,
+    end: End = None,
+    plot: Plot = None,
+    limit: Limit = None,
+    observer: Network = None,
+) -> None:
+    """Estimate the state at a log's end, and forecast from there under a planned feed."""
+    from adm1opt.estimation.forecast import read_plan
+
+    check_outputs([out, plot], [plant_file, *log_files, plan, observer])
+    plant = ao.Plant.load(plant_file)
+    log, planned = plant.read_log(*log_files, start=start, end=end), read_plan(plant, plan)
+    fit = _estimate(method, plant, log, limit=limit, network=read_network(observer))
+    ahead = fit.forecast(planned)
+    ahead.to_csv(out)
+    draw(ahead, plot)
+    print(f"{summary(fit)}\n{outlook(ahead)}\nWrote {out}")
