@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 MOST_ELEMENTS = 20_000
 _STRIDE = 0.02  # of a reading's range: the most that it changes within an element
+_TURNOVERS = 10.0  # in a batch. A positive term is found more surely from above than from below
 _KNOWN, _UNKNOWN = 1e-7, 10.0  # the doubt about a first state, in units of its size
 
 
@@ -161,14 +162,12 @@ class Solved(NamedTuple):
 
 @np.errstate(all="ignore")
 def _term_sizes(dae: Dae, terms: Mapping[str, Term], v: Values, sizes: Array) -> dict[str, float]:
-    """What each term gives at the guess `v` or, if it is new, how large it must be to move a state by its size."""
+    """What each term gives at the guess `v` or, if it is new, how large it must be to turn its states over."""
     ones, found = dict.fromkeys(terms, 1.0), {}
     rates, _, outputs = dae.equations({**v, **ones}, NUMPY)
     for name, term in terms.items():
         moved = dae.equations({**v, **ones, name: 2.0}, NUMPY).rates
-        pull = max(
-            np.mean(np.abs(moved[own] - rates[own])) / size for own, size in zip(dae.states, sizes, strict=False)
-        )
-        size = np.max(np.abs(term(outputs))) if term.weights else 1 / pull
+        pulls = [np.mean(np.abs(moved[own] - rates[own])) / size for own, size in zip(dae.states, sizes, strict=False)]
+        size = np.max(np.abs(term(outputs))) if term.weights else _TURNOVERS / min(filter(None, pulls), default=np.inf)
         found[name] = float(size) if 0 < size < np.inf else 1.0
     return found

@@ -45,5 +45,5 @@ def test_a_prediction_uses_every_earlier_row_and_not_its_own(linear_problem):
 
 
 def test_a_mistyped_block_is_refused(linear_problem):
-    with pytest.raises(ao.InputError, match="unknown block 'aa': did you mean 'a'"):
+    with pytest.raises(ao.InputError, match="unknown block 'aa'; did you mean 'a'"):
         ao.UKF(blocks=["aa"]).solve(linear_problem())

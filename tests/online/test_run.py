@@ -194,7 +194,7 @@ def test_what_a_run_holds_does_not_grow(short_twin, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        (lambda run, t: run.step(t + HOUR, {"biogaz": 1.0}), "unknown sensor 'biogaz': did you mean 'biogas'"),
+        (lambda run, t: run.step(t + HOUR, {"biogaz": 1.0}), "unknown sensor 'biogaz'; did you mean 'biogas'"),
         (lambda run, t: run.step(t + HOUR, feed={"maise": 1.0}), "did you mean 'maize'"),
         (lambda run, t: run.step(t + HOUR, {"pH": "7.1"}), "should be a number"),
         (lambda run, t: run.step(t + HOUR, {"pH": np.inf}), "should be a number"),
