@@ -70,6 +70,18 @@ def short_filtered(short_twin):
     return ao.UKF().estimate(short_twin.plant, short_twin.log)
 
 
+@pytest.fixture(scope="module")
+def quick_search():
+    """A search for the past with a fraction of its draws, for modules that test other things.
+
+    They must not use the session's fits, which other modules expect from the whole search.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {"_SCREENED": 60, "_ROUNDS": ((3, 2), (1, 4)), "_QUICK_ROUNDS": ((2, 1), (1, 3))}.items():
+            patch.setattr(f"adm1opt.estimation.search.{name}", value)
+        yield
+
+
 def _two_tanks(v, ops):
     rates = {"a": v["u"] + v["leak"] - 0.8 * v["a"], "b": v["flow"] - 0.3 * v["b"]}
     return ao.Equations(rates, {"flow": v["flow"] - 0.8 * v["a"]}, {"a": v["a"], "b": v["b"], "sum": v["a"] + v["b"]})

@@ -7,6 +7,7 @@ import pytest
 
 import adm1opt as ao
 
+pytestmark = pytest.mark.usefixtures("quick_search")
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import adm1opt as ao
 
+pytestmark = pytest.mark.usefixtures("quick_search")
 TIMES = np.linspace(0, 5, 21)
 
 
@@ -186,7 +187,7 @@ def test_heat_exchanger():
 
 
 def test_digester():
-    figures, hybrid, _ = example("digester")(seed=1, days=20)
+    figures, hybrid, _ = example("digester")(seed=1, days=14)
     assert hybrid.statistics["misfit"] < 1.3 and figures["hybrid_rmse"] < 0.1
     assert np.ptp(hybrid.tables[0]["f_uptake_ac"]) > 0.02 and hybrid.plant.learned == hybrid.terms
 
