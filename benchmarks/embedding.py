@@ -16,7 +16,7 @@ import pandas as pd
 
 import adm1opt as ao
 
-EXAMPLE = runpy.run_path(Path(__file__).parent.parent / "examples/plan_feed.py")
+EXAMPLE = runpy.run_path(f"{Path(__file__).parent.parent}/examples/plan_feed.py")
 DAYS, PLANS, REPEATS = EXAMPLE["DAYS"], 100, 3
 PLANT = ao.example_plant().updated(sensors={"VFA": {"rel_std": 0.08}, "TAC": {}})
 

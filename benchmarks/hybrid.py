@@ -33,7 +33,7 @@ def unclosed(plant, state, feed):
 
 
 def measured(case, seed):
-    found = runpy.run_path(Path(__file__).parent.parent / f"examples/hybrid/{case}.py")["main"](seed)
+    found = runpy.run_path(f"{Path(__file__).parent.parent}/examples/hybrid/{case}.py")["main"](seed)
     if case == "digester":
         figures, hybrid, plan = found
         return figures | unclosed(hybrid.plant, hybrid.tables[0].iloc[-1], plan.iloc[0])

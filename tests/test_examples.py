@@ -61,7 +61,7 @@ def test_beside_a_plant():
 
 def test_plan_feed():
     pytest.importorskip("omlt")
-    made = runpy.run_path(EXAMPLES / "plan_feed.py", run_name="__main__")
+    made = runpy.run_path(f"{EXAMPLES}/plan_feed.py", run_name="__main__")
     network, equations = made["plans"].values()
     assert equations["highest FOS/TAC"] == pytest.approx(made["LIMIT"], abs=2e-3)
     assert network["highest FOS/TAC"] < made["LIMIT"] + 0.02 and network["€/d"] == pytest.approx(

@@ -15,7 +15,7 @@ TIMES = np.linspace(0, 5, 21)
 
 
 def example(name):
-    return runpy.run_path(Path(__file__).parents[2] / f"examples/hybrid/{name}.py")["main"]
+    return runpy.run_path(f"{Path(__file__).parents[2]}/examples/hybrid/{name}.py")["main"]
 
 
 def chain(v, ops):
