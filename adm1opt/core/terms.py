@@ -78,7 +78,7 @@ class Network(Term):
         logarithmic: whether it takes its inputs' logarithms, which suits levels that act by powers.
     """
 
-    decay: ClassVar[float] = 0.1
+    decay: ClassVar[float] = 1.0  # at a tenth of this, a log's noise bends the term enough to spoil forecasts
 
     hidden: tuple[int, ...] = (6,)
     positive: bool = False
