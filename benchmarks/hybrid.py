@@ -44,12 +44,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--first-seed", type=int, default=9000)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
     parser.add_argument("--workers", type=int)
     parser.add_argument("--json", action="store_true")
     given = parser.parse_args()
     seeds, tables = range(given.first_seed, given.first_seed + given.seeds), {}
     with ProcessPoolExecutor(given.workers) as pool:
-        for case in CASES:
+        for case in CASES if given.json else given.cases:
             table = tables[case] = pd.DataFrame(pool.map(measured, [case] * len(seeds), seeds), seeds)
             shown = pd.concat([table, table.median(numeric_only=True).to_frame("median").T])
             print(f"{case}\n{shown.to_string(float_format='%.3g', na_rep='')}\n", flush=True)

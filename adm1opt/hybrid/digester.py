@@ -1,5 +1,6 @@
 """ADM1da as a hybrid model: learned factors on its process rates, trained on a plant's logs."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -11,8 +12,9 @@ from adm1opt.collocation.estimator import Collocation
 from adm1opt.core.processes import PROCESSES
 from adm1opt.core.species import UNITS
 from adm1opt.core.terms import Network, Term
-from adm1opt.errors import InputError, check_names
+from adm1opt.errors import InputError, SolverError, check_names
 from adm1opt.estimation.posing import explained, guessed
+from adm1opt.estimation.problem import Problem
 from adm1opt.estimation.unknowns import estimation_model
 from adm1opt.hybrid.learning import Learning
 from adm1opt.hybrid.training import METHODS, check_misfit, train
@@ -59,9 +61,14 @@ def learn(
         for name, own in factors.items()
     }
     with focused():
-        cases = [_case(plant, log, limits, progress) for log in logs]
+        problems = [guessed(explained(plant, log, progress), progress) for log in logs]
+        cases = [_case(plant, problem, limits) for problem in problems]
         progress("training", None)
-        found, courses, statistics = train(cases, terms, limits, method, seed)
+        try:
+            found, courses, statistics = train(cases, terms, limits, method, seed)
+        except SolverError:
+            cases = [_case(plant, _solved(problem), limits) for problem in problems]
+            found, courses, statistics = train(cases, terms, limits, method, seed)
     check_misfit(statistics, max_misfit)
     trained, names = {name: found[f"f_{name}"] for name in factors}, cases[0].problem.model.parameter_names
     fitted = plant.with_values({name: float(courses[-1][name]) for name in names}).updated(learned=trained)
@@ -72,9 +79,13 @@ def learn(
     return HybridPlant(trained, tables, statistics, fitted)
 
 
-def _case(plant: Plant, log: Log, bounds: Bounds, progress: Progress) -> Case:
+def _solved(problem: Problem) -> Problem:
+    """With the plain model's estimate as its guess. A smoother's can be far off in a solid that is not yet fed."""
+    return replace(problem, guess=Collocation(max_misfit=math.inf).transcribe(problem).solve().trajectory)
+
+
+def _case(plant: Plant, problem: Problem, bounds: Bounds) -> Case:
     """With tight random walks, though the smoother may have needed loose ones: the terms must follow the log."""
-    problem = guessed(explained(plant, log, progress), progress)
     problem = replace(problem, model=estimation_model(plant, problem.readings))
     check_bounded(problem.model, bounds)
     return Collocation().case(problem)

@@ -192,6 +192,21 @@ def test_digester():
     assert np.ptp(hybrid.tables[0]["f_uptake_ac"]) > 0.02 and hybrid.plant.learned == hybrid.terms
 
 
+def test_a_digesters_training_that_fails_starts_again_from_the_plain_estimate(monkeypatch):
+    twin, starts = ao.twin(ao.example_plant(), "stable_low", days=1.5, step="3h"), []
+
+    def failing(cases, *_):
+        starts.append(cases[0].problem.guess.points)
+        raise ao.SolverError("diverged")
+
+    monkeypatch.setattr("adm1opt.hybrid.digester.train", failing)
+    with pytest.raises(ao.SolverError, match="diverged"):
+        ao.learn(twin.plant, twin.log, {"uptake_ac": ao.Network(["pH"])})
+    first, second = starts
+    assert not np.allclose(first, second)
+    assert second == pytest.approx(ao.Collocation().estimate(twin.plant, twin.log).trajectory.points)
+
+
 def test_a_learned_factor_acts_in_the_filter_the_horizon_and_the_simulator():
     factor = ao.Formula(["acetate"], [0.9, 2.5], products=[[("inhibition", "acetate")]])
     twin = ao.twin(ao.example_plant().updated(learned={"uptake_ac": factor}), "stable_low", days=1.5, step="3h")
