@@ -165,7 +165,7 @@ def table(logs, jobs, ways, timeout):
 def growth():
     """Ten times the log, through warm commands. The slow methods get shorter logs."""
     factors = []
-    for days, jobs in ((60, ("simulate", "ukf", "ukf-smoother", "collocation")), (12, ("mhe", "pinn"))):
+    for days, jobs in {60: ("simulate", "ukf", "collocation"), 30: ("ukf-smoother", "pinn"), 8: ("mhe",)}.items():
         with prepared(PLANT, {"days": days}) as short, prepared(PLANT, {"days": 10 * days}) as long:
             warm_up(short)
             for job in (job for job in jobs if job in JOBS):

@@ -54,6 +54,8 @@ def judged(
     notes += [findings.of_strain(one) for name, one in examined.items() if name not in blamed and not one.physics.holds]
     others = (findings.other_plant(one, problem.plant) for name, one in examined.items() if name not in blamed)
     notes += filter(None, others)
+    if not found and (drifting := [name for name, feed in problem.plant.feeds.items() if feed.drift]):
+        notes.append(f"The plant file lets {listed(drifting)} drift, and a wrong feed record can pass for that.")
     if len(aside := audit.set_aside):
         notes.append(f"{len(aside)} faulty reading(s) were set aside in all, the first at {when(aside.index[0])}.")
 

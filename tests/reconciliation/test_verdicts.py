@@ -53,6 +53,13 @@ def test_a_clean_twin_agrees_and_its_fusion_is_accurate(clean, fits, short_twin)
     assert fused["coverage"] >= min(one["coverage"] for one in each)
 
 
+def test_an_agreement_says_what_a_stated_drift_can_hide(clean, fits, short_twin):
+    plant = short_twin.plant.updated(feeds={"manure": {"drift": 0.03}})
+    problem = replace(fits["nlp"].problem, plant=plant)
+    notes = module.judged(clean.audit, problem, clean.examined, clean.distances, []).notes
+    assert any("lets manure drift" in note for note in notes) and "drift" not in str(clean)
+
+
 def test_the_fused_state_keeps_the_charge_balance_and_the_equilibria(clean):
     c, water = clean.table, Solution.at(313.15, 10 ** -clean["pH"], NUMPY)
     assert water.imbalance(c).abs().max() < 1e-9
