@@ -1,7 +1,7 @@
 """The model as estimators see it: a DAE, what drives it, what is unknown in it, and how it is observed."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -91,6 +91,7 @@ class Model:
         bind: the DAE's inputs from the controls and parameters, in plain arithmetic.
         noise: for a state, its random walk after one day; relative if it is positive.
         resting: the values of the last controls, for rows that give only the others.
+        brief: whether it will be asked for its inputs too seldom to pay for tracing `bind`.
     """
 
     dae: Dae
@@ -100,6 +101,7 @@ class Model:
     bind: Callable[[Values, Values], Values] = _by_name
     noise: Mapping[str, float] = field(default_factory=dict)
     resting: tuple[float, ...] = ()
+    brief: bool = False
 
     @property
     def integrator(self) -> Integrator:
@@ -199,9 +201,22 @@ class Model:
 
     @cached_property
     def _bind(self) -> Callable[[Array, Array], Array]:
-        controls = {name: ca.SX.sym("control") for name in self.controls}
-        parameters = {name: ca.SX.sym("parameter") for name in self.parameter_names}
-        inputs = self.bind(controls, parameters)
-        columns = (controls.values(), parameters.values(), (inputs[name] for name in self.dae.inputs))
-        *given, bound = (ca.densify(ca.vertcat(ca.SX(0, 1), *column)) for column in columns)
-        return batched_once_busy(ca.Function("bind", given, [bound]))
+        if self.brief:
+            return self._untraced
+        given = ca.SX.sym("control", len(self.controls)), ca.SX.sym("parameter", len(self.parameters))
+        bound = ca.vertcat(ca.SX(0, 1), *self._bound(*map(ca.vertsplit, given)))
+        return batched_once_busy(ca.Function("bind", given, [ca.densify(bound)]))
+
+    def _untraced(self, controls: Array, parameters: Array) -> Array:
+        inputs = np.empty((len(controls), len(self.dae.inputs)))
+        for column, own in zip(inputs.T, self._bound(controls.T, parameters.T), strict=True):
+            column[:] = own
+        return inputs
+
+    def _bound(self, controls: Iterable[Scalar], parameters: Iterable[Scalar]) -> list[Scalar]:
+        named = (
+            dict(zip(self.controls, controls, strict=True)),
+            dict(zip(self.parameter_names, parameters, strict=True)),
+        )
+        inputs = self.bind(*named)
+        return [inputs[name] for name in self.dae.inputs]

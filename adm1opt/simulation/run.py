@@ -58,7 +58,7 @@ def simulate(
         state |= {"V_liquid": fill * plant.digester.liquid_volume_m3, "HRT": 0.0}
 
     model = digester_model(plant, FORMS[form] if fill is None else with_dynamic_volume(FORMS[form]))
-    model = replace(model, resting=tuple(log.feed.values[0, len(plant.feeds) :].tolist()))
+    model = replace(model, resting=tuple(log.feed.values[0, len(plant.feeds) :].tolist()), brief=True)
     outputs = follow(
         model, variables_at(model, state), model.nominal, log.feed, log.days, rtol or tolerance("simulation")
     )
@@ -66,9 +66,9 @@ def simulate(
         raise SolverError(f"{log.source}: the simulation failed before {log.times[int(finite.argmin())].isoformat()}")
     columns = dict(zip(model.integrator.output_names, outputs.T, strict=True))
     watched = indicators(plant, log.feed, log.days, columns["Q_ch4"])
-    return pd.DataFrame(
-        columns | {name: watched[name] for name in watched if name not in columns}, log.times.rename("time")
-    )
+    more = [name for name in watched if name not in columns]
+    table = np.column_stack([outputs, *(watched[name] for name in more)])
+    return pd.DataFrame(table, log.times.rename("time"), [*columns, *more], copy=False)
 
 
 def _first_state(plant: Plant, log: Log) -> dict[str, float]:
