@@ -98,5 +98,11 @@ def as_csv(table: "pd.DataFrame", header: bool = True) -> str:
 def write_table(table: "pd.DataFrame | Iterator[pd.DataFrame]", path: StrPath) -> None:
     """A long one may come in parts."""
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        for i, part in enumerate(table if isinstance(table, Iterator) else [table]):
+        for i, part in enumerate(table if isinstance(table, Iterator) else _parts(table)):
             file.write(as_csv(part, header=not i))
+
+
+def _parts(table: "pd.DataFrame") -> Iterator["pd.DataFrame"]:
+    """Of equal length, so that all are spelled alike. A whole table's text would take several times its memory."""
+    count = len(table) // (10 * _LONG) + 1
+    return (table.iloc[i * len(table) // count : (i + 1) * len(table) // count] for i in range(count))

@@ -132,9 +132,9 @@ def timed(folder, job, way, timeout=900):
         command = [sys.executable, "-c", WATCHER, str(timeout), sys.executable, *words]
         done = subprocess.run(command, cwd=own, env=environment, capture_output=True, text=True)
     if "TimeoutExpired" in done.stderr:
-        return None
+        raise RuntimeError(f"over {timeout:g} s")
     if done.returncode:
-        raise RuntimeError(f"{job} failed: {done.stderr}")
+        raise RuntimeError(f"{job} failed: {done.stderr.rpartition('Traceback')[0].strip()}")
     figures, last = done.stdout.splitlines()
     return [*map(float, figures.split()), *(map(float, last.split()) if way == "python" else ())]
 
@@ -154,11 +154,13 @@ def table(logs, jobs, ways, timeout):
             for job in (job for job in jobs if job not in LOGLESS or log == logs[0]):
                 cells = []
                 for way in ways:
-                    found = timed(folder, job, way, timeout)
-                    seconds = (
-                        " then ".join(f"{own:.2f}" for own in found[3:] or found[:1]) if found else f"over {timeout:g}"
-                    )
-                    cells.append(f"{way} {seconds} s" + (f", {found[1]:.0f} MB" if found else ""))
+                    try:
+                        found = timed(folder, job, way, timeout)
+                    except RuntimeError as error:
+                        cells.append(f"{way} {error}")
+                        continue
+                    seconds = " then ".join(f"{own:.2f}" for own in found[3:] or found[:1])
+                    cells.append(f"{way} {seconds} s, {found[1]:.0f} MB")
                 print(f"{log}, {job}: {'; '.join(cells)}", flush=True)
 
 
