@@ -1,12 +1,16 @@
-"""Stored objects: a NumPy archive with one JSON text, which names the arrays beside it. Nothing in it is ever run."""
+"""The container of checkpoints, PINN fits and observers: a NumPy archive with one JSON text that names its arrays.
+
+A format's schema is a list of `Record`s. It fixes the tags and field names that the file holds, so Python classes and
+attributes can be renamed without changing the file. Loading builds only the classes of the schema, and runs no code.
+"""
 
 import json
 import os
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,41 +20,65 @@ import numpy as np
 from adm1opt.errors import InputError
 from adm1opt.files import StrPath, replacing
 
-_MOST_BYTES = 1e9
+_MAX_BYTES = 1e9
+
+
+class Record:
+    """How the objects of one class are stored.
+
+    Args:
+        tag: their name in the file. It never changes.
+        kind: the class.
+        same: the stored fields whose attribute has the same name, separated by spaces.
+        renamed: the attribute of each other stored field.
+    """
+
+    def __init__(self, tag: str, kind: type, same: str, /, **renamed: str) -> None:
+        self.tag = tag
+        self.kind = kind
+        self.attributes = {name: name for name in same.split()} | renamed
+
+
+Schema = Sequence[Record]
 
 
 @dataclass(frozen=True)
 class Archive:
-    """A kind of file. The names of the classes that it stores, and of their fields, are part of its format."""
+    """A kind of file, and the version of its format that is written."""
 
     kind: str
     version: int
 
-    def write(self, path: StrPath, content: Mapping[str, Any]) -> None:
-        """The file is replaced only once the new one is whole."""
+    def write(self, path: StrPath, content: Mapping[str, Any], schema: Schema) -> None:
+        """Write `content`, which must name its `method`. An old file is replaced only once the new one is whole."""
         arrays: dict[int, tuple[str, Any]] = {}
-        text = json.dumps({"format": self.version, "content": _packed(content, arrays)})
+        packed = _pack(content, arrays, {record.kind: record for record in schema})
+        text = json.dumps({"format": self.version, "content": packed})
         named: dict[str, Any] = {self.kind: np.frombuffer(text.encode(), np.uint8), **dict(arrays.values())}
         with replacing(path) as scratch, scratch.open("wb") as file:
             np.savez(file, **named)
             file.flush()
-            os.fsync(file.fileno())  # or a power cut could leave the new name on an empty file
+            os.fsync(file.fileno())  # Otherwise a power cut could leave the new name on an empty file.
 
     @contextmanager
-    def opened(self, path: StrPath, classes: Callable[[str], Iterable[type]]) -> Iterator[dict[str, Any]]:
-        """A file's content, which may hold its method's `classes`. A fault in using it is blamed on the file.
+    def open(self, path: StrPath, get_schema: Callable[[str], Schema]) -> Iterator[dict[str, Any]]:
+        """Yield a file's content, with the version that wrote it under `format`.
 
-        The content's entry `format` is the version that wrote it, so that the caller can migrate an earlier one.
+        Args:
+            get_schema: gives the schema for the method that the file names.
+
+        Raises:
+            InputError: if the file cannot be read or is too new, or if the block fails on a missing or wrong entry.
         """
         try:
             with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                if sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()) > _MOST_BYTES:
-                    raise InputError(f"{path}: holds more than {_MOST_BYTES / 1e9:g} GB, which no {self.kind} does")
+                if sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()) > _MAX_BYTES:
+                    raise InputError(f"{path}: holds more than {_MAX_BYTES / 1e9:g} GB, which no {self.kind} does")
                 header = json.loads(archive[self.kind].tobytes())
                 if (found := header["format"]) not in range(1, self.version + 1):
                     raise InputError(f"{path}: has format {found}, and this adm1opt reads {self.version}; upgrade it")
-                allowed = {own.__name__: own for own in classes(header["content"]["map"]["method"])}
-                content = _unpacked(header["content"], cache(archive.__getitem__), allowed)
+                records = {record.tag: record for record in get_schema(header["content"]["map"]["method"])}
+                content = _unpack(header["content"], cache(archive.__getitem__), records)
             yield content | {"format": found}
         except InputError:
             raise
@@ -60,26 +88,31 @@ class Archive:
             raise InputError(f"{path}: is not an adm1opt {self.kind} file, or is damaged") from error
 
 
-def _packed(item: Any, arrays: dict[int, tuple[str, Any]]) -> Any:
-    """`arrays` gets a name for each array, by its identity: the states of a run share many."""
+def _pack(item: Any, arrays: dict[int, tuple[str, Any]], records: Mapping[type, Record]) -> Any:
+    """Turn an item into JSON data. Arrays are put into `arrays` by identity, since the states of a run share many."""
     if isinstance(item, np.ndarray):
         return {"array": arrays.setdefault(id(item), (str(len(arrays)), item))[0]}
-    if is_dataclass(item) or hasattr(item, "_fields"):
-        names = [field.name for field in fields(item)] if is_dataclass(item) else item._fields
-        return {"class": type(item).__name__, "map": {name: _packed(getattr(item, name), arrays) for name in names}}
+    if record := records.get(type(item)):
+        fields = {name: getattr(item, attribute) for name, attribute in record.attributes.items()}
+        return {"class": record.tag, **_pack(fields, arrays, records)}
     if isinstance(item, Mapping):
-        return {"map": {name: _packed(value, arrays) for name, value in item.items()}}
-    if isinstance(item, list | tuple):
-        return [_packed(entry, arrays) for entry in item]
+        return {"map": {name: _pack(value, arrays, records) for name, value in item.items()}}
+    if type(item) in (list, tuple):
+        return [_pack(entry, arrays, records) for entry in item]
+    if isinstance(item, tuple):  # JSON would silently write a named tuple as a list.
+        raise TypeError(f"the schema has no record for {type(item).__name__}")
     return item.item() if isinstance(item, np.generic) else item
 
 
-def _unpacked(item: Any, arrays: Callable[[str], Any], classes: Mapping[str, type]) -> Any:
+def _unpack(item: Any, get_array: Callable[[str], Any], records: Mapping[str, Record]) -> Any:
     if isinstance(item, list):
-        return tuple(_unpacked(entry, arrays, classes) for entry in item)
+        return tuple(_unpack(entry, get_array, records) for entry in item)
     if not isinstance(item, dict):
         return item
     if "array" in item:
-        return arrays(item["array"])
-    values = {name: _unpacked(value, arrays, classes) for name, value in item["map"].items()}
-    return classes[item["class"]](**values) if "class" in item else values
+        return get_array(item["array"])
+    values = {name: _unpack(value, get_array, records) for name, value in item["map"].items()}
+    if "class" not in item:
+        return values
+    record = records[item["class"]]
+    return record.kind(**{record.attributes[name]: value for name, value in values.items()})

@@ -8,6 +8,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, ClassVar
 
+from adm1opt.archive import Record, Schema
 from adm1opt.arguments import check_count, check_flag, check_number, check_type
 from adm1opt.collocation.bounds import Bounds, check_bounded, checked_bounds
 from adm1opt.collocation.horizon import Horizon, Moving
@@ -21,7 +22,7 @@ from adm1opt.estimation.filtering import Filter
 from adm1opt.estimation.problem import Problem
 from adm1opt.estimation.settings import check_settings
 from adm1opt.nlp.ipopt import Options, check_options, find_executable
-from adm1opt.online.outset import BANK_CLASSES, collected, first_look, tracking_filter
+from adm1opt.online.outset import collected, first_look, tracking_filter
 from adm1opt.online.report import causal_estimate
 from adm1opt.online.run import Run
 from adm1opt.online.tracker import LATE, UNSAVED, Follower
@@ -70,7 +71,11 @@ class MHE:
     progress: Progress = silent
 
     method: ClassVar[str] = "mhe"
-    stored: ClassVar[tuple[type, ...]] = (*BANK_CLASSES, Edge, Moving, Window)
+    records: ClassVar[Schema] = (
+        Record("Moving", Moving, "bank window due correction"),
+        Record("Window", Window, "edges steps readings doubts points errors logs"),
+        Record("Edge", Edge, "time belief ends"),
+    )
 
     def __post_init__(self) -> None:
         for name in ("horizon", "element", "every")[: 2 + (self.every is not None)]:

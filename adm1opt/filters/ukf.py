@@ -7,6 +7,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, ClassVar, Literal
 
+from adm1opt.archive import Schema
 from adm1opt.arguments import check_flag, check_items, check_number, check_type
 from adm1opt.core.analyses import CRITICAL_FOS_TAC
 from adm1opt.errors import InputError, SolverError
@@ -21,7 +22,7 @@ from adm1opt.estimation.settings import check_settings
 from adm1opt.estimation.smoothing import backward, reported
 from adm1opt.estimation.unscented import UNSCENTED, Rule
 from adm1opt.filters.blocks import open_loop
-from adm1opt.online.outset import BANK_CLASSES, collected, first_look, tracking_filter
+from adm1opt.online.outset import collected, first_look, tracking_filter
 from adm1opt.online.report import Report, causal_estimate
 from adm1opt.online.reporting import report
 from adm1opt.online.run import Run
@@ -90,7 +91,7 @@ class UKF(_Unscented):
     thorough: bool = False
 
     method: ClassVar[str] = "ukf"
-    stored: ClassVar[tuple[type, ...]] = BANK_CLASSES
+    records: ClassVar[Schema] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()

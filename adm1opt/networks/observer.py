@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from filelock import FileLock
 
-from adm1opt.archive import Archive
+from adm1opt.archive import Archive, Record, Schema
 from adm1opt.arguments import check_count, check_function
 from adm1opt.core.analyses import CRITICAL_FOS_TAC
 from adm1opt.errors import InputError
@@ -21,9 +21,7 @@ from adm1opt.estimation.estimate import Estimate
 from adm1opt.estimation.gaussian import Gaussian
 from adm1opt.estimation.posing import FIRST_LOOK, outline
 from adm1opt.estimation.problem import Problem
-from adm1opt.estimation.restlessness import Restlessness
 from adm1opt.estimation.settings import check_settings
-from adm1opt.estimation.spikes import SpikeGate
 from adm1opt.files import StrPath
 from adm1opt.networks.devices import check_device, one_thread
 from adm1opt.networks.lessons import Teacher
@@ -47,6 +45,10 @@ from adm1opt.simulation.model import Model
 
 STEPS, TUNING_STEPS = 22_000, 300
 _FILE = Archive("observer", 2)
+_SCHEMA = (
+    Record("Learned", Learned, "plant scales weights widening correlation provenance pressure"),
+    Record("Scales", Scales, "coordinates floors flow reading features answers reading_range flow_range gas_range"),
+)
 _RECIPE = "1"  # of the training, for the cache
 
 
@@ -67,7 +69,10 @@ class Observer:
     tell: Callable[[str], None] = field(default=lambda text: print(text, file=sys.stderr), repr=False, compare=False)
 
     method: ClassVar[str] = "observer"
-    stored: ClassVar[tuple[type, ...]] = (Learned, Restlessness, Scales, SpikeGate, Watch)
+    records: ClassVar[Schema] = (
+        *_SCHEMA,
+        Record("Watch", Watch, "learned time ideal near cells since fed sums gate restlessness provisional"),
+    )
 
     def __post_init__(self) -> None:
         if not isinstance(self.network, Learned | None):
@@ -92,11 +97,11 @@ class Observer:
     def save(self, path: StrPath) -> None:
         if self.network is None:
             raise InputError("this observer has no network of its own to save; train it first")
-        _FILE.write(path, {"method": self.method, "network": self.network})
+        _FILE.write(path, {"method": self.method, "network": self.network}, _SCHEMA)
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
-        with _FILE.opened(path, lambda _: (Learned, Scales)) as saved:
+        with _FILE.open(path, lambda _: _SCHEMA) as saved:
             Learned.module(saved["network"])
             return cls(saved["network"])
 

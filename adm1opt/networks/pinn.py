@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from adm1opt.archive import Archive
+from adm1opt.archive import Archive, Record
 from adm1opt.arguments import check_count
 from adm1opt.core.analyses import CRITICAL_FOS_TAC
 from adm1opt.errors import InputError
@@ -15,6 +15,7 @@ from adm1opt.estimation.gaussian import Gaussian
 from adm1opt.estimation.posing import LEAD, explained, outline
 from adm1opt.estimation.prior import tethered
 from adm1opt.estimation.problem import Problem
+from adm1opt.estimation.records import RECORDS
 from adm1opt.estimation.settings import check_settings
 from adm1opt.estimation.spikes import outliers
 from adm1opt.estimation.unknowns import estimation_model, roughness_of
@@ -24,7 +25,7 @@ from adm1opt.networks.fit import PINNFit
 from adm1opt.networks.network import Network
 from adm1opt.networks.piece import Effort, Piece
 from adm1opt.networks.windows import Part, Windows
-from adm1opt.plant.events import Quality, Readings, Schedule
+from adm1opt.plant.events import Quality
 from adm1opt.plant.log import Log
 from adm1opt.plant.migration import migrate_plant
 from adm1opt.plant.plant import Plant
@@ -35,6 +36,11 @@ from adm1opt.progress import Progress, silent
 from adm1opt.simulation.digester import hold_inputs
 
 _FILE = Archive("PINN", 2)
+_SCHEMA = (
+    *RECORDS,
+    Record("Piece", Piece, "start end until prior network course theta errors reach history"),
+    Record("Network", Network, "centres widths weights bias"),
+)
 _TETHER, _NEGLIGIBLE = 1.1, 0.02
 _SETTLED, _SETTLED_AGAIN = 0.1, 1.0  # the gain in log density at which a fit ends, and an update
 
@@ -109,12 +115,12 @@ class PINN:
         model = problem.model
         inputs = dict(zip(model.dae.inputs, model.inputs(model.idle, model.nominal), strict=True))
         posed |= {"widening": problem.widening, "pressure": {name: inputs[name] for name in PYADM1ODE_PRESSURE}}
-        _FILE.write(path, content | posed | {"log": (problem.schedule, problem.readings, problem.times)})
+        _FILE.write(path, content | posed | {"log": (problem.schedule, problem.readings, problem.times)}, _SCHEMA)
 
     @classmethod
     def load(cls, path: StrPath, device: str = "cpu") -> PINNFit:
         """The fit that was saved at `path`."""
-        with _FILE.opened(path, lambda _: (Gaussian, Network, Piece, Readings, Schedule)) as saved, one_thread():
+        with _FILE.open(path, lambda _: _SCHEMA) as saved, one_thread():
             if saved["format"] == 1:
                 plant, saved["pressure"] = migrate_plant(saved["plant"], str(path)), PYADM1ODE_PRESSURE
             else:

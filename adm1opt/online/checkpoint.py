@@ -4,17 +4,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
-from adm1opt.archive import Archive
+from adm1opt.archive import Archive, Record
 from adm1opt.errors import InputError
-from adm1opt.estimation.filtering import Incident
 from adm1opt.estimation.gaussian import Gaussian
-from adm1opt.estimation.problem import Moments
+from adm1opt.estimation.records import RECORDS
 from adm1opt.files import StrPath
 from adm1opt.online.feeder import Feeder
 from adm1opt.online.journal import Journal
 from adm1opt.online.report import Report, Solve
 from adm1opt.online.tracker import UNSAVED, Tracker
-from adm1opt.plant.events import Readings, Schedule
+from adm1opt.plant.events import Readings
 from adm1opt.plant.growing import Kept
 from adm1opt.plant.migration import migrate_plant
 from adm1opt.plant.plant import Plant
@@ -53,6 +52,20 @@ class Done:
     reports: tuple[Report, ...]
 
 
+_SCHEMA = (
+    *RECORDS,
+    Record("Basis", Basis, "first zone late opening prior"),
+    Record("Done", Done, "journal states reports"),
+    Record("Journal", Journal, "feeder readings times waiting"),
+    Record("Feeder", Feeder, "schedule row waiting told renewal"),
+    Record("Kept", Kept, "columns instants values"),
+    Record(
+        "Report", Report, "time moments expected due innovations used nis lost walks incidents solve outside widening"
+    ),
+    Record("Solve", Solve, "status iterations seconds window"),
+)
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     """`kept` are the latest rows of files that are being followed."""
@@ -67,13 +80,12 @@ class Checkpoint:
         tracker = self.tracker
         settings = {"settings": _settings(tracker), "unsaved": [n for n in _unsaved(tracker) if getattr(tracker, n)]}
         content = {"plant": self.plant.to_dict(), "basis": self.basis, "done": self.done, "kept": self.kept}
-        _FILE.write(path, {"method": tracker.method} | settings | content)
+        _FILE.write(path, {"method": tracker.method} | settings | content, (*_SCHEMA, *tracker.records))
 
     @classmethod
     def read(cls, path: StrPath, trackers: Callable[[str], Any], unsaved: Mapping[str, Any]) -> Self:
         """`trackers` gives a method's class, and `unsaved` are the settings that no file holds."""
-        common = (Basis, Done, Feeder, Gaussian, Incident, Journal, Kept, Moments, Readings, Report, Schedule, Solve)
-        with _FILE.opened(path, lambda method: (*common, *trackers(method).stored)) as saved:
+        with _FILE.open(path, lambda method: (*_SCHEMA, *trackers(method).records)) as saved:
             kind = trackers(saved["method"])
             for name in unsaved.keys() - _unsaved(kind):
                 raise InputError(f"{path}: resume takes no {name} for {kind.method}")

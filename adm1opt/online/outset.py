@@ -5,13 +5,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from adm1opt.estimation.bank import Bank, Hypothesis
 from adm1opt.estimation.explanations import QUICK_GENERATIONS, Explanation, explain
-from adm1opt.estimation.filtering import Filter, Track
+from adm1opt.estimation.filtering import Filter
 from adm1opt.estimation.posing import FIRST_LOOK, outline
 from adm1opt.estimation.problem import Problem
-from adm1opt.estimation.restlessness import Restlessness
-from adm1opt.estimation.spikes import SpikeGate
 from adm1opt.estimation.unknowns import ROUGHNESS, estimation_model, walks
 from adm1opt.estimation.unscented import UNSCENTED
 from adm1opt.online.report import Report
@@ -21,7 +18,6 @@ from adm1opt.plant.plant import Plant
 from adm1opt.progress import Progress
 from adm1opt.simulation.model import Model
 
-BANK_CLASSES = (Bank, Hypothesis, Restlessness, SpikeGate, Track)
 _ROUGHNESS = ROUGHNESS[1:]
 TRACKING_ROUGHNESS = _ROUGHNESS[0]
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Protocol
 
+from adm1opt.archive import Schema
 from adm1opt.estimation.problem import Problem
 from adm1opt.online.report import Report
 from adm1opt.plant.log import Log
@@ -32,7 +33,7 @@ class Tracker(Protocol):
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
     method: ClassVar[str]
-    stored: ClassVar[tuple[type, ...]]  # the classes that its states are made of
+    records: ClassVar[Schema]  # the classes that its states are made of
 
     @property
     def limit(self) -> float: ...
