@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from adm1opt.errors import InputError
-from adm1opt.files import StrPath, replacing
+from adm1opt.files import StrPath, replace_atomically
 
 _MAX_BYTES = 1e9
 
@@ -55,7 +55,7 @@ class Archive:
         packed = _pack(content, arrays, {record.kind: record for record in schema})
         text = json.dumps({"format": self.version, "content": packed})
         named: dict[str, Any] = {self.kind: np.frombuffer(text.encode(), np.uint8), **dict(arrays.values())}
-        with replacing(path) as scratch, scratch.open("wb") as file:
+        with replace_atomically(path) as scratch, scratch.open("wb") as file:
             np.savez(file, **named)
             file.flush()
             os.fsync(file.fileno())  # Otherwise a power cut could leave the new name on an empty file.

@@ -29,13 +29,13 @@ def data_folder(name: str) -> Path:
 
 
 @cache
-def shipped(folder: str, name: str) -> dict[str, Any]:
+def read_shipped(folder: str, name: str) -> dict[str, Any]:
     """A TOML file from the package's `models` or `solvers` folder. The result is shared: do not change it."""
     return tomllib.loads((data_folder(folder) / f"{name}.toml").read_text(encoding="utf-8"))
 
 
 @contextmanager
-def replacing(path: StrPath) -> Iterator[Path]:
+def replace_atomically(path: StrPath) -> Iterator[Path]:
     """Yield a scratch path with the same ending, which takes the place of `path` once the block has succeeded."""
     target = Path(path).resolve()
     scratch = target.with_name(f".{uuid.uuid4().hex[:12]}.{target.name}")
@@ -86,7 +86,7 @@ def make_folder(path: StrPath) -> Path:
 
 
 def write_text(text: str, path: StrPath) -> None:
-    with replacing(path) as scratch:
+    with replace_atomically(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
 
 
@@ -100,7 +100,7 @@ def write_json(data: Any, path: StrPath) -> None:
     write_text(to_json(data, indent=1, inf_nan_mode="null", fallback=plain).decode() + "\n", path)
 
 
-def as_csv(table: "pd.DataFrame", header: bool = True) -> str:
+def format_csv(table: "pd.DataFrame", header: bool = True) -> str:
     """The text of a table with its index first. Times are ISO 8601, and numbers keep all their digits."""
     if table.index.name == "time":
         table = table.set_axis(table.index.map(lambda time: time.isoformat()))
@@ -117,9 +117,9 @@ def as_csv(table: "pd.DataFrame", header: bool = True) -> str:
 def write_table(table: "pd.DataFrame | Iterator[pd.DataFrame]", path: StrPath) -> None:
     """A long one may come in parts, of any length."""
     parts = (part for given in (table if isinstance(table, Iterator) else [table]) for part in _parts(given))
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+    with replace_atomically(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         for i, part in enumerate(parts):
-            file.write(as_csv(part, header=not i))
+            file.write(format_csv(part, header=not i))
 
 
 def _parts(table: "pd.DataFrame") -> Iterator["pd.DataFrame"]:

@@ -2,7 +2,7 @@
 
 import gc
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 
@@ -19,7 +19,7 @@ register(_CasadiBlas)
 
 
 @contextmanager
-def focused() -> Iterator[None]:
+def single_threaded() -> Iterator[None]:
     """One BLAS thread and no cycle collection.
 
     Our matrices are too small to gain from threads, and results should not depend on their number. Pyomo makes
@@ -35,7 +35,7 @@ def focused() -> Iterator[None]:
             gc.enable()
 
 
-def libraries_changed() -> None:
+def refresh_libraries() -> None:
     """Say that a library was loaded other than by an import, so that `focused` finds it."""
     _controller.cache_clear()
 
@@ -44,3 +44,13 @@ def libraries_changed() -> None:
 def _controller(modules: int) -> ThreadpoolController:
     """Finding the loaded libraries takes longer than a filter step, so it is done again only after an import."""
     return ThreadpoolController()
+
+
+# How long runs say where they are.
+
+# Takes the name of a stage, and the share of it that is done or None if that is unknown.
+Progress = Callable[[str, float | None], None]
+
+
+def silent(stage: str, done: float | None) -> None:
+    """Tell nobody."""

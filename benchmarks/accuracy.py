@@ -20,14 +20,14 @@ import numpy as np
 import pandas as pd
 
 import adm1opt as ao
-from adm1opt.files import shipped
-from adm1opt.methods import METHODS, estimator_class
+from adm1opt.estimators.registry import METHODS, estimator_class
+from adm1opt.files import read_shipped
 from adm1opt.twins.scenarios import HISTORIES, MODES
 
 
 def drawn_plant(rng):
     """From a lab reactor to a large plant, with any library substrates, and a gas meter among other sensors."""
-    volume, library = 10 ** rng.uniform(-2, 3.8), sorted(shipped("models", "substrates"))
+    volume, library = 10 ** rng.uniform(-2, 3.8), sorted(read_shipped("models", "substrates"))
     substrates = {
         str(rng.choice(["cattle_manure", "swine_manure"])),
         *map(str, rng.choice(library, rng.integers(1, 5))),

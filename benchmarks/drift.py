@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 import adm1opt as ao
-from adm1opt.simulation.operation import degradable_cod
+from adm1opt.digester.indicators import degradable_cod
 from adm1opt.twins.scenarios import MODES
 
 STRENGTH, BUFFER, DAYS = 0.03, 0.2, 30

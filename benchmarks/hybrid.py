@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 import adm1opt as ao
-from adm1opt.core.elements import accounts, digester_at
-from adm1opt.core.forms import EQUILIBRIUM
-from adm1opt.simulation.digester import digester_model
+from adm1opt.adm1da.conservation import accounts, digester_at
+from adm1opt.adm1da.forms import EQUILIBRIUM
+from adm1opt.digester.model import build_model
 
 CASES = ("fed_batch", "four_tanks", "spring", "heat_exchanger", "digester")
 
@@ -23,7 +23,7 @@ CASES = ("fed_batch", "four_tanks", "spring", "heat_exchanger", "digester")
 def unclosed(plant, state, feed):
     """What four days of a simulation leave open of each element, as a share of what was fed."""
     rows = pd.DataFrame(dict(feed), pd.date_range("2026-01-01", periods=1153, freq="5min", name="time"))
-    log, model = plant.read_log(rows, sensors=False), digester_model(plant, EQUILIBRIUM)
+    log, model = plant.read_log(rows, sensors=False), build_model(plant, EQUILIBRIUM)
     run = {name: own.to_numpy()[144:] for name, own in ao.simulate(plant, log, state, rtol=1e-9).items()}
     inputs = dict(zip(model.dae.inputs, model.inputs(log.feed.values[:1], model.nominal)[0], strict=True))
     return {

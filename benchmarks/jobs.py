@@ -14,10 +14,10 @@ from pathlib import Path
 import pandas as pd
 
 import adm1opt as ao
-from adm1opt.files import shipped
-from adm1opt.methods import METHODS, estimator_class
+from adm1opt.estimators.registry import METHODS, estimator_class
+from adm1opt.files import read_shipped
 
-PLANT = ao.Plant.from_dict(shipped("models", "benchmark_plant"))
+PLANT = ao.Plant.from_dict(read_shipped("models", "benchmark_plant"))
 FARM = ao.example_plant().updated(sensors={"VFA": {"rel_std": 0.08}, "TAC": {}})
 LAB = FARM.updated(
     digester={"liquid_volume_m3": 0.012, "gas_volume_m3": 0.003},

@@ -10,10 +10,10 @@ import pandas as pd
 from scipy.integrate import solve_ivp
 
 import adm1opt as ao
-from adm1opt.backends import casadi_ops
-from adm1opt.core.forms import KINETIC, coordinates_of, kinetic_ode
+from adm1opt.adm1da.forms import KINETIC, coordinates_of, kinetic_ode
+from adm1opt.dae.backends import casadi_ops
+from adm1opt.digester.model import build_model
 from adm1opt.nlp.ipopt import profile
-from adm1opt.simulation.digester import digester_model
 
 STATES = list(ao.STATES)
 
@@ -31,7 +31,7 @@ def bdf(state, inputs, days):
 
 def scipy_bdf(plant, log, initial):
     """Restarted at every row."""
-    model, path = digester_model(plant, KINETIC), [initial.to_numpy()]
+    model, path = build_model(plant, KINETIC), [initial.to_numpy()]
     for flows, days in zip(log.feed.values.tolist(), np.diff(log.days), strict=False):
         path.append(bdf(path[-1], model.bind(dict(zip(plant.feeds, flows, strict=True)), {}), days))
     return pd.DataFrame(path, log.times, STATES)
@@ -74,12 +74,12 @@ def filterpy_steps(fit, first, count):
     peer = UnscentedKalmanFilter(
         size, len(model.instruments), 1 / 24, lambda x: model.read(*outputs(x))[0], advance, points
     )
-    peer.x, peer.P = fit.trajectory.points[first + 1], fit.spread.points[first + 1] + 1e-14 * np.eye(size)
-    peer.Q, started = np.diag(model.diffusion**2 / 24 + 1e-14), time.perf_counter()
+    peer.x, peer.P = fit.trajectory.points[first + 1], fit.uncertainty.points[first + 1] + 1e-14 * np.eye(size)
+    peer.Q, started = np.diag(model.process_noise_std**2 / 24 + 1e-14), time.perf_counter()
     for row in range(first, first + count):
         flows, due = problem.steps.values[row + 1], problem.used[problem.used.end == problem.times[row + 1]]
         peer.predict()
-        peer.update(due.value, np.diag(model.reading_noise(due.sensor, due.value) ** 2))
+        peer.update(due.value, np.diag(model.instrument_std(due.sensor, due.value) ** 2))
     return (time.perf_counter() - started) / count, peer.x
 
 
@@ -106,7 +106,7 @@ def do_mpc_steps(fit, first, count, horizon=24):
     for name, residual in residuals.items():
         model.set_alg(name, residual)
     table = np.array([problem.used.value[problem.used.sensor == j] for j in range(len(ours.instruments))]).T
-    noise = ours.reading_noise(np.arange(table.shape[1]), table[first])
+    noise = ours.instrument_std(np.arange(table.shape[1]), table[first])
     for sensor, std in zip(ours.instruments, noise, strict=True):
         model.set_meas(sensor.name, sensor.read(outputs, parameters) / std)
     model.setup()
@@ -116,7 +116,7 @@ def do_mpc_steps(fit, first, count, horizon=24):
     options |= {"warm_start_init_point": "yes", "print_level": 0, "sb": "yes"}
     mhe.set_param(n_horizon=horizon, t_step=1 / 24, collocation_deg=2, meas_from_data=True)
     mhe.settings.nlpsol_opts = {"print_time": False} | {f"ipopt.{key}": value for key, value in options.items()}
-    walks, spread = ours.diffusion[:size], np.diag(fit.spread.points[first + 1]) + 1e-8
+    walks, spread = ours.process_noise_std[:size], np.diag(fit.uncertainty.points[first + 1]) + 1e-8
     weights = 1 / spread[:size], np.ones(len(noise)), 1 / spread[size:], 1 / (24 * walks[walks > 0] ** 2)
     mhe.set_default_objective(*map(np.diag, weights))
     template, row = mhe.get_tvp_template(), first

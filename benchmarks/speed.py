@@ -24,13 +24,13 @@ from jobs import PLANT
 from peers import adm1_numba_hours, do_mpc_steps, filterpy_steps, scipy_bdf
 
 import adm1opt as ao
-from adm1opt.core.forms import SLOW_AMMONIA
-from adm1opt.estimation.posing import explained, guessed
-from adm1opt.methods import ONLINE, estimator_class
+from adm1opt.adm1da.forms import SLOW_AMMONIA
+from adm1opt.digester.setup import explained, with_initial_guess
+from adm1opt.estimators.registry import ONLINE, estimator_class
+from adm1opt.integrate import kernel
+from adm1opt.integrate.integrator import get_integrator
 from adm1opt.nlp.ipopt import BuiltIn, Executable, profile
-from adm1opt.runtime import focused
-from adm1opt.simulation import kernel
-from adm1opt.simulation.integrator import integrator
+from adm1opt.runtime import single_threaded
 
 STATES = list(ao.STATES)
 TWINS = list(enumerate(("low_high", "oscillating", "stable_high"), 9001))
@@ -68,8 +68,8 @@ def collocation():
     ratios = []
     for seed, mode in TWINS:
         twin, seconds = ao.twin(PLANT, mode, seed), []
-        with focused():
-            problem = guessed(explained(twin.plant, twin.log))
+        with single_threaded():
+            problem = with_initial_guess(explained(twin.plant, twin.log))
             for name, solve in routes.items():
                 started = time.perf_counter()
                 built = ao.Collocation().transcribe(problem)
@@ -96,9 +96,9 @@ def ukf():
         started = time.perf_counter()
         fit = ao.UKF(progress=note).estimate(twin.plant, twin.log)
         whole, steps = time.perf_counter() - started, np.diff(stamps)
-        with focused():
+        with single_threaded():
             slow, point = filterpy_steps(fit, 1000, 4)
-        apart = np.abs(point - fit.trajectory.points[1005]) / np.sqrt(np.diag(fit.spread.points[1005]))
+        apart = np.abs(point - fit.trajectory.points[1005]) / np.sqrt(np.diag(fit.uncertainty.points[1005]))
         print(f"{mode}: filterpy {slow:.2f} s a step; its median entry is {np.median(apart):.2f} sigma from ours")
         for label, fast in (
             ("one filter", steps[800:].mean()),
@@ -142,7 +142,7 @@ def mhe(others=True):
                 f"{solved['status'].eq('solved').sum()} of {count} solved, "
                 f"window {24 * solved['window'].median():.0f} h, Q_gas {run.now['Q_gas']:.0f}"
             )
-        with focused():
+        with single_threaded():
             steps, last = do_mpc_steps(ao.UKF().estimate(PLANT, twin.log), first, count)
         medians["do-mpc"] = np.median(steps[:, 0])
         print(
@@ -172,9 +172,13 @@ def pinn():
 
 def vectors():
     """One attempt of the compiled step for a filter's sigma points."""
-    attempt, rng = integrator(SLOW_AMMONIA)._attempt, np.random.default_rng(0)
+    attempt, rng = get_integrator(SLOW_AMMONIA)._attempt, np.random.default_rng(0)
     rows = [rng.uniform(0.5, 1, (131, attempt.nnz_in(i))) for i in range(2)]
-    scalar, vector, halves = kernel.compiled(attempt), kernel.batched(attempt), [np.array_split(a, 2) for a in rows]
+    scalar, vector, halves = (
+        kernel.compile_function(attempt),
+        kernel.compile_batched(attempt),
+        [np.array_split(a, 2) for a in rows],
+    )
     with ThreadPoolExecutor(1) as pool:
 
         def on_two_cores():

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import adm1opt as ao
-from adm1opt.methods import estimator_class
+from adm1opt.estimators.registry import estimator_class
 from adm1opt.twins.scenarios import MODES
 
 DAYS, LIMIT = 20, 0.6

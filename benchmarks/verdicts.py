@@ -18,14 +18,14 @@ from accuracy import drawn_plant
 from drift import stated
 
 import adm1opt as ao
-from adm1opt.files import shipped
-from adm1opt.methods import ONLINE, WHOLE_RECORD, estimator_class
-from adm1opt.simulation.operation import degradable_cod
+from adm1opt.digester.indicators import degradable_cod
+from adm1opt.estimators.registry import ONLINE, WHOLE_RECORD, estimator_class
+from adm1opt.files import read_shipped
 from adm1opt.twins.scenarios import MODES
 
 KINDS = ("clean", "gas", "feed", "estimator")
 PLANTS = {
-    "benchmark": lambda seed: ao.Plant.from_dict(shipped("models", "benchmark_plant")),
+    "benchmark": lambda seed: ao.Plant.from_dict(read_shipped("models", "benchmark_plant")),
     "example": lambda seed: ao.example_plant(),
     "titrated": lambda seed: ao.example_plant().updated(sensors={"VFA": {"rel_std": 0.08}, "TAC": {}}),
     "drawn": lambda seed: drawn_plant(np.random.default_rng(seed)),

@@ -79,7 +79,7 @@ def quick_search():
     """
     with pytest.MonkeyPatch.context() as patch:
         for name, value in {"_SCREENED": 60, "_ROUNDS": ((3, 2), (1, 4)), "_QUICK_ROUNDS": ((2, 1), (1, 3))}.items():
-            patch.setattr(f"adm1opt.estimation.search.{name}", value)
+            patch.setattr(f"adm1opt.digester.multistart.{name}", value)
         yield
 
 
@@ -116,3 +116,30 @@ def linear_problem():
         return ao.Problem(model, prior, schedule, readings, 0.0, times)
 
     return make
+
+
+@pytest.fixture(scope="session")
+def plant():
+    """One feed whose t/d are m³/d, and two sensors."""
+    return ao.Plant.from_dict(
+        {
+            "digester": {"liquid_volume_m3": 1000, "gas_volume_m3": 200, "temperature_c": 38},
+            "feeds": {"slurry": {"substrate": "cattle_manure", "unit": "t/d"}},
+            "sensors": {"Q_gas": {"rel_std": 0.03}, "pH": {}},
+        }
+    )
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content, name="log.csv"):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def now():
+    return ao.Snapshot.steady(ao.example_plant(), {"maize": 14, "manure": 2, "slurry": 40})

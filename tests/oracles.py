@@ -15,7 +15,7 @@ def kalman(problem, known_feed=False, open_loop=(), noise_factor=None):
     """The filtered and the smoothed (means, covariances) at each step's end, and each step's NIS."""
     steps, readings = problem.steps, problem.used
     x, P = np.pad(problem.prior.mean, (0, 2)), np.pad(problem.prior.covariance, (0, 2))
-    noise_factor = np.diag(problem.model.diffusion) if noise_factor is None else noise_factor
+    noise_factor = np.diag(problem.model.process_noise_std) if noise_factor is None else noise_factor
     filtered, nis = [], []
     for k, (start, end) in enumerate(zip(steps.edges, steps.edges[1:], strict=False)):
         if start % 1 == 0:

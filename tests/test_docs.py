@@ -74,7 +74,7 @@ def test_tables_are_valid(page, tmp_path):
 
 def test_the_api_page_lists_every_public_name():
     rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/api.md").read_text(encoding="utf-8"), re.M)
-    assert sorted(re.findall(r"`(\w+)`", " ".join(rows))) == sorted(ao._HOMES)
+    assert sorted(re.findall(r"`(\w+)`", " ".join(rows))) == sorted(ao._NAMES)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

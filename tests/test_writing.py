@@ -22,8 +22,8 @@ def test_a_table_of_any_length_is_written_whole_and_exactly(rows, tmp_path):
 def test_a_long_part_is_split_like_a_long_table(tmp_path, monkeypatch):
     table = pd.DataFrame({"a": np.arange(50_000) / 3}, pd.date_range("2026", periods=50_000, freq="min", name="time"))
     write_table(table, tmp_path / "whole.csv")
-    lengths, as_csv = [], files.as_csv
-    monkeypatch.setattr(files, "as_csv", lambda part, header: lengths.append(len(part)) or as_csv(part, header))
+    lengths, as_csv = [], files.format_csv
+    monkeypatch.setattr(files, "format_csv", lambda part, header: lengths.append(len(part)) or as_csv(part, header))
     write_table(iter([table.iloc[:45_000], table.iloc[45_000:]]), tmp_path / "parts.csv")
     assert max(lengths) <= 20_000 and (tmp_path / "parts.csv").read_bytes() == (tmp_path / "whole.csv").read_bytes()
 

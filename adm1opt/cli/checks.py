@@ -10,7 +10,7 @@ import adm1opt as ao
 from adm1opt.cli.console import progress_bar
 from adm1opt.cli.options import End, Folder, Limit, LogFiles, Network, PlantFile, Start, print_notes, read_network
 from adm1opt.errors import InputError
-from adm1opt.methods import METHODS, ONLINE, WHOLE_RECORD, check_method, estimator_class
+from adm1opt.estimators.registry import METHODS, ONLINE, WHOLE_RECORD, check_method, estimator_class
 
 
 def reconcile(
@@ -32,8 +32,8 @@ def reconcile(
     observer: Network = None,
 ) -> None:
     """Check estimators against each other, the readings and the physics, and fuse them."""
-    from adm1opt.plant.substrates import list_files
     from adm1opt.reconciliation.result import FOLDER, FUSED, REPORT, file_names
+    from adm1opt.schema.substrates import list_files
 
     if causal and method:
         raise InputError("--causal and --method both choose the methods; give one of them")

@@ -71,7 +71,7 @@ def simulate(
     ] = None,
 ) -> None:
     """Run the model under a log's feed."""
-    from adm1opt.plant.state import read_state
+    from adm1opt.logs.state import read_state
 
     plant = load_plant(plant_file, [out], [*log_files, initial])
     print_notes(log := plant.read_log(*log_files, start=start, end=end, sensors=False))

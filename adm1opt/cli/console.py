@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from adm1opt.core.glossary import meaning
-from adm1opt.core.species import TITRATOR_OUTPUTS
-from adm1opt.progress import Progress
+from adm1opt.adm1da.species import TITRATOR_OUTPUTS, meaning
+from adm1opt.runtime import Progress
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from adm1opt.estimation.estimate import Estimate
+    from adm1opt.inference.estimate import Estimate
     from adm1opt.online.now import Now
 
 _MOST_BOUTS = 20
@@ -76,9 +75,9 @@ def summary(fit: "Estimate") -> str:
 
 def set_aside(readings: "pd.DataFrame") -> list[str]:
     """The first bouts of each fault."""
-    from adm1opt.plant.screening import episodes
+    from adm1opt.plant.screening import group_episodes
 
-    bouts = episodes(readings)
+    bouts = group_episodes(readings)
     lines = [
         f"Set aside: {len(readings)} reading(s)"
         + f", of which the first {_MOST_BOUTS} bouts" * (len(bouts) > _MOST_BOUTS)

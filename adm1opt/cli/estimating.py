@@ -35,8 +35,8 @@ from adm1opt.cli.options import (
     read_network,
 )
 from adm1opt.errors import InputError
-from adm1opt.files import replacing, write_table
-from adm1opt.methods import ONLINE, estimator_class, online_class
+from adm1opt.estimators.registry import ONLINE, estimator_class, online_class
+from adm1opt.files import replace_atomically, write_table
 
 
 def _estimate(method: str, plant: "ao.Plant", log: "ao.Log", **options: Any) -> "ao.Estimate":
@@ -50,7 +50,7 @@ def _find_program(name: str | None) -> Path | None:
 
 def draw(fit: "ao.Estimate", path: Path | None, truth: Any = None) -> None:
     if path:
-        with replacing(path) as scratch:
+        with replace_atomically(path) as scratch:
             fit.plot(truth=truth).savefig(scratch)
 
 
@@ -165,7 +165,7 @@ def train(
     end: End = None,
 ) -> None:
     """Train an observer on twins of a plant, and tune it on a log if one is given."""
-    from adm1opt.networks.tuning import check_tunable
+    from adm1opt.estimators.observer.training import check_tunable
 
     plant = load_plant(plant_file, [out], [*(log_files or ()), observer])
     log = plant.read_log(*log_files, start=start, end=end) if log_files else None
@@ -199,7 +199,7 @@ def forecast(
     observer: Network = None,
 ) -> None:
     """Estimate the state at a log's end, and forecast from there under a planned feed."""
-    from adm1opt.estimation.forecast import read_plan
+    from adm1opt.digester.forecast import read_plan
 
     plant = load_plant(plant_file, [out, plot], [*log_files, plan, observer])
     log, planned = plant.read_log(*log_files, start=start, end=end), read_plan(plant, plan)

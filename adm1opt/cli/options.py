@@ -9,8 +9,8 @@ import typer
 
 import adm1opt as ao
 from adm1opt.errors import InputError
+from adm1opt.estimators.registry import METHODS
 from adm1opt.files import check_outputs
-from adm1opt.methods import METHODS
 
 _FLAGS = {"bounds": "bound", "network": "observer"}  # settings whose options have other names
 
@@ -64,7 +64,7 @@ Device = Annotated[str | None, typer.Option(help="Where torch runs, such as cuda
 
 def load_plant(path: Path, outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> "ao.Plant":
     """Read a plant file, and refuse `outputs` that would replace it, its substrate files or the other `inputs`."""
-    from adm1opt.plant.substrates import list_files
+    from adm1opt.schema.substrates import list_files
 
     plant = ao.Plant.load(path)
     check_outputs(outputs, [path, *list_files(path), *inputs])

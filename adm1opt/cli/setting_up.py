@@ -41,7 +41,7 @@ def init(
     encoding: Annotated[str | None, typer.Option(help="[log] encoding, such as cp1250.")] = None,
 ) -> None:
     """Draft a plant file from a log's columns."""
-    from adm1opt.plant.drafting import SKIPPED
+    from adm1opt.drafting.draft import SKIPPED
 
     check_outputs([out], log_files)
     if out and out.exists():

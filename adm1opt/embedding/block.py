@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pyomo.environ as pyo
 
-from adm1opt.core.dae import Array, Scalar, Values
+from adm1opt.arrays import Array
+from adm1opt.dae.equations import Scalar, Values
 from adm1opt.embedding.inputs import Range, add_inputs, is_series
 from adm1opt.embedding.resimulation import Origin, rates_of
 from adm1opt.embedding.snapshot import MEAN, Snapshot, checked_days
@@ -16,8 +17,8 @@ from adm1opt.embedding.tank import add_tank, load_tank, tank_model
 from adm1opt.errors import InputError, check_names
 from adm1opt.nlp.components import add_elements, element_at
 from adm1opt.nlp.program import share_terms
-from adm1opt.plant.units import span_days
-from adm1opt.runtime import focused
+from adm1opt.runtime import single_threaded
+from adm1opt.schema.units import parse_days
 
 _RADAU_WEIGHTS = ((16 - 6**0.5) / 36, (16 + 6**0.5) / 36, 1 / 9)
 _POINTS = len(_RADAU_WEIGHTS)
@@ -37,13 +38,13 @@ def equations_block(now: Snapshot, given: Mapping[str, Any], t: Any, element: st
         own = _by_time(name, given[name], times) if is_series(given.get(name)) else {name: given.get(name, usual)}
         sources |= own
         ranges |= dict.fromkeys(own, Range(0.0, math.inf, usual))
-    with focused():
+    with single_threaded():
         add_inputs(b, sources, ranges)
         b.origin, b.dae = Origin(now, times, is_series(t)), pyo.Block()
         if t is None:
             _add_steady(b, now)
         else:
-            _add_dynamic(b, now, days, _edges(days, span_days(element, "element"), len(sources) > len(now.feed)))
+            _add_dynamic(b, now, days, _edges(days, parse_days(element, "element"), len(sources) > len(now.feed)))
     return b
 
 

@@ -13,18 +13,18 @@ from pyomo.common.config import ConfigValue
 from pyomo.network import Port
 
 import adm1opt.nlp.factory  # noqa: F401  whoever has a flowsheet has a solver for it
-from adm1opt.core.analyses import VOLATILE
-from adm1opt.core.dae import Array, Scalar, Values
-from adm1opt.core.glossary import unit_of
-from adm1opt.core.species import GAS_FLOWS, OUTPUTS, TOTALS
+from adm1opt.adm1da.analyses import VOLATILE
+from adm1opt.adm1da.species import GAS_FLOWS, OUTPUTS, TOTALS, unit_of
+from adm1opt.arrays import Array
+from adm1opt.dae.equations import Scalar, Values
+from adm1opt.digester.model import variables_at
 from adm1opt.embedding.properties import COMPONENTS, FLOW, SlurryPropertiesData
 from adm1opt.embedding.snapshot import Snapshot
 from adm1opt.embedding.tank import add_tank, load_tank, tank_model
 from adm1opt.errors import InputError, SolverError
+from adm1opt.integrate.integrator import get_rtol
 from adm1opt.nlp.components import add_slopes, check_original
 from adm1opt.plant.plant import Plant
-from adm1opt.simulation.digester import variables_at
-from adm1opt.simulation.integrator import tolerance
 
 if TYPE_CHECKING:  # IDAES's decorator makes these
     DigesterUnit: Any
@@ -60,7 +60,7 @@ class _Unit(UnitModelBlockData):
         if not isinstance(self.config.property_package, SlurryPropertiesData) or self.config.plant is None:
             raise InputError(f"{self.name} needs a plant, and SlurryProperties as its property_package")
         self._now = None if isinstance(self.config.plant, Plant) else Snapshot.of(self.config.plant)
-        self._plant = self._now.plant if self._now else self.config.plant.steadily()
+        self._plant = self._now.plant if self._now else self.config.plant.without_conditions()
         self._model = tank_model(self._plant.updated(digester={"ash": "feeds"}))
 
     def _stream(self, port: str) -> Any:
@@ -191,7 +191,7 @@ class DigesterUnitData(_Unit):
     def _simulated(self, inputs: Array, widths: Array | None) -> dict[str, Array]:
         now = self._now if self._now and widths is not None else self._steady()
         model = Snapshot(now.plant.updated(digester={"ash": "feeds"}), now.state, {}).model
-        y, solver, rtol = variables_at(model, now.state), model.integrator, tolerance("simulation")
+        y, solver, rtol = variables_at(model, now.state), model.integrator, get_rtol("simulation")
         if now is not self._now:
             y = solver.integrate(y, np.tile(inputs[0], (1, len(_SETTLING), 1)), _SETTLING, rtol)[:, -1]
         if widths is not None:

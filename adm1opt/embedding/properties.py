@@ -16,8 +16,8 @@ from idaes.core import (
 )
 from idaes.core.util.initialization import fix_state_vars, revert_state_vars
 
+from adm1opt.adm1da.species import LIQUID, UNITS
 from adm1opt.arguments import check_mapping
-from adm1opt.core.species import LIQUID, UNITS
 from adm1opt.errors import InputError, check_names
 
 COMPONENTS = (*LIQUID, "ash")
@@ -36,7 +36,7 @@ class SlurryPropertiesData(PhysicalParameterBlock):
 
     def build(self) -> None:
         super().build()
-        self._state_block_class = SlurryState  # noqa: F821
+        self._state_block_class = SlurryState
         self.Liq = LiquidPhase()
         for name in (*COMPONENTS, _WATER):
             self.add_component(name, Component())

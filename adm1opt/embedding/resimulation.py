@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 
-from adm1opt.core.dae import Array
+from adm1opt.arrays import Array
 from adm1opt.embedding.snapshot import MEAN, PEAK, Snapshot
 from adm1opt.errors import InputError
 

@@ -10,21 +10,21 @@ import numpy as np
 import pandas as pd
 from scipy.integrate import cumulative_trapezoid
 
-from adm1opt.core.dae import Array
-from adm1opt.core.forms import EQUILIBRIUM
-from adm1opt.core.parameters import ZERO_CELSIUS
+from adm1opt.adm1da.forms import EQUILIBRIUM
+from adm1opt.adm1da.parameters import ZERO_CELSIUS
+from adm1opt.arrays import Array
+from adm1opt.digester.forecast import MOST_DAYS, check_not_lost, recent_feed
+from adm1opt.digester.model import build_model, variables_at
+from adm1opt.digester.simulate import check_state, steady_state
+from adm1opt.digester.steady_state import find_steady_state
 from adm1opt.embedding.inputs import ROUNDING
 from adm1opt.errors import InputError, SolverError
-from adm1opt.estimation.estimate import Estimate
-from adm1opt.estimation.forecast import MOST_DAYS, check_not_lost, lately
+from adm1opt.inference.estimate import Estimate
+from adm1opt.inference.model import Model
+from adm1opt.integrate.integrator import get_rtol
 from adm1opt.online.now import Now
-from adm1opt.plant.conditions import TEMPERATURE
 from adm1opt.plant.plant import Plant
-from adm1opt.simulation.digester import digester_model, variables_at
-from adm1opt.simulation.integrator import tolerance
-from adm1opt.simulation.model import Model
-from adm1opt.simulation.run import checked_state, steady_state
-from adm1opt.simulation.spinup import living_steady_state
+from adm1opt.schema.conditions import TEMPERATURE
 
 MEAN, PEAK = "Q_ch4_mean", "FOS_TAC_max"  # of those outputs since the start
 
@@ -44,10 +44,10 @@ class Snapshot:
     def __post_init__(self) -> None:
         if not isinstance(self.plant, Plant):
             raise InputError("a snapshot takes a plant, a state and a feed; from an estimate, use Snapshot.of(fit)")
-        plant = self.plant.steadily() if self.plant.conditions else self.plant
+        plant = self.plant.without_conditions() if self.plant.conditions else self.plant
         given = _cleaned(plant, self.feed)
         feed = {name: float(given.get(name, 0.0)) for name in plant.feeds}
-        vars(self).update(plant=plant, state=checked_state(self.state), feed=feed)
+        vars(self).update(plant=plant, state=check_state(self.state), feed=feed)
 
     @classmethod
     def of(cls, source: "Estimate | Now | Snapshot") -> "Snapshot":
@@ -60,10 +60,10 @@ class Snapshot:
         check_not_lost(fit)
         plant, problem, model = fit.fitted_plant(), fit.problem, fit.problem.model
         row = int(np.searchsorted(problem.grid, problem.times[-1]))
-        controls = problem.schedule.on(problem.times[-1] + np.arange(2)).values
+        controls = problem.schedule.regrid(problem.times[-1] + np.arange(2)).values
         y, parameters = model.decode(fit.trajectory.points[row : row + 1], controls)
         outputs = model.integrator.outputs(y, model.inputs(controls, parameters))[0]
-        rates = lately(problem, plant) / [entry.to_m3 for entry in plant.feeds.values()]
+        rates = recent_feed(problem, plant) / [entry.to_m3 for entry in plant.feeds.values()]
 
         logged = dict(zip(model.controls, controls[0].tolist(), strict=True))
         changes = {f"{n}.strength": f.strength * logged[f"{n}.content"] for n, f in plant.feeds.items() if f.content}
@@ -76,7 +76,7 @@ class Snapshot:
     @classmethod
     def steady(cls, plant: Plant, feed: Mapping[str, float]) -> Self:
         """The living steady state under a feed."""
-        return cls(plant, checked_state(steady_state(plant, _cleaned(plant, feed))), feed)
+        return cls(plant, check_state(steady_state(plant, _cleaned(plant, feed))), feed)
 
     def to_dict(self) -> dict[str, Any]:
         time = self.time and self.time.isoformat()
@@ -101,7 +101,7 @@ class Snapshot:
 
     @cached_property
     def model(self) -> Model:
-        return digester_model(self.plant, EQUILIBRIUM)
+        return build_model(self.plant, EQUILIBRIUM)
 
     @cached_property
     def to_m3(self) -> Array:
@@ -116,7 +116,7 @@ class Snapshot:
         inputs = model.inputs(rates * self.to_m3, model.nominal)
         inputs = np.broadcast_to(inputs, (len(days), days.shape[1] - 1, inputs.shape[2]))
         first = np.repeat(self._variables, len(rates), axis=0)
-        path = solver.integrate(first, inputs, np.diff(days), tolerance("simulation"))
+        path = solver.integrate(first, inputs, np.diff(days), get_rtol("simulation"))
         if not np.isfinite(path).all():
             raise SolverError(f"{self.plant.source}: the digester cannot be simulated under such a feed")
         later = solver.outputs(np.concatenate(path), np.concatenate(inputs)).reshape(*path.shape[:2], -1)
@@ -129,7 +129,7 @@ class Snapshot:
     def settled(self, rates: Array) -> dict[str, float]:
         """Each output in the living steady state under (feeds,) `rates`."""
         model, flows = self.model, rates * self.to_m3
-        y = variables_at(model, checked_state(living_steady_state(self.plant, flows)))
+        y = variables_at(model, check_state(find_steady_state(self.plant, flows)))
         outputs = model.integrator.outputs(y, model.inputs(flows[None], model.nominal))
         return dict(zip(model.integrator.output_names, outputs[0].tolist(), strict=True))
 

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 import pyomo.environ as pyo
 
-from adm1opt.core.dae import NUMPY, Array, Dae, Equations, Scalar, Values
-from adm1opt.core.forms import QUASI_STEADY, coordinates_of
-from adm1opt.core.gas import Headspace
-from adm1opt.core.species import PARTICULATE
+from adm1opt.adm1da.forms import QUASI_STEADY, coordinates_of
+from adm1opt.adm1da.gas import Headspace
+from adm1opt.adm1da.species import PARTICULATE
+from adm1opt.arrays import Array
+from adm1opt.dae.equations import NUMPY, Dae, Equations, Scalar, Values
+from adm1opt.digester.model import build_model
+from adm1opt.digester.steady_state import LIVING
+from adm1opt.inference.model import Model
 from adm1opt.nlp.components import add_equations, add_variables
 from adm1opt.plant.plant import Plant
-from adm1opt.simulation.digester import digester_model
-from adm1opt.simulation.model import Model
-from adm1opt.simulation.spinup import LIVING
 
 _TRACE = 1e-9  # kg COD/(m³·d): a group of microbes that washes out keeps a logarithm
 # Their balances are linear, and a feed that is turned off may take them to zero.
@@ -26,7 +27,7 @@ _STEP = 1e-6
 
 
 def tank_model(plant: Plant) -> Model:
-    return digester_model(plant, QUASI_STEADY, trace=_TRACE)
+    return build_model(plant, QUASI_STEADY, trace=_TRACE)
 
 
 def add_tank(
@@ -74,7 +75,7 @@ def load_tank(b: Any, model: Model, t: Any, outputs: Mapping[str, Array], inputs
     scales = np.where(np.array(dae.variables) == "pH", 1.0, np.abs(y).mean(axis=0) + ~positive * solver.floors)
 
     nudged = y[-1] + np.vstack([0 * scales, _STEP * np.diag(np.where(positive, y[-1], scales))])
-    right = solver.right(nudged, np.tile(inputs, (len(nudged), 1)))[:, : len(dae.states)]
+    right = solver.rhs(nudged, np.tile(inputs, (len(nudged), 1)))[:, : len(dae.states)]
     turnover = np.abs(right[1:] - right[0]).max(axis=0) / _STEP / scales[: len(dae.states)]
     b.scale.store_values(dict(zip(dae.variables, scales.tolist(), strict=True)))
     b.turnover.store_values(dict(zip(dae.states, turnover.clip(min=1e-3).tolist(), strict=True)))

@@ -7,16 +7,17 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pandas as pd
 
-from adm1opt.collocation.case import Case
-from adm1opt.collocation.guess import Guess
-from adm1opt.core.dae import NUMPY, Array, Dae, Equations, Ops, Values
-from adm1opt.core.terms import Term
+from adm1opt.arrays import Array
+from adm1opt.dae.data import Readings, Schedule
+from adm1opt.dae.equations import NUMPY, Dae, Equations, Ops, Values
+from adm1opt.dae.terms import Term
 from adm1opt.errors import InputError
-from adm1opt.estimation.gaussian import Gaussian
-from adm1opt.estimation.mesh import POINTS, Mesh
-from adm1opt.estimation.problem import Problem
-from adm1opt.plant.events import Readings, Schedule
-from adm1opt.simulation.model import Instrument, Model
+from adm1opt.estimators.collocation.discretised import DiscretisedProblem
+from adm1opt.estimators.collocation.guess import Guess
+from adm1opt.inference.gaussian import Gaussian
+from adm1opt.inference.mesh import POINTS, Mesh
+from adm1opt.inference.model import Instrument, Model
+from adm1opt.inference.problem import Problem
 
 if TYPE_CHECKING:
     from adm1opt.hybrid.model import Hybrid
@@ -80,7 +81,9 @@ class Batch:
             raise InputError(f"a batch needs the input {name} from its start on")
         return held
 
-    def case(self, model: "Hybrid", noise: Mapping[str, float], count: int, coarser: "Solved | None" = None) -> Case:
+    def case(
+        self, model: "Hybrid", noise: Mapping[str, float], count: int, coarser: "Solved | None" = None
+    ) -> DiscretisedProblem:
         """On `count` elements or more, with an edge at each row, and begun at the readings.
 
         Or else on the halves of a `coarser` case's elements, and begun at its course.
@@ -116,14 +119,16 @@ class Batch:
         y[0] = [self.start.get(name, own) for name, own in zip(dae.variables, y[0], strict=True)]
         sizes = np.where(y.any(axis=0), np.abs(y).max(axis=0), 1.0)
         scaled = replace(dae, equations=equations, floors=dict(zip(dae.variables, 0.1 * sizes, strict=True)))
-        v = dict(zip(dae.variables + controls, np.hstack([y, problem.steps.values[mesh.owners]]).T, strict=True))
+        v = dict(zip(dae.variables + controls, np.hstack([y, problem.steps.values[mesh.node_elements]]).T, strict=True))
         scaled = replace(scaled, floors={**scaled.floors, **_term_sizes(scaled, model.learned, v, sizes)})
         doubts = np.where([name in self.start for name in dae.states], _KNOWN, _UNKNOWN) * sizes[: len(dae.states)]
         prior = Gaussian(y[0, : len(doubts)].copy(), np.diag(doubts))
         problem = replace(problem, model=Model(scaled, controls, instruments=instruments), prior=prior, trusted=True)
         steps, shown = problem.steps.values, np.array([begun(str(name)) for name in seen]).reshape(-1, len(y)).T
         guess = Guess(y[:, : len(doubts)], y, shown, steps, 0 * steps)
-        return Case(problem, mesh, guess, prior.padded(len(controls) + len(seen)), problem.model.diffusion)
+        return DiscretisedProblem(
+            problem, mesh, guess, prior.pad(len(controls) + len(seen)), problem.model.process_noise_std
+        )
 
     def _haste(self, noise: Mapping[str, float]) -> Array:
         """How many elements each interval needs for the change in its readings, beyond their noise."""
@@ -131,7 +136,7 @@ class Batch:
         changes = (read.diff().abs()[1:] - 2 * pd.Series(noise, dtype=float)) / (read.max() - read.min())
         return changes.max(axis=1).fillna(0).to_numpy() / _STRIDE
 
-    def rows(self, case: Case, course: Mapping[str, Array]) -> pd.DataFrame:
+    def rows(self, case: DiscretisedProblem, course: Mapping[str, Array]) -> pd.DataFrame:
         """A `course` over a case's nodes, at this batch's times. What an input's step changes is as just before it."""
         nodes = np.searchsorted(case.mesh.nodes, self.shares - 1e-12)
         return pd.DataFrame({name: own[nodes] for name, own in course.items()}, self.table.index.rename("time"))
@@ -140,7 +145,7 @@ class Batch:
 class Solved(NamedTuple):
     """A case, and its outputs at the nodes."""
 
-    case: Case
+    case: DiscretisedProblem
     course: Mapping[str, Array]
 
     @property

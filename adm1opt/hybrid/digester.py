@@ -6,23 +6,22 @@ from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
+from adm1opt.adm1da.processes import PROCESSES
+from adm1opt.adm1da.species import TITRATOR_OUTPUTS, UNITS
 from adm1opt.arguments import check_function, check_mapping, check_type
-from adm1opt.collocation.bounds import Bounds, check_bounded, checked_bounds
-from adm1opt.collocation.case import Case
-from adm1opt.collocation.estimator import Collocation
-from adm1opt.core.processes import PROCESSES
-from adm1opt.core.species import TITRATOR_OUTPUTS, UNITS
-from adm1opt.core.terms import Network, Term
+from adm1opt.dae.terms import Network, Term
+from adm1opt.digester.setup import explained, with_initial_guess
+from adm1opt.digester.unknowns import build_estimation_model
 from adm1opt.errors import InputError, SolverError, check_names
-from adm1opt.estimation.posing import explained, guessed
-from adm1opt.estimation.problem import Problem
-from adm1opt.estimation.unknowns import estimation_model
+from adm1opt.estimators.collocation.bounds import Bounds, check_bounded, check_bounds
+from adm1opt.estimators.collocation.discretised import DiscretisedProblem
+from adm1opt.estimators.collocation.estimator import Collocation
 from adm1opt.hybrid.learning import Learning
 from adm1opt.hybrid.training import check_misfit, check_training, train
-from adm1opt.plant.log import Log
+from adm1opt.inference.problem import Problem
+from adm1opt.logs.log import Log
 from adm1opt.plant.plant import Plant
-from adm1opt.progress import Progress, silent
-from adm1opt.runtime import focused
+from adm1opt.runtime import Progress, silent, single_threaded
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +50,7 @@ def learn(
     check_type(plant, "plant", Plant)
     check_function(progress, "progress")
     check_names(check_mapping(factors, "factors"), PROCESSES, "process")
-    logs, limits = list(logs) if isinstance(logs, list | tuple) else [logs], checked_bounds(bounds or {})
+    logs, limits = list(logs) if isinstance(logs, list | tuple) else [logs], check_bounds(bounds or {})
     kinds = [*(isinstance(own, Term) for own in factors.values()), *(isinstance(own, Log) for own in logs)]
     if not (factors and logs and all(kinds)):
         raise InputError(
@@ -64,8 +63,8 @@ def learn(
         f"f_{name}": replace(own, positive=True) if isinstance(own, Network) and not own.weights else own
         for name, own in factors.items()
     }
-    with focused():
-        problems = [guessed(explained(plant, log, progress), progress) for log in logs]
+    with single_threaded():
+        problems = [with_initial_guess(explained(plant, log, progress), progress) for log in logs]
         cases = [_case(plant, problem, limits) for problem in problems]
         progress("training", None)
         try:
@@ -77,7 +76,7 @@ def learn(
     trained, names = {name: found[f"f_{name}"] for name in factors}, cases[0].problem.model.parameter_names
     fitted = plant.with_values({name: float(courses[-1][name]) for name in names}).updated(learned=trained)
     tables = [
-        pd.DataFrame(own, case.problem.clock(case.mesh.nodes)).drop(columns=list(names))
+        pd.DataFrame(own, case.problem.to_times(case.mesh.nodes)).drop(columns=list(names))
         for case, own in zip(cases, courses, strict=True)
     ]
     return HybridPlant(trained, tables, statistics, fitted)
@@ -88,8 +87,8 @@ def _solved(problem: Problem) -> Problem:
     return replace(problem, guess=Collocation(max_misfit=math.inf).transcribe(problem).solve().trajectory)
 
 
-def _case(plant: Plant, problem: Problem, bounds: Bounds) -> Case:
+def _case(plant: Plant, problem: Problem, bounds: Bounds) -> DiscretisedProblem:
     """With tight random walks, though the smoother may have needed loose ones: the terms must follow the log."""
-    problem = replace(problem, model=estimation_model(plant, problem.readings))
+    problem = replace(problem, model=build_estimation_model(plant, problem.readings))
     check_bounded(problem.model, bounds)
-    return Collocation().case(problem)
+    return Collocation().discretise(problem)

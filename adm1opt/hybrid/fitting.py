@@ -7,9 +7,9 @@ import casadi as ca
 import numpy as np
 from scipy.optimize import least_squares
 
-from adm1opt.backends import casadi_ops
-from adm1opt.core.dae import Array
-from adm1opt.core.terms import Term
+from adm1opt.arrays import Array
+from adm1opt.dae.backends import casadi_ops
+from adm1opt.dae.terms import Term
 
 _MOST_ROWS = 600
 

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import pyomo.environ as pyo
 
-from adm1opt.backends import pyomo_ops
-from adm1opt.collocation.bounds import Bounds, add_bounds
-from adm1opt.collocation.case import Case
-from adm1opt.collocation.transcription import Transcription
-from adm1opt.core.dae import NUMPY, Array, Equations, Ops, Scalar, Values
-from adm1opt.core.terms import Term
+from adm1opt.arrays import Array
+from adm1opt.dae.backends import pyomo_ops
+from adm1opt.dae.equations import NUMPY, Equations, Ops, Scalar, Values
+from adm1opt.dae.terms import Term
 from adm1opt.errors import SolverError
+from adm1opt.estimators.collocation.bounds import Bounds, add_bounds
+from adm1opt.estimators.collocation.discretised import DiscretisedProblem
+from adm1opt.estimators.collocation.transcription import Transcription
 from adm1opt.hybrid.fitting import fitted
 from adm1opt.nlp.ipopt import BuiltIn, Outcome, attempts
 from adm1opt.nlp.program import define
@@ -24,7 +25,7 @@ _TOLERANCE = 0.2  # of a smoothed term's values, in units of their spread
 _TIE = 1e-2
 
 
-def freed(case: Case, terms: Mapping[str, Term]) -> Case:
+def freed(case: DiscretisedProblem, terms: Mapping[str, Term]) -> DiscretisedProblem:
     """With each term a further algebraic variable, and an output. `Joint` says what holds those."""
     model, dae = case.problem.model, case.problem.model.dae
     positive = {name for name, term in terms.items() if getattr(term, "positive", False)}
@@ -52,7 +53,7 @@ def freed(case: Case, terms: Mapping[str, Term]) -> Case:
 class Joint:
     """The transcriptions of some cases as one Pyomo model. They share the terms' weights and the models' parameters."""
 
-    def __init__(self, cases: Sequence[Case], terms: Mapping[str, Term], bounds: Bounds) -> None:
+    def __init__(self, cases: Sequence[DiscretisedProblem], terms: Mapping[str, Term], bounds: Bounds) -> None:
         self.terms, self.pyomo = dict(terms), pyo.ConcreteModel("hybrid")
         self.parts = [Transcription(freed(case, terms)) for case in cases]
         self._weights: dict[str, list[Scalar]] = {}

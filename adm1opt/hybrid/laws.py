@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import orthogonal_mp
 
-from adm1opt.core.terms import SHAPES, WITH_CONSTANT, Formula, Shape, Term
+from adm1opt.dae.terms import SHAPES, WITH_CONSTANT, Formula, Shape, Term
 from adm1opt.errors import SolverError
 from adm1opt.hybrid.fitting import fitted
 

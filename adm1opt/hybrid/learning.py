@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
+from adm1opt.adm1da.species import unit_of
 from adm1opt.arguments import check_number
-from adm1opt.core.glossary import unit_of
-from adm1opt.core.terms import Formula, Term
+from adm1opt.dae.terms import Formula, Term
 from adm1opt.errors import InputError, check_names, require
 from adm1opt.files import StrPath
 
@@ -31,8 +31,8 @@ class Learning:
     def export(self, name: str, path: StrPath) -> None:
         """Write a term as an ONNX file, which `Surrogate.load` reads."""
         require("omlt", "an export", "omlt", "onnx", "onnxruntime")
-        from adm1opt.embedding.surrogate import Surrogate
-        from adm1opt.embedding.tracing import ONNX, Tensor
+        from adm1opt.surrogates.surrogate import Surrogate
+        from adm1opt.surrogates.tracing import ONNX, Tensor
 
         term = self._term(name)
         ranges = zip(term.inputs, term.ranges, strict=True)

@@ -20,16 +20,16 @@ from adm1opt.arguments import (
     check_mapping,
     check_number,
 )
-from adm1opt.backends import casadi_ops, pyomo_ops
-from adm1opt.collocation.bounds import Bounds, checked_bounds
-from adm1opt.core.dae import Dae, Equations, Ops, Values
-from adm1opt.core.terms import Term
+from adm1opt.dae.backends import casadi_ops, pyomo_ops
+from adm1opt.dae.equations import Dae, Equations, Ops, Values
+from adm1opt.dae.terms import Term
 from adm1opt.errors import InputError, check_names, suggest
+from adm1opt.estimators.collocation.bounds import Bounds, check_bounds
 from adm1opt.hybrid.batches import Batch, Solved
 from adm1opt.hybrid.learning import Learning
 from adm1opt.hybrid.prediction import predicted
 from adm1opt.hybrid.training import check_misfit, check_training, train
-from adm1opt.runtime import focused
+from adm1opt.runtime import single_threaded
 
 _SMOOTH, _STAYS = 0.01, 0.005
 
@@ -58,7 +58,7 @@ class Hybrid:
             {key: check_items(getattr(self, key), key, str) for key in ("states", "algebraics", "inputs")}
         )
         vars(self)["learned"] = check_mapping(self.learned, "learned")
-        vars(self)["bounds"] = checked_bounds(self.bounds)
+        vars(self)["bounds"] = check_bounds(self.bounds)
         names = [*self.states, *self.algebraics, *self.inputs, *self.learned]
         check_distinct(names, "the states, algebraics, inputs and learned terms")
         outputs = self._traced(names)
@@ -116,7 +116,7 @@ class Hybrid:
         batches = [self.checked(own, noise) for own in (batches if isinstance(batches, list | tuple) else [batches])]
         if not any(own.table.filter(list(noise)).notna().any(axis=None) for own in batches):
             raise InputError("the batches have no reading")
-        with focused():
+        with single_threaded():
             terms, solved, statistics = self._trained(batches, noise, method, elements, seed)
         check_misfit(statistics, max_misfit)
         tables = [batch.rows(*own) for batch, own in zip(batches, solved, strict=True)]
@@ -155,7 +155,7 @@ class Hybrid:
             table = pd.DataFrame(dict(inputs or {}), times)
         except ValueError as error:
             raise InputError("each input should be a number, or have a value for each time") from error
-        with focused():
+        with single_threaded():
             first = {name: start[name] for name in self.states}
             return predicted(self, self.checked(Batch(table, first, guess=known), {}))
 

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 
-from adm1opt.collocation.bounds import Bounds
-from adm1opt.collocation.case import Case
-from adm1opt.core.dae import Array
-from adm1opt.core.terms import Term
+from adm1opt.arrays import Array
+from adm1opt.dae.terms import Term
 from adm1opt.errors import InputError, SolverError
+from adm1opt.estimators.collocation.bounds import Bounds
+from adm1opt.estimators.collocation.discretised import DiscretisedProblem
 from adm1opt.hybrid.batches import MOST_ELEMENTS, Batch, Solved
 from adm1opt.hybrid.joint import Joint
 
@@ -39,7 +39,9 @@ def predicted(model: "Hybrid", batch: Batch) -> pd.DataFrame:
     raise SolverError(f"the prediction does not settle on {MOST_ELEMENTS:,} elements; choose a shorter time")
 
 
-def _course(case: Case, terms: Mapping[str, Term], bounds: Bounds, growth: tuple[float, ...]) -> dict[str, Array]:
+def _course(
+    case: DiscretisedProblem, terms: Mapping[str, Term], bounds: Bounds, growth: tuple[float, ...]
+) -> dict[str, Array]:
     joint = Joint([case], terms, bounds)
     b, mesh = joint.parts[0].pyomo, case.mesh
     # One slack for a whole element. With one for each point, the cheapest course would chatter between them.
@@ -47,7 +49,7 @@ def _course(case: Case, terms: Mapping[str, Term], bounds: Bounds, growth: tuple
     if not bounds:
         b.up.fix(), b.down.fix()
     for name, term in terms.items():
-        for t, k in zip(b.t, mesh.owners.tolist(), strict=True):
+        for t, k in zip(b.t, mesh.node_elements.tolist(), strict=True):
             joint.hold(b, name, t, term.weights, b.up[name, k] - b.down[name, k])
     prices = (_PRICE * mesh.widths * np.exp(-_DISCOUNT * mesh.edges[1:])).tolist()
     solver = joint.solver([prices[k] * (up + b.down[name, k]) for (name, k), up in b.up.items()])

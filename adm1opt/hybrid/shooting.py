@@ -7,11 +7,11 @@ import casadi as ca
 import numpy as np
 from scipy import sparse
 
-from adm1opt.backends import casadi_ops
-from adm1opt.collocation.case import Case
-from adm1opt.core.dae import Array
-from adm1opt.core.terms import Term, evaluated
+from adm1opt.arrays import Array
+from adm1opt.dae.backends import casadi_ops
+from adm1opt.dae.terms import Term, evaluate_terms
 from adm1opt.errors import InputError, SolverError
+from adm1opt.estimators.collocation.discretised import DiscretisedProblem
 from adm1opt.hybrid.fitting import minimised
 from adm1opt.hybrid.joint import stacked
 
@@ -23,14 +23,14 @@ _TIE = 1e3  # on the difference between two cases' parameters
 class Shot:
     """A case from its first point and the weights. Bounds, random walks and the controls' errors play no part."""
 
-    def __init__(self, case: Case, terms: Mapping[str, Term]) -> None:
+    def __init__(self, case: DiscretisedProblem, terms: Mapping[str, Term]) -> None:
         self.case, model, dae, ops = case, case.problem.model, case.problem.model.dae, casadi_ops()
         weights = {name: ca.SX.sym("weight", len(term.weights)) for name, term in terms.items()}
         y, u, p = (ca.SX.sym("own", len(own)) for own in (dae.variables, model.controls, model.parameter_names))
         controls, parameters = _named(model.controls, u), _named(model.parameter_names, p)
         v = {name: own for name, own in model.bind(controls, parameters).items() if name not in terms}
         v |= _named(dae.variables, y * case.scales)
-        v |= evaluated(dae, terms, {name: ca.vertsplit(own) for name, own in weights.items()}, v, ops)
+        v |= evaluate_terms(dae, terms, {name: ca.vertsplit(own) for name, own in weights.items()}, v, ops)
         rates, residuals, outputs = dae.equations(v, ops)
         outputs = {**outputs, **{name: v[name] for name in terms}}
 
@@ -61,7 +61,7 @@ class Shot:
             ca.exp(x) if log else x
             for x, log in zip(ca.vertsplit(self.point(deviates)), model.logarithmic, strict=True)
         ]
-        count, controls = len(dae.states), case.guess.controls[case.mesh.owners].T
+        count, controls = len(dae.states), case.guess.controls[case.mesh.node_elements].T
         fixed, first = ca.vertcat(*values[count:], weights), {}
         for name, value in zip(dae.coordinates, values, strict=False):
             first[dae.variables.index(name)] = value / case.scales[dae.variables.index(name)]
@@ -86,7 +86,9 @@ class Shot:
         return ca.DM(matrix) @ ca.vec(shown) - np.array([*tables["target"].values()])
 
 
-def shoot(cases: Sequence[Case], terms: Mapping[str, Term]) -> tuple[dict[str, Term], list[dict[str, Array]], Any]:
+def shoot(
+    cases: Sequence[DiscretisedProblem], terms: Mapping[str, Term]
+) -> tuple[dict[str, Term], list[dict[str, Array]], Any]:
     """The trained terms, each case's outputs and parameters by node, and SciPy's result."""
     shots = [Shot(case, terms) for case in cases]
     starts = [np.array(term.weights) for term in terms.values()]
@@ -109,7 +111,7 @@ def shoot(cases: Sequence[Case], terms: Mapping[str, Term]) -> tuple[dict[str, T
     courses = []
     for shot, own in zip(shots, deviates, strict=True):
         model = shot.case.problem.model
-        parameters = model.values(shot.point(own).full().T)[0, count:]
+        parameters = model.to_physical(shot.point(own).full().T)[0, count:]
         course = dict(zip(shot.names, shot(own, weights)[1].full(), strict=True))
         courses.append(course | dict(zip(model.parameter_names, parameters, strict=True)))
     parts = zip(terms.items(), np.split(weights, ends[: len(terms) - 1]), strict=True)

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 
 from adm1opt.arguments import check_array, check_count, check_flag, check_mapping, check_type
-from adm1opt.backends import casadi_ops
-from adm1opt.core.dae import Array
-from adm1opt.core.terms import Network, evaluated
+from adm1opt.arrays import Array
+from adm1opt.dae.backends import casadi_ops
+from adm1opt.dae.terms import Network, evaluate_terms
 from adm1opt.errors import InputError, SolverError
 from adm1opt.hybrid.batches import Batch
 from adm1opt.hybrid.fitting import minimised
 from adm1opt.hybrid.model import Hybrid
-from adm1opt.runtime import focused
+from adm1opt.runtime import single_threaded
 
 _TIGHTENING = (1e-3, 1e-2, 1e-1, 1.0)  # tight physics from the start would be content with a course of zeros
 _DECAY, _MOST_MISFIT, _STEPS = 1e-2, 3.0, 30
@@ -75,7 +75,7 @@ def network_of_time(
     )
     hidden = np.column_stack([-slope * centres, np.full(units, slope)])
     weights = np.tile(np.append(hidden, np.zeros(units + 1)), (len(names), 1))
-    with focused():
+    with single_threaded():
         for tightness, kept in [
             *((own, hidden.size) for own in _TIGHTENING),
             (1.0, 0),
@@ -101,7 +101,7 @@ def _functions(model: Hybrid, batch: Batch, grid: Array, units: int) -> list[ca.
     weights = ca.SX.sym("weights", 3 * units + 1, len(dae.variables))
     y = [sizes[i] * shape.value([t], ca.vertsplit(own), ops) for i, own in enumerate(ca.horzsplit(weights))]
     v = {**dict(zip(dae.variables, y, strict=True)), **batch.inputs}
-    v |= evaluated(dae, model.learned, {name: term.weights for name, term in model.learned.items()}, v, ops)
+    v |= evaluate_terms(dae, model.learned, {name: term.weights for name, term in model.learned.items()}, v, ops)
     rates, residuals, _ = dae.equations(v, ops)
     balances = [(grid[1] - grid[0]) * (ca.jacobian(v[name], t) - rates[name]) for name in dae.states]
     columns = ca.vertcat(*y), ca.vertcat(*balances, *residuals.values()) / sizes

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adm1opt.arguments import check_count, check_number, check_type
-from adm1opt.collocation.bounds import Bounds
-from adm1opt.collocation.case import Case
-from adm1opt.core.dae import Array
-from adm1opt.core.terms import Term
+from adm1opt.arrays import Array
+from adm1opt.dae.terms import Term
 from adm1opt.errors import SolverError, check_names
+from adm1opt.estimators.collocation.bounds import Bounds
+from adm1opt.estimators.collocation.discretised import DiscretisedProblem
 from adm1opt.hybrid.joint import Joint
 from adm1opt.hybrid.shooting import shoot
 
@@ -32,7 +32,9 @@ def check_training(method: str, max_misfit: float, seed: int) -> None:
     check_count(seed, "seed")
 
 
-def train(cases: Sequence[Case], terms: Mapping[str, Term], bounds: Bounds, method: str, seed: int) -> Trained:
+def train(
+    cases: Sequence[DiscretisedProblem], terms: Mapping[str, Term], bounds: Bounds, method: str, seed: int
+) -> Trained:
     joint = None
     if method == "simultaneous" or not all(term.weights for term in terms.values()):
         joint = Joint(cases, terms, bounds)

@@ -15,8 +15,8 @@ from typing import Any
 import pyomo.environ as pyo
 from pyomo.dae import ContinuousSet, DerivativeVar
 
-from adm1opt.backends import pyomo_ops
-from adm1opt.core.dae import Dae, Equations, Scalar, Values
+from adm1opt.dae.backends import pyomo_ops
+from adm1opt.dae.equations import Dae, Equations, Scalar, Values
 from adm1opt.errors import InputError
 
 

@@ -19,7 +19,7 @@ from pyomo.opt import Solution, SolutionStatus, SolverResults, SolverStatus, Ter
 from pyomo.repn.plugins.nl_writer import NLWriter
 
 from adm1opt.arguments import check_items, check_number, check_type
-from adm1opt.core.dae import Array
+from adm1opt.arrays import Array
 from adm1opt.errors import InputError, SolverError, check_names
 from adm1opt.files import StrPath
 from adm1opt.nlp.ipopt import (
@@ -34,7 +34,7 @@ from adm1opt.nlp.ipopt import (
     translate_options,
 )
 from adm1opt.nlp.program import Program
-from adm1opt.runtime import focused
+from adm1opt.runtime import single_threaded
 
 NAME = "adm1opt.ipopt"
 _HELD = 1e-8  # how closely what no variable can change must meet its bounds
@@ -133,7 +133,7 @@ class Ipopt:
             chosen["nlp_scaling_method"] = "none"  # The factors are applied here instead.
         patterns = check_items(suffixes or (), "suffixes", str)
 
-        with focused():
+        with single_threaded():
             program = Program(model, frozen=True)
             outcome, solution = _solved(model, program, chosen, user_scaling or writer.scale_model, started)
             results = _results(model, program, outcome, solution, patterns)

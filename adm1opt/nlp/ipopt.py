@@ -20,9 +20,9 @@ from pyomo.common.errors import ApplicationError
 
 from adm1opt.arguments import check_mapping
 from adm1opt.errors import InputError
-from adm1opt.files import shipped
+from adm1opt.files import read_shipped
 from adm1opt.nlp.program import Program, define
-from adm1opt.runtime import focused, libraries_changed
+from adm1opt.runtime import refresh_libraries, single_threaded
 
 Options = Mapping[str, float | int | str]
 _SOLVED = ("Solve_Succeeded", "Solved_To_Acceptable_Level", "Feasible_Point_Found")
@@ -43,7 +43,7 @@ class Outcome:
 
 def profile(name: str) -> Options:
     """A set of IPOPT options from `solvers/ipopt.toml`."""
-    profiles = shipped("solvers", "ipopt")
+    profiles = read_shipped("solvers", "ipopt")
     return {**profiles["common"], **profiles[name]}
 
 
@@ -119,7 +119,7 @@ def ipopt(functions: Mapping[str, ca.Function], options: Options) -> ca.Function
         solver = ca.nlpsol("ipopt", "ipopt", derivatives.pop("nlp"), derivatives | quiet | unneeded)
     except RuntimeError as error:
         raise InputError(f"IPOPT refuses its options: {str(error).splitlines()[-1].split(': ', 1)[-1]}") from error
-    libraries_changed()
+    refresh_libraries()
     return solver
 
 
@@ -132,7 +132,7 @@ def arguments(program: Program) -> dict[str, Any]:
 
 
 def run(solver: ca.Function, given: Mapping[str, Any], started: float) -> tuple[Outcome, dict[str, ca.DM]]:
-    with focused():
+    with single_threaded():
         solution = solver(**given)
     statistics = solver.stats()
     if (status := statistics["return_status"]) == "NonIpopt_Exception_Thrown":  # how CasADi passes on a Ctrl-C

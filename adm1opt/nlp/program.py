@@ -17,7 +17,7 @@ from pyomo.dae import ContinuousSet
 from pyomo.network import Port
 from pyomo.repn.util import categorize_valid_components
 
-from adm1opt.core.dae import Array
+from adm1opt.arrays import Array
 from adm1opt.errors import InputError
 from adm1opt.nlp.tape import Shape, Tape, record, replay
 

@@ -5,24 +5,24 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 from adm1opt.archive import Archive, Record
+from adm1opt.dae.data import Readings
 from adm1opt.errors import InputError
-from adm1opt.estimation.gaussian import Gaussian
-from adm1opt.estimation.records import RECORDS
 from adm1opt.files import StrPath
+from adm1opt.inference.causal import Solve, StepReport
+from adm1opt.inference.gaussian import Gaussian
+from adm1opt.inference.records import RECORDS
 from adm1opt.online.feeder import Feeder
 from adm1opt.online.journal import Journal
-from adm1opt.online.report import Report, Solve
-from adm1opt.online.tracker import UNSAVED, Tracker
-from adm1opt.plant.events import Readings
-from adm1opt.plant.growing import Kept
-from adm1opt.plant.migration import migrate_plant
+from adm1opt.online.protocol import UNSAVED, OnlineMethod
 from adm1opt.plant.plant import Plant
+from adm1opt.plant.pressure import migrate_plant
+from adm1opt.plant.tail import RetainedRows
 
 _FILE = Archive("checkpoint", 2)
 
 
 @dataclass(frozen=True)
-class Basis:
+class RunConfig:
     """What is settled when a run starts.
 
     Attributes:
@@ -39,7 +39,7 @@ class Basis:
 
 
 @dataclass(frozen=True)
-class Done:
+class RunHistory:
     """What a run has done.
 
     Attributes:
@@ -49,18 +49,22 @@ class Done:
 
     journal: Journal
     states: tuple[Any, ...]
-    reports: tuple[Report, ...]
+    reports: tuple[StepReport, ...]
 
 
 _SCHEMA = (
     *RECORDS,
-    Record("Basis", Basis, "first zone late opening prior"),
-    Record("Done", Done, "journal states reports"),
+    Record("Basis", RunConfig, "first zone late opening prior"),
+    Record("Done", RunHistory, "journal states reports"),
     Record("Journal", Journal, "feeder readings times waiting"),
     Record("Feeder", Feeder, "schedule row waiting told renewal"),
-    Record("Kept", Kept, "columns instants values"),
+    Record("Kept", RetainedRows, "columns instants values"),
     Record(
-        "Report", Report, "time moments expected due innovations used nis lost walks incidents solve outside widening"
+        "Report",
+        StepReport,
+        "time moments expected due innovations used nis lost incidents solve outside",
+        walks="process_noise_std",
+        widening="inflation",
     ),
     Record("Solve", Solve, "status iterations seconds window"),
 )
@@ -70,11 +74,11 @@ _SCHEMA = (
 class Checkpoint:
     """`kept` are the latest rows of files that are being followed."""
 
-    tracker: Tracker
+    tracker: OnlineMethod
     plant: Plant
-    basis: Basis
-    done: Done
-    kept: tuple[Kept, ...] = ()
+    basis: RunConfig
+    done: RunHistory
+    kept: tuple[RetainedRows, ...] = ()
 
     def write(self, path: StrPath) -> None:
         tracker = self.tracker
@@ -96,7 +100,7 @@ class Checkpoint:
             return cls(tracker, plant, saved["basis"], saved["done"], saved.get("kept", ()))
 
     @classmethod
-    def read_for(cls, path: StrPath, tracker: Tracker, plant: Plant, late: float, advice: str) -> Self:
+    def read_for(cls, path: StrPath, tracker: OnlineMethod, plant: Plant, late: float, advice: str) -> Self:
         """It must be of this estimator, but for its limits, and of this plant. `advice` ends the message if not."""
 
         def same(method: str) -> type:
@@ -117,7 +121,7 @@ def _unsaved(tracker: Any) -> list[str]:
     return [setting.name for setting in fields(tracker) if setting.metadata == UNSAVED]
 
 
-def _settings(tracker: Tracker) -> dict[str, Any]:
+def _settings(tracker: OnlineMethod) -> dict[str, Any]:
     """Those that a checkpoint holds."""
     names = {setting.name for setting in fields(tracker) if setting.compare} - {"progress", *_unsaved(tracker)}
     return {name: getattr(tracker, name) for name in sorted(names)}

@@ -6,14 +6,14 @@ from typing import Self
 
 import numpy as np
 
-from adm1opt.core.dae import Array
+from adm1opt.arrays import Array
+from adm1opt.dae.data import GAP_REL_STD, WEEK, Schedule
 from adm1opt.errors import InputError
-from adm1opt.plant.blanks import is_noise
-from adm1opt.plant.conditions import Condition
-from adm1opt.plant.events import GAP_REL_STD, WEEK, Schedule
+from adm1opt.logs.blanks import is_noise
 from adm1opt.plant.plant import Plant
-from adm1opt.plant.sections import Logged
-from adm1opt.plant.times import on_ticks
+from adm1opt.schema.conditions import Condition
+from adm1opt.schema.sections import Logged
+from adm1opt.times import round_to_microseconds
 
 # The start and end of the period of a value in the last row. The end is NaN where only the next row can tell it.
 Period = Callable[[Logged | Condition], tuple[float, float]]
@@ -48,24 +48,26 @@ class Feeder:
         row = np.where(doses & (began == times[-1]), schedule.values[-1] * (schedule.edges[-1] - began), np.nan)
         # A lone row has no usual spacing, so its doses wait for the next row.
         lone = doses & [len(times) == 1 and feed.stamp == "start" and not feed.period for feed in feeds]
-        schedule = schedule.changed(schedule.edges[-1], np.inf, np.where(doses & ~lone, 0, np.nan), stated)
-        schedule = schedule.changed(0.0, np.inf, np.where(lone, 0, np.nan), stated)
-        renewal = np.where(unknown, on_ticks(began + 1), np.inf)
+        schedule = schedule.with_values(schedule.edges[-1], np.inf, np.where(doses & ~lone, 0, np.nan), stated)
+        schedule = schedule.with_values(0.0, np.inf, np.where(lone, 0, np.nan), stated)
+        renewal = np.where(unknown, round_to_microseconds(began + 1), np.inf)
         return cls(schedule, row, np.nan_to_num(row) * lone, np.full(len(row), times[-1]), renewal)
 
     def moved_on(self, plant: Plant, last: float, time: float) -> Self:
         """From the row at `last` to an empty one at `time`."""
         schedule, renewal = self.until(plant, last, time), self.renewal
         while (day := renewal.min()) < time:
-            schedule = schedule.changed(day, np.inf, np.where(renewal == day, schedule.values[-1], np.nan), GAP_REL_STD)
-            renewal = np.where(renewal == day, on_ticks(day + 1), renewal)
+            schedule = schedule.with_values(
+                day, np.inf, np.where(renewal == day, schedule.values[-1], np.nan), GAP_REL_STD
+            )
+            renewal = np.where(renewal == day, round_to_microseconds(day + 1), renewal)
         told = np.where(np.isnan(self.row), self.told, last)
         return type(self)(schedule, np.full(len(told), np.nan), np.zeros(len(told)), told, renewal)
 
     def until(self, plant: Plant, last: float, time: float) -> Schedule:
         """The schedule, if the row after the one at `last` comes at `time`."""
         flows = np.where(self.waiting > 0, self.waiting / (time - last), np.nan)
-        return self.schedule.changed(last, time, flows, _stated(plant), adding=True)
+        return self.schedule.with_values(last, time, flows, _stated(plant), adding=True)
 
     def fed(self, plant: Plant, time: float, values: Array, period: Period) -> tuple[Self, float]:
         """With values in the last row, in the feeds' own units. Each takes the place of what the row said before."""
@@ -82,11 +84,11 @@ class Feeder:
         # A rate holds from its period's start. So does the pause around a dose that ends a gap.
         held = np.where(new & ~doses, flows, np.where(new & np.isfinite(self.renewal), 0, np.nan))
         for since in np.unique(start[np.isfinite(held)]):
-            schedule = schedule.changed(since, np.inf, np.where(start == since, held, np.nan), stated)
+            schedule = schedule.with_values(since, np.inf, np.where(start == since, held, np.nan), stated)
         more = flows - np.nan_to_num(self.row)
         for j in np.flatnonzero(new & doses & (more != 0) & (end > start)):
             own = np.where(np.arange(len(flows)) == j, more / (end[j] - start[j]), np.nan)
-            schedule = schedule.changed(start[j], end[j], own, stated, adding=True)
+            schedule = schedule.with_values(start[j], end[j], own, stated, adding=True)
         row, waiting = np.where(new, flows, self.row), np.where(np.isnan(end), flows, self.waiting)
         return type(self)(schedule, row, waiting, self.told, np.where(new, np.inf, self.renewal)), start.min()
 
@@ -106,9 +108,9 @@ class Feeder:
         feeder, earliest = self, time
         for j in np.flatnonzero(which & np.isinf(self.renewal)):
             since, own = max(period([*plant.controls.values()][j])[0], 0.0), np.arange(len(which)) == j
-            guess = np.where(own, feeder.schedule.recent(since), np.nan)
-            schedule = feeder.schedule.changed(since, np.inf, guess, GAP_REL_STD)
-            renewal = np.where(own, on_ticks(max(since + 1, time)), feeder.renewal)
+            guess = np.where(own, feeder.schedule.recent_mean(since), np.nan)
+            schedule = feeder.schedule.with_values(since, np.inf, guess, GAP_REL_STD)
+            renewal = np.where(own, round_to_microseconds(max(since + 1, time)), feeder.renewal)
             feeder = type(self)(schedule, np.where(own, np.nan, feeder.row), feeder.waiting * ~own, self.told, renewal)
             earliest = min(earliest, since)
         return replace(feeder, told=np.where(which, time, self.told)), earliest
@@ -117,7 +119,7 @@ class Feeder:
         """Without what is more than a week before `time`."""
         edges = self.schedule.edges
         first = max(int(np.searchsorted(edges[:-1], time - WEEK, side="right")) - 1, 0)
-        return replace(self, schedule=self.schedule.on(edges[first:])) if first else self
+        return replace(self, schedule=self.schedule.regrid(edges[first:])) if first else self
 
 
 def _stated(plant: Plant) -> Array:

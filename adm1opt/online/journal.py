@@ -11,15 +11,16 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from adm1opt.core.dae import Array
+from adm1opt.arrays import Array
+from adm1opt.dae.data import Quality, Readings, Schedule
 from adm1opt.errors import InputError, check_names
+from adm1opt.logs.log import Log
+from adm1opt.logs.numbers import missing_codes
 from adm1opt.online.feeder import Feeder
-from adm1opt.plant.conditions import Condition
-from adm1opt.plant.events import Quality, Readings, Schedule
-from adm1opt.plant.numbers import missing_codes
 from adm1opt.plant.plant import Plant
-from adm1opt.plant.sections import Logged
-from adm1opt.plant.times import on_ticks
+from adm1opt.schema.conditions import Condition
+from adm1opt.schema.sections import Logged
+from adm1opt.times import round_to_microseconds
 
 Row = Mapping[str, float | None] | pd.Series
 
@@ -76,7 +77,7 @@ class Journal:
     def provisional(self, plant: Plant) -> Schedule:
         """The schedule as a log would have it, whose last row lasts as long as the one before."""
         last = self.times[-1]
-        end = float(on_ticks(2 * last - self.times[-2])) if len(self.times) > 1 else last + 1
+        end = float(round_to_microseconds(2 * last - self.times[-2])) if len(self.times) > 1 else last + 1
         schedule = self.feeder.until(plant, last, end)
         return replace(schedule, edges=np.append(schedule.edges[:-1], max(schedule.edges[-1], end)))
 
@@ -105,12 +106,14 @@ class Journal:
             return journal, arrival
         periods = start[new], end[new], np.full(count, arrival)
         readings = Readings(np.flatnonzero(new), *periods, values[new], np.full(count, Quality.GOOD))
-        return replace(journal, readings=Readings.merge(old, readings)), readings.unaffected.min()
+        return replace(journal, readings=Readings.merge(old, readings)), readings.last_unaffected.min()
 
     def _period(self, time: float, entry: Logged | Condition) -> tuple[float, float]:
         """Of a value that is stamped at `time`. Its end is NaN while it waits for the next row."""
         if entry.period:
-            other = float(on_ticks(time + entry.period / timedelta(days=1 if entry.stamp == "start" else -1)))
+            other = float(
+                round_to_microseconds(time + entry.period / timedelta(days=1 if entry.stamp == "start" else -1))
+            )
         elif entry.stamp == "start":
             other = next(iter(self.times[self.times > time]), math.nan)
         else:
@@ -138,3 +141,54 @@ def _is_unknown(plant: Plant, name: str, row: Row) -> bool:
     """Whether a row says that a feed is not known, by None or by a code for a missing value."""
     value: Any = row.get(name, math.nan)
     return name in plant.feeds and value is not pd.NA and value in (None, *missing_codes(plant.log))
+
+
+# A log that has grown or been corrected, laid over the rows that a run has had.
+
+
+def revised(journal: Journal, plant: Plant, log: Log, first: float, earliest: float) -> tuple[Journal, float]:
+    """The journal with a log's rows in place of its own, and the time up to which earlier estimates still hold.
+
+    Args:
+        first: the day of the log's first row. What the journal has from before it is kept, as for a file begun anew.
+        earliest: the day before which nothing may change.
+    """
+    last, old, logged = journal.times[-1], journal.readings, log.readings
+    times = {name: round_to_microseconds(getattr(logged, name) + first) for name in ("start", "end", "arrival")}
+    new, cut = replace(logged, **times), max(np.nextafter(first, -np.inf), earliest, np.nextafter(0.0, -1))
+    settled = (old.last_unaffected < cut) | (old.sensor >= len(plant.sensors))
+    new = new[new.last_unaffected >= cut]
+    read = min((entry[0] for entry in _entries(old[~settled], last) ^ _entries(new, last)), default=last)
+
+    feed = replace(log.feed, edges=round_to_microseconds(log.feed.edges + first))
+    feed, fed = _spliced(journal.feeder.schedule, feed, max(first, earliest, 0.0), last)
+    days = round_to_microseconds(log.days + first)
+    rows = np.union1d(journal.times, days[days >= journal.times[0]])
+    return Journal.after(plant, feed, Readings.merge(old[settled], new), rows), min(read, fed)
+
+
+def _entries(readings: Readings, last: float) -> set[tuple[float, ...]]:
+    """Of the readings that bear on the estimate at `last`."""
+    own = readings[readings.last_unaffected < last]
+    return set(map(tuple, np.column_stack([own.last_unaffected, own.end, own.sensor, own.value]).tolist()))
+
+
+def _spliced(old: Schedule, new: Schedule, at: float, last: float) -> tuple[Schedule, float]:
+    """`old` until `at` and then `new`, and the first time before `last` at which that is not `old`."""
+    later = new.regrid(_from(at, new.edges))
+    joined = old.extend(later)
+    if at > last:
+        return joined, last
+    # A filter knows a reported value by its count, so the counts must go on as they were.
+    own = joined.edges[:-1, None] >= at
+    shift = joined.record[-len(later.record)] - old.regrid(_from(at, old.edges)).record[0]
+    joined = replace(joined, record=joined.record - own * shift)
+    edges = np.union1d(joined.edges, old.edges)
+    edges = np.append(edges[edges < last], last)
+    a, b = old.regrid(edges), joined.regrid(edges)
+    differs = (~np.isclose(a.values, b.values, 1e-9, 0) | (a.rel_std != b.rel_std) | (a.record != b.record)).any(axis=1)
+    return joined, edges[np.append(differs, True).argmax()]
+
+
+def _from(time: float, edges: Array) -> Array:
+    return np.concatenate([[time], edges[:-1][edges[:-1] > time], [max(edges[-1], np.nextafter(time, np.inf))]])

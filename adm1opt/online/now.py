@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from adm1opt.estimation.estimate import Estimate
-from adm1opt.estimation.problem import INSTANT, Problem, gathered
-from adm1opt.online.report import Report, Solve, causal_columns, innovations
-from adm1opt.plant.events import Readings
-from adm1opt.plant.log import Log
-from adm1opt.plant.sheets import Source
+from adm1opt.dae.data import Readings
+from adm1opt.inference.causal import Solve, StepReport, causal_columns, innovations
+from adm1opt.inference.estimate import Estimate
+from adm1opt.inference.problem import INSTANT, Problem, stack_moments
+from adm1opt.logs.log import Log
+from adm1opt.logs.sheets import Source
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +22,7 @@ class Now:
 
     _method: str = field(repr=False)
     _posed: Callable[[], Problem] = field(repr=False)
-    _reports: list[Report] = field(repr=False)  # since the row before
+    _reports: list[StepReport] = field(repr=False)  # since the row before
     _limit: float = field(repr=False)
 
     def __repr__(self) -> str:
@@ -102,5 +102,7 @@ class Now:
         last, model = self._reports[-1], self._problem.model
         row = replace(self._problem, start=last.time - INSTANT, times=np.array([last.time]), readings=Readings.merge())
         incidents = [incident for report in self._reports for incident in report.incidents]
-        path, columns = gathered(model, [last.moments] * 2), causal_columns(model, [self._reports])
-        return Estimate(self._method, row, *path, {}, self._limit, incidents, columns, walks=last.walks)
+        path, columns = stack_moments(model, [last.moments] * 2), causal_columns(model, [self._reports])
+        return Estimate(
+            self._method, row, *path, {}, self._limit, incidents, columns, process_noise_std=last.process_noise_std
+        )

@@ -9,24 +9,23 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from adm1opt.dae.data import WEEK, Quality
+from adm1opt.digester.setup import FIRST_LOOK, LEAD
 from adm1opt.errors import InputError
-from adm1opt.estimation.filtering import Incident
-from adm1opt.estimation.posing import FIRST_LOOK, LEAD
-from adm1opt.estimation.problem import Problem
 from adm1opt.files import StrPath
-from adm1opt.online.checkpoint import Basis, Checkpoint, Done
-from adm1opt.online.journal import Journal, Row
+from adm1opt.inference.kalman import Incident
+from adm1opt.inference.problem import Problem
+from adm1opt.logs.log import Log
+from adm1opt.online.checkpoint import Checkpoint, RunConfig, RunHistory
+from adm1opt.online.journal import Journal, Row, revised
 from adm1opt.online.now import Now
 from adm1opt.online.outset import tracking_model
-from adm1opt.online.revision import revised
-from adm1opt.online.tracker import State, Tracker
-from adm1opt.plant.events import WEEK, Quality
-from adm1opt.plant.log import Log
+from adm1opt.online.protocol import OnlineMethod, State
 from adm1opt.plant.plant import Plant
-from adm1opt.plant.screening import needed_from, screened
-from adm1opt.plant.times import Moment, days_since, moment, restored_time, stored_time
-from adm1opt.plant.units import span_days
-from adm1opt.runtime import focused
+from adm1opt.plant.screening import needed_from, screen_readings
+from adm1opt.runtime import single_threaded
+from adm1opt.schema.units import parse_days
+from adm1opt.times import Moment, days_since, decode_time, encode_time, parse_time
 
 _MOST_PAUSE = 366  # days between two rows; a longer one is a mistyped date
 
@@ -41,19 +40,23 @@ class Run:
 
     def __init__(self, held: Checkpoint) -> None:
         self.plant, self._tracker, self._basis, self._done = held.plant, held.tracker, held.basis, held.done
-        self.first, self.kept = restored_time(held.basis.first, held.basis.zone), held.kept
+        self.first, self.kept = decode_time(held.basis.first, held.basis.zone), held.kept
         self._model = tracking_model(held.plant, held.basis.opening)
         self._follow = held.tracker.follower(held.plant, self._model)
 
     @classmethod
-    def start(cls, tracker: Tracker, plant: Plant, log: Log, late: str | timedelta, rows: int | None = None) -> Self:
+    def start(
+        cls, tracker: OnlineMethod, plant: Plant, log: Log, late: str | timedelta, rows: int | None = None
+    ) -> Self:
         """After all of a log, or after so many of its `rows`."""
-        limit = span_days(late, "late")
-        with focused():
+        limit = parse_days(late, "late")
+        with single_threaded():
             problem, state = tracker.begin(plant, log, pool=False)
         journal = Journal.after(plant, problem.schedule, problem.readings, problem.times)
-        done, opening = Done(journal, (state,), ()), problem.readings[problem.readings.end <= FIRST_LOOK]
-        run = cls(Checkpoint(tracker, plant, Basis(*stored_time(log.times[0]), limit, opening, problem.prior), done))
+        done, opening = RunHistory(journal, (state,), ()), problem.readings[problem.readings.end <= FIRST_LOOK]
+        run = cls(
+            Checkpoint(tracker, plant, RunConfig(*encode_time(log.times[0]), limit, opening, problem.prior), done)
+        )
         run._redo(replace(journal, times=journal.times[:rows]), 0.0)
         return run
 
@@ -122,14 +125,14 @@ class Run:
             yield self.now
 
     def _clock(self, day: float) -> pd.Timestamp:
-        return self._problem(self._done.journal).clock(np.array([day]))[0]
+        return self._problem(self._done.journal).to_times(np.array([day]))[0]
 
     def _check_pause(self, day: float, name: str) -> None:
         if day > self._done.journal.times[-1] + _MOST_PAUSE:
             raise InputError(f"{name} is more than {_MOST_PAUSE:.0f} days after the last row, {self.now.time}")
 
     def _day(self, time: Moment, name: str) -> float:
-        return days_since(self.first, moment(time, self.first.tz, name))
+        return days_since(self.first, parse_time(time, self.first.tz, name))
 
     def _problem(self, journal: Journal, provisional: bool = False) -> Problem:
         schedule = journal.provisional(self.plant) if provisional else journal.feeder.schedule
@@ -143,8 +146,8 @@ class Run:
         states = [state for state in self._done.states if state.time <= min(since, before)]
         if not states:
             raise InputError(f"a period that begins {now - since:.3g} days ago is too long; see `late` in start")
-        reports, journal = [], replace(journal, readings=screened(self.plant, journal.readings))
-        with focused():
+        reports, journal = [], replace(journal, readings=screen_readings(self.plant, journal.readings))
+        with single_threaded():
             for state, report in self._follow(self._problem(journal), states[-1], now):
                 if state.time > before:
                     reports.append(report)
@@ -160,7 +163,9 @@ class Run:
             for j, why in zip(aside.sensor, aside.reasons, strict=True)
         ]
         reports[-1] = replace(reports[-1], incidents=[*reports[-1].incidents, *noted])
-        self._done = Done(journal.since(needed, needed_from(journal.readings, needed)), tuple(states), tuple(reports))
+        self._done = RunHistory(
+            journal.since(needed, needed_from(journal.readings, needed)), tuple(states), tuple(reports)
+        )
 
 
 def _given(row: Row | None) -> Row:

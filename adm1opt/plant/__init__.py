@@ -1,1 +1,1 @@
-"""Plant files, substrates, units and logs."""
+"""A plant, and the preparation of its log for an estimator."""

@@ -9,21 +9,19 @@ import numpy as np
 import tomli_w
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from adm1opt.core.dae import Array
-from adm1opt.core.parameters import DEFAULTS
-from adm1opt.core.processes import PROCESSES
-from adm1opt.core.species import TITRATOR_OUTPUTS
+from adm1opt.adm1da.parameters import DEFAULTS
+from adm1opt.adm1da.processes import PROCESSES
+from adm1opt.adm1da.species import TITRATOR_OUTPUTS
+from adm1opt.arrays import Array
 from adm1opt.errors import check_names
 from adm1opt.files import StrPath, write_text
-from adm1opt.plant.columns import plain
-from adm1opt.plant.conditions import TEMPERATURE, Condition
-from adm1opt.plant.documents import Positive, Section, check_format, checking, merged, read_toml, respelled
-from adm1opt.plant.learned import Learned
-from adm1opt.plant.log import Log, read_rows
-from adm1opt.plant.logformat import LogFormat
-from adm1opt.plant.sections import Digester, Estimate, Feed, Phase, Prior, Sensor
-from adm1opt.plant.sheets import Source
-from adm1opt.plant.times import Moment
+from adm1opt.logs.log import Log, read_rows
+from adm1opt.logs.sheets import Source
+from adm1opt.schema.columns import LogFormat, plain
+from adm1opt.schema.conditions import TEMPERATURE, Condition
+from adm1opt.schema.documents import Positive, Section, blame, check_format, merge_tables, read_toml, respell_keys
+from adm1opt.schema.sections import DigesterSection, EstimateSection, Feed, Learned, Phase, Prior, Sensor
+from adm1opt.times import Moment
 
 FORMAT = 1
 
@@ -31,13 +29,13 @@ FORMAT = 1
 class Plant(Section):
     """All that a plant file says. It never changes: `updated` and `with_values` return another."""
 
-    digester: Digester
+    digester: DigesterSection
     parameters: dict[str, Positive] = Field(default_factory=dict)
     learned: dict[str, Learned] = Field(default_factory=dict)
     feeds: dict[str, Feed]
     sensors: dict[str, Sensor] = Field(default_factory=dict)
     log: LogFormat = Field(default_factory=LogFormat)
-    estimate: Estimate = Field(default_factory=Estimate)
+    estimate: EstimateSection = Field(default_factory=EstimateSection)
     prior: Prior = Field(default_factory=Prior)
     _source: str = "plant"
 
@@ -49,9 +47,9 @@ class Plant(Section):
     @classmethod
     def from_dict(cls, data: Mapping[str, Any], folder: StrPath = ".", *, source: str = "plant") -> Self:
         """Make a plant from tables shaped like the file. Substrate files are looked for in `folder`."""
-        with checking(source):
+        with blame(source):
             check_format(data.get("format", FORMAT), FORMAT)
-            data = respelled(data, ["format", *cls.model_fields], "key")
+            data = respell_keys(data, ["format", *cls.model_fields], "key")
             check_format(data.get("format", FORMAT), FORMAT)
             plant = cls.model_validate({key: data[key] for key in data if key != "format"}, context=folder)
         plant._source = source
@@ -67,7 +65,7 @@ class Plant(Section):
 
     def updated(self, **tables: Any) -> Self:
         """This plant with `tables` merged into its own. A value of None removes its key."""
-        return self.from_dict(merged(self.to_dict(), tables), Path(self.source).parent, source=self.source)
+        return self.from_dict(merge_tables(self.to_dict(), tables), Path(self.source).parent, source=self.source)
 
     @property
     def source(self) -> str:
@@ -122,7 +120,7 @@ class Plant(Section):
         """What a sensor's readings say of its quantity, in that quantity's own unit."""
         return (read - self.sensors[sensor].offset) / (self.scale_of(sensor) * self.sensors[sensor].gain)
 
-    def steadily(self) -> Self:
+    def without_conditions(self) -> Self:
         """This plant without its `conditions`."""
         return self.updated(
             digester={"logged_temperature": None}, feeds={name: {"content": None} for name in self.feeds}
@@ -133,13 +131,13 @@ class Plant(Section):
         """All names that `value` knows."""
         return tuple(self._places())
 
-    def plainly_logged(self) -> Self:
+    def with_plain_log(self) -> Self:
         """This plant with a log of one table, whose columns are its feeds and sensors, under their own names."""
         plain: dict[str, Any] = dict.fromkeys(("column", "file", "sheet", "period", "stamp", "counter"))
         feeds = {name: plain | {"counter": False if feed.is_amount else None} for name, feed in self.feeds.items()}
         flows = {name: {"unit": f"{s.unit}/d", "averaged": True} for name, s in self.sensors.items() if s.is_amount}
         sensors = {name: plain | flows.get(name, {}) for name in self.sensors}
-        return self.steadily().updated(log=None, feeds=feeds, sensors=sensors)
+        return self.without_conditions().updated(log=None, feeds=feeds, sensors=sensors)
 
     def read_log(self, *sources: Source, start: Moment = None, end: Moment = None, sensors: bool = True) -> Log:
         """Read files or DataFrames, using only the rows from `start` to `end`, and only feeds unless `sensors`."""
@@ -147,7 +145,7 @@ class Plant(Section):
 
     def flows(self, feed: Mapping[str, float]) -> Array:
         """Each feed's flow in m³/d, from rates in its own unit (per day for an amount). Those not named are zero."""
-        with checking(self.source):
+        with blame(self.source):
             check_names(feed, self.feeds, "feed")
             rates = Phase(days=1, feed=dict(feed)).feed
         return np.array([rates.get(name, 0.0) * entry.to_m3 for name, entry in self.feeds.items()])
@@ -166,7 +164,7 @@ class Plant(Section):
             change: Any = value
             for key in reversed(self._place(name)):
                 change = {key: change}
-            tables = merged(tables, change)
+            tables = merge_tables(tables, change)
         return self.updated(**tables)
 
     def _places(self) -> dict[str, tuple[str, ...]]:
@@ -180,7 +178,7 @@ class Plant(Section):
 
     def _place(self, name: str) -> tuple[str, ...]:
         places = self._places()
-        with checking(self.source):
+        with blame(self.source):
             check_names([name], places, "parameter")
         return places[name]
 
@@ -209,7 +207,7 @@ class Plant(Section):
     @field_validator("parameters")
     @classmethod
     def _known_parameters(cls, parameters: dict[str, float]) -> dict[str, float]:
-        parameters = respelled(parameters, DEFAULTS, "parameter")
+        parameters = respell_keys(parameters, DEFAULTS, "parameter")
         if yields := [name for name, value in parameters.items() if name.startswith("Y_") and value >= 1]:
             raise ValueError(f"{yields[0]} is a yield, so it must be below 1")
         return parameters
@@ -217,15 +215,15 @@ class Plant(Section):
     @field_validator("learned")
     @classmethod
     def _known_processes(cls, learned: dict[str, Any]) -> dict[str, Any]:
-        return respelled(learned, PROCESSES, "process")
+        return respell_keys(learned, PROCESSES, "process")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if not self.feeds:
             raise ValueError("feeds: a plant needs at least one")
-        with checking("estimate"):
+        with blame("estimate"):
             check_names([*self.estimate.parameters, *self.estimate.std], [*self.estimable, "kinetics"], "parameter")
-        with checking("prior.history"):
+        with blame("prior.history"):
             check_names([name for phase in self.prior.history for name in phase.feed], self.feeds, "feed")
         needed = {"prior.state": list(self.prior.state)}
         needed |= {f"learned.{process}": list(term.inputs) for process, term in self.learned.items()}

@@ -1,11 +1,16 @@
 """The headspace pressure of a plant, and that of the plants in stored files of format 1."""
 
 import math
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any
 
-from adm1opt.core.dae import NUMPY
-from adm1opt.core.gas import AMBIENT_BAR, pyadm1ode_pressure_drop
-from adm1opt.core.parameters import ZERO_CELSIUS
+from adm1opt.adm1da.gas import AMBIENT_BAR, pyadm1ode_pressure_drop
+from adm1opt.adm1da.parameters import ZERO_CELSIUS
+from adm1opt.dae.equations import NUMPY
+from adm1opt.errors import InputError
 from adm1opt.plant.plant import Plant
+from adm1opt.schema import units
 
 # The inputs of the equations that give PyADM1ODE's pressure. Files of format 1 have it in both conventions.
 PYADM1ODE_PRESSURE = {"p_ext": AMBIENT_BAR, "kappa_p": 1.0}
@@ -44,3 +49,26 @@ def migrate_pressure(plant: Plant) -> Plant:
 
 def _pressure_drop(plant: Plant) -> float:
     return float(pyadm1ode_pressure_drop(plant.digester.temperature_c + ZERO_CELSIUS, NUMPY))
+
+
+# The plants in stored files of format 1: checkpoints, PINN fits and surrogates.
+
+
+def migrate_plant(stored: Mapping[str, Any], source: str = "plant") -> Plant:
+    """Return the plant that tables of format 1 meant.
+
+    Any symbol had the meaning that pint gives it, Nm3 and scf were at the digester's `gas_reference_c`, and the
+    headspace was at PyADM1ODE's pressure.
+    """
+    tables = deepcopy(dict(stored))
+    feeds, sensors = (list(tables.get(name, {}).values()) for name in ("feeds", "sensors"))
+    try:
+        Plant.from_dict(tables)
+    except InputError:
+        for entry in (*feeds, *(feed["content"] for feed in feeds if "content" in feed), *sensors):
+            entry |= {"unit": units.spell_out(entry["unit"])} if entry.get("unit") else {}
+    reference = tables.get("digester", {}).get("gas_reference_c", 0.0)
+    for sensor in sensors:
+        if "reference_c" not in sensor and units.reference_celsius(sensor.get("unit", "")) not in (None, reference):
+            sensor["unit"] = units.without_norm(sensor["unit"])
+    return migrate_pressure(Plant.from_dict(tables, source=source))

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
-from adm1opt.core.dae import Array
-from adm1opt.core.species import GAS_FLOWS, STRONG_IONS, TITRATOR_OUTPUTS
-from adm1opt.plant.events import SPIKE_SIGMAS, WEEK, Quality, Readings
+from adm1opt.adm1da.species import GAS_FLOWS, STRONG_IONS, TITRATOR_OUTPUTS
+from adm1opt.arrays import Array
+from adm1opt.dae.data import SPIKE_SIGMAS, WEEK, Quality, Readings
 
 if TYPE_CHECKING:
     from adm1opt.plant.plant import Plant
@@ -59,13 +59,13 @@ class _Series(NamedTuple):
         return np.where(age <= stale, np.append(self.value, np.nan)[last], np.nan)
 
 
-def screened(plant: "Plant", readings: Readings, hindsight: bool = False) -> Readings:
+def screen_readings(plant: "Plant", readings: Readings, hindsight: bool = False) -> Readings:
     """With the faulty ones set aside. Only with `hindsight` does a reading's fate depend on later ones."""
     rows, every = [np.flatnonzero(readings.sensor == j) for j in range(len(plant.sensors))], []
     for (name, sensor), own in zip(plant.sensors.items(), rows, strict=True):
         scale, read = plant.scale_of(name) * sensor.gain, readings.value[own]
         value, noise = plant.quantity_of(name, read), np.hypot(sensor.std, sensor.rel_std * read) / scale
-        low, high = limits(plant, sensor.measures) + SPIKE_SIGMAS * sensor.std / scale * np.array([-1, 1])
+        low, high = possible_range(plant, sensor.measures) + SPIKE_SIGMAS * sensor.std / scale * np.array([-1, 1])
         quality = np.where((value < low) | (value > high), Quality.IMPOSSIBLE, Quality.GOOD)
         quality[(read == 0) & (sensor.measures in _NEVER_ZERO)] = Quality.ZERO
         every.append(series := _Series(sensor.measures, readings.end[own], value, noise, quality))
@@ -80,7 +80,7 @@ def screened(plant: "Plant", readings: Readings, hindsight: bool = False) -> Rea
     return replace(readings, quality=quality)
 
 
-def episodes(aside: pd.DataFrame) -> pd.DataFrame:
+def group_episodes(aside: pd.DataFrame) -> pd.DataFrame:
     """From readings' `sensor` and `reason` by time: each bout of a fault, with its `first`, `last` and `count`."""
     rows = aside[["sensor", "reason"]].rename_axis("time").reset_index().sort_values(["sensor", "time"])
     changed = (rows[["sensor", "reason"]] != rows[["sensor", "reason"]].shift()).any(axis=1)
@@ -89,7 +89,7 @@ def episodes(aside: pd.DataFrame) -> pd.DataFrame:
     return found.reset_index(["sensor", "reason"]).sort_values("first", kind="stable").reset_index(drop=True)
 
 
-def limits(plant: "Plant", measures: str) -> Array:
+def possible_range(plant: "Plant", measures: str) -> Array:
     return np.multiply(POSSIBLE.get(measures, (0, 1000)), plant.digester.liquid_volume_m3 ** (measures in GAS_FLOWS))
 
 

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from adm1opt.estimation.explanations import Explanation, revise
-from adm1opt.estimation.posing import OPENING
-from adm1opt.estimation.problem import Problem
-from adm1opt.estimation.spikes import outliers
-from adm1opt.plant.events import Quality
-from adm1opt.progress import Progress, silent
-from adm1opt.reconciliation.hearing import Hearing, Jump, Pass
-from adm1opt.reconciliation.suspects import LARGEST, Suspect
+from adm1opt.dae.data import Quality
+from adm1opt.digester.history_search import PriorComponent, revise
+from adm1opt.digester.setup import OPENING
+from adm1opt.inference.problem import Problem
+from adm1opt.inference.robust import find_outliers
+from adm1opt.reconciliation.glr import Jump, JumpTest, Pass
+from adm1opt.reconciliation.suspects import LARGEST, FaultHypothesis
+from adm1opt.runtime import Progress, silent
 
 PROVEN = 3.0  # the log odds at which a jump counts as found
 _SUSPICIOUS, _STEPPED = 1.0, -1.5  # those at which it is tried; the second for a step in a feed's record
@@ -34,12 +34,12 @@ class Fault(NamedTuple):
     That day very likely lies within `span`. The `rivals` would do nearly as well.
     """
 
-    suspect: Suspect
+    suspect: FaultHypothesis
     day: float
     span: tuple[float, float]
     factor: float
     odds: float
-    rivals: tuple[Suspect, ...]
+    rivals: tuple[FaultHypothesis, ...]
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Audit:
 
 class _Trial(NamedTuple):
     jump: Jump
-    past: Explanation
+    past: PriorComponent
     passes: list[Pass]
 
 
@@ -65,9 +65,9 @@ def audit(problem: Problem, progress: Progress = silent) -> Audit:
     # A filter takes the first readings after a jump for spikes too. Only those that their neighbours disown are.
     every = problem.readings
     heard, disowned = every.quality <= Quality.UNUSED, np.zeros(len(every), bool)
-    disowned[heard] = outliers(problem.model, every[heard])
-    problem = replace(problem, readings=every.flagged(heard & ~disowned, Quality.GOOD))
-    hearing, faults = Hearing(problem), list[Fault]()
+    disowned[heard] = find_outliers(problem.model, every[heard])
+    problem = replace(problem, readings=every.with_quality(heard & ~disowned, Quality.GOOD))
+    hearing, faults = JumpTest(problem), list[Fault]()
     known: tuple[Jump, ...] = ()
     progress("checking the log against the model", None)
     past, passes = problem.pasts[0], hearing.passes(problem.pasts[0], known)
@@ -97,13 +97,13 @@ def audit(problem: Problem, progress: Progress = silent) -> Audit:
     )
     used, aside = problem.used, problem.readings[~np.isin(problem.readings.quality, (Quality.GOOD, Quality.REPEATED))]
     innovations = pd.DataFrame(
-        {"sensor": names[used.sensor], "sigmas": last.sigmas if last else np.nan}, problem.clock(used.start)
+        {"sensor": names[used.sensor], "sigmas": last.sigmas if last else np.nan}, problem.to_times(used.start)
     )
-    listed = pd.DataFrame({"sensor": names[aside.sensor], "reason": aside.reasons}, problem.clock(aside.start))
+    listed = pd.DataFrame({"sensor": names[aside.sensor], "reason": aside.reasons}, problem.to_times(aside.start))
     return Audit(tuple(faults), innovations, listed)
 
 
-def _shortlist(hearing: Hearing, passes: list[Pass]) -> list[Jump]:
+def _shortlist(hearing: JumpTest, passes: list[Pass]) -> list[Jump]:
     """The jumps that are worth a trial. Each suspect is heard at the roughness that suits it."""
     if not passes:
         return []
@@ -116,7 +116,7 @@ def _shortlist(hearing: Hearing, passes: list[Pass]) -> list[Jump]:
     return list(dict.fromkeys(leading + [jump for jump in stepped if jump.evidence > innocent + _STEPPED]))
 
 
-def _tried(hearing: Hearing, past: Explanation, known: tuple[Jump, ...], jump: Jump) -> _Trial | None:
+def _tried(hearing: JumpTest, past: PriorComponent, known: tuple[Jump, ...], jump: Jump) -> _Trial | None:
     """The same suspect's jump, as a filter judges it that is linearised where the jump has happened."""
     problem, jump = hearing.problem, jump._replace(size=float(np.clip(jump.size, -LARGEST, LARGEST)))
     days = min(OPENING, problem.schedule.edges[-1])
@@ -131,7 +131,7 @@ def _tried(hearing: Hearing, past: Explanation, known: tuple[Jump, ...], jump: J
     return _Trial(jump, past, passes)
 
 
-def _undone(hearing: Hearing, made: tuple[Jump, ...]) -> Problem:
+def _undone(hearing: JumpTest, made: tuple[Jump, ...]) -> Problem:
     """The problem whose log has been put right."""
     problem = hearing.problem
     readings, feed, sensors = problem.readings, problem.schedule, np.array([s.name for s in problem.model.instruments])
@@ -141,7 +141,7 @@ def _undone(hearing: Hearing, made: tuple[Jump, ...]) -> Problem:
             wrong = np.isin(sensors[readings.sensor], suspect.names) & (readings.end > day)
             readings = replace(readings, value=readings.value * np.exp(-jump.size * wrong))
         elif suspect.kind == "feed":
-            feed = feed.on(np.union1d(feed.edges, max(day, 0.0)))
+            feed = feed.regrid(np.union1d(feed.edges, max(day, 0.0)))
             wrong = np.outer(feed.edges[:-1] >= day, np.isin(feed.names, suspect.names))
             feed = replace(feed, values=feed.values * np.exp(jump.size * wrong))
     return replace(problem, readings=readings, schedule=feed)

@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from adm1opt.core.dae import Array
-from adm1opt.reconciliation.witness import Witness, floors
+from adm1opt.arrays import Array
+from adm1opt.reconciliation.witness import MethodResult, floors
 
 FAR = 3.0  # standard deviations
 _LASTING = 0.2  # the share of the rows in which a quantity must be that far off
@@ -23,7 +23,7 @@ class Distance:
     sigmas: pd.DataFrame
 
     @classmethod
-    def between(cls, first: Witness, second: Witness) -> Self:
+    def between(cls, first: MethodResult, second: MethodResult) -> Self:
         """Their errors are correlated, and mostly alike. So the sum of the variances errs towards agreement.
 
         A causal estimate is held against a whole-record one only towards the end, when both have seen much the same.

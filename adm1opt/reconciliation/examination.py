@@ -8,15 +8,15 @@ from typing import Self
 
 import pandas as pd
 
-from adm1opt.estimation.estimate import Estimate
+from adm1opt.inference.estimate import Estimate
 from adm1opt.reconciliation.disagreement import Distance
 from adm1opt.reconciliation.physics import Physics
 from adm1opt.reconciliation.readings import failing, leftovers, tested
-from adm1opt.reconciliation.witness import Witness
+from adm1opt.reconciliation.witness import MethodResult
 
 
 @dataclass(frozen=True, eq=False)
-class Examined:
+class Checks:
     """A result at the log's times, against the readings and the physics.
 
     Attributes:
@@ -24,13 +24,13 @@ class Examined:
         left: as from `leftovers`.
     """
 
-    witness: Witness
+    witness: MethodResult
     aligned: bool
     left: pd.DataFrame
     physics: Physics
 
     @classmethod
-    def of(cls, given: Witness, reference: Estimate) -> Self | None:
+    def of(cls, given: MethodResult, reference: Estimate) -> Self | None:
         """None if it has none of the `reference`'s times."""
         witness = given.at(pd.DatetimeIndex(reference.times))
         if witness.table.empty:
@@ -56,7 +56,7 @@ class Examined:
         return self.aligned and bool(self.witness.spread.notna().all(axis=None))
 
 
-def distances(examined: Mapping[str, Examined]) -> dict[tuple[str, str], Distance]:
+def distances(examined: Mapping[str, Checks]) -> dict[tuple[str, str], Distance]:
     """For each pair that has times in common, and some uncertainty to measure by."""
     return {
         (first.name, second.name): Distance.between(first, second)

@@ -6,15 +6,14 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from adm1opt.core.glossary import explained_name
-from adm1opt.core.species import GAS_FLOWS
-from adm1opt.estimation.problem import Problem
+from adm1opt.adm1da.species import GAS_FLOWS, explain_name
+from adm1opt.inference.problem import Problem
 from adm1opt.plant.plant import Plant
 from adm1opt.reconciliation.audit import Audit, Fault
 from adm1opt.reconciliation.disagreement import Distance
-from adm1opt.reconciliation.examination import Examined
+from adm1opt.reconciliation.examination import Checks
 from adm1opt.reconciliation.readings import failing, tested
-from adm1opt.reconciliation.suspects import Suspect
+from adm1opt.reconciliation.suspects import FaultHypothesis
 
 _MANY_ASIDE, _ASIDE_SHARE = 3, 0.02
 _DOUBT = "As much else is missed, this is only a hint."
@@ -34,7 +33,7 @@ class Finding(NamedTuple):
     text: str
 
 
-def of_log(audit: Audit, problem: Problem, faithful: list[Examined]) -> list[Finding]:
+def of_log(audit: Audit, problem: Problem, faithful: list[Checks]) -> list[Finding]:
     """What is wrong between the log and the model, whichever method is used.
 
     `faithful` are the estimates that are known to be of this plant and log.
@@ -72,19 +71,19 @@ def _of_set_aside(audit: Audit, problem: Problem) -> list[Finding]:
     return found
 
 
-def of_method(one: Examined, plant: Plant) -> Finding:
+def of_method(one: Checks, plant: Plant) -> Finding:
     """For a result that misses the readings or the physics."""
     name, (faults, since) = one.witness.name, _faults(one)
     text = f"{name} is not to be trusted from {when(since)}: it {faults}. {_blame(one, plant)}"
     return Finding("estimator", (name,), since, text)
 
 
-def of_strain(one: Examined) -> str:
+def of_strain(one: Checks) -> str:
     """For one whose faults do not decide anything."""
     return f"{one.witness.name} {_faults(one)[0]}."
 
 
-def _faults(one: Examined) -> tuple[str, pd.Timestamp]:
+def _faults(one: Checks) -> tuple[str, pd.Timestamp]:
     physics, faults, times = one.physics, [], []
     if len(one.missed):
         faults.append(f"misses {listed(map(str, one.missed.index))}")
@@ -99,7 +98,7 @@ def _faults(one: Examined) -> tuple[str, pd.Timestamp]:
     return "; it ".join(faults), min(times, default=one.witness.table.index[0])
 
 
-def of_odd_one(one: Examined, pairs: Mapping[tuple[str, str], Distance], plant: Plant) -> Finding:
+def of_odd_one(one: Checks, pairs: Mapping[tuple[str, str], Distance], plant: Plant) -> Finding:
     name, worst = one.witness.name, max(pairs.values(), key=lambda distance: distance.lasting.iloc[0])
     text = f"{name} differs from the other methods, which agree, {_apart(worst)}. {_blame(one, plant)}"
     return Finding("estimator", (name,), worst.since, text)
@@ -124,7 +123,7 @@ def listed(items: Any, most: int = 4) -> str:
 
 
 def _quantities(names: list[str]) -> str:
-    return listed(map(explained_name, names), 3)
+    return listed(map(explain_name, names), 3)
 
 
 def _apart(distance: Distance) -> str:
@@ -146,12 +145,12 @@ def _in_turn(faults: tuple[Fault, ...]) -> list[tuple[Fault, float | None]]:
 
 def _of_fault(fault: Fault, problem: Problem, until: float | None) -> Finding:
     assert problem.plant
-    suspect, (since, first, last) = fault.suspect, problem.clock(np.array([fault.day, *fault.span]))
+    suspect, (since, first, last) = fault.suspect, problem.to_times(np.array([fault.day, *fault.span]))
     names, start = listed(suspect.names, 6), f"From {'the start' if fault.day == 0 else when(since)}"
     if last - first > pd.Timedelta(days=1):
         start = f"From some time between {when(first)} and {when(last)}"
     if until is not None:
-        start += f" until {when(problem.clock(np.array([until]))[0])}"
+        start += f" until {when(problem.to_times(np.array([until]))[0])}"
     if suspect.kind == "sensor":
         sensor, many = problem.plant.sensors[suspect.names[0]], len(suspect.names) > 1
         size = f"{abs(fault.factor - 1):.0%}"
@@ -170,7 +169,7 @@ def _of_fault(fault: Fault, problem: Problem, until: float | None) -> Finding:
         )
     else:
         text = (
-            f"{start}, the biology does not act as the model expects: as if {explained_name(suspect.names[0])} were "
+            f"{start}, the biology does not act as the model expects: as if {explain_name(suspect.names[0])} were "
             f"{fault.factor:.2g} times as large. Look for an inhibitor, a change of temperature, or a wrong plant file."
         )
     if fault.rivals:
@@ -178,7 +177,7 @@ def _of_fault(fault: Fault, problem: Problem, until: float | None) -> Finding:
     return Finding(suspect.kind, suspect.names, since, text)
 
 
-def _named(suspect: Suspect) -> str:
+def _named(suspect: FaultHypothesis) -> str:
     what = {"sensor": "the readings of", "feed": "the record of", "model": "the model's"}[suspect.kind]
     return f"{what} {listed(suspect.names, 6)}"
 
@@ -201,14 +200,14 @@ def _of_misfit(missed: pd.DataFrame, every: list[str]) -> Finding:
     return Finding("model", names, since, text)
 
 
-def other_plant(one: Examined, plant: Plant) -> str | None:
+def other_plant(one: Checks, plant: Plant) -> str | None:
     """Where a method's plant differs from the one that it is held against."""
     own = one.witness.fit.problem.plant if one.witness.fit else None
     keys = list(_differences(own.model_dump(), plant.model_dump())) if own else []
     return f"{one.witness.name} was given another plant: see {listed(keys, 3)}." if keys else None
 
 
-def _blame(one: Examined, plant: Plant) -> str:
+def _blame(one: Checks, plant: Plant) -> str:
     return other_plant(one, plant) or "Check its plant file and its settings."
 
 

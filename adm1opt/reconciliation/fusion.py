@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from adm1opt.core.dae import Array
-from adm1opt.core.species import TITRATOR_OUTPUTS
+from adm1opt.adm1da.species import TITRATOR_OUTPUTS
+from adm1opt.arrays import Array
+from adm1opt.digester.model import points_from_table
 from adm1opt.errors import SolverError
-from adm1opt.estimation.estimate import Estimate, result_table
-from adm1opt.reconciliation.witness import COMPARED, Witness, as_levels, floors
-from adm1opt.simulation.digester import points_of
-from adm1opt.simulation.model import Model
+from adm1opt.inference.estimate import Estimate, make_result_table
+from adm1opt.inference.model import Model
+from adm1opt.reconciliation.witness import COMPARED, MethodResult, as_levels, floors
 
 _ROUNDS = 300
 _DOUBT = 2.0  # methods share much of their error, so their distance shows only a part of it. Calibrated on twins
@@ -47,7 +47,9 @@ def intersect(means: Array, stds: Array) -> Intersection:
     return Intersection(mean, precision**-0.5, weights)
 
 
-def fuse(witnesses: Sequence[Witness], reference: Estimate, limit: float) -> tuple[pd.DataFrame | None, pd.DataFrame]:
+def fuse(
+    witnesses: Sequence[MethodResult], reference: Estimate, limit: float
+) -> tuple[pd.DataFrame | None, pd.DataFrame]:
     """The result table of witnesses that have a spread and the `reference`'s times, and their weights by time.
 
     `reference` is an estimate with the right plant. It lends the parameters, on which few outputs depend.
@@ -59,7 +61,9 @@ def fuse(witnesses: Sequence[Witness], reference: Estimate, limit: float) -> tup
     stds = _CALIBRATION * np.array([one.spread for one in witnesses])
     mean, std, weights = intersect(np.array([one.level for one in witnesses]), np.hypot(stds, least))
     flows = problem.steps.values[np.searchsorted(problem.grid, problem.times) - 1]
-    own = np.array([points_of(model, one.table, flows, reference.parameter_paths.to_numpy()) for one in witnesses])
+    own = np.array(
+        [points_from_table(model, one.table, flows, reference.parameter_paths.to_numpy()) for one in witnesses]
+    )
     points = np.einsum("mt,mtq->tq", weights, own)
     chunks = np.array_split(np.arange(len(times)), math.ceil(len(times) / _CHUNK))
     with np.errstate(all="ignore"):
@@ -70,11 +74,11 @@ def fuse(witnesses: Sequence[Witness], reference: Estimate, limit: float) -> tup
     spread = pd.DataFrame(np.sqrt((std**2 - least**2).clip(min=stds.min(axis=0) ** 2)), times, COMPARED)
     if titrated := [name for name in TITRATOR_OUTPUTS if name in values]:
         values[titrated], spread[titrated] = _fuse_titrated(witnesses, reference, titrated)
-    table = result_table(problem, values, spread, limit).assign(causal=int(witnesses[0].causal))
+    table = make_result_table(problem, values, spread, limit).assign(causal=int(witnesses[0].causal))
     return table, pd.DataFrame(weights.T, times, [one.name for one in witnesses])
 
 
-def _fuse_titrated(witnesses: Sequence[Witness], reference: Estimate, names: list[str]) -> tuple[Array, Array]:
+def _fuse_titrated(witnesses: Sequence[MethodResult], reference: Estimate, names: list[str]) -> tuple[Array, Array]:
     """Return the means and standard deviations of what the titrator would show.
 
     Methods divide a reading between acids and offset in different ways, so the sum is fused, and not derived from

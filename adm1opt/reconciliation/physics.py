@@ -6,17 +6,17 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from adm1opt.core.balances import Digester
-from adm1opt.core.dae import Array
-from adm1opt.core.elements import accounts, digester_at
-from adm1opt.core.species import GAS_FLOWS, STATES
-from adm1opt.estimation.estimate import Estimate
-from adm1opt.estimation.unknowns import estimation_model, roughness_of
+from adm1opt.adm1da.balances import TankState
+from adm1opt.adm1da.conservation import accounts, digester_at
+from adm1opt.adm1da.species import GAS_FLOWS, STATES
+from adm1opt.arrays import Array
+from adm1opt.digester.model import points_from_table
+from adm1opt.digester.unknowns import build_estimation_model, roughness_of
+from adm1opt.inference.estimate import Estimate
+from adm1opt.inference.model import Model
+from adm1opt.integrate.integrator import get_rtol
 from adm1opt.reconciliation.disagreement import Distance
-from adm1opt.reconciliation.witness import COMPARED, Witness, levels
-from adm1opt.simulation.digester import points_of
-from adm1opt.simulation.integrator import tolerance
-from adm1opt.simulation.model import Model
+from adm1opt.reconciliation.witness import COMPARED, MethodResult, levels
 
 _STRETCH = 2.0  # days that are simulated from one of a whole-record estimate's states
 _LEEWAY = 2.5  # percent, for sums over a grid and for kinetics that are borrowed
@@ -53,7 +53,7 @@ class Physics:
     closure: pd.DataFrame
 
     @classmethod
-    def of(cls, witness: Witness, reference: Estimate) -> Self:
+    def of(cls, witness: MethodResult, reference: Estimate) -> Self:
         """`reference` is an estimate with the right plant. It lends the parameters that a table lacks."""
         model = _model(witness, reference)
         course = _course(witness, reference, model)
@@ -85,7 +85,7 @@ class Physics:
         )
 
 
-def _model(witness: Witness, reference: Estimate) -> Model:
+def _model(witness: MethodResult, reference: Estimate) -> Model:
     """The plant's model, with the method's own random walks and whatever else of this plant it has estimated."""
     problem = reference.problem
     assert problem.plant
@@ -93,18 +93,18 @@ def _model(witness: Witness, reference: Estimate) -> Model:
         return problem.model
     own, known = witness.fit.problem.model, set(problem.plant.estimable) - set(problem.model.parameter_names)
     extra = [parameter for parameter in own.parameters if parameter.name in known]
-    return estimation_model(problem.plant, problem.readings, roughness_of(own), extra)
+    return build_estimation_model(problem.plant, problem.readings, roughness_of(own), extra)
 
 
-def _course(witness: Witness, reference: Estimate, model: Model) -> Course:
+def _course(witness: MethodResult, reference: Estimate, model: Model) -> Course:
     problem, fit = reference.problem, witness.fit
     assert problem.plant
     feed, names = problem.schedule, list(model.parameter_names)
     rows = reference.times.get_indexer(witness.table.index)
     if fit:
         own, days = fit.problem.model, fit.problem.grid[1:]
-        values = pd.DataFrame(fit.trajectory.outputs, problem.clock(days), list(own.integrator.output_names))
-        paths = pd.DataFrame(own.values(fit.trajectory.points[1:]), columns=list(own.point_names))
+        values = pd.DataFrame(fit.trajectory.outputs, problem.to_times(days), list(own.integrator.output_names))
+        paths = pd.DataFrame(own.to_physical(fit.trajectory.points[1:]), columns=list(own.point_names))
         parameters = np.where(np.isin(names, own.parameter_names), paths.reindex(columns=names), model.nominal)
         errors = pd.DataFrame(fit.trajectory.errors, columns=list(own.controls))
         factors = np.exp(errors.reindex(columns=list(model.controls), fill_value=0.0).to_numpy())
@@ -112,9 +112,9 @@ def _course(witness: Witness, reference: Estimate, model: Model) -> Course:
         days, values, parameters = problem.times[rows], witness.table, reference.parameter_paths.to_numpy()[rows]
         factors = np.ones((len(days), len(model.controls)))
     edges = np.append(days[0] - 1e-6, days)
-    flows = np.diff(feed.total(edges), axis=0).clip(min=0) / np.diff(edges)[:, None]
+    flows = np.diff(feed.integrate(edges), axis=0).clip(min=0) / np.diff(edges)[:, None]
     resolved = np.allclose(
-        flows, feed.on(edges).values, rtol=0.5, atol=1e-9 * flows[:, : len(problem.plant.feeds)].max()
+        flows, feed.regrid(edges).values, rtol=0.5, atol=1e-9 * flows[:, : len(problem.plant.feeds)].max()
     )
     for j, (name, entry) in enumerate(problem.plant.feeds.items()):
         if not fit and (rate := values.get(f"{name}_estimated")) is not None and rate.notna().all():
@@ -125,18 +125,18 @@ def _course(witness: Witness, reference: Estimate, model: Model) -> Course:
 
 def _resimulated(model: Model, course: Course, stretch: float | None) -> pd.DataFrame:
     """The outputs when the model runs on from the result's own state, anew after each `stretch` of days."""
-    solver, points = model.integrator, points_of(model, course.values, course.flows, course.parameters)
+    solver, points = model.integrator, points_from_table(model, course.values, course.flows, course.parameters)
     y, inputs = model.decode(points, course.flows)[0], model.inputs(course.flows, course.parameters)
     if stretch is not None and (count := len(course.days) - 1):
         widths = np.diff(course.days)
         length = int(np.clip(stretch / widths.mean(), 1, count))
         steps = np.arange(-(-count // length) * length).reshape(-1, length).clip(max=count - 1)
-        path = solver.integrate(y[steps[:, 0]], inputs[steps + 1], widths[steps], tolerance("simulation"))
+        path = solver.integrate(y[steps[:, 0]], inputs[steps + 1], widths[steps], get_rtol("simulation"))
         y[1:] = path.reshape(-1, y.shape[1])[:count]
     return pd.DataFrame(solver.outputs(y, inputs), course.values.index, list(solver.output_names))[COMPARED]
 
 
-def _closure(model: Model, course: Course, witness: Witness) -> pd.DataFrame:
+def _closure(model: Model, course: Course, witness: MethodResult) -> pd.DataFrame:
     """What is missing of each element, over the mean of inflow and outflow, and of the charge, over the cations.
 
     A causal estimate keeps changing its mind about what the tank holds, and a windowed one does so at each seam. No
@@ -145,7 +145,7 @@ def _closure(model: Model, course: Course, witness: Witness) -> pd.DataFrame:
     widths, rows = np.diff(course.days), {}
     spread = witness.spread.fillna(0).median().clip(upper=1)
     days, steps = max(widths.sum(), 1.0), model.inputs(course.flows, course.parameters)[1:]
-    wander = _SIGMAS * np.median(model.diffusion[: len(model.dae.states)]) / np.sqrt(days)
+    wander = _SIGMAS * np.median(model.process_noise_std[: len(model.dae.states)]) / np.sqrt(days)
     raised = course.values.assign(**course.values[list(STATES)] * (1 + witness.causal * spread[list(STATES)] / days))
     before, after, doubted = (
         accounts(_digester(model, own, steps), own["Q_gas"].to_numpy())
@@ -167,6 +167,6 @@ def _closure(model: Model, course: Course, witness: Witness) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, "index", columns=["overall", "gradual", "allowed"]).rename_axis("balance")
 
 
-def _digester(model: Model, values: pd.DataFrame, inputs: Array) -> Digester:
+def _digester(model: Model, values: pd.DataFrame, inputs: Array) -> TankState:
     columns = {str(name): own.to_numpy() for name, own in values.items()}
     return digester_at(columns, dict(zip(model.dae.inputs, inputs.T, strict=True)))

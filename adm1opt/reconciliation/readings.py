@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, ndtr
 
-from adm1opt.estimation.estimate import Estimate
-from adm1opt.estimation.problem import Problem
+from adm1opt.inference.estimate import Estimate
+from adm1opt.inference.problem import Problem
 from adm1opt.reconciliation.disagreement import onset
-from adm1opt.reconciliation.witness import Witness
+from adm1opt.reconciliation.witness import MethodResult
 
 # A test fails if its figure is both beyond chance and large enough to matter. In a long log the first alone always is.
 _CHANCE = 1e-4
@@ -18,7 +18,7 @@ _LAGS = 10
 _COLUMNS = ["count", "bias", "NIS", "whiteness", "memory", "small", "white", "since"]
 
 
-def leftovers(witness: Witness, reference: Estimate) -> pd.DataFrame:
+def leftovers(witness: MethodResult, reference: Estimate) -> pd.DataFrame:
     """Each reading's `sensor`, `value`, `fitted` and `sigmas`, by time. A causal method fits by predicting."""
     if (fit := witness.fit) is None or not _same_readings(fit.problem, reference.problem):
         left = _from_table(witness.table, reference)
@@ -104,9 +104,9 @@ def _from_table(table: pd.DataFrame, reference: Estimate) -> pd.DataFrame:
             totals = np.concatenate([[0.0], np.cumsum(np.diff(days) * (course[1:] + course[:-1]) / 2)])
             summed, length = np.interp(own.end, days, totals) - np.interp(own.start, days, totals), own.end - own.start
             shown = np.divide(summed, length, out=last.copy(), where=length > 0)
-            std = np.hypot(own.noise(sensor.noise(shown)), (last - first) / 2)
+            std = np.hypot(own.combine_std(sensor.noise(shown)), (last - first) / 2)
         else:
             continue
         columns = {"sensor": sensor.name, "value": own.value, "fitted": shown, "std": std}
-        parts.append(pd.DataFrame(columns, problem.clock(own.start)))
+        parts.append(pd.DataFrame(columns, problem.to_times(own.start)))
     return pd.concat(parts) if parts else pd.DataFrame(columns=["sensor", "value", "fitted", "std"])

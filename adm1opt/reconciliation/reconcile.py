@@ -11,25 +11,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from adm1opt.core.analyses import CRITICAL_FOS_TAC
+from adm1opt.adm1da.analyses import CRITICAL_FOS_TAC
+from adm1opt.digester.setup import explained, with_initial_guess
 from adm1opt.errors import InputError, SolverError
-from adm1opt.estimation.estimate import Estimate, check_limit
-from adm1opt.estimation.posing import explained, guessed
-from adm1opt.estimation.problem import Problem
-from adm1opt.estimation.smoothing import smooth
+from adm1opt.estimators.registry import ONLINE, WHOLE_RECORD, check_method, estimator_class
 from adm1opt.files import StrPath, write_text
-from adm1opt.methods import ONLINE, WHOLE_RECORD, check_method, estimator_class
-from adm1opt.plant.log import Log
+from adm1opt.inference.estimate import Estimate, check_limit
+from adm1opt.inference.problem import Problem
+from adm1opt.inference.rts import smooth
+from adm1opt.logs.log import Log
 from adm1opt.plant.plant import Plant
-from adm1opt.progress import Progress, silent
 from adm1opt.reconciliation.audit import audit
-from adm1opt.reconciliation.examination import Examined, distances
+from adm1opt.reconciliation.examination import Checks, distances
 from adm1opt.reconciliation.findings import Finding
 from adm1opt.reconciliation.fusion import fuse
 from adm1opt.reconciliation.result import Reconciliation
 from adm1opt.reconciliation.verdict import judged
-from adm1opt.reconciliation.witness import Witness
-from adm1opt.runtime import focused
+from adm1opt.reconciliation.witness import MethodResult
+from adm1opt.runtime import Progress, silent, single_threaded
 
 _ALONE = "Fewer than two different estimates have an uncertainty and the log's times, so none could be cross-checked."
 
@@ -81,7 +80,7 @@ def _checked(
     plant: Plant, log: Log, methods: Mapping[str, Any], limit: float | None, progress: Progress
 ) -> Reconciliation:
     given = {name: one for name, one in methods.items() if isinstance(one, Estimate | pd.DataFrame | str | os.PathLike)}
-    witnesses = {name: Witness.of(name, one, plant) for name, one in given.items()}
+    witnesses = {name: MethodResult.of(name, one, plant) for name, one in given.items()}
     fits = {name: one.fit for name, one in witnesses.items() if one.fit}
     check_limit(limit := next((fit.limit for fit in fits.values()), CRITICAL_FOS_TAC) if limit is None else limit)
     for name in (name for name in methods if name not in given):
@@ -89,24 +88,24 @@ def _checked(
             check_method(name)
         elif isinstance(methods[name], type) or not hasattr(methods[name], "estimate"):
             raise InputError(f"{name} should be an estimator such as ao.UKF(), an estimate, or a result table")
-    with focused():
+    with single_threaded():
         posed = (fit.problem for fit in fits.values() if fit.problem.pasts and _is_of(fit, plant, log))
         problem = next(posed, None) or explained(plant, log, progress)
     failed = {}
     for name in (name for name in methods if name not in given):
         try:
             fits[name] = _estimated(name, methods[name], problem, limit, progress)
-            witnesses[name] = Witness.of(name, fits[name], plant)
+            witnesses[name] = MethodResult.of(name, fits[name], plant)
         except Exception as error:  # whatever stops one method must not stop the others
             cause = str(error) if isinstance(error, InputError | SolverError) else repr(error)
             failed[name] = f"it failed: {' '.join(cause.split())}"
 
-    with focused():
+    with single_threaded():
         found = audit(problem, progress)
         progress("comparing the methods", None)
         faithful = [name for name, fit in fits.items() if _is_of(fit, plant, log)]
         reference = fits[faithful[0]] if faithful else _smoothed(problem)
-        every = {name: Examined.of(witnesses[name], reference) for name in methods if name in witnesses}
+        every = {name: Checks.of(witnesses[name], reference) for name in methods if name in witnesses}
         examined = {name: one for name, one in every.items() if one}
         failed |= {name: _elsewhen(witnesses[name], log) for name, one in every.items() if not one}
         pairs = distances(examined)
@@ -127,7 +126,7 @@ def _estimated(name: str, estimator: Any, problem: Problem, limit: float, progre
     return estimator.estimate(problem.plant, problem.log)
 
 
-def _elsewhen(witness: Witness, log: Log) -> str:
+def _elsewhen(witness: MethodResult, log: Log) -> str:
     if (pd.DatetimeIndex(witness.table.index).tz is None) == (log.times.tz is None):
         return "it has none of the log's times"
     return "only one of it and the log has UTC offsets; set [log] zone"
@@ -138,7 +137,7 @@ def _told(progress: Progress, name: str, stage: str, done: float | None) -> None
 
 
 def _smoothed(problem: Problem) -> Estimate:
-    return Estimate("smoother", problem, *smooth(problem, guessed(problem).guess), {})
+    return Estimate("smoother", problem, *smooth(problem, with_initial_guess(problem).guess), {})
 
 
 def _is_of(fit: Estimate, plant: Plant, log: Log) -> bool:

@@ -11,17 +11,17 @@ from typing import Any
 import pandas as pd
 
 from adm1opt.errors import SolverError
-from adm1opt.estimation.estimate import INFORMED, Estimate
 from adm1opt.files import ResultFolder, StrPath
-from adm1opt.plant.pooling import unpooled
-from adm1opt.plant.screening import episodes
+from adm1opt.inference.estimate import INFORMED, Estimate
+from adm1opt.plant.resample import expand_rows
+from adm1opt.plant.screening import group_episodes
 from adm1opt.provenance import provenance
 from adm1opt.reconciliation.audit import Audit
 from adm1opt.reconciliation.disagreement import Distance
-from adm1opt.reconciliation.examination import Examined
+from adm1opt.reconciliation.examination import Checks
 from adm1opt.reconciliation.findings import Finding, listed
 from adm1opt.reconciliation.readings import tested
-from adm1opt.reconciliation.witness import COMPARED, Witness
+from adm1opt.reconciliation.witness import COMPARED, MethodResult
 
 FORMAT = 1
 FUSED, REPORT, VERDICT = "reconciled.csv", "report.html", "verdict.json"
@@ -56,7 +56,7 @@ class Reconciliation:
     fused: pd.DataFrame | None
     weights: pd.DataFrame
     distances: Mapping[tuple[str, str], Distance]
-    examined: Mapping[str, Examined]
+    examined: Mapping[str, Checks]
     estimates: Mapping[str, Estimate]
     audit: Audit
     reference: Estimate
@@ -155,7 +155,7 @@ class Reconciliation:
                 for pair, distance in self.distances.items()
             ],
             "innovations": _rows(tested(self.audit.innovations)),
-            "set_aside": episodes(self.audit.set_aside).to_dict("records"),
+            "set_aside": group_episodes(self.audit.set_aside).to_dict("records"),
             "narrowing": self.narrowing.to_dict(),
             "log": {"source": problem.source, "start": self.reference.times[0], "end": self.reference.times[-1]},
             "plant": problem.plant.to_dict(),
@@ -173,7 +173,7 @@ class Reconciliation:
         names, log = file_names(self.attempted), self.reference.problem.log
         tables = {} if self.fused is None else {FUSED: self.table}
         tables |= {file: self.estimates[name].table for name, file in names.items() if name in self.estimates}
-        files = {file: unpooled(table, log, Witness(file, table).causal) for file, table in tables.items()}
+        files = {file: expand_rows(table, log, MethodResult(file, table).causal) for file, table in tables.items()}
         FOLDER.write(folder, {**files, REPORT: self.page()}, self.to_dict(), self.inputs)
 
 

@@ -6,12 +6,12 @@ from typing import Literal
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from adm1opt.core.dae import Array
-from adm1opt.core.parameters import KINETICS
-from adm1opt.core.species import GAS_FLOWS
-from adm1opt.estimation.problem import Problem
-from adm1opt.plant.events import Schedule
-from adm1opt.simulation.model import Model, Parameter
+from adm1opt.adm1da.parameters import KINETICS
+from adm1opt.adm1da.species import GAS_FLOWS
+from adm1opt.arrays import Array
+from adm1opt.dae.data import Schedule
+from adm1opt.inference.model import Model, Parameter
+from adm1opt.inference.problem import Problem
 
 _PINNED = 1e-3  # the doubt about a parameter that is there only to be jumped in
 _SIZES = {"sensor": 0.3, "feed": 0.5, "model": 1.0}  # σ of a jump in the logarithm
@@ -23,7 +23,7 @@ LARGEST = 2.0  # of a jump that is tried in the model. A larger step in a record
 
 
 @dataclass(frozen=True)
-class Suspect:
+class FaultHypothesis:
     """What may have jumped.
 
     Attributes:
@@ -56,7 +56,7 @@ class Suspect:
             return gained + self.chance + np.log(chance * (np.abs(pull / precision) >= self.least)), pull / precision
 
 
-def suspects_of(problem: Problem) -> list[Suspect]:
+def suspects_of(problem: Problem) -> list[FaultHypothesis]:
     """Each sensor, each feed and each of the kinetics; and all gas meters, or all feeds, at once."""
     assert problem.plant
     plant, used, found = problem.plant, problem.used, []
@@ -67,24 +67,24 @@ def suspects_of(problem: Problem) -> list[Suspect]:
     for names in _groups(list(scatter), [name for name in scatter if plant.sensors[name].measures in GAS_FLOWS]):
         size = _PH_SIZE if plant.sensors[names[0]].measures == "pH" else _SIZES["sensor"]
         least = min(scatter[name] for name in names)
-        found.append(Suspect("sensor", names, tuple(f"{name}.gain" for name in names), size, least))
+        found.append(FaultHypothesis("sensor", names, tuple(f"{name}.gain" for name in names), size, least))
 
     fed = [name for name, flows in zip(plant.feeds, problem.steps.values.T, strict=False) if flows.any()]
     for names in _groups(fed, fed):
         levels = tuple(f"{name}.level" for name in names)
-        found.append(Suspect("feed", names, levels, _SIZES["feed"], _LEAST["feed"]))
+        found.append(FaultHypothesis("feed", names, levels, _SIZES["feed"], _LEAST["feed"]))
         # A drifting strength takes up a richer substrate, and a jump in the flow does not look quite like one.
         if set(strengths := tuple(f"{name}.strength" for name in names)) <= set(plant.drifts):
-            found.append(Suspect("feed", names, strengths, _SIZES["feed"], _LEAST["feed"]))
+            found.append(FaultHypothesis("feed", names, strengths, _SIZES["feed"], _LEAST["feed"]))
         if (steps := _record_steps(problem.steps, names)).any():
-            found.append(Suspect("feed", names, levels, _RECORD_SIZE, _LEAST["feed"], steps=steps))
-    found += [Suspect("model", (name,), (name,), _SIZES["model"], _LEAST["model"]) for name in KINETICS]
+            found.append(FaultHypothesis("feed", names, levels, _RECORD_SIZE, _LEAST["feed"], steps=steps))
+    found += [FaultHypothesis("model", (name,), (name,), _SIZES["model"], _LEAST["model"]) for name in KINETICS]
     sorts = [(suspect.kind, suspect.steps is None) for suspect in found]
     shares = (1 / (len(set(sorts)) * sorts.count(sort)) for sort in sorts)
     return [replace(suspect, chance=np.log(share)) for suspect, share in zip(found, shares, strict=True)]
 
 
-def lacking(problem: Problem, suspects: list[Suspect]) -> tuple[Parameter, ...]:
+def lacking(problem: Problem, suspects: list[FaultHypothesis]) -> tuple[Parameter, ...]:
     """The suspects' parameters that a problem holds fixed, each pinned at its value."""
     assert problem.plant
     names = dict.fromkeys(name for suspect in suspects for name in suspect.parameters)
@@ -95,7 +95,7 @@ def lacking(problem: Problem, suspects: list[Suspect]) -> tuple[Parameter, ...]:
     )
 
 
-def directions(model: Model, suspects: list[Suspect]) -> Array:
+def directions(model: Model, suspects: list[FaultHypothesis]) -> Array:
     """(point, suspects): what a jump of size one adds to a point."""
     return np.array([[name in suspect.parameters for suspect in suspects] for name in model.point_names], dtype=float)
 

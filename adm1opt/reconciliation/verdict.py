@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from adm1opt.estimation.problem import Problem
+from adm1opt.inference.problem import Problem
 from adm1opt.reconciliation import findings
 from adm1opt.reconciliation.audit import Audit
 from adm1opt.reconciliation.disagreement import Distance, odd_one
-from adm1opt.reconciliation.examination import Examined
+from adm1opt.reconciliation.examination import Checks
 from adm1opt.reconciliation.findings import Finding, listed, when
 
 
@@ -23,7 +23,7 @@ class Verdict(NamedTuple):
 def judged(
     audit: Audit,
     problem: Problem,
-    examined: Mapping[str, Examined],
+    examined: Mapping[str, Checks],
     pairs: Mapping[tuple[str, str], Distance],
     faithful: list[str],
 ) -> Verdict:
@@ -66,9 +66,7 @@ def judged(
     return Verdict(found, notes, [name for name in examined if name not in left_out], left_out)
 
 
-def _fewest(
-    blamed: list[str], examined: Mapping[str, Examined], pairs: Mapping[tuple[str, str], Distance]
-) -> list[str]:
+def _fewest(blamed: list[str], examined: Mapping[str, Checks], pairs: Mapping[tuple[str, str], Distance]) -> list[str]:
     """Without those whose only dispute is with a method that is plainly at fault, or with the odd one out."""
     plain = {name for name in blamed if examined[name].physics.broken or len(examined[name].missed)}
     plain = plain or set(filter(None, [odd_one(pairs)]))
@@ -76,7 +74,7 @@ def _fewest(
     return [name for name in blamed if name in plain or name in left]
 
 
-def _unfit(one: Examined, blamed: bool) -> str | None:
+def _unfit(one: Checks, blamed: bool) -> str | None:
     if not one.aligned:
         return "its time stamps are not the log's"
     if not one.complete:

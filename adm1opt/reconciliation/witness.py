@@ -7,16 +7,16 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from adm1opt.core.dae import Array
-from adm1opt.core.forms import KINETIC
-from adm1opt.core.species import REPORTED, STRONG_IONS, UNITS
+from adm1opt.adm1da.forms import KINETIC
+from adm1opt.adm1da.species import REPORTED, STRONG_IONS, UNITS
+from adm1opt.arrays import Array
 from adm1opt.errors import InputError
-from adm1opt.estimation.estimate import Estimate
-from adm1opt.plant.logformat import LogFormat
+from adm1opt.inference.estimate import Estimate
+from adm1opt.logs.remarks import place, refuse
+from adm1opt.logs.sheets import Source
+from adm1opt.logs.tables import Table, read_tables
 from adm1opt.plant.plant import Plant
-from adm1opt.plant.remarks import place, refuse
-from adm1opt.plant.sheets import Source
-from adm1opt.plant.tables import Table, read_tables
+from adm1opt.schema.columns import LogFormat
 
 COMPARED = list(REPORTED)
 LOGARITHMIC = np.array([name in KINETIC.positive for name in COMPARED])
@@ -26,7 +26,7 @@ _TRACE = 1e-30
 
 
 @dataclass(frozen=True, eq=False)
-class Witness:
+class MethodResult:
     """A named result. `table` has at least the `COMPARED` columns, and `fit` is there if it came as an `Estimate`."""
 
     name: str

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from adm1opt.core.species import STATES_BY_BLOCK
-from adm1opt.estimation.estimate import INFORMED
-from adm1opt.estimation.plots import dress
-from adm1opt.plant.screening import episodes
+from adm1opt.adm1da.species import STATES_BY_BLOCK
+from adm1opt.inference.estimate import INFORMED
+from adm1opt.inference.plots import label_axes
+from adm1opt.plant.screening import group_episodes
 from adm1opt.provenance import provenance
 from adm1opt.reports.figures import Shown, View, grid, sensor_units
 from adm1opt.reports.pages import render
@@ -29,7 +29,7 @@ def check_page(check: "Reconciliation") -> str:
         times=check.reference.times,
         view=view,
         differences=_differences(check),
-        set_aside=episodes(check.audit.set_aside),
+        set_aside=group_episodes(check.audit.set_aside),
         blocks=STATES_BY_BLOCK,
         informed=INFORMED,
         provenance=provenance(),
@@ -69,6 +69,6 @@ def _differences(check: "Reconciliation") -> Figure | None:
     axes.set_yticks(rows, sigmas.columns, fontsize=7)
     axes.invert_yaxis()
     figure.subplots_adjust(top=0.96, right=0.94)
-    dress(axes, "Greatest distance between two methods", sigmas.index)
+    label_axes(axes, "Greatest distance between two methods", sigmas.index)
     figure.colorbar(mesh, ax=axes, label="standard deviations", fraction=0.03, extend="max")
     return figure

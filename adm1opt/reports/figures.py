@@ -11,9 +11,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from adm1opt.core.glossary import meaning, unit_of
-from adm1opt.core.species import STATES_BY_BLOCK, STRONG_IONS
-from adm1opt.estimation.plots import BLUE, GREY, draw_band, draw_readings, draw_truth, dress, title_of
+from adm1opt.adm1da.species import STATES_BY_BLOCK, STRONG_IONS, meaning, unit_of
+from adm1opt.inference.plots import BLUE, GREY, draw_band, draw_readings, draw_truth, label_axes, title_of
 from adm1opt.plant.plant import Plant
 
 RED = "#b3261e"
@@ -64,7 +63,7 @@ class View:
         axes.axhline(self.limit, color=RED, linewidth=1.2, label=f"alarm limit, {self.limit:g}")
         if axes.get_yscale() == "linear":
             axes.set_ylim(0, max(axes.get_ylim()[1], 1.1 * self.limit))
-        dress(axes, title_of(self.ratio), self.main.index)
+        label_axes(axes, title_of(self.ratio), self.main.index)
         return with_legend(figure)
 
     def sensors(self) -> Figure | None:
@@ -82,7 +81,7 @@ class View:
                 axes.plot(readings["fitted"], style, color=self._colours[method], linewidth=1, label=_label(method))
             self._mark(axes)
             axes.set_xlim(panels[0].get_xlim() if axes is not panels[0] else self._span)
-            dress(axes, name + (f" ({self.units[name]})" if self.units[name] else ""), self.main.index, 10, 7)
+            label_axes(axes, name + (f" ({self.units[name]})" if self.units[name] else ""), self.main.index, 10, 7)
         return with_legend(figure)
 
     def blocks(self) -> dict[str, Figure]:
@@ -91,7 +90,7 @@ class View:
             figure, panels = grid(len(names), 3, 1.75)
             for name, axes in zip(names, panels, strict=True):
                 self._course(axes, name)
-                dress(axes, f"{name}: {meaning(name)}\n{unit_of(name)}", self.main.index, 8.5, 6)
+                label_axes(axes, f"{name}: {meaning(name)}\n{unit_of(name)}", self.main.index, 8.5, 6)
             figures[block.replace("_", " ").capitalize()] = with_legend(figure)
         return figures
 

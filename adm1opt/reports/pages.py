@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from adm1opt.core.glossary import meaning
+from adm1opt.adm1da.species import meaning
 
 
 def render(template: str, **content: Any) -> str:

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 from pydantic_core import to_json
 
-from adm1opt.core.species import REPORTED, STATES_BY_BLOCK
-from adm1opt.estimation.plots import BLUE, GREY
+from adm1opt.adm1da.species import REPORTED, STATES_BY_BLOCK
+from adm1opt.inference.plots import BLUE, GREY
 from adm1opt.provenance import provenance
 from adm1opt.reports.figures import Shown, View, grid, sensor_units, with_legend
 from adm1opt.reports.pages import render

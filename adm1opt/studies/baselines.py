@@ -6,16 +6,16 @@ import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist
 
-from adm1opt.core.dae import Array
-from adm1opt.core.species import TITRATOR_OUTPUTS
+from adm1opt.adm1da.species import TITRATOR_OUTPUTS
+from adm1opt.arrays import Array
+from adm1opt.digester.history_prior import HISTORY_CLASSES, FeedHistoryPrior
+from adm1opt.digester.simulate import simulate_outputs
+from adm1opt.digester.unknowns import build_estimation_model
 from adm1opt.errors import SolverError
-from adm1opt.estimation.past import KINDS, Past
-from adm1opt.estimation.unknowns import estimation_model
-from adm1opt.plant.log import Log
+from adm1opt.inference.model import Model
+from adm1opt.integrate.integrator import get_rtol
+from adm1opt.logs.log import Log
 from adm1opt.plant.plant import Plant
-from adm1opt.simulation.integrator import tolerance
-from adm1opt.simulation.model import Model
-from adm1opt.simulation.run import follow
 
 _DRAWS = 48  # of each kind of past
 _HEALTHIER = 0.3  # the share of them that is kept: operators keep their plants healthy, and drawn pasts do not
@@ -31,7 +31,7 @@ def hold_prior(plant: Plant, log: Log, truth: pd.DataFrame) -> pd.DataFrame:
 def open_loop(plant: Plant, log: Log, truth: pd.DataFrame) -> pd.DataFrame:
     """The model under the logged feed, from the prior and with the plant file's kinetics."""
     model, y = _prior(plant, log)
-    outputs = follow(model, y, model.nominal, log.feed, log.days, tolerance("simulation"))
+    outputs = simulate_outputs(model, y, model.nominal, log.feed, log.days, get_rtol("simulation"))
     if not np.isfinite(outputs).all():
         raise SolverError("the model cannot be simulated under this feed")
     return pd.DataFrame(outputs, log.times, list(model.integrator.output_names))
@@ -68,12 +68,12 @@ BASELINES: dict[str, Callable[[Plant, Log, pd.DataFrame], pd.DataFrame]] = {
 
 def _prior(plant: Plant, log: Log) -> tuple[Model, Array]:
     """The most central of the healthier digesters that the first day's feed suggests. It takes no reading."""
-    model, rng, grown = estimation_model(plant, log.readings), np.random.default_rng(0), []
-    for kind in KINDS.values():
-        past = Past.before(plant, model, kind, log.feed, 1.0)
+    model, rng, grown = build_estimation_model(plant, log.readings), np.random.default_rng(0), []
+    for kind in HISTORY_CLASSES.values():
+        past = FeedHistoryPrior.from_log(plant, model, kind, log.feed, 1.0)
         draws = rng.normal(size=(_DRAWS, past.size)) * (np.arange(past.size) >= len(model.parameters))
         with np.errstate(all="ignore"):
-            grown.append(past(draws, tolerance("history"))[0])
+            grown.append(past(draws, get_rtol("history"))[0])
     y = np.vstack(grown)
     if not len(y := y[np.isfinite(y).all(axis=1)]):
         raise SolverError("no digester can be simulated under this feed")

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, get_args, get_type_hints
 from pydantic import TypeAdapter
 
 from adm1opt.errors import check_names
-from adm1opt.methods import METHODS, ONLINE, estimator_class
-from adm1opt.plant.documents import checking
-from adm1opt.plant.units import duration
+from adm1opt.estimators.registry import METHODS, ONLINE, estimator_class
+from adm1opt.schema.documents import blame
+from adm1opt.schema.units import parse_duration
 from adm1opt.studies.baselines import BASELINES
 
 # Settings that could run code, that the study itself gives, or that act only beside a plant.
@@ -35,7 +35,7 @@ def candidates_of(tables: dict[str, dict[str, Any]], limit: float, folder: Path)
     """By name, the baselines last."""
     found = {}
     for name, table in tables.items():
-        with checking(f"candidates.{name}"):
+        with blame(f"candidates.{name}"):
             if name in BASELINES or not re.match(r"[^\s=+\-@]", name):
                 raise ValueError("a name cannot be a baseline's, be blank, or begin like a spreadsheet formula")
             found[name] = _candidate(name, dict(table), limit, folder)
@@ -47,12 +47,12 @@ def _candidate(name: str, table: dict[str, Any], limit: float, folder: Path) -> 
     estimator, given = estimator_class(method), {}
     check_names(table, [own.name for own in fields(estimator) if own.name not in _WITHHELD], f"setting of {method}")
     for key, value in table.items():
-        with checking(key):
+        with blame(key):
             if key == "network":
                 given[key] = estimator.load(path := folder / str(value)).network
                 table[key] = hashlib.sha256(path.read_bytes()).hexdigest()
             elif timedelta in get_args(hint := get_type_hints(estimator)[key]):
-                given[key] = duration(value)
+                given[key] = parse_duration(value)
             else:
                 given[key] = TypeAdapter(hint).validate_python(value)
     return Candidate(method, table, estimator(**given, limit=limit))

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, Self
 from pydantic_core import to_json
 
 from adm1opt.errors import check_names
-from adm1opt.files import StrPath, shipped
-from adm1opt.plant.documents import check_format, checking, merged, read_toml
-from adm1opt.plant.units import duration
+from adm1opt.files import StrPath, read_shipped
+from adm1opt.schema.documents import blame, check_format, merge_tables, read_toml
+from adm1opt.schema.units import parse_duration
 from adm1opt.studies.candidates import Candidate, candidates_of
 from adm1opt.studies.sections import MOST_RUNS, Settings
 from adm1opt.studies.setups import Setup
@@ -48,7 +48,7 @@ class Study:
     @classmethod
     def from_dict(cls, data: Mapping[str, Any], folder: StrPath = ".", *, source: str = "study") -> Self:
         """Make a study from tables shaped like the file. Other files are looked for in `folder`."""
-        with checking(source):
+        with blame(source):
             check_format(data.get("format", FORMAT), FORMAT)
             check_names(data, ["format", "sweep", *Settings.model_fields], "key")
             fixed, axes = {k: v for k, v in data.items() if k not in ("format", "sweep")}, _axes(data.get("sweep", {}))
@@ -67,7 +67,7 @@ class Study:
 
 def _axes(sweep: Any) -> dict[tuple[str, ...], list[Any]]:
     """The values of each swept key."""
-    with checking("sweep"):
+    with blame("sweep"):
         if not isinstance(sweep, Mapping):
             raise ValueError("should be a table")
         axes: dict[tuple[str, ...], list[Any]] = {}
@@ -101,13 +101,15 @@ def _point(fixed: dict[str, Any], swept: dict[tuple[str, ...], Any], folder: Pat
     for keys, value in swept.items():
         for key in reversed(keys):
             value = {key: value}
-        data = merged(data, value)
+        data = merge_tables(data, value)
     if (preset := data.get("preset")) is not None:
-        with checking("preset"):
-            check_names([name := str(preset).strip().lower()], presets := shipped("models", "study_presets"), "preset")
+        with blame("preset"):
+            check_names(
+                [name := str(preset).strip().lower()], presets := read_shipped("models", "study_presets"), "preset"
+            )
         preset = _giving_way(presets[name], data)
     _check_cadences(data)
-    data = merged(preset or {}, data)
+    data = merge_tables(preset or {}, data)
     settings = Settings.model_validate(data)
     label = ", ".join(f"{key} = {_shown(value)}" for key, value in values.items())
     return Point(
@@ -117,14 +119,14 @@ def _point(fixed: dict[str, Any], swept: dict[tuple[str, ...], Any], folder: Pat
 
 def _giving_way(preset: dict[str, Any], data: dict[str, Any]) -> dict[str, Any]:
     """A preset without the errors that the file states anew, and read no more often than the file's step allows."""
-    with checking("step"):
-        step = duration(data.get("step", "1h"))
+    with blame("step"):
+        step = parse_duration(data.get("step", "1h"))
     sensors = {}
     for name, own in preset["sensors"].items():
         stated = _table(data, "sensors", name).keys() & {"std", "rel_std"}
         sensors[name] = {key: value for key, value in own.items() if key == "every" or not stated}
         if "every" in own:
-            sensors[name]["every"] = step * math.ceil(duration(own["every"]) / step)
+            sensors[name]["every"] = step * math.ceil(parse_duration(own["every"]) / step)
     return preset | {"sensors": sensors}
 
 

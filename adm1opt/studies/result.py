@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from adm1opt.core.dae import Array
-from adm1opt.core.species import STATES, STATES_BY_BLOCK
+from adm1opt.adm1da.species import STATES, STATES_BY_BLOCK
+from adm1opt.arrays import Array
 from adm1opt.files import ResultFolder, StrPath
 from adm1opt.provenance import provenance
 from adm1opt.studies.design import Study

@@ -8,8 +8,8 @@ from typing import Any
 
 from adm1opt.errors import InputError
 from adm1opt.files import StrPath, make_folder, write_json
-from adm1opt.progress import Progress, silent
 from adm1opt.provenance import provenance
+from adm1opt.runtime import Progress, silent
 from adm1opt.studies.design import Study
 from adm1opt.studies.result import FILES, FOLDER, StudyResult
 from adm1opt.studies.runs import FORMAT, Job, OtherCode, Record, failure

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 from pydantic_core import to_json
 
-from adm1opt.core.species import REPORTED, STATES
+from adm1opt.adm1da.species import REPORTED, STATES
 from adm1opt.errors import InputError, SolverError
-from adm1opt.estimation.estimate import Estimate
-from adm1opt.plant.pooling import unpooled
+from adm1opt.inference.estimate import Estimate
+from adm1opt.plant.resample import expand_rows
 from adm1opt.provenance import provenance
-from adm1opt.runtime import focused
+from adm1opt.runtime import single_threaded
 from adm1opt.studies.baselines import BASELINES
 from adm1opt.studies.candidates import Candidate
 from adm1opt.studies.setups import Setup
@@ -56,7 +56,7 @@ def run(job: Job) -> Record:
     record: Record = {"format": FORMAT, "provenance": provenance()}
     with _ONE_AT_A_TIME:
         try:
-            with focused():
+            with single_threaded():
                 world, plant = job.setup.world(job.seed), job.setup.told
                 log = plant.read_log(job.setup.table(job.seed))
             record["world"], started = (
@@ -64,11 +64,11 @@ def run(job: Job) -> Record:
                 time.thread_time(),
             )
             if job.candidate.estimator is None:
-                with focused():
+                with single_threaded():
                     table = BASELINES[job.candidate.method](plant, log, world.truth)
                 return record | _scored(table, world.truth, job.setup.limit, time.thread_time() - started)
             fit = job.candidate.estimator.estimate(plant, log)
-            table = pd.concat(unpooled(fit.table, log, held=fit.innovations is not None))
+            table = pd.concat(expand_rows(fit.table, log, held=fit.innovations is not None))
             record |= _scored(table, world.truth, job.setup.limit, time.thread_time() - started)
         except SolverError as error:
             return record | failure(error)

@@ -5,14 +5,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PlainSerializer, PlainValidator, StrictInt, field_validator, model_validator
 
-from adm1opt.core.analyses import CRITICAL_FOS_TAC
-from adm1opt.core.parameters import KINETICS_STD
-from adm1opt.core.processes import PROCESSES
-from adm1opt.core.species import STATES, STRONG_IONS, UNITS
+from adm1opt.adm1da.analyses import CRITICAL_FOS_TAC
+from adm1opt.adm1da.parameters import KINETICS_STD
+from adm1opt.adm1da.processes import PROCESSES
+from adm1opt.adm1da.species import STATES, STRONG_IONS, UNITS
+from adm1opt.digester.setup import MAX_DAYS, MAX_TIMES
 from adm1opt.errors import check_names
-from adm1opt.estimation.posing import MOST_DAYS, MOST_TIMES
-from adm1opt.plant import units
-from adm1opt.plant.documents import Duration, NonNegative, Number, Positive, RelativeError, Section, Texts, checking
+from adm1opt.schema import units
+from adm1opt.schema.documents import Duration, NonNegative, Number, Positive, RelativeError, Section, Texts, blame
 from adm1opt.twins.scenarios import HISTORIES, MODES
 from adm1opt.twins.world import DAY
 
@@ -21,8 +21,8 @@ MOST_RUNS = 100_000
 
 Cadence = Annotated[
     timedelta | Literal["never"],
-    PlainValidator(lambda text: NEVER if str(text).strip().casefold() == NEVER else units.duration(text)),
-    PlainSerializer(lambda cadence: cadence if cadence == NEVER else units.duration_text(cadence)),
+    PlainValidator(lambda text: NEVER if str(text).strip().casefold() == NEVER else units.parse_duration(text)),
+    PlainSerializer(lambda cadence: cadence if cadence == NEVER else units.format_duration(cadence)),
 ]
 
 
@@ -79,7 +79,7 @@ class Settings(Section):
     plant: str | dict[str, Any] | None = None
     seeds: Annotated[StrictInt, Field(ge=1, le=MOST_RUNS)] = 12
     first_seed: Annotated[StrictInt, Field(ge=0, lt=2**62)] = 0
-    days: Annotated[Number, Field(ge=1, le=MOST_DAYS)] = 30
+    days: Annotated[Number, Field(ge=1, le=MAX_DAYS)] = 30
     step: Duration = timedelta(hours=1)
     modes: Annotated[Texts, Field(min_length=1)] = tuple(MODES)
     history: str | None = None
@@ -101,14 +101,14 @@ class Settings(Section):
             ("sensors", self.sensors, UNITS, "quantity"),
             ("assumed.sensors", self.assumed.sensors, UNITS, "quantity"),
         ):
-            with checking(key):
+            with blame(key):
                 check_names(names, known, kind)
         if not self.candidates:
             raise ValueError("candidates: a study needs at least one, such as ukf = {}")
-        if not 1 <= self.days * DAY / self.step < MOST_TIMES:
-            raise ValueError(f"step: {self.days:g} days should have 2 to {MOST_TIMES:,} rows")
+        if not 1 <= self.days * DAY / self.step < MAX_TIMES:
+            raise ValueError(f"step: {self.days:g} days should have 2 to {MAX_TIMES:,} rows")
         paced = {f"sensors.{name}": own for name, own in self.sensors.items()} | {"titration": self.titration}
         for key, own in paced.items():
             if own and isinstance(own.every, timedelta) and own.every % self.step:
-                raise ValueError(f"{key}.every: should be a multiple of the step, {units.duration_text(self.step)}")
+                raise ValueError(f"{key}.every: should be a multiple of the step, {units.format_duration(self.step)}")
         return self

@@ -10,12 +10,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from adm1opt.core.dae import Array
-from adm1opt.core.parameters import KINETICS
+from adm1opt.adm1da.parameters import KINETICS
+from adm1opt.arrays import Array
 from adm1opt.errors import check_names
-from adm1opt.files import shipped
-from adm1opt.plant.documents import checking
+from adm1opt.files import read_shipped
 from adm1opt.plant.plant import Plant
+from adm1opt.schema.documents import blame
 from adm1opt.studies.sections import NEVER, Noise, SensorType, Settings
 from adm1opt.twins.world import DAY, SUBSTEPS, Nature, World
 
@@ -43,14 +43,16 @@ class Setup:
 
     @classmethod
     def of(cls, settings: Settings, folder: Path) -> Self:
-        plain = _plant(settings, folder).plainly_logged().updated(prior=None)
+        plain = _plant(settings, folder).with_plain_log().updated(prior=None)
         metered, every = _metered(plain, settings)
         mismatch, warm_up = settings.mismatch, settings.warm_up and settings.warm_up / DAY
-        with checking("mismatch"):
+        with blame("mismatch"):
             check_names(mismatch.strength, plain.feeds, "feed")
             feeds = {name: {"strength": plain.feeds[name].strength * f} for name, f in mismatch.strength.items()}
             bare = plain.updated(sensors=None, estimate=None)
-            true = bare.updated(digester=mismatch.digester, parameters=mismatch.parameters, feeds=feeds).steadily()
+            true = bare.updated(
+                digester=mismatch.digester, parameters=mismatch.parameters, feeds=feeds
+            ).without_conditions()
         inhibitions = tuple((process, *item) for process, own in mismatch.inhibition.items() for item in own.items())
         drawn = settings.history, settings.kinetics_std, warm_up, inhibitions
         nature = Nature(settings.days, settings.step, SUBSTEPS, *drawn)  # type: ignore[arg-type]
@@ -94,7 +96,7 @@ def _world(plant: Plant, true: Plant, mode: str, seed: int, nature: Nature) -> W
 def _plant(settings: Settings, folder: Path) -> Plant:
     if isinstance(settings.plant, str):
         return Plant.load(folder / settings.plant)
-    return Plant.from_dict(settings.plant or shipped("models", "benchmark_plant"), folder)
+    return Plant.from_dict(settings.plant or read_shipped("models", "benchmark_plant"), folder)
 
 
 def _metered(plant: Plant, settings: Settings) -> tuple[Plant, dict[str, timedelta]]:
@@ -140,7 +142,7 @@ def _told(plant: Plant, settings: Settings) -> Plant:
     estimate: dict[str, Any] = {} if assumed.drift is None else {"drift": assumed.drift}
     if std := assumed.kinetics_std or settings.kinetics_std * ("kinetics_std" in settings.model_fields_set):
         estimate["std"] = dict.fromkeys(KINETICS, std)
-    with checking("assumed"):
+    with blame("assumed"):
         return plant.updated(sensors=sensors, feeds=_dosing(plant, assumed.dosing), estimate=estimate)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import loky
 
 from adm1opt.errors import InputError, require
-from adm1opt.progress import Progress
+from adm1opt.runtime import Progress
 from adm1opt.studies.runs import Job, Record, run
 
 Outcomes = Generator[tuple[Job, Record | BaseException], None, None]

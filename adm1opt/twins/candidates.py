@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adm1opt.core.dae import Array
+from adm1opt.arrays import Array
+from adm1opt.digester.indicators import degradable_cod
+from adm1opt.digester.model import build_model
+from adm1opt.digester.steady_state import inoculum, integrate_phases, is_living, spin_up
+from adm1opt.inference.model import Model
+from adm1opt.integrate.integrator import get_rtol
 from adm1opt.plant.plant import Plant
-from adm1opt.simulation.digester import digester_model
-from adm1opt.simulation.integrator import tolerance
-from adm1opt.simulation.model import Model
-from adm1opt.simulation.operation import degradable_cod
-from adm1opt.simulation.spinup import carry_on, grow, inoculum, is_living
 from adm1opt.twins.scenarios import Mode, Scenario, draw_scenario, with_library
 
 _LOOKS = 60
@@ -29,7 +29,7 @@ class Candidates(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Nursery:
+class ScenarioSampler:
     """Grows digesters of a plant's `model`, with its `trace` supply, to the tolerance for `purpose`.
 
     `warm_up` fixes the days of the past's last phase, in which the run's first ration is fed.
@@ -45,13 +45,15 @@ class Nursery:
         self, mode: Mode, history: str, days: float, count: int, rng: np.random.Generator, inherited: bool = False
     ) -> Candidates:
         """If `inherited`, they were not started up, but took over a working farm digester some weeks ago."""
-        model, (former, cod), rtol = self.model, self._former, tolerance(self.purpose)
+        model, (former, cod), rtol = self.model, self._former, get_rtol(self.purpose)
         scenarios = [draw_scenario(self.plant, cod, mode, history, days, rng) for _ in range(count)]
-        parameters = model.drawn(rng.normal(size=(count, len(model.parameters))))
+        parameters = model.draw_parameters(rng.normal(size=(count, len(model.parameters))))
         if inherited:
             past, past_days = self._pasts(scenarios)
             latest = (own[:, -_INHERITED_PHASES:] for own in (past, past_days * rng.uniform(0.3, 1, (count, 1))))
-            y = carry_on(former, inoculum(former, count, "farm_digester"), next(latest), next(latest), parameters, rtol)
+            y = integrate_phases(
+                former, inoculum(former, count, "farm_digester"), next(latest), next(latest), parameters, rtol
+            )
         else:
             y = self.grown(scenarios, parameters)
 
@@ -65,7 +67,7 @@ class Nursery:
 
     def grown(self, scenarios: list[Scenario], parameters: Array) -> Array:
         """The variables after each one's past."""
-        return grow(self._former[0], *self._pasts(scenarios), parameters, tolerance(self.purpose))
+        return spin_up(self._former[0], *self._pasts(scenarios), parameters, get_rtol(self.purpose))
 
     def _pasts(self, scenarios: list[Scenario]) -> tuple[Array, Array]:
         past, days = np.array([s.past for s in scenarios]), np.array([s.past_days for s in scenarios])
@@ -78,4 +80,4 @@ class Nursery:
         """The model that can also be fed the library's substrates, and their degradable COD."""
         plant = with_library(self.plant)
         cod = degradable_cod(plant)[len(self.plant.feeds) :]
-        return digester_model(plant, self.model.dae, self.model.parameters, self.trace), cod
+        return build_model(plant, self.model.dae, self.model.parameters, self.trace), cod

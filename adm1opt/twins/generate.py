@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from adm1opt.core.species import REPORTED, TITRATOR_OUTPUTS
+from adm1opt.adm1da.species import REPORTED, TITRATOR_OUTPUTS
 from adm1opt.errors import InputError, suggest
-from adm1opt.files import StrPath, make_folder, shipped, write_table
-from adm1opt.plant.log import Log
+from adm1opt.files import StrPath, make_folder, read_shipped, write_table
+from adm1opt.logs.log import Log
 from adm1opt.plant.plant import Plant
-from adm1opt.plant.units import span
+from adm1opt.schema.units import parse_span
 from adm1opt.twins.world import DAY, SUBSTEPS, Nature, World
 
 
@@ -48,7 +48,7 @@ class Twin:
 
 def example_plant() -> Plant:
     """A farm plant with four feeds, a gas meter and analyser, a pH probe and a solids probe."""
-    return Plant.from_dict(shipped("models", "example_plant"), source="the example plant")
+    return Plant.from_dict(read_shipped("models", "example_plant"), source="the example plant")
 
 
 def twin(
@@ -71,13 +71,13 @@ def twin(
     """
     for name in every.keys() - plant.sensors.keys():
         raise InputError(f"{plant.source} has no sensor {name!r}: {suggest(name, plant.sensors)}")
-    spacing = span(step, "step")
+    spacing = parse_span(step, "step")
     if not spacing <= days * DAY:
         raise InputError(f"a twin of {days} days cannot have a step of {step}")
-    cadences = {name: span(text, "every") for name, text in every.items()}
+    cadences = {name: parse_span(text, "every") for name, text in every.items()}
     substeps = SUBSTEPS if any(sensor.averaged for sensor in plant.sensors.values()) else 1
-    world, rng = World.drawn(plant.steadily(), mode, seed, Nature(days, spacing, substeps, history))
-    plant = plant.plainly_logged().updated(prior=None)
+    world, rng = World.drawn(plant.without_conditions(), mode, seed, Nature(days, spacing, substeps, history))
+    plant = plant.with_plain_log().updated(prior=None)
     table = world.logged(plant, cadences, lambda _, count: rng.normal(size=count))
     factors = (world.kinetics / [plant.value(name) for name in world.kinetics.index]).rename("factor")
     return Twin(

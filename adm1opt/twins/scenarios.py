@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from adm1opt.core.dae import Array
-from adm1opt.files import shipped
+from adm1opt.arrays import Array
+from adm1opt.digester.indicators import degradable_cod, is_additive
+from adm1opt.files import read_shipped
 from adm1opt.plant.plant import Plant
-from adm1opt.simulation.operation import degradable_cod, is_additive
 
 PHASES = 6
 HISTORIES = ("constant", "varied")
@@ -81,7 +81,7 @@ def usual_flows(plant: Plant) -> Array:
 
 def with_library(plant: Plant) -> Plant:
     """The plant with every library substrate as a further feed: its past may hold some that its file does not name."""
-    library = {f"former {name}": {"substrate": name, "unit": "t/d"} for name in shipped("models", "substrates")}
+    library = {f"former {name}": {"substrate": name, "unit": "t/d"} for name in read_shipped("models", "substrates")}
     return plant.updated(feeds=library)
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from adm1opt.core.analyses import CRITICAL_FOS_TAC
-from adm1opt.core.dae import Array
-from adm1opt.core.species import STATES
+from adm1opt.adm1da.analyses import CRITICAL_FOS_TAC
+from adm1opt.adm1da.species import STATES
+from adm1opt.arrays import Array
 from adm1opt.errors import InputError
 
 _VARYING = [name for name in STATES if name not in ("S_cat", "p_total")]

@@ -10,7 +10,7 @@ import numpy as np
 
 from adm1opt.errors import InputError
 from adm1opt.files import StrPath, write_json
-from adm1opt.plant.documents import read_bytes
+from adm1opt.schema.documents import read_bytes
 
 FORMAT = 1
 _MOST_BYTES = 100_000_000

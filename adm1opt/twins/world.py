@@ -9,19 +9,20 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from adm1opt.core.analyses import titrate
-from adm1opt.core.dae import NUMPY, Array, Dae, Equations, Ops, Values
-from adm1opt.core.forms import KINETIC
-from adm1opt.core.parameters import KINETICS, KINETICS_STD
-from adm1opt.core.species import TITRATOR_OUTPUTS
+from adm1opt.adm1da.analyses import titrate
+from adm1opt.adm1da.forms import KINETIC
+from adm1opt.adm1da.parameters import KINETICS, KINETICS_STD
+from adm1opt.adm1da.species import TITRATOR_OUTPUTS
+from adm1opt.arrays import Array
+from adm1opt.dae.data import Schedule
+from adm1opt.dae.equations import NUMPY, Dae, Equations, Ops, Values
+from adm1opt.digester.model import build_model, titrator_offsets
+from adm1opt.digester.simulate import simulate_outputs
 from adm1opt.errors import SolverError, check_names
-from adm1opt.plant.events import Schedule
+from adm1opt.inference.model import Parameter
+from adm1opt.integrate.integrator import get_rtol
 from adm1opt.plant.plant import Plant
-from adm1opt.simulation.digester import digester_model, titrator_offsets
-from adm1opt.simulation.integrator import tolerance
-from adm1opt.simulation.model import Parameter
-from adm1opt.simulation.run import follow
-from adm1opt.twins.candidates import Nursery
+from adm1opt.twins.candidates import ScenarioSampler
 from adm1opt.twins.scenarios import HISTORIES, MODES, Mode, Scenario
 
 DAY = timedelta(days=1)
@@ -91,8 +92,8 @@ class World:
         times = pd.date_range(_ORIGIN, _ORIGIN + nature.days * DAY, freq=nature.step, name="time")
         days = np.arange(len(times) * substeps + 1) * (nature.step / DAY) / substeps
         edges, flows = days[::substeps], _dosed(plant, scenario.at(days[:-1:substeps]), _rows_in(DAY, nature.step))
-        outputs = follow(
-            model, y, kinetics, Schedule.exact(model.controls, edges, flows), days, tolerance("simulation")
+        outputs = simulate_outputs(
+            model, y, kinetics, Schedule.exact(model.controls, edges, flows), days, get_rtol("simulation")
         )
         if not np.isfinite(outputs).all():
             raise SolverError(f"{plant.source}: the {mode} twin with seed {seed} cannot be simulated")
@@ -112,7 +113,7 @@ class World:
             columns[name] = noisy * (step / DAY if feed.is_amount else 1) / feed.to_m3
         outputs = {str(name): column.to_numpy() for name, column in self.fine.items()}
         outputs |= titrate(outputs, titrator_offsets(plant, {}), NUMPY)  # the world may have been drawn without sensors
-        for sensor in digester_model(plant, KINETIC).instruments:
+        for sensor in build_model(plant, KINETIC).instruments:
             fine = sensor.read({sensor.output: outputs[sensor.output]}, {})
             count = _rows_in(every.get(sensor.name, DAY if sensor.output in TITRATED else step), step)
             level = fine[:-1:substeps]
@@ -125,9 +126,9 @@ class World:
         return pd.DataFrame(columns, self.truth.index)
 
 
-def _nursery(plant: Plant, form: Dae, nature: Nature) -> Nursery:
+def _nursery(plant: Plant, form: Dae, nature: Nature) -> ScenarioSampler:
     unknowns = tuple(Parameter(name, plant.value(name), nature.kinetics_std) for name in KINETICS)
-    return Nursery(plant, digester_model(plant, form, unknowns), warm_up=nature.warm_up)
+    return ScenarioSampler(plant, build_model(plant, form, unknowns), warm_up=nature.warm_up)
 
 
 @cache
@@ -142,7 +143,7 @@ def _form(inhibitions: tuple[tuple[str, str, float], ...]) -> Dae:
 
 
 def _choose(
-    nursery: Nursery, mode: Mode, history: str, days: float, rng: np.random.Generator
+    nursery: ScenarioSampler, mode: Mode, history: str, days: float, rng: np.random.Generator
 ) -> tuple[Scenario, Array, Array]:
     """A scenario, kinetics and start whose run fits the mode or, on a plant where none does, comes nearest."""
     best: tuple[float, tuple[Scenario, Array, Array]] | None = None

@@ -11,8 +11,8 @@ import pytest
 from typer.main import get_command
 
 import adm1opt as ao
+from adm1opt.adm1da.species import STATES
 from adm1opt.cli.commands import app
-from adm1opt.core.species import STATES
 
 pytestmark = pytest.mark.usefixtures("quick_search")
 START, END = "2026-01-05T00:20", "2026-01-05T07:40"

@@ -94,7 +94,7 @@ def test_a_square_block_with_fixed_variables_and_units(solver):
     m.off.fix()
     m.part.y = pyo.Var(units=pyo.units.m)
     m.part.row = pyo.Constraint(expr=m.part.y == (2 + pyo.sqrt(m.off)) * pyo.units.m)
-    m.part.idle = pyo.Constraint(expr=m.off == 0)
+    m.part.idle_controls = pyo.Constraint(expr=m.off == 0)
     assert pyo.check_optimal_termination(solver.solve(m.part)) and m.part.y.value == pytest.approx(2)
     m.off.fix(0.5)
     assert "part.idle cannot be met" in solver.solve(m).solver.message

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_info
 import adm1opt as ao
 from adm1opt.nlp.ipopt import BuiltIn, Executable, profile
 from adm1opt.nlp.program import Program, define
-from adm1opt.runtime import focused
+from adm1opt.runtime import single_threaded
 
 
 def hock_schittkowski_71():
@@ -47,7 +47,7 @@ def test_every_solver_takes_every_profile(solver, name):
 
 def test_ipopts_own_blas_is_held_to_one_thread():
     BuiltIn(hock_schittkowski_71()).solve(profile("warm"))
-    with focused():
+    with single_threaded():
         threads = [pool["num_threads"] for pool in threadpool_info() if "casadi" in pool["filepath"]]
     assert threads == [1] or sys.platform != "linux"
 

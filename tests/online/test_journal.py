@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import adm1opt as ao
+from adm1opt.dae.data import GAP_REL_STD
 from adm1opt.online.journal import Journal
-from adm1opt.plant.events import GAP_REL_STD
 
 STAMPS, PERIODS = st.sampled_from(["start", "end"]), st.sampled_from([None, "10min", "3h"])
 
@@ -51,7 +51,7 @@ def test_calls_mean_what_rows_mean_even_when_repeated(feed, sensor, step, seed):
         for _ in range(rng.integers(1, 3)):
             journal, holds = journal.with_row(plant, day, row[["pH"]], row[["a"]])
             assert holds <= day
-    assert journal.feeder.schedule.total(log.days) == pytest.approx(log.feed.total(log.days))
+    assert journal.feeder.schedule.integrate(log.days) == pytest.approx(log.feed.integrate(log.days))
     ours, theirs = (readings[readings.end <= log.days[-1]] for readings in (journal.readings, log.readings))
     assert all(np.array_equal(getattr(ours, key), getattr(theirs, key)) for key in ("start", "end", "arrival", "value"))
 
@@ -59,7 +59,7 @@ def test_calls_mean_what_rows_mean_even_when_repeated(feed, sensor, step, seed):
 def test_a_lone_rows_dose_and_average_last_until_the_next():
     plant = plant_with({"unit": "m3"}, {"averaged": True})
     journal, holds = begun(plant, rows(1, a=10.0, pH=7.0)).with_row(plant, 0.25, {}, {})
-    assert journal.feeder.schedule.total(np.array([0.25, 2]))[:, 0] == pytest.approx([10, 10])
+    assert journal.feeder.schedule.integrate(np.array([0.25, 2]))[:, 0] == pytest.approx([10, 10])
     assert holds == 0 and journal.readings.end.tolist() == [0.25]
 
 
@@ -71,8 +71,8 @@ def test_a_dose_is_checked_when_it_is_given_and_can_be_corrected():
             journal.with_row(plant, 3, {}, {"a": impossible})
     for day, feed in ((3, {"a": 50}), (3, {"a": 5}), (4, {"a": -9999}), (5, {})):
         journal, _ = journal.with_row(plant, day, {"pH": -9999}, feed)
-    assert journal.feeder.schedule.total(np.array([4.0])) == pytest.approx(5) and len(journal.readings) == 3
-    assert journal.feeder.schedule.on(np.array([4.0, 5.0])).rel_std.item() == 0.5  # a code means unknown, not zero
+    assert journal.feeder.schedule.integrate(np.array([4.0])) == pytest.approx(5) and len(journal.readings) == 3
+    assert journal.feeder.schedule.regrid(np.array([4.0, 5.0])).rel_std.item() == 0.5  # a code means unknown, not zero
     journal, _ = journal.with_row(plant, 6, {}, {"a": -0.01})
     assert journal.feeder.row.item() == 0
 
@@ -80,7 +80,7 @@ def test_a_dose_is_checked_when_it_is_given_and_can_be_corrected():
 def test_a_missing_dose_that_is_stamped_at_its_end_is_unknown_and_not_zero():
     plant = plant_with({"unit": "m3", "stamp": "end"})
     journal, holds = begun(plant, rows(3, "24h", a=2.0, pH=7.0)).with_row(plant, 3, {}, {"a": None})
-    days = journal.with_row(plant, 4, {}, {"a": 1})[0].feeder.schedule.on(np.arange(1.0, 6))
+    days = journal.with_row(plant, 4, {}, {"a": 1})[0].feeder.schedule.regrid(np.arange(1.0, 6))
     assert holds == 2 and days.values[:, 0] == pytest.approx([2, 2, 1, 0])
     assert (days.rel_std[:, 0] == GAP_REL_STD).tolist() == [False, True, False, False]
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import adm1opt as ao
-from adm1opt.estimation import bank
+from adm1opt.inference import gaussian_sum as bank
 
 HOUR = pd.Timedelta("1h")
 
@@ -180,7 +180,7 @@ def test_a_kill_during_a_save_leaves_the_last_checkpoint_whole(run, tmp_path):
 
 def test_what_a_run_holds_does_not_grow(short_twin, tmp_path, monkeypatch):
     monkeypatch.setattr(bank, "REVIEWS", ())
-    monkeypatch.setattr(bank, "MERGER", 1.0)
+    monkeypatch.setattr(bank, "COLLAPSE_DAY", 1.0)
     run = ao.UKF().start(short_twin.plant, short_twin.log.between(end="2026-01-06"), late="1d")
     feed, sizes = short_twin.table[list(run.plant.feeds)].iloc[0], []
     for _ in range(3):

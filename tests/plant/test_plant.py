@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from adm1opt.core.parameters import KINETICS
+from adm1opt.adm1da.parameters import KINETICS
 from adm1opt.errors import InputError
 from adm1opt.plant.plant import Plant
-from adm1opt.plant.substrates import analysis_of, as_written, read_substrate
-from adm1opt.plant.units import duration, duration_text
+from adm1opt.schema.substrates import analysis_of, as_written, read_substrate
+from adm1opt.schema.units import format_duration, parse_duration
 
 FILE = """
 format = 1
@@ -110,7 +110,7 @@ def test_feed_units(plant, unit, to_m3, is_amount):
 @settings(derandomize=True, max_examples=50, database=None)
 @given(st.integers(1, 366 * 86400))
 def test_durations_survive_being_written(seconds):
-    assert duration(duration_text(timedelta(seconds=seconds))) == timedelta(seconds=seconds)
+    assert parse_duration(format_duration(timedelta(seconds=seconds))) == timedelta(seconds=seconds)
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import adm1opt as ao
-from adm1opt.plant.events import Quality
-from adm1opt.plant.pooling import Events, pooled
-from adm1opt.plant.screening import screened
+from adm1opt.dae.data import Quality
+from adm1opt.plant.resample import Events, pool_rows
+from adm1opt.plant.screening import screen_readings
 
 PLANT = ao.example_plant().updated(sensors={"CO2": {}, "flow": {"measures": "Q_ch4", "rel_std": 0.04}})
 LEVELS = {"biogas": 100, "methane": 55, "pH": 7.5, "TS": 9, "CO2": 45, "flow": 1320}
@@ -22,7 +22,7 @@ def table(seed=0, count=300, step="1h"):
 
 def aside(rows, hindsight=False):
     """Row numbers by sensor and reason."""
-    readings = screened(PLANT, PLANT.read_log(rows).readings, hindsight)
+    readings = screen_readings(PLANT, PLANT.read_log(rows).readings, hindsight)
     own = readings[readings.quality != Quality.GOOD]
     found = pd.Series(np.round(own.end * 24).astype(int)).groupby([np.array([*PLANT.sensors])[own.sensor], own.reasons])
     return {key: numbers.tolist() for key, numbers in found}
@@ -108,19 +108,21 @@ def test_a_digester_that_sours_is_not_taken_for_a_fault(step):
 
 def pools(rows):
     log = PLANT.read_log(rows)
-    return log, pooled(PLANT, Events(log.days, log.feed, screened(PLANT, log.readings)))
+    return log, pool_rows(PLANT, Events(log.days, log.feed, screen_readings(PLANT, log.readings)))
 
 
 def test_pooling_keeps_the_feed_and_shrinks_white_noise_as_it_should():
     log, (times, feed, readings) = pools(table(count=6001, step="1min"))
-    assert times == pytest.approx(np.arange(101) / 24) and feed.total(times) == pytest.approx(log.feed.total(times))
+    assert times == pytest.approx(np.arange(101) / 24) and feed.integrate(times) == pytest.approx(
+        log.feed.integrate(times)
+    )
     assert feed.rel_std[1:-1] == pytest.approx(0.05 / 60**0.5, rel=0.02)
     pH = readings[(readings.sensor == 2) & (readings.end > 0)]
     assert pH.end - pH.start == pytest.approx(1 / 24) and np.median(pH.scale) == 0.5
     assert np.std(pH.value) == pytest.approx(0.03 / 60**0.5, rel=0.2)
     readings = pools(table(count=1001, step="12min"))[1].readings
     pH = readings[readings.sensor == 2]
-    assert np.std((pH.value - 7.5) / pH.noise(0.03)) == pytest.approx(0.8, abs=0.2)
+    assert np.std((pH.value - 7.5) / pH.combine_std(0.03)) == pytest.approx(0.8, abs=0.2)
 
 
 @pytest.mark.parametrize("kind", ["on and off", "bursts", "whole m3", "tens of m3"])
@@ -134,7 +136,7 @@ def test_a_flow_that_is_uneven_from_minute_to_minute_keeps_its_mean(kind):
         "tens of m3": 10 * np.floor(minute * 10 / 60),
     }[kind]
     log = plant.read_log(rows)
-    readings = pooled(plant, Events(log.days, log.feed, screened(plant, log.readings))).readings
+    readings = pool_rows(plant, Events(log.days, log.feed, screen_readings(plant, log.readings))).readings
     gas = readings[(readings.sensor == 0) & (readings.quality == Quality.GOOD) & (readings.end > 0.2)]
     assert (
         gas.value.mean() == pytest.approx(2400 * plant.scale_of("biogas"), rel=0.015)

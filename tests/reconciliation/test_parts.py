@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize
 
 import adm1opt as ao
-from adm1opt.estimation.filtering import Filter
-from adm1opt.estimation.smoothing import jumps
+from adm1opt.inference.kalman import SigmaPointFilter
+from adm1opt.inference.rts import score_jumps
 from adm1opt.reconciliation.disagreement import onset
 from adm1opt.reconciliation.fusion import intersect
 from adm1opt.reconciliation.readings import failing
@@ -47,19 +47,19 @@ def test_a_fusion_lies_between_its_inputs_and_is_no_surer_than_the_surest(seed):
 @pytest.mark.parametrize("step", [0, 9, 25])
 def test_the_score_of_a_jump_is_the_change_in_evidence(linear_problem, step):
     problem, direction = linear_problem(noise=0.05, drift=0.02, rel_std=0.0), np.array([[0.0], [0.5], [1.0]])
-    forward = Filter(problem.model, linked=True)
-    first = forward.begin(problem.prior, problem.start, problem.used)
-    stages = list(forward.stages(problem, first))
-    score, information = jumps(forward, problem.prior, stages, direction)
+    forward = SigmaPointFilter(problem.model, for_smoother=True)
+    first = forward.initial_state(problem.prior, problem.start, problem.used)
+    stages = list(forward.run(problem, first))
+    score, information = score_jumps(forward, problem.prior, stages, direction)
 
     for size in (-0.3, 0.7):
-        track = stages[step - 1].track if step else first
+        track = stages[step - 1].state if step else first
         shift = np.pad(size * direction[:, 0], (0, len(track.belief.mean) - 3))
         track = replace(track, belief=replace(track.belief, mean=track.belief.mean + shift))
         for stage in stages[step:]:
-            track = forward.stage(track, stage.step).track
+            track = forward.step(track, stage.step).state
         expected = score[step, 0] * size - information[step, 0] * size**2 / 2
-        assert track.evidence - stages[-1].track.evidence == pytest.approx(expected, rel=1e-3)
+        assert track.evidence - stages[-1].state.evidence == pytest.approx(expected, rel=1e-3)
 
 
 def left(sigmas):

@@ -8,15 +8,15 @@ import pandas as pd
 import pytest
 
 import adm1opt as ao
-from adm1opt.core.chemistry import Solution
-from adm1opt.core.dae import NUMPY
+from adm1opt.adm1da.acid_base import Solution
+from adm1opt.dae.equations import NUMPY
 from adm1opt.reconciliation import reconcile as module
 from adm1opt.reconciliation.audit import Fault
 from adm1opt.reconciliation.findings import of_log
 from adm1opt.reconciliation.physics import Physics
 from adm1opt.reconciliation.result import FOLDER
-from adm1opt.reconciliation.suspects import Suspect
-from adm1opt.reconciliation.witness import Witness
+from adm1opt.reconciliation.suspects import FaultHypothesis
+from adm1opt.reconciliation.witness import MethodResult
 
 HOSTILE = '<script>alert(1)</script> $\\frac$ "x"'
 
@@ -131,10 +131,10 @@ def test_the_odd_one_of_three_is_blamed_and_one_of_two_is_not(check, fits):
 
 def test_the_balances_close_on_the_truth_and_show_a_leak(short_fit, short_twin):
     truth = short_twin.truth
-    assert Physics.of(Witness("truth", truth), short_fit).closure["overall"].abs().max() < 2
+    assert Physics.of(MethodResult("truth", truth), short_fit).closure["overall"].abs().max() < 2
     leaking = truth.assign(X_I=truth["X_I"] * np.linspace(1, 0.9, len(truth)))
-    assert set(Physics.of(Witness("leak", leaking), short_fit).open.index) == {"COD", "carbon", "nitrogen"}
-    assert list(Physics.of(Witness("salty", truth.assign(S_an=truth["S_an"] + 0.03)), short_fit).open.index) == [
+    assert set(Physics.of(MethodResult("leak", leaking), short_fit).open.index) == {"COD", "carbon", "nitrogen"}
+    assert list(Physics.of(MethodResult("salty", truth.assign(S_an=truth["S_an"] + 0.03)), short_fit).open.index) == [
         "charge"
     ]
 
@@ -209,7 +209,7 @@ def test_readings_that_were_set_aside_count_as_evidence(short_twin):
 
 
 def test_a_jump_and_its_return_are_one_fault(clean):
-    problem, meter = clean.reference.problem, Suspect("sensor", ("biogas",), ("biogas.gain",), 0.3, 0.03)
+    problem, meter = clean.reference.problem, FaultHypothesis("sensor", ("biogas",), ("biogas.gain",), 0.3, 0.03)
     jumps = tuple(Fault(meter, day, (day, day), factor, 50.0, ()) for day, factor in ((4.0, 0.68), (2.0, 1.5)))
     (found,) = of_log(replace(clean.audit, faults=jumps), problem, [])
     assert found.text.startswith("From 2026-01-07 00:00 until 2026-01-09 00:00, biogas reads about 50% too high")

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from adm1opt.progress import silent
+from adm1opt.runtime import silent
 from adm1opt.studies import workers
 
 

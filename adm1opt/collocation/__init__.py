@@ -1,1 +1,0 @@
-"""Whole-record estimation with a Pyomo.DAE model."""

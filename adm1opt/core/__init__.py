@@ -1,1 +1,0 @@
-"""The equations of ADM1da, written once for every back end."""

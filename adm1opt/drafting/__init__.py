@@ -1,0 +1,1 @@
+"""Drafting a first plant file from the columns of a log."""

@@ -1,0 +1,1 @@
+"""Whole-record estimation with a Pyomo.DAE model that IPOPT solves."""

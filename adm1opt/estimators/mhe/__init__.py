@@ -1,0 +1,1 @@
+"""Moving-horizon estimation with the collocation model."""

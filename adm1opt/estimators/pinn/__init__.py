@@ -1,0 +1,1 @@
+"""Whole-record estimation with physics-informed neural networks."""

@@ -1,1 +1,0 @@
-"""The unscented filter and smoother."""

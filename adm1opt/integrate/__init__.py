@@ -1,0 +1,1 @@
+"""A compiled, batched integrator for any DAE. This package knows nothing of digesters."""

@@ -1,0 +1,121 @@
+"""Scoring every suspect at every time, in one pass of a filter and its smoother."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from adm1opt.arrays import Array
+from adm1opt.digester.history_search import PriorComponent
+from adm1opt.digester.setup import CONVINCING
+from adm1opt.digester.unknowns import NOISE_SCALES, build_estimation_model
+from adm1opt.errors import SolverError
+from adm1opt.inference.gaussian import Gaussian
+from adm1opt.inference.kalman import SigmaPointFilter, StepResult
+from adm1opt.inference.problem import Problem, iterate_steps
+from adm1opt.inference.rts import score_jumps
+from adm1opt.reconciliation.suspects import FaultHypothesis, directions, lacking, suspects_of
+
+
+class Jump(NamedTuple):
+    """A suspect, by its position, that jumps by the logarithm `size` at the start of a step.
+
+    `evidence` is the logarithm of the readings' density if it jumps at all, times the prior chance of that.
+    `span` is the steps between which it jumps, nine times in ten.
+    """
+
+    suspect: int
+    step: int
+    size: float
+    evidence: float
+    span: tuple[int, int]
+
+
+class Pass(NamedTuple):
+    """A filter's way through a log.
+
+    Attributes:
+        evidence: the log density of the readings, without any further jump.
+        jumps: the likeliest one of each suspect.
+        sigmas: each reading's distance from its prediction, with the jump that was tried.
+    """
+
+    evidence: float
+    jumps: list[Jump]
+    sigmas: Array
+
+    @property
+    def best(self) -> float:
+        return max(self.evidence, *(jump.evidence for jump in self.jumps))
+
+
+@dataclass(frozen=True, eq=False)
+class JumpTest:
+    """Tries jumps on a plant's problem."""
+
+    problem: Problem
+
+    @cached_property
+    def suspects(self) -> list[FaultHypothesis]:
+        return suspects_of(self.problem)
+
+    def passes(self, past: PriorComponent, known: tuple[Jump, ...], tried: Jump | None = None) -> list[Pass]:
+        """At ever greater roughness, for as long as that pays. None if the model cannot follow the readings.
+
+        The `known` jumps are taken as fact. Scores are linear, and exact only near the `tried` one.
+        """
+        found: list[Pass] = []
+        for level, roughness in enumerate(NOISE_SCALES):
+            try:
+                found.append(self._pass(past, known, tried, roughness, CONVINCING * level))
+            except SolverError:
+                continue
+            if len(found) > 1 and found[-1].best < found[-2].best:
+                break
+        return found
+
+    def _pass(
+        self, past: PriorComponent, known: tuple[Jump, ...], tried: Jump | None, rough: float, price: float
+    ) -> Pass:
+        problem, extra = self.problem, lacking(self.problem, self.suspects)
+        assert problem.plant
+        model = build_estimation_model(problem.plant, problem.readings, rough, extra)
+        forward, along = SigmaPointFilter(model, for_smoother=True), directions(model, self.suspects)
+        pinned = np.log([one.value for one in extra]), np.diag([one.std for one in extra])
+        prior, guide = (Gaussian(np.append(b.mean, pinned[0]), block_diag(b.factor, pinned[1])) for b in past.beliefs)
+        track, sigmas = forward.initial_state(prior, problem.start, problem.used, guide), []
+
+        def moved(belief: Gaussian, made: tuple[Jump | None, ...], step: int) -> Gaussian:
+            for jump in made:
+                if jump and jump.step == step:
+                    shift = np.pad(jump.size * along[:, jump.suspect], (0, len(belief.mean) - len(along)))
+                    belief = replace(belief, mean=belief.mean + shift)
+            return belief
+
+        def stages() -> Iterator[StepResult]:
+            nonlocal track
+            for k, step in enumerate(iterate_steps(problem)):
+                assert track.linearisation
+                track = replace(
+                    track,
+                    belief=moved(track.belief, known, k),
+                    linearisation=moved(track.linearisation, (*known, tried), k),
+                )
+                if (stage := forward.step(track, step)) is None:
+                    raise forward.make_failure(problem, step)
+                track = stage.state
+                sigmas.append(stage.sigmas)
+                yield stage
+
+        score, information = score_jumps(forward, prior, stages(), along)
+        evidence, found = track.evidence - price, []
+        for j, suspect in enumerate(self.suspects):
+            odds, sizes = suspect.odds(score[:, j], information[:, j])
+            step, summed = int(odds.argmax()), np.logaddexp.accumulate(odds)
+            first, last = np.searchsorted(summed, summed[-1] + np.log([0.05, 0.95])).tolist()
+            span = min(first, step), max(last, step)
+            found.append(Jump(j, step, float(sizes[step]), evidence + float(summed[-1]), span))
+        return Pass(evidence, found, np.concatenate(sigmas))

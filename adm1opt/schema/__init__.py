@@ -1,0 +1,1 @@
+"""The tables of a plant file, with their units and substrates."""

@@ -1,1 +1,0 @@
-"""Models bound to a plant, and the compiled integrator that runs them."""
