@@ -1,12 +1,25 @@
-"""Files of format 1 were made at PyADM1ODE's pressure, and go on as they would have."""
+"""What the release, commit 44bae60, stored must open whole in every later version.
 
+The files and all expected figures come from that commit: see `data/README.md`. Never make them anew with later code.
+"""
+
+import json
 import shutil
+import tomllib
 
+import numpy as np
+import onnx
 import pandas as pd
 import pyomo.environ as pyo
 import pytest
 
 import adm1opt as ao
+
+# The release's headspace pressure at the example plant's 40 °C, in the conservative convention.
+RELEASE_PRESSURE = {"pressure_bar": 1.013 - 0.0084147 * np.exp(0.054 * 40)}
+METHODS = ["ukf", "mhe", "observer"]
+# These columns of a study's tables depend on the machine or on the code's version.
+UNREPEATABLE = ["seconds", "world", "commit", "dirty", "source"]
 
 
 @pytest.fixture
@@ -20,12 +33,9 @@ def plant(folder):
 
 
 @pytest.fixture
-def observer(data):
-    return ao.Observer(ao.Observer.load(data / "observer-1.npz").network, max_misfit=99)
-
-
-@pytest.fixture
 def check(folder):
+    """Compare a result row with a named row of `expected.csv`."""
+
     def compare(name, row, rel=1e-4):
         expected = pd.read_csv(folder / "expected.csv", index_col="name").loc[name]
         assert row[expected.index].to_dict() == pytest.approx(expected.to_dict(), rel=rel)
@@ -33,49 +43,229 @@ def check(folder):
     return compare
 
 
+def known_break(reason, raises=AssertionError):
+    """Mark a case in which a file of the release needs the changelog's upgrade step to mean what it meant."""
+    return pytest.mark.xfail(strict=True, raises=raises, reason=reason)
+
+
+def assert_same_values(found, expected, rel):
+    """Compare every expected entry, floats to within `rel`. Later versions may add entries."""
+    for name, value in expected.items():
+        close = pytest.approx(value, rel=rel, abs=1e-12, nan_ok=True) if isinstance(value, float) else value
+        assert found[name] == close, name
+
+
+def assert_same_row(row, path, rel=1e-6):
+    """Compare a result row with the last row of a stored table."""
+    expected = pd.read_csv(path, index_col="time").iloc[-1]
+    assert row.name == pd.Timestamp(expected.name)
+    assert_same_values(row, expected, rel)
+
+
+def flatten(item, place=()):
+    """Return every value of nested tables and lists, by the keys that lead to it."""
+    if not isinstance(item, dict | list):
+        return {place: item}
+    entries = item.items() if isinstance(item, dict) else enumerate(item)
+    return {path: value for key, entry in entries for path, value in flatten(entry, (*place, key)).items()}
+
+
+def read_values(path):
+    """Return every value that a stored file holds. The arrays of an archive are given as their bytes."""
+    if path.suffix == ".toml":
+        return flatten(tomllib.loads(path.read_text(encoding="utf-8")))
+    if path.suffix == ".json":
+        return flatten(json.loads(path.read_bytes()))
+    if path.suffix == ".onnx":
+        model = onnx.load(path)
+        label = {entry.key: json.loads(entry.value) for entry in model.metadata_props}["adm1opt"]
+        return flatten(label | {"graph": model.graph.SerializeToString()})
+    with np.load(path) as archive:
+        [index] = [name for name in archive if not name.isdigit()]
+        values = flatten(json.loads(archive[index].tobytes()))
+        return {place: archive[value].tobytes() if place[-1] == "array" else value for place, value in values.items()}
+
+
+def assert_nothing_dropped(stored, saved_again):
+    """Check that a file that was saved again holds all that it held. It may hold more, under a later format number."""
+    old = read_values(stored)
+    new = read_values(saved_again)
+    del old["format",]
+    assert [place for place in old if place not in new] == []
+    np.testing.assert_equal({place: new[place] for place in old}, old)  # It takes NaN to equal NaN.
+
+
+def load_observer(path):
+    """Load an observer whose weights are only a pattern, and which is therefore allowed to miss the readings."""
+    return ao.Observer(ao.Observer.load(path).network, max_misfit=99)
+
+
 def follow(estimator, plant, folder, rows):
+    """Go on from the estimator's checkpoint and result, through so many rows of the log."""
     lines = (folder / "log.csv").read_text().splitlines(keepends=True)
-    (log := folder / "growing.csv").write_text("".join(lines[: rows + 1]))
+    log = folder / "growing.csv"
+    log.write_text("".join(lines[: rows + 1]))
     files = {"out": folder / f"{estimator.method}.csv", "checkpoint": folder / f"{estimator.method}.npz"}
     return list(ao.follow(estimator, plant, log, **files, once=True, late="1h"))
 
 
-@pytest.mark.parametrize("method", ["ukf", "mhe", "observer"])
-def test_a_run_goes_on_under_its_unchanged_plant_file(method, plant, folder, observer, check):
+@pytest.mark.parametrize("name", ["written.toml", "saved.toml"])
+def test_a_plant_file_with_every_key_is_saved_as_the_release_saved_it(name, folder):
+    ao.Plant.load(folder / "every-key" / name).save(folder / "again.toml")
+    assert_nothing_dropped(folder / "every-key/saved.toml", folder / "again.toml")
+
+
+def test_a_plant_file_with_every_key_gives_the_same_estimate(folder):
+    files = folder / "every-key"
+    plant = ao.Plant.load(files / "saved.toml")
+    fit = ao.UKF().estimate(plant, plant.read_log(files / "log.csv", files / "lab.csv"))
+    assert_same_row(fit.table.iloc[-1], files / "filtered.csv", rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "digester",
+    [
+        pytest.param({}, id="as stored", marks=known_break("the default pressure was 0.94 bar, and is now 1.013")),
+        pytest.param(RELEASE_PRESSURE, id="upgraded"),
+    ],
+)
+def test_a_plant_file_of_the_default_convention_has_the_same_steady_state(digester, plant, folder):
+    state = ao.steady_state(plant.updated(digester=digester), {"maize": 9, "slurry": 12})
+    assert state.to_dict() == pytest.approx(pd.read_csv(folder / "steady.csv").iloc[0].to_dict(), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "unit",
+    [
+        pytest.param("ton/d", id="as stored", marks=known_break("ton is now refused", ao.InputError)),
+        pytest.param("short_ton/d", id="upgraded"),
+    ],
+)
+def test_a_plant_file_with_a_feed_in_tons_gives_the_same_flow(unit, folder):
+    path = folder / "units/ton.toml"
+    path.write_text(path.read_text().replace("ton/d", unit))
+    assert ao.Plant.load(path).flows({"slurry": 30}) == pytest.approx([27.2155422])
+
+
+@pytest.mark.parametrize(
+    "unit",
+    [
+        pytest.param("Nm3/d", id="as stored", marks=known_break("Nm3 was at gas_reference_c, and is now at 0 °C")),
+        pytest.param("m3/d", id="upgraded"),
+    ],
+)
+def test_a_plant_file_with_a_meter_in_normal_cubic_metres_gives_the_same_scale(unit, folder):
+    path = folder / "units/Nm3.toml"
+    path.write_text(path.read_text().replace("Nm3/d", unit))
+    assert ao.Plant.load(path).scale_of("Q_gas") == pytest.approx(1)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_checkpoint_gives_its_last_row_and_is_saved_again_whole(method, folder):
+    run = ao.resume(folder / f"{method}.npz")
+    assert_same_row(run.now.row, folder / f"{method}.csv")
+    run.save(folder / "again.npz")
+    assert_nothing_dropped(folder / f"{method}.npz", folder / "again.npz")
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_run_goes_on_under_its_unchanged_plant_file(method, plant, folder, check):
+    observer = load_observer(folder / "trained.npz")
     estimator = {"ukf": ao.UKF(), "mhe": ao.MHE(horizon="6h"), "observer": observer}[method]
-    saved = pd.read_csv(folder / f"{method}.csv").iloc[0]
-    assert ao.resume(folder / f"{method}.npz").now["Q_gas"] == pytest.approx(saved["Q_gas"])
     assert len(follow(estimator, plant, folder, 28)) == 2
-    check(method, follow(estimator, plant, folder, 30)[-1].row, rel=1e-3)  # now from a checkpoint of today's format
+    check(method, follow(estimator, plant, folder, 30)[-1].row, rel=1e-3)  # This starts from a checkpoint of today.
 
 
 def test_a_run_goes_on_once_its_pressure_is_stated_but_not_at_another(plant, folder, check):
     with pytest.raises(ao.InputError, match="another plant"):
         follow(ao.UKF(), plant.updated(digester={"pressure_bar": 1.013}), folder, 30)
-    check("ukf", follow(ao.UKF(), plant.updated(digester={"pressure_bar": 0.94}), folder, 30)[-1].row)
+    check("ukf", follow(ao.UKF(), plant.updated(digester=RELEASE_PRESSURE), folder, 30)[-1].row)
 
 
-def test_a_pinn_fit_with_a_logged_temperature_opens_is_saved_again_and_is_updated(folder, check):
+def test_a_pinn_fit_with_a_logged_temperature_is_saved_again_whole_and_is_updated(folder, check):
     ao.PINN.load(folder / "pinn.npz").save(folder / "again.npz")
+    assert_nothing_dropped(folder / "pinn.npz", folder / "again.npz")
     fit = ao.PINN.load(folder / "again.npz")
-    check("pinn", fit.table.iloc[-1], rel=1e-6)
+    assert_same_row(fit.table.iloc[-1], folder / "pinn.csv")
     check("updated pinn", fit.update(fit.problem.plant.read_log(folder / "log.csv")).table.iloc[-1], rel=1e-3)
 
 
-def test_an_observer_gives_what_it_gave_and_tells_its_pressure(plant, folder, observer, check):
-    observer.save(folder / "again.npz")
-    fit = ao.Observer(ao.Observer.load(folder / "again.npz").network, max_misfit=99).estimate(
-        plant, plant.read_log(folder / "log.csv")
-    )
-    check("observed", fit.table.iloc[-1])
+def test_an_observer_is_saved_again_whole_and_gives_the_same_estimate(plant, folder):
+    ao.Observer.load(folder / "trained.npz").save(folder / "again.npz")
+    assert_nothing_dropped(folder / "trained.npz", folder / "again.npz")
+    fit = load_observer(folder / "again.npz").estimate(plant, plant.read_log(folder / "log.csv"))
+    assert_same_row(fit.table.iloc[-1], folder / "trained.csv", rel=1e-4)
     assert "trained at 0.940 bar" in fit.incidents.set_index("kind").loc["pressure", "detail"]
-    observer.network.require(plant.updated(digester={"pressure_bar": 0.94}))
+
+
+def test_an_observer_takes_a_plant_that_states_its_pressure_but_not_another(plant, folder):
+    observer = load_observer(folder / "trained.npz")
+    log = plant.read_log(folder / "log.csv")
+    fit = observer.estimate(plant.updated(digester=RELEASE_PRESSURE), log)
+    assert_same_row(fit.table.iloc[-1], folder / "trained.csv", rel=1e-4)
     with pytest.raises(ao.InputError, match=r"pressure_bar of 0\.94"):
-        observer.network.require(plant.updated(digester={"pressure_bar": 1.1}))
+        observer.estimate(plant.updated(digester={"pressure_bar": 1.1}), log)
 
 
-def test_a_surrogate_is_simulated_at_the_pressure_of_its_training(data, folder, check):
-    ao.Surrogate.load(data / "surrogate-1.onnx").save(folder / "again.onnx")
-    m = pyo.ConcreteModel()
-    m.tank = ao.Surrogate.load(folder / "again.onnx").block(maize=16, t=1)
-    check("surrogate", ao.resimulate(m.tank).table.iloc[-1])
+def test_a_surrogate_is_saved_again_whole_and_is_simulated_at_the_pressure_of_its_training(folder, check):
+    ao.Surrogate.load(folder / "surrogate.onnx").save(folder / "again.onnx")
+    assert_nothing_dropped(folder / "surrogate.onnx", folder / "again.onnx")
+    surrogate = ao.Surrogate.load(folder / "again.onnx")
+    expected = pd.read_csv(folder / "surrogate.csv")
+    pd.testing.assert_frame_equal(surrogate(expected[["t", "maize"]]), expected.drop(columns=["t", "maize"]), rtol=1e-9)
+    model = pyo.ConcreteModel()
+    model.tank = surrogate.block(maize=6, t=1)
+    check("surrogate", ao.resimulate(model.tank).table.iloc[-1])
+
+
+def test_a_split_has_the_same_parts_and_is_saved_again_whole(folder):
+    split = ao.Split.load(folder / "split.json")
+    stored = json.loads((folder / "split.json").read_bytes())
+    for part in ("train", "validation", "test"):
+        assert list(getattr(split, part)) == stored[part]
+    split.save(folder / "again.json")
+    assert_nothing_dropped(folder / "split.json", folder / "again.json")
+
+
+def test_a_study_starts_again_in_its_folder_and_gives_the_same_figures(folder):
+    out = folder / "study/results"
+    (out / "report.html").write_text("the release's report")
+    stored = shutil.copytree(out, folder / "stored")
+
+    result = ao.study(folder / "study/study.toml", out, workers=1)
+
+    assert result.resumed == 0  # A study never mixes runs of two versions, since they would not compare.
+    for name in ("summary.csv", "runs.csv", "nrmse.csv", "wins.csv"):
+        expected = pd.read_csv(stored / name).drop(columns=UNREPEATABLE, errors="ignore")
+        pd.testing.assert_frame_equal(pd.read_csv(out / name)[expected.columns], expected, rtol=1e-3)
+    old = json.loads((stored / "study.json").read_bytes())
+    new = json.loads((out / "study.json").read_bytes())
+    for key in ("study", "seeds", "points"):
+        assert flatten(old[key]).items() <= flatten(new[key]).items()
+    assert {run.name for run in (stored / "runs").iterdir()} < {run.name for run in (out / "runs").iterdir()}
+
+
+def test_a_check_is_repeated_from_its_verdict_and_replaces_only_its_files(folder):
+    out = folder / "check"
+    (out / "report.html").write_text("the release's report")
+    stored = shutil.copytree(out, folder / "stored")
+    old = json.loads((out / "verdict.json").read_bytes())
+    plant = ao.Plant.from_dict(old["plant"])
+
+    result = ao.reconcile(plant, plant.read_log(out / "log.csv"), {"ukf": ao.UKF(), "earlier": out / "smoother.csv"})
+    result.save(out)
+
+    new = json.loads((out / "verdict.json").read_bytes())
+    assert (new["agree"], new["findings"]) == (old["agree"], old["findings"])
+    for now, then in {"ukf": "ukf", "earlier": "smoother"}.items():
+        expected = flatten(old["methods"][then]["readings"])
+        assert_same_values(flatten(new["methods"][now]["readings"]), expected, rel=1e-3)
+    assert_same_row(result.estimates["ukf"].table.iloc[-1], stored / "ukf.csv", rel=1e-4)
+    assert (out / "report.html").read_bytes() != (stored / "report.html").read_bytes()
+    for name in ("log.csv", "smoother.csv"):
+        assert (out / name).read_bytes() == (stored / name).read_bytes()
+
+    # Only the verdict tells the release's files from the user's, which are never replaced.
+    (stored / "verdict.json").unlink()
+    with pytest.raises(ao.InputError, match="would be overwritten"):
+        result.save(stored)
