@@ -21,7 +21,7 @@ import jobs
 import numpy as np
 import pandas as pd
 from jobs import PLANT
-from peers import adm1_numba_hours, do_mpc_steps, filterpy_steps, scipy_bdf
+from peers import simulate_with_scipy, time_adm1_numba, time_do_mpc, time_filterpy
 
 import adm1opt as ao
 from adm1opt.adm1da.forms import SLOW_AMMONIA
@@ -36,12 +36,13 @@ STATES = list(ao.STATES)
 TWINS = list(enumerate(("low_high", "oscillating", "stable_high"), 9001))
 
 
-def simulate():
+def time_simulate():
+    """Time a simulation of 60 days beside SciPy's BDF and adm1-numba."""
     twin = ao.twin(PLANT, "oscillating", seed=9000)
     initial = twin.truth[STATES].iloc[0]
     exact = ao.simulate(PLANT, twin.log, initial, form="kinetic", rtol=1e-10)
     started = time.perf_counter()
-    baseline = scipy_bdf(PLANT, twin.log, initial)
+    baseline = simulate_with_scipy(PLANT, twin.log, initial)
     slow = time.perf_counter() - started
     print(f"scipy BDF: {slow:.1f} s, worst state off by {ao.nrmse(baseline, exact).max():.1g}%")
     for form in ("equilibrium", "kinetic"):
@@ -49,25 +50,29 @@ def simulate():
         def ours(form=form):
             return ao.simulate(PLANT, twin.log, initial, form=form)
 
-        error, fast = ao.nrmse(ours(), exact).max(), np.median(timeit.repeat(ours, number=1, repeat=15))
+        error = ao.nrmse(ours(), exact).max()
+        fast = np.median(timeit.repeat(ours, number=1, repeat=15))
         print(
             f"simulate, {form}: {1000 * fast:.1f} ms, {slow / fast:.0f} times faster, {error:.1g}% from exact kinetic"
         )
     ratios = {"simulate_vs_scipy": slow / fast}
     if find_spec("adm1_numba"):
-        ratios["simulate_vs_adm1_numba"] = (peer := adm1_numba_hours(len(baseline) - 1)) / fast
+        peer = time_adm1_numba(len(baseline) - 1)
+        ratios["simulate_vs_adm1_numba"] = peer / fast
         print(f"adm1-numba, on its own model: {1000 * peer:.0f} ms, {peer / fast:.1f} times ours")
     return ratios
 
 
-def collocation():
+def time_collocation():
+    """Time building and solving the Pyomo model with the built-in IPOPT, and with the executable."""
     routes = {
         "built in": lambda built: BuiltIn(built.pyomo, built.transcription.definitions).solve(profile("warm")),
         "ipopt executable": lambda built: Executable(built.pyomo, "ipopt").solve({}),
     }
     ratios = []
     for seed, mode in TWINS:
-        twin, seconds = ao.twin(PLANT, mode, seed), []
+        twin = ao.twin(PLANT, mode, seed)
+        seconds = []
         with single_threaded():
             problem = with_initial_guess(explained(twin.plant, twin.log))
             for name, solve in routes.items():
@@ -84,22 +89,26 @@ def collocation():
     return {"collocation_vs_executable": np.median(ratios)}
 
 
-def ukf():
+def time_ukf():
+    """Time the UKF's steps beside filterpy's."""
     ratios = []
     for seed, mode in TWINS:
-        twin, stamps = ao.twin(PLANT, mode, seed), []
+        twin = ao.twin(PLANT, mode, seed)
+        stamps = []
 
-        def note(stage, done, stamps=stamps):
-            stamps += [time.perf_counter()] * (stage == "filtering")
+        def record_time(stage, done, stamps=stamps):
+            if stage == "filtering":
+                stamps.append(time.perf_counter())
 
-        ao.UKF().estimate(PLANT, twin.log.between(end=twin.log.times[1]))  # loads the compiled step
+        ao.UKF().estimate(PLANT, twin.log.between(end=twin.log.times[1]))  # This loads the compiled step.
         started = time.perf_counter()
-        fit = ao.UKF(progress=note).estimate(twin.plant, twin.log)
-        whole, steps = time.perf_counter() - started, np.diff(stamps)
+        fit = ao.UKF(progress=record_time).estimate(twin.plant, twin.log)
+        whole = time.perf_counter() - started
+        steps = np.diff(stamps)
         with single_threaded():
-            slow, point = filterpy_steps(fit, 1000, 4)
-        apart = np.abs(point - fit.trajectory.points[1005]) / np.sqrt(np.diag(fit.uncertainty.points[1005]))
-        print(f"{mode}: filterpy {slow:.2f} s a step; its median entry is {np.median(apart):.2f} sigma from ours")
+            slow, point = time_filterpy(fit, 1000, 4)
+        distance = np.abs(point - fit.trajectory.points[1005]) / np.sqrt(np.diag(fit.uncertainty.points[1005]))
+        print(f"{mode}: filterpy {slow:.2f} s a step; its median entry is {np.median(distance):.2f} sigma from ours")
         for label, fast in (
             ("one filter", steps[800:].mean()),
             ("median of all steps", np.median(steps)),
@@ -110,10 +119,12 @@ def ukf():
     return dict(zip(("ukf_vs_filterpy", "whole_ukf_vs_filterpy"), np.median(ratios, axis=0), strict=True))
 
 
-def timed_steps(run, table):
-    """The seconds of each call, and how each solve went."""
-    sensors, feeds = (table[list(names)].to_dict("index") for names in (PLANT.sensors, PLANT.feeds))
-    seconds, solves = [], []
+def time_steps(run, table):
+    """Step a run through a table, and return the seconds of each call and how each solve went."""
+    sensors = table[list(PLANT.sensors)].to_dict("index")
+    feeds = table[list(PLANT.feeds)].to_dict("index")
+    seconds = []
+    solves = []
     for stamp in table.index:
         started = time.perf_counter()
         solves.append(run.step(stamp, sensors[stamp], feeds[stamp]).solve)
@@ -121,43 +132,49 @@ def timed_steps(run, table):
     return seconds, solves
 
 
-def spread(seconds):
+def format_times(seconds):
+    """Return the median and the 99th percentile as a text."""
     return "median {:.1f} ms, 99th percentile {:.1f} ms".format(*1000 * np.quantile(seconds, [0.5, 0.99]))
 
 
-def mhe(others=True):
-    """Hourly solves with a horizon of 24 hours, from day 25 on. Ours are whole calls of `step`."""
-    variants, ratios = {"ours, hourly elements": {"element": "1h"}, "ipopt executable": {"solver": "ipopt"}}, []
+def time_mhe(others=True):
+    """Time hourly solves with a horizon of 24 hours, from day 25 on, beside do-mpc. Ours are whole calls of `step`."""
+    variants = {"ours, hourly elements": {"element": "1h"}, "ipopt executable": {"solver": "ipopt"}}
+    first = 600
+    count = 100
+    ratios = []
     for seed, mode in TWINS:
-        twin, first, count = ao.twin(PLANT, mode, seed), 600, 100
-        timed, medians = twin.table.iloc[first + 25 :][:count], {}
+        twin = ao.twin(PLANT, mode, seed)
+        medians = {}
         for label, settings in ({"ours": {}} | (variants if others else {})).items():
             run = ao.MHE(horizon="24h", thorough=False, **settings).start(
                 PLANT, twin.log.between(end=twin.log.times[first + 24])
             )
-            seconds, solves = timed_steps(run, timed)
-            solved, medians[label] = pd.DataFrame(solves), np.median(seconds)
+            seconds, solves = time_steps(run, twin.table.iloc[first + 25 :][:count])
+            solved = pd.DataFrame(solves)
+            medians[label] = np.median(seconds)
             print(
-                f"{mode}, {label}: {spread(seconds)}; {solved['iterations'].median():.0f} iterations, "
+                f"{mode}, {label}: {format_times(seconds)}; {solved['iterations'].median():.0f} iterations, "
                 f"{solved['status'].eq('solved').sum()} of {count} solved, "
                 f"window {24 * solved['window'].median():.0f} h, Q_gas {run.now['Q_gas']:.0f}"
             )
         with single_threaded():
-            steps, last = do_mpc_steps(ao.UKF().estimate(PLANT, twin.log), first, count)
+            steps, last = time_do_mpc(ao.UKF().estimate(PLANT, twin.log), first, count)
         medians["do-mpc"] = np.median(steps[:, 0])
         print(
-            f"{mode}, do-mpc: {spread(steps[:, 0])}; {np.median(steps[:, 1]):.0f} iterations, "
+            f"{mode}, do-mpc: {format_times(steps[:, 0])}; {np.median(steps[:, 1]):.0f} iterations, "
             f"{steps[:, 2].sum():.0f} of {count} solved, Q_gas {last['Q_gas']:.0f}"
         )
-        print(f"{mode}, over ours:", {label: round(float(own / medians["ours"]), 1) for label, own in medians.items()})
+        print(f"{mode}, over ours:", {label: round(float(medians[label] / medians["ours"]), 1) for label in medians})
         ratios.append(medians["do-mpc"] / medians["ours"])
     return {"mhe_vs_do_mpc": np.median(ratios)}
 
 
-def pinn():
-    """CPU seconds of a fit to five days, and of updating it by an hour and by a day."""
+def time_pinn():
+    """Time a fit to five days, and its updates by an hour and by a day, in CPU seconds."""
     for seed, mode in TWINS:
-        twin, estimator = ao.twin(PLANT, mode, seed), ao.PINN()
+        twin = ao.twin(PLANT, mode, seed)
+        estimator = ao.PINN()
         logs = [twin.log.between(twin.log.times[192], twin.log.times[last]) for last in range(312, 361)]
         started = time.process_time()
         fit = first = estimator.estimate(PLANT, logs[0])
@@ -170,15 +187,14 @@ def pinn():
         print(f"{mode}: fit {seconds[0]:.1f} s; hourly updates {hourly} s (median, most); a day's {seconds[-1]:.2f} s")
 
 
-def vectors():
-    """One attempt of the compiled step for a filter's sigma points."""
-    attempt, rng = get_integrator(SLOW_AMMONIA)._attempt, np.random.default_rng(0)
+def time_vectors():
+    """Time one attempt of the compiled step for a filter's sigma points."""
+    attempt = get_integrator(SLOW_AMMONIA)._attempt
+    rng = np.random.default_rng(0)
     rows = [rng.uniform(0.5, 1, (131, attempt.nnz_in(i))) for i in range(2)]
-    scalar, vector, halves = (
-        kernel.compile_function(attempt),
-        kernel.compile_batched(attempt),
-        [np.array_split(a, 2) for a in rows],
-    )
+    scalar = kernel.compile_function(attempt)
+    vector = kernel.compile_batched(attempt)
+    halves = [np.array_split(argument, 2) for argument in rows]
     with ThreadPoolExecutor(1) as pool:
 
         def on_two_cores():
@@ -194,17 +210,18 @@ def vectors():
             print(f"{label}: {1e6 * np.median(timeit.repeat(run, number=1, repeat=500)):.0f} us")
 
 
-def online():
-    """A year of hourly calls. Run it alone, or memory that other parts have freed could hide growth."""
+def time_online():
+    """Time a year of hourly calls. Run it alone, or memory that other parts have freed could hide growth."""
     twin = ao.twin(PLANT, "oscillating", seed=9005, days=365)
     for method in ONLINE:
         estimator = jobs.brief_observer(PLANT) if method == "observer" else estimator_class(method)()
-        run, seconds = estimator.start(twin.plant, twin.log.between(end=twin.log.times[24])), []
+        run = estimator.start(twin.plant, twin.log.between(end=twin.log.times[24]))
+        seconds = []
         for days in np.array_split(np.arange(25, len(twin.table)), 5):
-            seconds += timed_steps(run, twin.table.iloc[days])[0]
+            seconds += time_steps(run, twin.table.iloc[days])[0]
             resident = int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(os.getpid())])) / 1e3
             print(f"{method}, day {days[-1] // 24}: {resident:.0f} MB resident")
-        print(f"{method}: {spread(seconds)}, longest {max(seconds):.1f} s")
+        print(f"{method}: {format_times(seconds)}, longest {max(seconds):.1f} s")
 
 
 if __name__ == "__main__":
@@ -214,13 +231,22 @@ if __name__ == "__main__":
         parser.add_argument(f"--{name}", nargs="+", choices=list(known), default=list(known))
     parser.add_argument("--timeout", type=float, default=900, help="seconds, for one job")
     parser.add_argument("--json", action="store_true")
-    given = parser.parse_args()
+    arguments = parser.parse_args()
     parts = {
-        own.__name__: own for own in (simulate, collocation, ukf, mhe, pinn, vectors, online, jobs.growth, jobs.crowd)
+        "simulate": time_simulate,
+        "collocation": time_collocation,
+        "ukf": time_ukf,
+        "mhe": time_mhe,
+        "pinn": time_pinn,
+        "vectors": time_vectors,
+        "online": time_online,
+        "growth": jobs.growth,
+        "crowd": jobs.crowd,
+        "jobs": lambda: jobs.table(arguments.logs, arguments.jobs, arguments.ways, arguments.timeout),
     }
-    parts["jobs"] = lambda: jobs.table(given.logs, given.jobs, given.ways, given.timeout)
-    if given.json:
-        found = simulate() | ukf() | mhe(others=False) | collocation() | jobs.growth()
-        print(json.dumps({name: round(float(ratio), 2) for name, ratio in found.items()}))
-    for chosen in () if given.json else given.parts or parts:
-        parts[chosen]()
+    if arguments.json:
+        headlines = time_simulate() | time_ukf() | time_mhe(others=False) | time_collocation() | jobs.growth()
+        print(json.dumps({name: round(float(ratio), 2) for name, ratio in headlines.items()}))
+    else:
+        for part in arguments.parts or parts:
+            parts[part]()

@@ -1,26 +1,28 @@
-"""The balances that every form of the model shares."""
+"""The mass balances of the tank, which every form of the model shares."""
 
 from dataclasses import dataclass
 from typing import Self
 
 from adm1opt.adm1da.acid_base import Solution
-from adm1opt.adm1da.analyses import analyses
-from adm1opt.adm1da.gas import SOLUBLE, Headspace
-from adm1opt.adm1da.parameters import DEFAULTS, at_temperature
-from adm1opt.adm1da.processes import PROCESSES, inhibition, process_rates, shrinkage, stoichiometry
+from adm1opt.adm1da.analyses import analyse_sample
+from adm1opt.adm1da.gas import SOLUBILITY, Headspace
+from adm1opt.adm1da.parameters import DEFAULTS, correct_for_temperature
+from adm1opt.adm1da.processes import PROCESSES, inhibition_factors, process_rates, shrinkage, stoichiometry
 from adm1opt.adm1da.species import LIQUID, STATES
 from adm1opt.dae.equations import Ops, Scalar, Values
 
-# Volumes in m³ and temperatures in kelvin. `kappa` is the convention, `q` the feed in m³/d, `in_NAME` what it brings
-# of a state per day, and `f_PROCESS` a factor on a rate. Parameters are given at 35 °C. `p_ext` is the headspace's
-# pressure in bar, and `kappa_p` is 1 where PyADM1ODE's drop is taken off it. The offsets are a titrator's.
 INPUTS = (
-    *("V", "V_gas", "T", "T_ref", "kappa", "p_ext", "kappa_p", "FOS_offset", "FOS_TAC_offset", "q"),
-    *(f"in_{name}" for name in LIQUID),
-    *DEFAULTS,
-    *(f"f_{process}" for process in PROCESSES),
+    *("V", "V_gas"),  # the volumes of the liquid and the headspace, in m³
+    *("T", "T_ref"),  # the temperatures of the liquid and of the reported gas flows
+    "kappa",
+    *("p_ext", "kappa_p"),  # the headspace's pressure, and 1 if PyADM1ODE's pressure drop is taken off it
+    *("FOS_offset", "FOS_TAC_offset"),  # of a titrator
+    "q",  # the feed in m³/d
+    *(f"in_{name}" for name in LIQUID),  # what the feed brings of each state per day
+    *DEFAULTS,  # the parameters at 35 °C
+    *(f"f_{process}" for process in PROCESSES),  # a factor on each rate
 )
-_WEIR_DAYS = 0.05
+_WEIR_DAYS = 0.05  # the time constant of the overflow
 
 
 @dataclass(frozen=True)
@@ -28,11 +30,16 @@ class TankState:
     """The terms of the balances at one instant.
 
     Attributes:
-        v: the inputs and the pH; with a dynamic volume also `V_liquid` and `HRT`.
-        c: the 41 states.
-        made: what reactions and gas transfer add to each liquid state per day.
-        D: the rate at which the liquid states are diluted, per day.
-        release: each gas's flow into the headspace.
+        v: The inputs and the pH. Some forms add `V_liquid` and `HRT`, or `ash`.
+        c: The 41 states.
+        water: The liquid's acid–base equilibria.
+        gas: The headspace.
+        V: The liquid's present volume in m³.
+        inhibition: The factors that slow the uptakes.
+        production: What reactions and gas transfer add to each liquid state per day.
+        shrink: The share of the volume that hydrolysis removes per day.
+        D: The dilution rate per day.
+        release: Each gas's flow into the headspace, in bar per day relative to the liquid volume.
     """
 
     v: Values
@@ -40,54 +47,58 @@ class TankState:
     water: Solution
     gas: Headspace
     V: Scalar
-    slowed: Values
-    made: Values
+    inhibition: Values
+    production: Values
     shrink: Scalar
     D: Scalar
     release: Values
 
     @classmethod
-    def of(cls, v: Values, c: Values, water: Solution, gas: Headspace, ops: Ops) -> Self:
-        k = at_temperature(v, v["T"], ops)
-        slowed = inhibition(c, k, water, v["kappa"], ops)
-        rates = {name: ops.share(name, v[f"f_{name}"] * rate) for name, rate in process_rates(c, k, slowed).items()}
-        transfer = gas.transfer(c, k["k_La"], ops)
+    def from_states(cls, v: Values, c: Values, water: Solution, gas: Headspace, ops: Ops) -> Self:
+        """Evaluate the reactions, the gas transfer and the dilution at the states `c`."""
+        k = correct_for_temperature(v, v["T"], ops)
+        factors = inhibition_factors(c, k, water, v["kappa"], ops)
+        rates = {name: ops.share(name, v[f"f_{name}"] * rate) for name, rate in process_rates(c, k, factors).items()}
+        transfer = gas.transfer_rates(c, k["k_La"], ops)
 
-        made: dict[str, Scalar] = dict.fromkeys(LIQUID, 0.0)
+        # `+=` would change a tensor or an array in place.
+        production: dict[str, Scalar] = dict.fromkeys(LIQUID, 0.0)
         for process, row in stoichiometry(k, v["kappa"]).items():
-            for name, change in row.items():
-                made[name] = made[name] + change * rates[process]
-        for gas_name, (name, *_) in SOLUBLE.items():
-            made[name] = made[name] - transfer[gas_name]
+            for name, coefficient in row.items():
+                production[name] = production[name] + coefficient * rates[process]
+        for name, solubility in SOLUBILITY.items():
+            production[solubility.state] = production[solubility.state] - transfer[name]
 
-        V, shrink = v.get("V_liquid", v["V"]), shrinkage(rates)
+        V = v.get("V_liquid", v["V"])
+        shrink = shrinkage(rates)
         surplus = v["q"] / V - shrink
         D = ops.share("D", surplus if "V_liquid" in v else ops.ramp(surplus))
-        return cls(v, c, water, gas, V, slowed, made, shrink, D, gas.release(transfer))
+        return cls(v, c, water, gas, V, factors, production, shrink, D, gas.release_rates(transfer))
 
-    def change(self, name: str) -> Scalar:
-        """The derivative of a liquid state, leaving out the acid–base reactions."""
-        return self.v[f"in_{name}"] / self.V - self.D * self.c[name] + self.made[name]
+    def derivative(self, name: str) -> Scalar:
+        """Return the derivative of a liquid state, leaving out the acid–base reactions."""
+        return self.v[f"in_{name}"] / self.V - self.D * self.c[name] + self.production[name]
 
     def level_rates(self, ops: Ops) -> dict[str, Scalar]:
-        """The derivatives of a dynamic volume and its retention time; nothing where the volume is constant."""
-        if "V_liquid" not in self.v:
+        """Return the derivatives of `V_liquid` and `HRT`, or nothing if the volume is constant."""
+        v = self.v
+        if "V_liquid" not in v:
             return {}
-        q, overflow = self.v["q"], ops.ramp((self.V - self.v["V"]) / _WEIR_DAYS)
-        return {"V_liquid": q - self.V * self.shrink - overflow, "HRT": 1 - self.v["HRT"] * q / self.V}
+        overflow = ops.ramp((self.V - v["V"]) / _WEIR_DAYS)
+        return {"V_liquid": v["q"] - self.V * self.shrink - overflow, "HRT": 1 - v["HRT"] * v["q"] / self.V}
 
     def ash_rates(self) -> dict[str, Scalar]:
-        """The derivative of the ash, in a form that follows it."""
+        """Return the derivative of `ash`, or nothing if that is no state."""
         return {"ash": self.v["in_ash"] / self.V - self.D * self.v["ash"]} if "ash" in self.v else {}
 
     def outputs(self, vent: Scalar, ops: Ops) -> dict[str, Scalar]:
-        """The 41 states, all that sensors can measure, and the inhibition factors."""
-        kappa = self.v["kappa"]
+        """Return the states, all that sensors can measure, and the inhibition factors."""
+        v = self.v
         return {
             **{name: self.c[name] for name in STATES},
-            **self.gas.flows(self.c, vent, self.V, self.v["T_ref"], kappa),
-            "pH": self.v["pH"],
-            **analyses(self.c, self.water, kappa, ops, self.v.get("ash")),
-            **self.slowed,
-            **{name: self.v[name] for name in ("V_liquid", "HRT", "ash") if name in self.v},
+            **self.gas.flows(self.c, vent, self.V, v["T_ref"], v["kappa"]),
+            "pH": v["pH"],
+            **analyse_sample(self.c, self.water, v["kappa"], ops, v.get("ash")),
+            **self.inhibition,
+            **{name: v[name] for name in ("V_liquid", "HRT", "ash") if name in v},
         }

@@ -1,16 +1,16 @@
-"""What no reaction makes or destroys: COD, carbon and nitrogen, in the whole tank."""
+"""The balances of COD, carbon and nitrogen over the whole tank, by which a result can be checked."""
 
 from typing import NamedTuple
 
 from adm1opt.adm1da.acid_base import R, Solution
 from adm1opt.adm1da.balances import TankState
-from adm1opt.adm1da.forms import tempered
-from adm1opt.adm1da.gas import SOLUBLE, Headspace
+from adm1opt.adm1da.forms import with_liquid_temperature
+from adm1opt.adm1da.gas import SOLUBILITY, Headspace
 from adm1opt.adm1da.processes import PROCESSES, TINY
 from adm1opt.adm1da.species import BASE_OF, CARBON, LIQUID, NITROGEN, ORGANIC, STATES
 from adm1opt.dae.equations import NUMPY, Scalar, Values
 
-# Per unit of each state: kg of COD, and kmol.
+# What a unit of each state contains: kg of COD, and kmol of carbon and nitrogen.
 _CONTENTS = {
     "COD": dict.fromkeys(ORGANIC, 1.0),
     "carbon": CARBON | {"S_IC": 1.0},
@@ -19,7 +19,14 @@ _CONTENTS = {
 
 
 class Account(NamedTuple):
-    """What the tank holds, and what the feed brings and the effluent and the gas take each day."""
+    """The balance of one conserved quantity, in kg COD or kmol.
+
+    Attributes:
+        held: The amount in the liquid and the headspace.
+        fed: What the feed brings per day.
+        drained: What the effluent takes per day.
+        vented: What the gas takes per day.
+    """
 
     held: Scalar
     fed: Scalar
@@ -28,27 +35,36 @@ class Account(NamedTuple):
 
 
 def digester_at(outputs: Values, inputs: Values) -> TankState:
-    """The terms of the balances in NumPy, from the 41 states, pH and perhaps the temperature."""
-    learned = {f"f_{process}": outputs.get(f"f_{process}", 1.0) for process in PROCESSES}
-    v = tempered({**learned, **inputs, **{name: outputs[name] for name in ("pH", "temperature_c") if name in outputs}})
-    water, gas = Solution.at(v["T"], 10 ** -v["pH"], NUMPY), Headspace.at(v, NUMPY)
-    return TankState.of(v, {name: outputs[name] for name in STATES}, water, gas, NUMPY)
+    """Evaluate the tank in NumPy from a result's `outputs`.
+
+    These hold the 41 states and the pH, and may hold `temperature_c` and learned factors on the process rates.
+    """
+    factors = {f"f_{process}": outputs.get(f"f_{process}", 1.0) for process in PROCESSES}
+    conditions = {name: outputs[name] for name in ("pH", "temperature_c") if name in outputs}
+    v = with_liquid_temperature({**factors, **inputs, **conditions})
+    water = Solution.at(v["T"], 10 ** -v["pH"], NUMPY)
+    return TankState.from_states(v, {name: outputs[name] for name in STATES}, water, Headspace.at(v, NUMPY), NUMPY)
 
 
 def accounts(digester: TankState, Q_gas: Scalar) -> dict[str, Account]:
-    """For a stated gas flow, which need not be the one that the liquid releases."""
-    v, c, V = digester.v, digester.c, digester.V
-    vent = Q_gas / digester.gas.flows(c, 1.0, V, v["T_ref"], v["kappa"])["Q_gas"]
-    gas = {state: units * c[name] / (R * v["T"]) for name, (state, units, *_) in SOLUBLE.items()}  # per m³ of headspace
-    brought = {name: v[f"in_{name}"] for name in LIQUID}
+    """Return the balances of "COD", "carbon" and "nitrogen".
 
-    def account(content: Values) -> Account:
-        def within(amounts: Values) -> Scalar:
-            bases = (content[pair] * amounts.get(BASE_OF[pair], 0.0) for pair in ("S_IC", "S_IN") if pair in content)
-            return sum(share * amounts.get(name, 0.0) for name, share in content.items()) + v["kappa"] * sum(bases)
+    The gas flow `Q_gas`, in m³/d, need not be the one that the liquid releases.
+    """
+    v = digester.v
+    c = digester.c
+    vent = Q_gas / digester.gas.flows(c, 1.0, digester.V, v["T_ref"], v["kappa"])["Q_gas"]
+    headspace = {gas.state: gas.per_kmol * c[name] / (R * v["T"]) for name, gas in SOLUBILITY.items()}  # per m³
+    inflow = {name: v[f"in_{name}"] for name in LIQUID}
 
-        liquid, above = V * within(c), within(gas)
-        vented = above * V * vent / (c["p_total"] + TINY)
-        return Account(liquid + v["V_gas"] * above, within(brought), digester.D * liquid, vented)
+    def total(content: Values, amounts: Values) -> Scalar:
+        bases = sum(content[pair] * amounts.get(BASE_OF[pair], 0.0) for pair in ("S_IC", "S_IN") if pair in content)
+        return sum(share * amounts.get(name, 0.0) for name, share in content.items()) + v["kappa"] * bases
 
-    return {name: account(content) for name, content in _CONTENTS.items()}
+    balances = {}
+    for name, content in _CONTENTS.items():
+        liquid = digester.V * total(content, c)
+        gas = total(content, headspace)
+        vented = gas * digester.V * vent / (c["p_total"] + TINY)
+        balances[name] = Account(liquid + v["V_gas"] * gas, total(content, inflow), digester.D * liquid, vented)
+    return balances

@@ -1,12 +1,26 @@
-"""From a substrate's Weender analysis to its density and inlet concentrations."""
+"""A substrate's density and inlet concentrations.
+
+A substrate is described by its Weender analysis, by its methane potential beside a similar substrate's analysis, or
+directly as concentrations. The conversion of a Weender analysis is PyADM1ODE's.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 
-from adm1opt.adm1da import feedstock as weender
 from adm1opt.adm1da.acid_base import KW, PKA, T_STANDARD, Solution
-from adm1opt.adm1da.species import ACIDS, BASE_OF, LIQUID, ORGANIC, TOTALS
+from adm1opt.adm1da.species import ACIDS, BASE_OF, LIQUID, ORGANIC, POLYMERS, TOTALS
 from adm1opt.dae.equations import NUMPY
+
+YIELDS = {"Q_gas": 0.5, "Q_ch4": 0.28, "Q_co2": 0.22}  # m³ from a kg of degradable COD, in a working digester
+# The states of the original ADM1 that ADM1da lacks, as shares of its own. The composite `X_c` falls apart as in
+# Rosen and Jeppsson (2006), Aspects on ADM1 implementation within the BSM2 framework.
+ORIGINAL = {
+    **{f"X_{polymer}": {f"X_S_{polymer}": 1.0} for polymer in POLYMERS},
+    "X_c": {"S_I": 0.1, "X_I": 0.2, "X_PF_ch": 0.2, "X_PF_pr": 0.2, "X_PF_li": 0.3},
+}
+# Litres of methane at 0 °C from a kilogram of degradable COD, of which a batch test leaves 5% in its biomass.
+_METHANE_PER_COD = 350 * 0.95
+_MIN_SOLID_TS = 200  # kg/t. A thinner substrate can be pumped, and has the density of water.
 
 _SHARES = ("fRF", "fRP", "fRFe", "fRA", "fOTSrf", "fsOTS", "ffOTS", "aXI", "aSi")
 _RANGES = {
@@ -20,19 +34,23 @@ _PARTS_OF_A_WHOLE = (("fRF", "fRP", "fRFe", "fRA"), ("aXI", "aSi"), ("fsOTS", "f
 
 @dataclass(frozen=True, kw_only=True)
 class Weender:
-    """A substrate's analysis, under the names that PyADM1ODE uses.
+    """A substrate's Weender analysis, under the names that PyADM1ODE uses.
 
     Attributes:
-        TS: total solids, kg/t.
-        NH4: ammonia nitrogen, kg N/m³.
-        KS43: acid capacity to pH 4.3, mol/m³.
-        FFS: volatile fatty acids, kg/m³ as acetic acid.
-        fRF, fRP, fRFe, fRA: crude fibre, protein, fat and ash, as shares of TS.
-        fOTSrf: the degradable share of the fibre.
-        fsOTS, ffOTS: the shares of the other degradable matter that disintegrate slowly and fast.
-        aXI, aSi: the particulate and dissolved inert shares of the COD.
-        roh_*: densities of carbohydrate, protein, lipid, ash, acetic acid and water, kg/m³.
-        M_*: kg of carbohydrate, protein, lipid and acetic acid per kg COD.
+        TS: Total solids, in kg/t.
+        NH4: Ammonia nitrogen, in kg N/m³.
+        pH: The fresh substrate's pH.
+        KS43: Acid capacity to pH 4.3, in mol/m³.
+        FFS: Volatile fatty acids, in kg/m³ as acetic acid.
+        fRF, fRP, fRFe, fRA: Crude fibre, protein, fat and ash, as shares of TS.
+        fOTSrf: The degradable share of the fibre.
+        fsOTS, ffOTS: The shares of the other degradable matter that disintegrate slowly and fast.
+        aXI, aSi: The particulate and dissolved inert shares of the COD.
+        roh_*: The densities of carbohydrate, protein, lipid, ash, acetic acid and water, in kg/m³.
+        M_*: The kg of carbohydrate, protein, lipid and acetic acid per kg COD.
+
+    Raises:
+        ValueError: A figure is out of range, or the shares of a whole add up to more than 1.
     """
 
     TS: float
@@ -71,71 +89,102 @@ class Weender:
 
     @property
     def nfe(self) -> float:
-        """Nitrogen-free extract, the rest of TS."""
+        """The nitrogen-free extract, which is the rest of TS."""
         return max(0.0, 1 - self.fRF - self.fRP - self.fRFe - self.fRA)
 
 
 def density(s: Weender) -> float:
-    """kg/m³ of fresh matter. A substrate thin enough to pump counts as water."""
-    if s.TS < 200:
+    """Return the density of the fresh substrate, in kg/m³."""
+    if s.TS < _MIN_SOLID_TS:
         return 1000.0
-    solids, acids = s.TS / 1000, s.FFS / 1000
+    solids = s.TS / 1000
+    acids = s.FFS / 1000
     dry_volume = (s.fRF + s.nfe) / s.roh_CH + s.fRP / s.roh_PR + s.fRFe / s.roh_LI + s.fRA / s.roh_MI
     return 1 / (solids * dry_volume + acids / s.roh_AC + max(0, 1 - solids - acids) / s.roh_H2O)
 
 
 def inlet(s: Weender) -> dict[str, float]:
-    """The concentration of each of the 37 liquid states in the fresh substrate."""
-    return dict.fromkeys(LIQUID, 0.0) | _organic_matter(s) | _acids_and_bases(s)
+    """Return the concentration of each of the 37 liquid states in the fresh substrate."""
+    c = dict.fromkeys(LIQUID, 0.0)
 
-
-def _organic_matter(s: Weender) -> dict[str, float]:
     solids = s.TS / 1000 * density(s)
     fibre = solids * s.fRF * s.fOTSrf / s.M_Xch
     cod = {"ch": solids * s.nfe / s.M_Xch, "pr": solids * s.fRP / s.M_Xpr, "li": solids * s.fRFe / s.M_Xli}
-    total, live = fibre + sum(cod.values()), max(0.0, 1 - s.aXI - s.aSi)
-    slow = {f"X_PS_{polymer}": live * s.fsOTS * amount for polymer, amount in cod.items()}
-    fast = {f"X_PF_{polymer}": live * s.ffOTS * amount for polymer, amount in cod.items()}
-    slow["X_PS_ch"] += live * fibre
-    return {**slow, **fast, "X_I": s.aXI * total, "S_I": s.aSi * total}
+    total = fibre + sum(cod.values())
+    degradable_share = max(0.0, 1 - s.aXI - s.aSi)
+    for polymer, amount in cod.items():
+        c[f"X_PS_{polymer}"] = degradable_share * s.fsOTS * amount
+        c[f"X_PF_{polymer}"] = degradable_share * s.ffOTS * amount
+    c["X_PS_ch"] += degradable_share * fibre
+    c["X_I"] = s.aXI * total
+    c["S_I"] = s.aSi * total
 
-
-def _acids_and_bases(s: Weender) -> dict[str, float]:
+    # Acetate and ammonia are in equilibrium at 25 °C, all inorganic carbon is bicarbonate, and anions close the charge.
     H = 10**-s.pH
-    S_ac, S_IN, S_IC = s.FFS / s.M_Sac, s.NH4 / 14, s.KS43 / 1000
-    S_ac_ion = S_ac / (1 + H * 10 ** PKA["S_ac"])
-    S_nh3 = S_IN / (1 + H * 10 ** PKA["S_IN"])
-    S_an = S_IN - S_nh3 + H - S_IC - S_ac_ion / ACIDS["S_ac"] - KW / H
-    return {
-        "S_ac": S_ac,
-        "S_IN": S_IN,
-        "S_IC": S_IC,
-        "S_ac_ion": S_ac_ion,
-        "S_nh3": S_nh3,
-        "S_hco3": S_IC,
-        "S_an": S_an,
-    }
+    c["S_ac"] = s.FFS / s.M_Sac
+    c["S_IN"] = s.NH4 / 14
+    c["S_IC"] = c["S_hco3"] = s.KS43 / 1000
+    for pair in ("S_ac", "S_IN"):
+        c[BASE_OF[pair]] = c[pair] / (1 + H * 10 ** PKA[pair])
+    c["S_an"] = c["S_IN"] - c["S_nh3"] + H - c["S_IC"] - c["S_ac_ion"] / ACIDS["S_ac"] - KW / H
+    return c
 
 
-# Substrates that come without a Weender analysis: by their methane potential, or as concentrations.
+def degradable(inlet: Mapping[str, float]) -> float:
+    """Return the degradable COD of an inlet, in kg/m³."""
+    return sum(inlet[name] for name in ORGANIC if name not in ("S_I", "X_I"))
 
-# Litres of methane at 0 °C from a kilogram of degradable COD, of which a batch test leaves 5% in its biomass.
-_METHANE = 350 * 0.95
-YIELDS = {"Q_gas": 0.5, "Q_ch4": 0.28, "Q_co2": 0.22}  # m³ from a kg of degradable COD, in a working digester
-# The states of the original ADM1 that ADM1da lacks. The composite falls apart as in Rosen and Jeppsson's version.
-ORIGINAL = {
-    **{f"X_{polymer}": {f"X_S_{polymer}": 1.0} for polymer in ("ch", "pr", "li")},
-    "X_c": {"S_I": 0.1, "X_I": 0.2, "X_PF_ch": 0.2, "X_PF_pr": 0.2, "X_PF_li": 0.3},
-}
+
+def methane_potential(s: Weender) -> float:
+    """Return the litres of methane at 0 °C that a batch test gets from a kilogram of volatile solids."""
+    return _METHANE_PER_COD * degradable(inlet(s)) / (density(s) * s.TS / 1000 * (1 - s.fRA))
+
+
+def with_potential(like: Weender, TS: float, VS: float, methane: float) -> Weender:
+    """Return a substrate `like` another, with other solids and the `methane_potential` `methane`.
+
+    `TS` is in kg/t, and `VS` is a share of it. The inert share is set so as to give the potential. Where even no
+    inerts give too little, fat takes the place of other matter.
+
+    Raises:
+        ValueError: The potential is not between zero and that of pure fat.
+    """
+
+    def compose(richness: float) -> Weender:
+        """Return a substrate that is all inert at a richness of 0, free of inerts at 1, and pure fat at 2."""
+        degradable_share = min(richness, 1.0)
+        fat = max(richness - 1, 0.0)
+        scale = VS / (1 - like.fRA) * (1 - fat)
+        dissolved = like.aSi / (like.aSi + like.aXI + 1e-12)
+        return replace(
+            like,
+            TS=TS,
+            FFS=like.FFS * min(TS / like.TS, 1.0) * degradable_share,
+            fRF=scale * like.fRF,
+            fRP=scale * like.fRP,
+            fRFe=scale * like.fRFe + fat * VS,
+            fRA=1 - VS,
+            aXI=(1 - degradable_share) * (1 - dissolved),
+            aSi=(1 - degradable_share) * dissolved,
+        )
+
+    highest = methane_potential(compose(2.0))
+    if not 0 < methane < highest:
+        raise ValueError(f"methane_L_per_kg_VS should be above 0 and below {highest:.0f}, that of pure fat")
+    return compose(_find_root(lambda richness: methane_potential(compose(richness)) - methane, 0, 2))
 
 
 @dataclass(frozen=True)
 class Concentrations:
-    """A substrate as totals of the liquid states.
+    """A substrate that is given as concentrations.
 
     Attributes:
-        pH: if given, `S_an` is whatever balances the charge there. If not, the ions set it.
-        density, ash: in kg/m³.
+        adm1: Pairs of a name and a concentration. A name is one of the totals, or a state of the original ADM1.
+        pH: If it is given, `S_an` is whatever balances the charge at that pH. Otherwise the ions set the pH.
+        density, ash: In kg/m³.
+
+    Raises:
+        ValueError: A figure is out of range, or both `pH` and `S_an` are given.
     """
 
     adm1: tuple[tuple[str, float], ...]
@@ -153,51 +202,24 @@ class Concentrations:
 
     @property
     def inlet(self) -> dict[str, float]:
+        """The concentration of each of the 37 liquid states, with the bases in equilibrium at 25 °C."""
         totals = dict.fromkeys(TOTALS, 0.0)
         for name, value in self.adm1:
             for state, share in ORIGINAL.get(name, {name: 1.0}).items():
                 totals[state] += share * value
 
-        def at(pH: float) -> tuple[dict[str, float], float]:
+        def speciate(pH: float) -> tuple[dict[str, float], float]:
             water = Solution.at(T_STANDARD, 10**-pH, NUMPY)
             c = totals | {base: float(totals[pair] * water.base_share(pair)) for pair, base in BASE_OF.items()}
-            return {name: c[name] for name in LIQUID}, float(water.imbalance(c))
+            return c, float(water.imbalance(c))
 
-        c, imbalance = at(_root(lambda pH: at(pH)[1], -5, 19) if self.pH is None else self.pH)
-        return c if self.pH is None else c | {"S_an": imbalance}
+        if self.pH is None:
+            return speciate(_find_root(lambda pH: speciate(pH)[1], -5, 19))[0]
+        c, imbalance = speciate(self.pH)
+        return c | {"S_an": imbalance}
 
 
-def _root(function: Callable[[float], float], low: float, high: float) -> float:
-    from scipy.optimize import brentq  # half a second, which most plants need not wait for
+def _find_root(function: Callable[[float], float], low: float, high: float) -> float:
+    from scipy.optimize import brentq  # The import takes half a second, which most plants need not wait for.
 
     return float(brentq(function, low, high, xtol=1e-12))
-
-
-def degradable(inlet: Mapping[str, float]) -> float:
-    """kg COD/m³."""
-    return sum(inlet[name] for name in ORGANIC if name not in ("S_I", "X_I"))
-
-
-def methane_potential(s: Weender) -> float:
-    """Litres at 0 °C from a kilogram of volatile solids."""
-    return _METHANE * degradable(weender.inlet(s)) / (weender.density(s) * s.TS / 1000 * (1 - s.fRA))
-
-
-def with_potential(like: Weender, TS: float, VS: float, methane: float) -> Weender:
-    """A substrate `like` another, with `TS` in kg/t, a share `VS` of that, and a `methane_potential`.
-
-    Its inert share is what gives that potential. Where none is small enough, fat takes the place of other matter.
-    """
-    organic, thicker = VS / (1 - like.fRA), TS / like.TS
-
-    def made(richness: float) -> Weender:
-        """From nothing degradable at 0, through no inerts at 1, to pure fat at 2."""
-        live, fat = min(richness, 1.0), max(richness - 1, 0.0)
-        kept, dissolved = organic * (1 - fat), like.aSi / (like.aSi + like.aXI + 1e-12)
-        shares = {"fRF": kept * like.fRF, "fRP": kept * like.fRP, "fRFe": kept * like.fRFe + fat * VS, "fRA": 1 - VS}
-        inerts = {"aXI": (1 - live) * (1 - dissolved), "aSi": (1 - live) * dissolved}
-        return replace(like, TS=TS, FFS=like.FFS * min(thicker, 1.0) * live, **shares, **inerts)
-
-    if not 0 < methane < (most := methane_potential(made(2.0))):
-        raise ValueError(f"methane_L_per_kg_VS should be above 0 and below {most:.0f}, that of pure fat")
-    return made(_root(lambda richness: methane_potential(made(richness)) - methane, 0, 2))

@@ -1,13 +1,15 @@
-"""The 41 states of ADM1da, and what each is made of."""
+"""The 41 states of ADM1da and its outputs: their names, contents, units and meanings."""
 
-POLYMERS = ("ch", "pr", "li")
-GROUPS = ("su", "aa", "fa", "c4", "pro", "ac", "h2")
+POLYMERS = ("ch", "pr", "li")  # carbohydrate, protein and lipid
+GROUPS = ("su", "aa", "fa", "c4", "pro", "ac", "h2")  # of microbes, each named for its substrate
 
 DISSOLVED = ("S_su", "S_aa", "S_fa", "S_va", "S_bu", "S_pro", "S_ac", "S_h2", "S_ch4", "S_IC", "S_IN", "S_I")
+# Each polymer has a slowly and a fast disintegrating pool, which both feed a hydrolysable one.
 POOLS = {polymer: (f"X_PS_{polymer}", f"X_PF_{polymer}", f"X_S_{polymer}") for polymer in POLYMERS}
 PARTICULATE = (*(POOLS[polymer][stage] for stage in range(3) for polymer in POLYMERS), "X_I")
 BIOMASS = tuple(f"X_{group}" for group in GROUPS)
 STRONG_IONS = ("S_cat", "S_an")
+# The conjugate base in each total.
 BASE_OF = {
     "S_va": "S_va_ion",
     "S_bu": "S_bu_ion",
@@ -17,63 +19,59 @@ BASE_OF = {
     "S_IN": "S_nh3",
 }
 GASES = ("p_h2", "p_ch4", "p_co2")
+PRESSURES = (*GASES, "p_total")
 GAS_FLOWS = ("Q_gas", "Q_ch4", "Q_co2")
 
 TOTALS = (*DISSOLVED, *PARTICULATE, *BIOMASS, *STRONG_IONS)
 LIQUID = (*TOTALS, *BASE_OF.values())
-STATES = (*LIQUID, *GASES, "p_total")
+STATES = (*LIQUID, *PRESSURES)
 OUTPUTS = (*GAS_FLOWS, "pH", "TS", "VFA", "TAC", "FOS_TAC")  # those that every result table has
 REPORTED = (*STATES, *OUTPUTS)
 TITRATOR_OUTPUTS = ("FOS", "FOS_TAC_titrated")  # those that a plant with such a sensor has besides
 
-# The acids' and bases' ions are in none of these.
+# The states by the stage of digestion that they belong to. The conjugate bases are only in `STATES_BY_BLOCK`.
 BLOCKS = {
     "disintegration": tuple(pool for pools in POOLS.values() for pool in pools[:2]),
     "hydrolysis": tuple(pools[2] for pools in POOLS.values()),
     "acidogenesis": ("S_su", "S_aa", "X_su", "X_aa"),
     "acetogenesis": ("S_fa", "S_va", "S_bu", "S_pro", "X_fa", "X_c4", "X_pro"),
-    "methanogenesis": ("S_ac", "S_h2", "S_ch4", "X_ac", "X_h2", *GASES, "p_total"),
+    "methanogenesis": ("S_ac", "S_h2", "S_ch4", "X_ac", "X_h2", *PRESSURES),
     "charge_balance": ("S_IC", "S_IN", *STRONG_IONS),
     "inerts": ("S_I", "X_I"),
 }
 STATES_BY_BLOCK = BLOCKS | {"charge_balance": (*BLOCKS["charge_balance"], *BASE_OF.values())}
 
-# kg COD per kmol
-ACIDS = {"S_va": 208.0, "S_bu": 160.0, "S_pro": 112.0, "S_ac": 64.0}
+ACIDS = {"S_va": 208.0, "S_bu": 160.0, "S_pro": 112.0, "S_ac": 64.0}  # kg COD per kmol
 # The states that are measured in kg COD/m³, without the acid ions, which their totals include.
 ORGANIC = tuple(name for name in TOTALS if name not in ("S_IC", "S_IN", *STRONG_IONS))
+_IN_COD = (*ORGANIC, *(BASE_OF[acid] for acid in ACIDS))
 
-
-def _by_polymer(**content: float) -> dict[str, float]:
-    return {pool: value for polymer, value in content.items() for pool in POOLS[polymer]}
-
-
-# kmol per kg COD, zero where not named
+# The contents in kmol per kg COD. A state that is not named has none.
 CARBON = {
     **{"S_su": 0.0313, "S_aa": 0.03, "S_fa": 0.0217, "S_va": 0.024, "S_bu": 0.025, "S_pro": 0.0268},
     **{"S_ac": 0.0313, "S_ch4": 0.0156, "S_I": 0.03, "X_I": 0.03},
-    **_by_polymer(ch=0.0313, pr=0.0306, li=0.022),
+    **dict.fromkeys(POOLS["ch"], 0.0313),
+    **dict.fromkeys(POOLS["pr"], 0.0306),
+    **dict.fromkeys(POOLS["li"], 0.022),
     **dict.fromkeys(BIOMASS, 0.030381),
 }
 NITROGEN = {
     **{"S_aa": 0.0076, "S_I": 0.06 / 14, "X_I": 0.06 / 14},
-    **_by_polymer(pr=0.0076),
+    **dict.fromkeys(POOLS["pr"], 0.0076),
     **dict.fromkeys(BIOMASS, 0.005353),
 }
 
 # Everything that a sensor can measure, with its unit. Organic states count kilograms of COD.
 UNITS = {
-    **{name: "kg/m3" if name in ORGANIC or name.endswith("_ion") else "kmol/m3" for name in LIQUID},
-    **dict.fromkeys((*GASES, "p_total"), "bar"),
+    **{name: "kg/m3" if name in _IN_COD else "kmol/m3" for name in LIQUID},
+    **dict.fromkeys(PRESSURES, "bar"),
     **dict.fromkeys(GAS_FLOWS, "m3/d"),
     **{"pH": "", "TS": "%", "VFA": "kg/m3", "TAC": "kg/m3", "FOS_TAC": "", "VS": "%", "CH4": "%", "CO2": "%"},
     **dict.fromkeys(("acetate", "propionate", "NH4_N"), "kg/m3"),
     **{"FOS": "kg/m3", "FOS_TAC_titrated": ""},
 }
 
-
-# The model's names in plain words.
-
+# The states, outputs and parameters in plain words.
 _SUBSTRATES = {
     **{"su": "sugar", "aa": "amino acid", "fa": "fatty acid", "va": "valerate", "bu": "butyrate"},
     **{"c4": "butyrate and valerate", "pro": "propionate", "ac": "acetate", "h2": "hydrogen"},
@@ -99,15 +97,15 @@ _MEANINGS = {
 
 
 def meaning(name: str) -> str:
-    """The name itself, if there is no better word."""
+    """Return a state, output or parameter in plain words, or its name if there are none."""
     return _MEANINGS.get(name, name)
 
 
 def explain_name(name: str) -> str:
-    """For a sentence: "acetate (S_ac)"."""
-    return name if name not in _MEANINGS else f"{meaning(name)} ({name})"
+    """Return a name as a sentence would give it, such as "acetate (S_ac)"."""
+    return f"{_MEANINGS[name]} ({name})" if name in _MEANINGS else name
 
 
 def unit_of(name: str) -> str:
-    organic = name in ORGANIC or name.endswith("_ion")
-    return "kg COD/m³" if organic else UNITS.get(name, "").replace("m3", "m³")
+    """Return the unit of a state or output as it is printed, or "" if it has none."""
+    return "kg COD/m³" if name in _IN_COD else UNITS.get(name, "").replace("m3", "m³")
