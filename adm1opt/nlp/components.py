@@ -1,9 +1,10 @@
-"""A DAE as the components of a Pyomo block, which must have a `scale` for each variable.
+"""A DAE as the components of a Pyomo block `b`, which must have a `scale` for each variable.
 
-The unknowns `v` are logarithms where a variable is positive. Rates are products, so Newton's method then needs a tenth
-of the iterations. Balances are collocated in `x`, which is not logarithmic, so that they conserve mass.
+The unknowns `v` are scaled, and are logarithms where a variable is positive. Rates are mostly products, so Newton's
+method then needs a tenth of the iterations. The differential equations are collocated in `x`, which is not logarithmic,
+so that they keep their conservation laws.
 
-Components are made by rules, so they follow a time set that is discretised later.
+Components are made by rules, so they follow a time set `t` that is discretised later.
 """
 
 import math
@@ -21,14 +22,19 @@ from adm1opt.errors import InputError
 
 
 def add_slopes(b: Any, dae: Dae, t: Any) -> None:
-    """`x` and `dxdt`."""
+    """Add the scaled states `x` and their derivatives `dxdt`."""
     b.x = pyo.Var(dae.states, t)
     b.dxdt = DerivativeVar(b.x, wrt=t)
 
 
 def add_elements(b: Any, dae: Dae, count: int, points: int) -> None:
-    """`x` and `dxdt` at Radau points of the normalised time `t`, in which element `k` runs from `k` to `k + 1`."""
-    b.t, b.elements = ContinuousSet(initialize=range(count + 1)), pyo.RangeSet(0, count - 1)
+    """Add `x` and `dxdt` on `count` finite elements, each with so many Radau `points`.
+
+    Their time `t` is normalised: element `k` runs from `k` to `k + 1`. For the method, see Biegler (2010), Nonlinear
+    Programming: Concepts, Algorithms, and Applications to Chemical Processes.
+    """
+    b.t = ContinuousSet(initialize=range(count + 1))
+    b.elements = pyo.RangeSet(0, count - 1)
     add_slopes(b, dae, b.t)
     # Pyomo scans all elements for each equation that it writes, which is quadratic in their number.
     b.t.get_lower_element_boundary = element_at
@@ -37,29 +43,34 @@ def add_elements(b: Any, dae: Dae, count: int, points: int) -> None:
 
 
 def element_at(t: float) -> int:
-    """An edge belongs to the element that it ends."""
+    """Return the element that holds a normalised time. An edge belongs to the element that it ends."""
     return max(math.ceil(t) - 1, 0)
 
 
 def add_variables(b: Any, dae: Dae, t: Any, bounds: Callable[[str], tuple[float, float]] | None = None) -> None:
-    """`v`, within `bounds`, and its `value`; and `x_from_v`, if the block has slopes."""
+    """Add the unknowns `v` within their `bounds`, and each one's `value` in its own unit.
 
-    def scaled(name: str, time: float) -> Scalar:
-        if name in dae.positive and (name, time) not in powers:
-            powers[name, time] = pyo.exp(b.v[name, time])
-        return powers.get((name, time), b.v[name, time])
+    If the block has the states `x`, the constraints `x_from_v` tie them to `v`.
+    """
 
-    powers: dict[tuple[str, float], Scalar] = {}
+    @cache  # Both uses must get the same expression, so that it is evaluated once.
+    def undo_log(name: str, time: float) -> Scalar:
+        return pyo.exp(b.v[name, time]) if name in dae.positive else b.v[name, time]
+
     b.v = pyo.Var(dae.variables, t, bounds=(lambda b, name, time: bounds(name)) if bounds else None)
-    b.value = pyo.Expression(dae.variables, t, rule=lambda b, name, time: b.scale[name] * scaled(name, time))
+    b.value = pyo.Expression(dae.variables, t, rule=lambda b, name, time: b.scale[name] * undo_log(name, time))
     if hasattr(b, "x"):
-        b.x_from_v = pyo.Constraint(dae.states, t, rule=lambda b, name, time: b.x[name, time] == scaled(name, time))
+        b.x_from_v = pyo.Constraint(dae.states, t, rule=lambda b, name, time: b.x[name, time] == undo_log(name, time))
 
 
 def add_equations(
     b: Any, dae: Dae, t: Any, outputs: Sequence[str], inputs: Callable[[float], Values]
 ) -> Callable[[float], Equations]:
-    """`output`, the `algebraic` constraints, and the `term`s that they share. The balances are the caller's to add."""
+    """Add the expressions `output`, the constraints `algebraic`, and each `term` that several of them share.
+
+    Returns:
+        A function that gives the equations at a time. The caller adds the differential equations from their rates.
+    """
 
     @cache
     def equations(time: float) -> Equations:
@@ -68,15 +79,18 @@ def add_equations(
 
     b.term = pyo.Expression(pyo.Any)
     b.output = pyo.Expression(outputs, t, rule=lambda b, name, time: equations(time).outputs[name])
-    b.algebraic = pyo.Constraint(list(dae.algebraics), t, rule=lambda b, name, time: equations(time)[1][name] == 0)
+    b.algebraic = pyo.Constraint(
+        list(dae.algebraics), t, rule=lambda b, name, time: equations(time).residuals[name] == 0
+    )
     return equations
 
 
 def check_original(block: Any, original: Any) -> None:
-    """A copy's rules still speak of the original's variables."""
+    """Refuse to discretise a cloned block, whose rules still refer to the original's variables."""
     if block is not original:
         raise InputError(f"{block.name} is a copy, and cannot be discretised; discretise first, and then clone")
 
 
 def at(component: Any, names: Iterable[str], index: float) -> dict[str, Scalar]:
+    """Return by name the entries that a component has at one time or element."""
     return {name: component[name, index] for name in names}

@@ -4,6 +4,7 @@ import logging
 import re
 import shlex
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -19,47 +20,71 @@ from pyomo.opt import Solution, SolutionStatus, SolverResults, SolverStatus, Ter
 from pyomo.repn.plugins.nl_writer import NLWriter
 
 from adm1opt.arguments import check_items, check_number, check_type
-from adm1opt.arrays import Array
+from adm1opt.arrays import Array, Float
 from adm1opt.errors import InputError, SolverError, check_names
 from adm1opt.files import StrPath
 from adm1opt.nlp.ipopt import (
     Options,
     Outcome,
-    arguments,
     check_options,
-    ipopt,
+    make_nlpsol,
     profile,
     read_version,
-    run,
+    run_nlpsol,
     translate_options,
 )
 from adm1opt.nlp.program import Program
 from adm1opt.runtime import single_threaded
 
-NAME = "adm1opt.ipopt"
-_HELD = 1e-8  # how closely what no variable can change must meet its bounds
+_NAME = "adm1opt.ipopt"
+_TOLERANCE = 1e-8  # within which fixed variables, and constraints without a free variable, must meet their bounds
 _INFEASIBLE = "infeasible problem detected"
-_ENDINGS = {
+_TERMINATIONS = {
     _INFEASIBLE: TerminationCondition.infeasible,
     "diverging iterates": TerminationCondition.unbounded,
     "maximum iterations exceeded": TerminationCondition.maxIterations,
     "maximum walltime exceeded": TerminationCondition.maxTimeLimit,
     "maximum cputime exceeded": TerminationCondition.maxTimeLimit,
 }
-_IMPORTED = ("dual", "ipopt_zL_out", "ipopt_zU_out")
+_RESULT_SUFFIXES = ("dual", "ipopt_zL_out", "ipopt_zU_out")
 _FILE_ARGUMENTS = ("keepfiles", "solnfile", "solver_io", "use_signal_handling")
-_log = logging.getLogger("adm1opt")
+
+_Vectors = dict[str, Float[Array, "_"]]  # a solver's arguments or results, under CasADi's names
 
 
-@pyo.SolverFactory.register(NAME, doc="IPOPT in this process, from the casadi wheel")
+@pyo.SolverFactory.register(_NAME, doc="IPOPT in this process, from the casadi wheel")
 class Ipopt:
-    """Solves a Pyomo model or block as `SolverFactory("ipopt")` does, but a failed solve leaves the model alone.
+    """The IPOPT inside the CasADi wheel, as the Pyomo solver "adm1opt.ipopt".
 
-    It fills the suffixes `dual`, `ipopt_zL_out` and `ipopt_zU_out`, and reads `scaling_factor`, `dual`, `ipopt_zL_in`
-    and `ipopt_zU_in`.
+    It solves a model or block as `SolverFactory("ipopt")` does, but needs no executable, and a failed solve leaves the
+    model alone. It fills the suffixes `dual`, `ipopt_zL_out` and `ipopt_zU_out`, and reads `scaling_factor`, `dual`,
+    `ipopt_zL_in` and `ipopt_zU_in`.
+
+    Args:
+        options: IPOPT options for every solve.
+        writer_config: Settings of Pyomo's NL writer for every solve; see `solve`.
+        solver_io: Ignored. Pyomo's other solvers take it.
+
+    Attributes:
+        name: The solver's name in `SolverFactory`.
+        options: The options for every solve, which can be set as items or as attributes.
+        config: Pyomo's `ConfigDict`, which holds `writer_config`.
+
+    Raises:
+        InputError: An option is no number or text, or the NL writer would refuse a setting.
+
+    Example:
+        >>> import pyomo.environ as pyo
+        >>> m = pyo.ConcreteModel()
+        >>> m.x = pyo.Var(bounds=(0, 2))
+        >>> m.cost = pyo.Objective(expr=(m.x - 3) ** 2)
+        >>> pyo.check_optimal_termination(ao.Ipopt().solve(m))
+        True
+        >>> round(m.x.value, 3)
+        2.0
     """
 
-    name = NAME
+    name = _NAME
 
     def __init__(
         self, options: Options | None = None, *, writer_config: Mapping[str, Any] | None = None, solver_io: Any = None
@@ -75,17 +100,26 @@ class Ipopt:
         pass
 
     def available(self, exception_flag: bool = False) -> bool:
+        """Tell whether this build of CasADi has IPOPT. It never raises, whatever `exception_flag` says."""
         return bool(ca.has_nlpsol("ipopt"))
 
     def license_is_valid(self) -> bool:
+        """Return True, since IPOPT needs no licence key."""
         return True
 
     def version(self) -> tuple[int, ...]:
-        """Give IPOPT's version, such as (3, 14, 11, 0)."""
+        """Return IPOPT's version, such as (3, 14, 11, 0)."""
         return read_version()
 
     def set_options(self, options: Options | str) -> None:
-        """Add options for every later solve, from a dict or from a text such as "tol=1e-6 max_iter=50"."""
+        """Add options for every later solve.
+
+        Args:
+            options: A dict, or a text such as "tol=1e-6 max_iter=50".
+
+        Raises:
+            InputError: They are not pairs of a name and a number or a text.
+        """
         self.options.update(_split_options(options) if isinstance(options, str) else check_options(options))
 
     def solve(
@@ -105,45 +139,59 @@ class Ipopt:
         writer_config: Mapping[str, Any] | None = None,
         **file_options: Any,
     ) -> Any:
-        """Solve a model, and return Pyomo's `SolverResults`.
+        """Solve a model from its present values. If there is no solution, log a warning and leave them unchanged.
 
         Args:
-            options, options_string, solver_options: IPOPT options for this solve alone.
-            timelimit: in seconds.
-            suffixes: names or regular expressions of those that the results hold, besides the model's own.
-            writer_config, file_options: the arguments of Pyomo's NL writer and of solvers that use files. No file is
-                written, so only `scale_model` has an effect: False leaves the scaling factors to "user-scaling".
+            model: A Pyomo model or block, with continuous variables and at most one active objective.
+            tee: Whether IPOPT prints its progress.
+            options: IPOPT options for this solve alone.
+            options_string: The same as a text, such as "tol=1e-6 max_iter=50". It overrides `options`.
+            solver_options: The same under the name that Pyomo's newer solvers use. `options` overrides it.
+            timelimit: The longest wall time, in seconds.
+            logfile: A file for IPOPT's log.
+            load_solutions: Whether the solution is written into the model, or only into the results.
+            suffixes: Names or regular expressions of the suffixes that the results hold, besides the model's own.
+            report_timing: Whether the time of the solve is printed.
+            raise_exception_on_nonoptimal_result: Whether a failed solve raises instead of warning.
+            writer_config: Settings of Pyomo's NL writer. No file is written, so only `scale_model` has an effect: if it
+                is False, scaling factors apply only with the option `nlp_scaling_method="user-scaling"`.
+            **file_options: Those settings as keywords, and the arguments of solvers that use files, which are ignored.
+
+        Returns:
+            Pyomo's `SolverResults`. Its `solver` has the `termination_condition`, `message`, `iterations` and `time`.
 
         Raises:
-            InputError: the model or an argument is not one that IPOPT can take.
-            SolverError: there is no solution, and `raise_exception_on_nonoptimal_result` is set.
+            InputError: The model or an argument is not one that IPOPT can take.
+            SolverError: There is no solution, and `raise_exception_on_nonoptimal_result` is set.
         """
         started = time.perf_counter()
-        given = {name: value for name, value in file_options.items() if name not in _FILE_ARGUMENTS}
-        writer = _configure_writer(self.config.writer_config, {**given, **(writer_config or {})})
-        chosen = {**profile("general"), "print_level": 5 if tee else 0}
+        keywords = {name: value for name, value in file_options.items() if name not in _FILE_ARGUMENTS}
+        scale = _configure_writer(self.config.writer_config, {**keywords, **(writer_config or {})}).scale_model
+        merged = {**profile("general"), "print_level": 5 if tee else 0}
         for layer in (self.options, solver_options or {}, options or {}, _split_options(options_string)):
-            chosen |= translate_options(check_options(layer))
+            merged |= translate_options(check_options(layer))
         if timelimit is not None:
-            chosen["max_wall_time"] = check_number(timelimit, "timelimit", above=0, infinite=True)
+            merged["max_wall_time"] = check_number(timelimit, "timelimit", above=0, infinite=True)
         if logfile is not None:
-            chosen |= {"output_file": str(logfile), "file_print_level": 5}
-        user_scaling = chosen.get("nlp_scaling_method") == "user-scaling"
-        if user_scaling:
-            chosen["nlp_scaling_method"] = "none"  # The factors are applied here instead.
+            merged |= {"output_file": str(logfile), "file_print_level": 5}
+        if merged.get("nlp_scaling_method") == "user-scaling":
+            merged["nlp_scaling_method"] = "none"  # The factors are applied here instead.
+            scale = True
         patterns = check_items(suffixes or (), "suffixes", str)
 
         with single_threaded():
             program = Program(model, frozen=True)
-            outcome, solution = _solved(model, program, chosen, user_scaling or writer.scale_model, started)
-            results = _results(model, program, outcome, solution, patterns)
-            if not outcome.converged:
+            outcome, solution = _solve_program(model, program, merged, scale)
+            results = _make_results(program, outcome, time.perf_counter() - started)
+            if outcome.converged:
+                _attach_solution(results, model, program, solution, patterns)
+                if load_solutions:
+                    getattr(model, "solutions", ModelSolutions(model)).load_from(results)
+            else:
                 message = f"IPOPT found no solution of {model.name} ({outcome.status}), so its values are unchanged"
                 if raise_exception_on_nonoptimal_result:
                     raise SolverError(message)
-                _log.warning(message)
-            elif load_solutions:
-                getattr(model, "solutions", ModelSolutions(model)).load_from(results)
+                logging.getLogger("adm1opt").warning(message)
         if report_timing:
             print(f"      {time.perf_counter() - started:6.2f} seconds required for solver")
         return results
@@ -165,111 +213,128 @@ def _split_options(text: str) -> Options:
     return {name: value for name, _, value in pairs}
 
 
-def _solved(
-    model: Any, program: Program, options: Options, scale: bool, started: float
-) -> tuple[Outcome, dict[str, Array]]:
-    """The solution is `x` with its multipliers, in the model's units and with CasADi's signs."""
-    given = {name: np.array(values, dtype=float) for name, values in arguments(program).items()}
-    if broken := _broken(program, given):
-        return Outcome(False, f"{_INFEASIBLE}: {broken}", 0, time.perf_counter() - started), {}
+def _solve_program(model: Any, program: Program, options: Options, scale: bool) -> tuple[Outcome, _Vectors]:
+    """Return the outcome, and `x` with its multipliers `lam_x` and `lam_g`, in the model's units and CasADi's signs."""
+    arguments = {name: np.array(values, dtype=float) for name, values in program.read_arguments().items()}
+    if cause := _presolve(program, arguments):
+        return Outcome(False, f"{_INFEASIBLE}: {cause}"), {}
     if not program.variables:
         nothing = {"x": np.zeros(0), "lam_x": np.zeros(0), "lam_g": np.zeros(len(program.constraints))}
-        return Outcome(True, "solve succeeded", 0, time.perf_counter() - started), nothing
+        return Outcome(True, "solve succeeded"), nothing
 
-    x, g, (f,) = _factors(model, program, scale)
-    exported = dict(active_export_suffix_generator(model))
-    lower, upper, duals = (
-        -program.sense * np.array([exported.get(name, ComponentMap()).get(item, 0.0) for item in items])
-        for name, items in (
-            ("ipopt_zL_in", program.variables),
-            ("ipopt_zU_in", program.variables),
-            ("dual", program.constraints),
-        )
-    )
-    given |= {"lam_x0": lower + upper, "lam_g0": duals}
-    sizes = {"x0": x, "lbx": x, "ubx": x, "lbg": g, "ubg": g, "lam_x0": f / x, "lam_g0": f / g}
-    solver = ipopt(_scaled(program.functions, x, g, f), options)
-    outcome, found = run(solver, {name: own * sizes.get(name, 1.0) for name, own in given.items()}, started)
-    solution = {name: found[name].full().ravel() / sizes[f"{name}0"] for name in ("x", "lam_x", "lam_g")}
-    return outcome, solution | {"x": solution["x"].clip(given["lbx"], given["ubx"])}
+    exported = defaultdict(ComponentMap, active_export_suffix_generator(model))
+
+    def read_multipliers(suffix: str, items: list[Any]) -> Float[Array, "items"]:
+        return -program.sense * np.array([exported[suffix].get(item, 0.0) for item in items], float)
+
+    arguments["lam_x0"] = read_multipliers("ipopt_zL_in", program.variables)
+    arguments["lam_x0"] += read_multipliers("ipopt_zU_in", program.variables)
+    arguments["lam_g0"] = read_multipliers("dual", program.constraints)
+
+    scale = scale and any(s.local_name == "scaling_factor" for s in model.component_objects(pyo.Suffix, active=True))
+    finder = SuffixFinder("scaling_factor", 1.0, model) if scale else None
+    x = _read_scaling(finder, program.variables)
+    g = _read_scaling(finder, program.constraints)
+    (f,) = _read_scaling(finder, [program.objective])
+    factors = {"x0": x, "lbx": x, "ubx": x, "lbg": g, "ubg": g, "lam_x0": f / x, "lam_g0": f / g, "p": 1.0}
+    solver = make_nlpsol(_scale_functions(program.functions, x, g, f), options)
+    outcome, scaled = run_nlpsol(solver, {name: values * factors[name] for name, values in arguments.items()})
+    solution = {name: scaled[name].full().ravel() / factors[f"{name}0"] for name in ("x", "lam_x", "lam_g")}
+    return outcome, solution | {"x": solution["x"].clip(arguments["lbx"], arguments["ubx"])}
 
 
-def _broken(program: Program, given: dict[str, Array]) -> str | None:
-    """What no solver could put right. Constraints without a free variable are opened: IPOPT would count them."""
+def _presolve(program: Program, arguments: _Vectors) -> str | None:
+    """Return why the program is plainly infeasible, or None.
+
+    Constraints without a free variable are checked here, and then lose their bounds in `arguments`, since IPOPT would
+    count them against the degrees of freedom.
+    """
     for v in program.fixed:
-        if (v.has_lb() and v.value < v.lb - _HELD) or (v.has_ub() and v.value > v.ub + _HELD):
+        if (v.has_lb() and v.value < v.lb - _TOLERANCE) or (v.has_ub() and v.value > v.ub + _TOLERANCE):
             return f"{v.name} is fixed outside its bounds"
-    idle = np.ones(len(program.constraints), bool)
-    idle[program.functions["jac_g"].sparsity_out(1).row()] = False
-    held = given["lbg"] <= given["ubg"]
-    if idle.any():
-        level = program.functions["nlp"](given["x0"], given["p"])[1].full().ravel()
-        slack = _HELD * (1 + np.abs(level))
-        held &= ~idle | ((level >= given["lbg"] - slack) & (level <= given["ubg"] + slack))
-        given["lbg"][idle], given["ubg"][idle] = -np.inf, np.inf
-    pairs = zip((*program.constraints, *program.variables), (*held, *(given["lbx"] <= given["ubx"])), strict=True)
-    return next((f"{item.name} cannot be met" for item, fine in pairs if not fine), None)
+    lower = arguments["lbg"]
+    upper = arguments["ubg"]
+    feasible = lower <= upper
+    constant = np.ones(len(lower), bool)
+    constant[program.functions["jac_g"].sparsity_out(1).row()] = False
+    if constant.any():
+        g = program.functions["nlp"](arguments["x0"], arguments["p"])[1].full().ravel()
+        slack = _TOLERANCE * (1 + np.abs(g))
+        feasible &= ~constant | ((g >= lower - slack) & (g <= upper + slack))
+        lower[constant] = -np.inf
+        upper[constant] = np.inf
+    feasible = np.append(feasible, arguments["lbx"] <= arguments["ubx"])
+    if feasible.all():
+        return None
+    return f"{(program.constraints + program.variables)[feasible.argmin()].name} cannot be met"
 
 
-def _factors(model: Any, program: Program, scale: bool) -> list[Array]:
-    """The scaling factors of the variables, the constraints and the objective."""
-    groups = program.variables, program.constraints, [program.objective]
-    suffixes = model.component_objects(pyo.Suffix, active=True)
-    if not (scale and any(suffix.local_name == "scaling_factor" for suffix in suffixes)):
-        return [np.ones(len(group)) for group in groups]
-    finder = SuffixFinder("scaling_factor", 1.0, model)
-    factors = [np.array([1.0 if item is None else finder.find(item) for item in group], float) for group in groups]
-    for group, own in zip(groups, factors, strict=True):
-        for i in np.flatnonzero(~((own > 0) & (own < np.inf))):
-            raise InputError(f"the scaling factor of {group[i].name} should be above 0, not {own[i]}")
+def _read_scaling(finder: SuffixFinder | None, items: list[Any]) -> Float[Array, "items"]:
+    """Return the scaling factors of Pyomo objects, which are 1 without a `finder`."""
+    factors = np.array([1.0 if finder is None or item is None else finder.find(item) for item in items], float)
+    valid = (factors > 0) & (factors < np.inf)
+    if not valid.all():
+        i = valid.argmin()
+        raise InputError(f"the scaling factor of {items[i].name} should be above 0, not {factors[i]}")
     return factors
 
 
-def _scaled(functions: Mapping[str, ca.Function], x: Array, g: Array, f: float) -> Mapping[str, ca.Function]:
-    """The program in which variables, constraints and objective are multiplied by these factors."""
+def _scale_functions(
+    functions: dict[str, ca.Function], x: Float[Array, "variables"], g: Float[Array, "constraints"], f: float
+) -> dict[str, ca.Function]:
+    """Return the functions of the program whose variables, constraints and objective are multiplied by these."""
     if (np.concatenate([x, g, [f]]) == 1).all():
         return functions
-    z, p = ca.MX.sym("x", len(x)), ca.MX.sym("p", functions["nlp"].numel_in(1))
-    lam_f, lam_g = ca.MX.sym("lam_f"), ca.MX.sym("lam_g", len(g))
-    back, rows = ca.diag(ca.DM(1 / x)), ca.diag(ca.DM(g))
-    at = back @ z, p
-    (cost, body), (level, gradient), (held, jacobian) = (functions[name](*at) for name in ("nlp", "grad_f", "jac_g"))
-    hessian = functions["hess_lag"](*at, f * lam_f, rows @ lam_g)
-    return {
-        "nlp": ca.Function("nlp", [z, p], [f * cost, rows @ body], ["x", "p"], ["f", "g"]),
-        "grad_f": ca.Function("grad_f", [z, p], [f * level, f * back @ gradient]),
-        "jac_g": ca.Function("jac_g", [z, p], [rows @ held, rows @ jacobian @ back]),
-        "hess_lag": ca.Function("hess_lag", [z, p, lam_f, lam_g], [back @ hessian @ back]),
-    }
+    scaled_x, p, lam_f, lam_g = functions["hess_lag"].mx_in()
+    columns = ca.diag(ca.DM(1 / x))
+    rows = ca.diag(ca.DM(g))
+    point = (columns @ scaled_x, p)
+    scaled = {}
+    cost, bodies = functions["nlp"](*point)
+    scaled["nlp"] = ca.Function("nlp", [scaled_x, p], [f * cost, rows @ bodies], ["x", "p"], ["f", "g"])
+    cost, gradient = functions["grad_f"](*point)
+    scaled["grad_f"] = ca.Function("grad_f", [scaled_x, p], [f * cost, f * columns @ gradient])
+    bodies, jacobian = functions["jac_g"](*point)
+    scaled["jac_g"] = ca.Function("jac_g", [scaled_x, p], [rows @ bodies, rows @ jacobian @ columns])
+    hessian = functions["hess_lag"](*point, f * lam_f, rows @ lam_g)
+    scaled["hess_lag"] = ca.Function("hess_lag", [scaled_x, p, lam_f, lam_g], [columns @ hessian @ columns])
+    return scaled
 
 
-def _results(
-    model: Any, program: Program, outcome: Outcome, found: Mapping[str, Array], suffixes: Sequence[str]
-) -> Any:
+def _make_results(program: Program, outcome: Outcome, seconds: float) -> SolverResults:
+    """Return Pyomo's account of a solve, as yet without the solution."""
     results = SolverResults()
-    told = {"name": NAME, "message": outcome.status, "time": outcome.seconds, "iterations": outcome.iterations}
-    ending = _ENDINGS.get(outcome.status.partition(":")[0], TerminationCondition.solverFailure)
-    told["termination_condition"] = TerminationCondition.optimal if outcome.converged else ending
-    told["status"] = SolverStatus.ok if outcome.converged else SolverStatus.warning
-    for key, value in told.items():
-        setattr(results.solver, key, value)
     results.problem.number_of_variables = len(program.variables)
     results.problem.number_of_constraints = len(program.constraints)
-    if not outcome.converged:
-        return results
-
-    solution, symbols = Solution(), SymbolMap()
-    wanted = {name for name, _ in active_import_suffix_generator(model)}
-    wanted |= {name for name in _IMPORTED for pattern in suffixes if re.match(pattern, name)}
-    solution.status, solution._cuid, results._smap = SolutionStatus.optimal, False, symbols
-    for i, (variable, value, pull) in enumerate(zip(program.variables, found["x"], found["lam_x"], strict=True)):
-        symbols.addSymbol(variable, f"v{i}")
-        solution.variable[f"v{i}"] = {"Value": float(value)}
-        for name, bounded, own in (("L", variable.has_lb(), min(pull, 0)), ("U", variable.has_ub(), max(pull, 0))):
-            if bounded and f"ipopt_z{name}_out" in wanted:
-                solution.variable[f"v{i}"][f"ipopt_z{name}_out"] = -program.sense * float(own)
-    for i, (row, pull) in enumerate(zip(program.constraints, found["lam_g"], strict=True)) if "dual" in wanted else ():
-        symbols.addSymbol(row, f"c{i}")
-        solution.constraint[f"c{i}"] = {"Dual": -program.sense * float(pull)}
-    results.solution.insert(solution)
+    solver = results.solver
+    solver.name = _NAME
+    solver.message = outcome.status
+    solver.time = seconds
+    solver.iterations = outcome.iterations
+    failure = _TERMINATIONS.get(outcome.status.partition(":")[0], TerminationCondition.solverFailure)
+    solver.termination_condition = TerminationCondition.optimal if outcome.converged else failure
+    solver.status = SolverStatus.ok if outcome.converged else SolverStatus.warning
     return results
+
+
+def _attach_solution(results: Any, model: Any, program: Program, found: _Vectors, patterns: Sequence[str]) -> None:
+    """Add the values to `results`, and the multipliers that the model's suffixes or the `patterns` ask for."""
+    wanted = {name for name, _ in active_import_suffix_generator(model)}
+    wanted |= {name for name in _RESULT_SUFFIXES for pattern in patterns if re.match(pattern, name)}
+    solution = Solution()
+    solution.status = SolutionStatus.optimal
+    solution._cuid = False  # Entries are named by the symbol map, and not by Pyomo's component identifiers.
+    results._smap = SymbolMap()
+    for i, variable in enumerate(program.variables):
+        results._smap.addSymbol(variable, f"v{i}")
+        entry = {"Value": float(found["x"][i])}
+        if "ipopt_zL_out" in wanted and variable.has_lb():
+            entry["ipopt_zL_out"] = -program.sense * float(min(found["lam_x"][i], 0))
+        if "ipopt_zU_out" in wanted and variable.has_ub():
+            entry["ipopt_zU_out"] = -program.sense * float(max(found["lam_x"][i], 0))
+        solution.variable[f"v{i}"] = entry
+    if "dual" in wanted:
+        for i, row in enumerate(program.constraints):
+            results._smap.addSymbol(row, f"c{i}")
+            solution.constraint[f"c{i}"] = {"Dual": -program.sense * float(found["lam_g"][i])}
+    results.solution.insert(solution)

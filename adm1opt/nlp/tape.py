@@ -1,10 +1,11 @@
-"""Pyomo expressions as tapes: their shape in postfix order, apart from the variables and numbers that fill it.
+"""Pyomo expressions as tapes: their operations in postfix order, apart from the variables and numbers that they use.
 
-A discretised model repeats a few shapes hundreds of times. Each shape is turned into CasADi and differentiated once.
+A discretised model repeats a few sequences of operations hundreds of times. On tapes these repeats can be recognised,
+so that each is turned into CasADi and differentiated only once.
 """
 
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -14,11 +15,16 @@ import pyomo.core.expr as expr
 
 from adm1opt.errors import InputError
 
-# A token is one of these, or an operation's (name, arity), or the position of an earlier result that is used again.
-VARIABLE, NUMBER = "variable", "number"
-_NAMED, _FUNCTION, _ORDER = "named", "function", "order"
-Shape = tuple[Any, ...]
+# A token is one of these two, or an operation's (name, arity), or the position of an earlier token that is used again.
+_VARIABLE = "variable"
+_NUMBER = "number"
+Tokens = tuple[Any, ...]
 
+# A node's kind is one of the above, one of these, or the name of its operation.
+_NAMED = "named expression"
+_FUNCTION = "function"
+_INEQUALITY = "inequality"
+_PENDING = "pending"  # an operation's (token, id), which waits on the stack until its arguments are recorded
 _KINDS = {
     expr.SumExpression: "sum",
     expr.ProductExpression: "product",
@@ -30,9 +36,9 @@ _KINDS = {
     expr.numeric_expr.MinExpression: "min",
     expr.numeric_expr.MaxExpression: "max",
     expr.EqualityExpression: "eq",
-    expr.InequalityExpression: _ORDER,
+    expr.InequalityExpression: _INEQUALITY,
 }
-# Any other name is CasADi's own.
+# An operation that is not listed has the same name in CasADi.
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "sum": lambda *terms: sum(terms),
     "product": operator.mul,
@@ -42,78 +48,92 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "min": lambda *terms: reduce(ca.fmin, terms),
     "max": lambda *terms: reduce(ca.fmax, terms),
 }
-_FINISHED = "finished"  # an operation's (token, id), which waits beneath its arguments
-_kind_of_class: dict[type, str] = {tuple: _FINISHED}
+_kind_by_type: dict[type, str] = {tuple: _PENDING}
 
 
 @dataclass(frozen=True)
 class Tape:
-    """Some expressions. `numbers` holds constants and mutable parameters."""
+    """A record of some expressions.
 
-    shape: Shape
+    Attributes:
+        tokens: Their leaves and operations in postfix order.
+        variables: The Pyomo variables, in the order of their first use.
+        numbers: The constants and mutable parameters, once for each use.
+    """
+
+    tokens: Tokens
     variables: list[Any]
     numbers: list[Any]
 
 
 def _classify(node: Any) -> str:
+    """Return a node's kind, and remember it for all nodes of its type."""
     if not hasattr(node, "is_expression_type"):
-        kind = NUMBER
+        kind = _NUMBER
     elif not node.is_expression_type():
-        kind = VARIABLE if node.is_variable_type() else NUMBER
+        kind = _VARIABLE if node.is_variable_type() else _NUMBER
     elif node.is_named_expression_type():
         kind = _NAMED
-    elif not (kind := next((name for base, name in _KINDS.items() if isinstance(node, base)), "")):
-        raise InputError(
-            f"the built-in IPOPT cannot evaluate Pyomo's {type(node).__name__}; choose an executable instead"
-        )
-    _kind_of_class[type(node)] = kind
+    else:
+        kind = next((name for base, name in _KINDS.items() if isinstance(node, base)), "")
+    if not kind:
+        name = type(node).__name__
+        raise InputError(f"the built-in IPOPT cannot evaluate Pyomo's {name}; choose an executable instead")
+    _kind_by_type[type(node)] = kind
     return kind
 
 
-def record(roots: Sequence[Any], definitions: Mapping[int, Any], frozen: bool = False) -> Tape:
-    """Tape `roots`. A variable whose `id` is in `definitions` is replaced by the expression there.
+def record(expressions: list[Any], definitions: Mapping[int, Any], frozen: bool) -> Tape:
+    """Record expressions on one tape.
 
-    If `frozen`, a fixed variable counts as a number.
+    Args:
+        expressions: Pyomo expressions, which may share nodes.
+        definitions: The expressions that replace some variables, by the variable's `id`.
+        frozen: Whether a fixed variable counts as a number.
     """
-    shape: list[Any] = []
-    variables: list[Any] = []
-    numbers: list[Any] = []
-    seen: dict[int, int] = {}
-    # Without recursion, since expressions may nest deeply. Most of a solve's Python time is spent here.
-    waiting, kinds, write = list(roots)[::-1], _kind_of_class, shape.append
-    push, pop = waiting.append, waiting.pop
-    while waiting:
-        node = pop()
-        kind = kinds.get(type(node)) or _classify(node)
-        if kind is _FINISHED:
-            seen[node[1]] = len(shape)
-            write(node[0])
-        elif kind is NUMBER or (frozen and kind is VARIABLE and node.fixed):
+    tokens: list[Any] = []
+    variables = []
+    numbers = []
+    positions: dict[int, int] = {}
+    # Expressions may nest too deeply for recursion. Most of a solve's Python time is spent in this loop.
+    stack = expressions[::-1]
+    while stack:
+        node = stack.pop()
+        kind = _kind_by_type.get(type(node)) or _classify(node)
+        if kind is _PENDING:
+            token, key = node
+            positions[key] = len(tokens)
+            tokens.append(token)
+        elif kind is _NUMBER or (frozen and kind is _VARIABLE and node.fixed):
             numbers.append(node)
-            write(NUMBER)
+            tokens.append(_NUMBER)
         elif kind is _NAMED:
-            push(node.expr)
-        elif (key := id(node)) in seen:
-            write(seen[key])
-        elif kind is not VARIABLE:
-            name = node.getname() if kind is _FUNCTION else ("lt" if node.strict else "le") if kind is _ORDER else kind
-            push(((name, len(arguments := node.args)), key))
-            waiting += arguments[::-1]
+            stack.append(node.expr)
+        elif (key := id(node)) in positions:
+            tokens.append(positions[key])
+        elif kind is not _VARIABLE:
+            if kind is _FUNCTION:
+                kind = node.getname()
+            elif kind is _INEQUALITY:
+                kind = "lt" if node.strict else "le"
+            arguments = node.args
+            stack.append(((kind, len(arguments)), key))
+            stack += arguments[::-1]
         elif key in definitions:
-            push(definitions[key])
+            stack.append(definitions[key])
         else:
             variables.append(node)
-            seen[key] = len(shape)
-            write(VARIABLE)
-    return Tape(tuple(shape), variables, numbers)
+            positions[key] = len(tokens)
+            tokens.append(_VARIABLE)
+    return Tape(tuple(tokens), variables, numbers)
 
 
-def replay(shape: Shape, variables: Iterable[ca.SX], numbers: Iterable[ca.SX]) -> ca.SX:
-    """The taped expressions as a CasADi column, filled with other variables and numbers."""
-    leaves = {VARIABLE: iter(variables), NUMBER: iter(numbers)}
+def replay(tokens: Tokens, variables: Iterable[ca.SX], numbers: Iterable[ca.SX]) -> ca.SX:
+    """Return a tape's expressions as a CasADi column in the given variables and numbers."""
+    leaves = {_VARIABLE: iter(variables), _NUMBER: iter(numbers)}
     results: list[ca.SX] = []
     stack: list[ca.SX] = []
-    for token in shape:
+    for token in tokens:
         if isinstance(token, int):
             result = results[token]
         elif isinstance(token, str):

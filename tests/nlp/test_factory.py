@@ -1,3 +1,5 @@
+"""The built-in IPOPT as a Pyomo solver: suffixes, scaling, warm starts and failures."""
+
 import shutil
 
 import pyomo.environ as pyo
@@ -11,8 +13,8 @@ def solver():
     return pyo.SolverFactory(ao.Ipopt.name)
 
 
-def bowl(sense=1):
-    """At its optimum, the sum and one bound of each kind bind."""
+def make_model(sense=1):
+    """Return a model at whose optimum the sum, a lower bound and an upper bound are active."""
     m = pyo.ConcreteModel()
     m.x = pyo.Var(range(4), bounds=(0, 2), initialize=1)
     m.total = pyo.Param(initialize=3, mutable=True)
@@ -24,7 +26,7 @@ def bowl(sense=1):
     return m
 
 
-def figures(m):
+def read_solution(m):
     return [
         *m.x.extract_values().values(),
         m.dual[m.sum],
@@ -36,7 +38,7 @@ def figures(m):
 
 @pytest.mark.parametrize("sense", [1, -1])
 def test_a_dual_is_the_objectives_slope(solver, sense):
-    m = bowl(sense)
+    m = make_model(sense)
     pyo.assert_optimal_termination(solver.solve(m))
     cost, dual = m.cost(), m.dual[m.sum]
     m.total = 3.0001
@@ -47,20 +49,20 @@ def test_a_dual_is_the_objectives_slope(solver, sense):
 @pytest.mark.skipif(not shutil.which("ipopt"), reason="ipopt is not installed")
 @pytest.mark.parametrize("sense", [1, -1])
 def test_suffixes_are_the_executables(solver, sense):
-    ours, theirs = bowl(sense), bowl(sense)
+    ours, theirs = make_model(sense), make_model(sense)
     solver.solve(ours)
     pyo.SolverFactory("ipopt").solve(theirs)
-    assert figures(ours) == pytest.approx(figures(theirs), abs=1e-5)
+    assert read_solution(ours) == pytest.approx(read_solution(theirs), abs=1e-5)
 
 
 def test_scaling_changes_no_answer(solver):
-    plain, scaled = bowl(), bowl()
+    plain, scaled = make_model(), make_model()
     scaled.scaling_factor = pyo.Suffix(direction=pyo.Suffix.EXPORT)
     for item, factor in ((scaled.x, 30), (scaled.x[2], 0.1), (scaled.tie, 7), (scaled.cost, 50)):
         scaled.scaling_factor[item] = factor
     solver.solve(plain)
     solver.solve(scaled, options={"nlp_scaling_method": "user-scaling"})
-    assert figures(scaled) == pytest.approx(figures(plain), abs=1e-5)
+    assert read_solution(scaled) == pytest.approx(read_solution(plain), abs=1e-5)
     scaled.scaling_factor[scaled.tie] = 0
     with pytest.raises(ao.InputError, match="tie"):
         solver.solve(scaled)
@@ -78,7 +80,7 @@ def test_scaling_lets_a_tiny_equation_count(solver):
 
 
 def test_a_warm_start_takes_fewer_iterations(solver):
-    m = bowl()
+    m = make_model()
     cold = solver.solve(m).solver.iterations
     for side in "LU":
         m.add_component(f"ipopt_z{side}_in", pyo.Suffix(direction=pyo.Suffix.EXPORT))
@@ -94,7 +96,7 @@ def test_a_square_block_with_fixed_variables_and_units(solver):
     m.off.fix()
     m.part.y = pyo.Var(units=pyo.units.m)
     m.part.row = pyo.Constraint(expr=m.part.y == (2 + pyo.sqrt(m.off)) * pyo.units.m)
-    m.part.idle_controls = pyo.Constraint(expr=m.off == 0)
+    m.part.idle = pyo.Constraint(expr=m.off == 0)
     assert pyo.check_optimal_termination(solver.solve(m.part)) and m.part.y.value == pytest.approx(2)
     m.off.fix(0.5)
     assert "part.idle cannot be met" in solver.solve(m).solver.message
@@ -102,8 +104,8 @@ def test_a_square_block_with_fixed_variables_and_units(solver):
     assert "off is fixed outside" in solver.solve(m).solver.message
 
 
-def test_a_failure_is_told_and_changes_nothing(solver, caplog):
-    m = bowl()
+def test_a_failure_is_reported_and_changes_nothing(solver, caplog):
+    m = make_model()
     assert solver.solve(m, options={"max_iter": 1}).solver.termination_condition == "maxIterations"
     m.total = 0.1
     assert solver.solve(m).solver.termination_condition == "infeasible"
@@ -111,7 +113,7 @@ def test_a_failure_is_told_and_changes_nothing(solver, caplog):
 
 
 def test_loading_later_and_printing(solver, capfd):
-    m = bowl()
+    m = make_model()
     results = solver.solve(m, load_solutions=False, tee=True)
     assert m.x[1].value == 1 and "Optimal Solution Found" in capfd.readouterr().out
     m.solutions.load_from(results)
@@ -119,9 +121,9 @@ def test_loading_later_and_printing(solver, capfd):
 
 
 def test_what_ipopt_would_ignore_is_refused(solver):
-    m = bowl()
-    m.one = pyo.SOSConstraint(var=m.x, sos=1)
-    with pytest.raises(ao.InputError, match="active SOSConstraint one"):
+    m = make_model()
+    m.choice = pyo.SOSConstraint(var=m.x, sos=1)
+    with pytest.raises(ao.InputError, match="active SOSConstraint choice"):
         solver.solve(m)
 
 

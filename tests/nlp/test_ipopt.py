@@ -1,3 +1,5 @@
+"""The built-in IPOPT and the executables, and the derivatives that the built-in one gets."""
+
 import sys
 
 import numpy as np
@@ -23,7 +25,10 @@ def hock_schittkowski_71():
 
 
 @pytest.fixture(params=[None, "pounce", "ipopt"])
-def solver(request):
+def solver(request, monkeypatch):
+    # The executable's OpenMP threads wait for each other on a busy machine, which makes a small solve take seconds.
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
     def make(model):
         try:
             return Executable(model, request.param) if request.param else BuiltIn(model)
