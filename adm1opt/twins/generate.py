@@ -1,4 +1,4 @@
-"""Twins: simulated runs of a plant, with a noisy log for the estimators and the truth for the scorer."""
+"""Make a twin: a simulated run of a plant, with a noisy log for an estimator and the truth to score it by."""
 
 import os
 from collections.abc import Mapping
@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from adm1opt.adm1da.parameters import KINETICS
 from adm1opt.adm1da.species import REPORTED, TITRATOR_OUTPUTS
 from adm1opt.errors import InputError, suggest
 from adm1opt.files import StrPath, make_folder, read_shipped, write_table
@@ -18,12 +19,14 @@ from adm1opt.twins.world import DAY, SUBSTEPS, Nature, World
 
 @dataclass(frozen=True)
 class Twin:
-    """Estimators get `plant` and `log`, and nothing else.
+    """A simulated run of a plant. An estimator should get its `plant` and `log`, and nothing else.
 
     Attributes:
-        table: the log as the plant would have saved it.
-        truth: states and outputs by time; `transient` marks the 48 hours after each change of feed.
-        kinetics: the true kinetics, as factors on the plant file's.
+        plant: The plant, set up to read `table`. It does not know the true kinetics.
+        log: The noisy feeds and readings, as `plant` reads them from `table`.
+        table: The log as the plant would have saved it, in the plant file's units.
+        truth: The true states and outputs by time. `transient` is 1 in the 48 hours after each change of feed.
+        kinetics: The true kinetic constants, as factors on the plant file's.
     """
 
     plant: Plant
@@ -35,19 +38,31 @@ class Twin:
     def save(self, folder: StrPath) -> None:
         """Write `plant.toml`, `log.csv`, `truth.csv` and `kinetics.csv` into a folder.
 
-        They replace an earlier twin's, which is known by having all four. Other files of these names are refused.
+        They replace an earlier twin's files, which are recognised by all four being there.
+
+        Args:
+            folder: Where they go. It is made if need be.
+
+        Raises:
+            InputError: The folder cannot be written, or it has only some of these files, which may be the user's own.
         """
         paths = [Path(folder, name) for name in ("plant.toml", "log.csv", "truth.csv", "kinetics.csv")]
-        if not all(path.is_file() and not path.is_symlink() for path in paths):
-            for path in filter(os.path.lexists, paths):
-                raise InputError(f"{path}: would be overwritten, but is not an earlier twin's; choose another folder")
-        self.plant.save(make_folder(folder) / "plant.toml")
-        for name, table in {"log": self.table, "truth": self.truth, "kinetics": self.kinetics.to_frame()}.items():
-            write_table(table, Path(folder, f"{name}.csv"))
+        taken = [path for path in paths if os.path.lexists(path)]
+        if taken and not all(path.is_file() and not path.is_symlink() for path in paths):
+            raise InputError(f"{taken[0]}: would be overwritten, but is not an earlier twin's; choose another folder")
+        make_folder(folder)
+        self.plant.save(paths[0])
+        for table, path in zip((self.table, self.truth, self.kinetics.to_frame()), paths[1:], strict=True):
+            write_table(table, path)
 
 
 def example_plant() -> Plant:
-    """A farm plant with four feeds, a gas meter and analyser, a pH probe and a solids probe."""
+    """Return a farm plant with four feeds, a gas meter and analyser, a pH probe and a solids probe.
+
+    Example:
+        >>> list(ao.example_plant().feeds)
+        ['maize', 'manure', 'litter', 'slurry']
+    """
     return Plant.from_dict(read_shipped("models", "example_plant"), source="the example plant")
 
 
@@ -61,25 +76,42 @@ def twin(
     step: str = "1h",
     every: Mapping[str, str] = {},
 ) -> Twin:
-    """Draw kinetics, a past, a feed plan and noise, and run the plant in the kinetic form.
+    """Simulate a run of a plant, with random kinetics, a random past, a random feed plan and noisy readings.
+
+    Runs are drawn until one has the mode's range of FOS/TAC. On a plant where none has, the nearest is taken.
 
     Args:
-        mode: "stable_low", "low_high", "oscillating" or "stable_high".
-        history: "constant" or "varied": the feeding before the run. By default either, by chance.
-        step: the spacing of the log's rows. A feed whose unit is an amount is dosed in one row a day.
-        every: how often a sensor is read. By default wet-chemistry values are daily, and the others in every row.
+        plant: The plant, whose file gives the usual feed and the noise of feeds and sensors.
+        mode: How the load moves: "stable_low", "low_high", "oscillating" or "stable_high".
+        seed: The seed of all draws. The same arguments give the same twin.
+        days: The length of the run.
+        history: Whether the mix of feeds before the run was "constant" or "varied". By default either is as likely.
+        step: The spacing of the log's rows, such as "15min". A feed whose unit is an amount is dosed in one row a day.
+        every: How often a sensor is read, such as {"pH": "12h"}. By default wet-chemistry values are daily, and the
+            others are in every row.
+
+    Returns:
+        The noisy log, and the truth behind it.
+
+    Raises:
+        InputError: A mode, history or sensor is unknown, a span cannot be read, or `step` is longer than the run.
+        SolverError: Every drawn run sours the digester, or the chosen one cannot be simulated.
+
+    Example:
+        >>> twin = ao.twin(ao.example_plant(), "stable_low", seed=1, days=2, every={"pH": "12h"})
+        >>> len(twin.table), int(twin.table["pH"].count())
+        (49, 5)
     """
-    for name in every.keys() - plant.sensors.keys():
-        raise InputError(f"{plant.source} has no sensor {name!r}: {suggest(name, plant.sensors)}")
+    if unknown := [name for name in every if name not in plant.sensors]:
+        raise InputError(f"{plant.source} has no sensor {unknown[0]!r}: {suggest(unknown[0], plant.sensors)}")
     spacing = parse_span(step, "step")
     if not spacing <= days * DAY:
         raise InputError(f"a twin of {days} days cannot have a step of {step}")
-    cadences = {name: parse_span(text, "every") for name, text in every.items()}
+    intervals = {name: parse_span(text, "every") for name, text in every.items()}
     substeps = SUBSTEPS if any(sensor.averaged for sensor in plant.sensors.values()) else 1
     world, rng = World.drawn(plant.without_conditions(), mode, seed, Nature(days, spacing, substeps, history))
     plant = plant.with_plain_log().updated(prior=None)
-    table = world.logged(plant, cadences, lambda _, count: rng.normal(size=count))
-    factors = (world.kinetics / [plant.value(name) for name in world.kinetics.index]).rename("factor")
-    return Twin(
-        plant, plant.read_log(table), table, world.truth.filter([*REPORTED, *TITRATOR_OUTPUTS, "transient"]), factors
-    )
+    table = world.logged(plant, intervals, lambda _, count: rng.normal(size=count))
+    truth = world.truth.filter([*REPORTED, *TITRATOR_OUTPUTS, "transient"])
+    factors = world.kinetics / [plant.value(name) for name in KINETICS]
+    return Twin(plant, plant.read_log(table), table, truth, factors.rename("factor"))

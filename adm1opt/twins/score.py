@@ -1,4 +1,4 @@
-"""How close estimates are to the truth."""
+"""Scores of an estimate's result `table` against a twin's `truth`."""
 
 from collections.abc import Iterable, Sequence
 
@@ -7,64 +7,100 @@ import pandas as pd
 
 from adm1opt.adm1da.analyses import CRITICAL_FOS_TAC
 from adm1opt.adm1da.species import STATES
-from adm1opt.arrays import Array
+from adm1opt.arrays import Array, Int
 from adm1opt.errors import InputError
 
-_VARYING = [name for name in STATES if name not in ("S_cat", "p_total")]
+_VARYING = [name for name in STATES if name not in ("S_cat", "p_total")]  # Those two are all but constant.
 _STD = [f"{name}_std" for name in _VARYING]
 
 
 def nrmse(table: pd.DataFrame, truth: pd.DataFrame, names: Sequence[str] = STATES) -> pd.Series:
-    """Each state's RMSE over its true RMS, in percent, at the times of `table`."""
+    """Compute the normalised root-mean-square error of each state: its RMSE over its true RMS.
+
+    Args:
+        table: Estimates by time, such as `Estimate.table`.
+        truth: The true values at those times and perhaps others, such as `Twin.truth`.
+        names: The columns to compare. By default they are the 41 states.
+
+    Returns:
+        The error of each name, in percent. It is NaN where `table` has a gap.
+
+    Raises:
+        KeyError: A table lacks one of the names, or `truth` lacks one of the times.
+
+    Example:
+        >>> truth = pd.DataFrame({"S_ac": [1.0, 2.0]})
+        >>> ao.nrmse(1.1 * truth, truth, ["S_ac"]).round(1).to_dict()
+        {'S_ac': 10.0}
+    """
     true = truth.loc[table.index, list(names)]
     return 100 * ((table[list(names)] - true) ** 2).mean(skipna=False) ** 0.5 / ((true**2).mean() ** 0.5 + 1e-12)
 
 
 def coverage(table: pd.DataFrame, truth: pd.DataFrame, sigmas: float) -> float:
-    """The percentage of values within so many standard deviations, leaving out the all but constant states."""
+    """Return the percentage of the varying states' values that lie within so many standard deviations of the truth."""
     deviations = (table[_VARYING] - truth[_VARYING]).abs().to_numpy()
     return float(100 * np.mean(deviations <= sigmas * table[_STD].to_numpy()))
 
 
 def ratio_error(table: pd.DataFrame, truth: pd.DataFrame) -> float:
-    """The RMSE of FOS/TAC."""
+    """Return the RMSE of FOS/TAC."""
     return float(((table["FOS_TAC"] - truth["VFA"] / truth["TAC"]) ** 2).mean() ** 0.5)
 
 
-def alarms(table: pd.DataFrame, truth: pd.DataFrame, limit: float = CRITICAL_FOS_TAC) -> Array:
-    """(2, 2): the count of rows by whether FOS/TAC was truly above the limit, and by whether it was said to be."""
-    true, said = truth["VFA"] / truth["TAC"] > limit, table["FOS_TAC"] > limit
-    return np.bincount(2 * true + said, minlength=4).reshape(2, 2)
+def alarms(table: pd.DataFrame, truth: pd.DataFrame, limit: float = CRITICAL_FOS_TAC) -> Int[Array, "2 2"]:
+    """Count the rows by whether FOS/TAC is above the limit, in truth (first axis) and in the estimate (second)."""
+    true = truth["VFA"] / truth["TAC"] > limit
+    return np.bincount(2 * true + (table["FOS_TAC"] > limit), minlength=4).reshape(2, 2)
 
 
-def balanced_accuracy(counts: Array) -> float:
-    """From a sum of `alarms`."""
-    occurred = counts.sum(axis=1) > 0
-    return float(np.mean(counts.diagonal()[occurred] / counts.sum(axis=1)[occurred]))
+def balanced_accuracy(counts: Int[Array, "2 2"]) -> float:
+    """Return the mean of a confusion matrix's sensitivity and specificity, leaving out a class that never occurred."""
+    totals = counts.sum(axis=1)
+    return float(np.mean(counts.diagonal()[totals > 0] / totals[totals > 0]))
 
 
 def score(runs: Iterable[tuple[pd.DataFrame, pd.DataFrame]]) -> dict[str, float]:
-    """Figures for (result table, truth) pairs, each averaged over the pairs. All but the last two are in percent.
+    """Score estimates of twins.
+
+    Args:
+        runs: Pairs of an `Estimate.table` and its `Twin.truth`. A table may cover only a stretch of the truth.
 
     Returns:
-        overall, transient: the median state's `nrmse`, over all rows and over the 48 hours after each change of feed.
-        S_ac, S_pro: the `nrmse` of those two.
-        coverage, coverage_1sigma: the share of values within 2σ and 1σ, leaving out the all but constant states.
-        fos_tac_rmse: absolute.
-        alarm_accuracy: the balanced accuracy of FOS/TAC > 0.6, over all rows of all pairs.
+        These figures, each averaged over the pairs. All but the last two are in percent.
+
+        - `overall`, `transient`: the median state's `nrmse`, over all rows and over the 48 hours after each change of
+          feed.
+        - `S_ac`, `S_pro`: the `nrmse` of acetate and of propionate.
+        - `coverage`, `coverage_1sigma`: the share of values within 2σ and 1σ of the truth, leaving out the all but
+          constant `S_cat` and `p_total`.
+        - `fos_tac_rmse`: the RMSE of FOS/TAC.
+        - `alarm_accuracy`: the balanced accuracy of FOS/TAC > 0.6, from 0 to 1, over the rows of all pairs together.
+
+    Raises:
+        InputError: A table skips rows of the truth, lacks standard deviations, or has values that are not finite.
+
+    Example:
+        >>> truth = ao.twin(plant, "stable_low", days=2).truth
+        >>> table = (1.1 * truth).join(0.2 * truth.abs().add_suffix("_std"))
+        >>> figures = ao.score([(table, truth)])
+        >>> round(figures["overall"]), figures["coverage"]
+        (10, 100.0)
     """
-    figures, counts = [], np.zeros((2, 2), dtype=int)
-    for table, whole in runs:
-        truth = whole.loc[table.index[0] : table.index[-1]]
+    figures = []
+    counts = np.zeros((2, 2), dtype=int)
+    for table, truth in runs:
+        truth = truth.loc[table.index[0] : table.index[-1]]
         table = table.reindex(truth.index, columns=[*STATES, "FOS_TAC", *_STD])
         if not np.isfinite(table[[*STATES, *_STD]]).all(axis=None):
             raise InputError("an estimate has holes, no standard deviations, or values that are not finite")
-        errors, counts = nrmse(table, truth), counts + alarms(table, truth)
+        errors = nrmse(table, truth)
+        counts += alarms(table, truth)
         figures.append(
             {
                 "overall": errors.median(),
                 "transient": nrmse(table[truth["transient"] == 1], truth).median(),
-                **{acid: errors[acid] for acid in ("S_ac", "S_pro")},
+                **errors[["S_ac", "S_pro"]],
                 "coverage": coverage(table, truth, 2),
                 "coverage_1sigma": coverage(table, truth, 1),
                 "fos_tac_rmse": ratio_error(table, truth),

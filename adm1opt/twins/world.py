@@ -1,4 +1,4 @@
-"""What truly happens in a twin, before any sensor has seen it."""
+"""The true run behind a twin, called its world, and the noisy log that a plant's sensors make of it."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from adm1opt.adm1da.analyses import titrate
 from adm1opt.adm1da.forms import KINETIC
 from adm1opt.adm1da.parameters import KINETICS, KINETICS_STD
 from adm1opt.adm1da.species import TITRATOR_OUTPUTS
-from adm1opt.arrays import Array
+from adm1opt.arrays import Array, Float
 from adm1opt.dae.data import Schedule
 from adm1opt.dae.equations import NUMPY, Dae, Equations, Ops, Values
 from adm1opt.digester.model import build_model, titrator_offsets
@@ -22,26 +22,30 @@ from adm1opt.errors import SolverError, check_names
 from adm1opt.inference.model import Parameter
 from adm1opt.integrate.integrator import get_rtol
 from adm1opt.plant.plant import Plant
-from adm1opt.twins.candidates import ScenarioSampler
-from adm1opt.twins.scenarios import HISTORIES, MODES, Mode, Scenario
+from adm1opt.twins.scenarios import HISTORIES, MODES, Mode, Scenario, ScenarioSampler
 
 DAY = timedelta(days=1)
-SUBSTEPS = 6  # per row, for averaged sensors
-TITRATED = ("VFA", "TAC", "FOS_TAC", "acetate", "propionate", "NH4_N", *TITRATOR_OUTPUTS)
-_ORIGIN = pd.Timestamp("2026-01-05")
-_CANDIDATES, _ROUNDS = 24, 6
-_TRANSIENT_DAYS = 2.0
+SUBSTEPS = 6  # per row, where a sensor reports means
+TITRATED = ("VFA", "TAC", "FOS_TAC", "acetate", "propionate", "NH4_N", *TITRATOR_OUTPUTS)  # wet chemistry, read daily
+_START = pd.Timestamp("2026-01-05")
+_BATCH_SIZE = 24  # digesters that are drawn at once, in search of one that fits the mode
+_MAX_BATCHES = 6
+_TRANSIENT_DAYS = 2.0  # after a change of feed
 
-Normals = Callable[[str, int], Array]  # so many standard normals for "feeds.NAME" or "sensors.NAME"
+Inhibitions = tuple[tuple[str, str, float], ...]
 
 
 class Nature(NamedTuple):
-    """How worlds are drawn.
+    """The settings by which worlds are drawn.
 
     Attributes:
-        step: the spacing of the rows, each of which is simulated in `substeps`.
-        warm_up: the days for which the first ration has been fed when the log begins. By default that is drawn.
-        inhibitions: terms that ADM1da lacks, each a process, a state, and the level of it that halves the rate.
+        days: The length of the run.
+        step: The spacing of the log's rows.
+        substeps: The number of intervals in which each row is simulated.
+        history: One of `HISTORIES`. By default it is drawn.
+        kinetics_std: The standard deviation of the logarithm of each kinetic constant.
+        warm_up: The days for which the first ration has been fed when the log begins. By default they are drawn.
+        inhibitions: Terms that ADM1da lacks. Each is a process, a state, and the level of it that halves the rate.
     """
 
     days: float
@@ -50,121 +54,144 @@ class Nature(NamedTuple):
     history: str | None = None
     kinetics_std: float = KINETICS_STD
     warm_up: float | None = None
-    inhibitions: tuple[tuple[str, str, float], ...] = ()
+    inhibitions: Inhibitions = ()
 
 
 @dataclass(frozen=True, eq=False)
 class World:
-    """A run of a plant in the kinetic form.
+    """A simulated run of a plant, in the kinetic form.
 
     Attributes:
-        flows: (rows, feeds) in m³/d.
-        fine: every state and output at each substep, up to the end of the last row.
-        truth: the same at the rows; `transient` marks the 48 hours after each change of feed.
-        kinetics: the true ones.
+        settings: How it was drawn.
+        flows: The true feed during each row, in m³/d.
+        fine: Every state and output at each substep, up to the end of the last row.
+        truth: The same at the rows, where `transient` marks the 48 hours after each change of feed.
+        kinetics: The true kinetic constants.
     """
 
-    nature: Nature
-    flows: Array
+    settings: Nature
+    flows: Float[Array, "rows feeds"]
     fine: pd.DataFrame
     truth: pd.DataFrame
     kinetics: pd.Series
 
     @classmethod
     def drawn(
-        cls, plant: Plant, mode: str, seed: int, nature: Nature, true: Plant | None = None
+        cls, plant: Plant, mode: str, seed: int, settings: Nature, true: Plant | None = None
     ) -> tuple[Self, np.random.Generator]:
-        """The world, and the generator that drew it. The plant's sensors play no part.
+        """Draw a world, and return it with the generator that drew it. The plant's sensors play no part.
 
-        It is drawn for `plant`, and then run on the `true` one with the inhibitions, so a mismatch changes no draw.
+        The world is drawn for `plant`, and then run on the `true` one with the settings' inhibitions. So a mismatch
+        between the two changes no draw.
+
+        Raises:
+            InputError: The mode or the history is unknown.
+            SolverError: Every drawn run sours the digester, or the chosen one cannot be simulated.
         """
         check_names([mode], MODES, "mode")
-        check_names([nature.history] * (nature.history is not None), HISTORIES, "history")
-        rng, substeps = np.random.default_rng([seed, list(MODES).index(mode)]), nature.substeps
-        nursery, by_chance = _nursery(plant, KINETIC, nature), HISTORIES[rng.integers(len(HISTORIES))]
-        scenario, kinetics, y = _choose(nursery, MODES[mode], nature.history or by_chance, nature.days, rng)
-        if (true or plant) != plant or nature.inhibitions:
-            drawn_for, nursery = nursery.model.nominal, _nursery(true or plant, _form(nature.inhibitions), nature)
-            kinetics = kinetics * nursery.model.nominal / drawn_for
-            y = nursery.grown([scenario], kinetics[None])
-        model = nursery.model
+        if settings.history is not None:
+            check_names([settings.history], HISTORIES, "history")
+        rng = np.random.default_rng([seed, list(MODES).index(mode)])
+        history = HISTORIES[rng.integers(len(HISTORIES))]  # It is always drawn, so that later draws stay the same.
+        sampler = _make_sampler(plant, KINETIC, settings)
+        scenario, kinetics, y = _draw_best(sampler, MODES[mode], settings.history or history, settings.days, rng)
+        if (true or plant) != plant or settings.inhibitions:
+            nominal = sampler.model.nominal
+            sampler = _make_sampler(true or plant, _make_inhibited_form(settings.inhibitions), settings)
+            kinetics = kinetics * sampler.model.nominal / nominal
+            y = sampler.simulate_pasts([scenario], kinetics[None])
+        model = sampler.model
 
-        times = pd.date_range(_ORIGIN, _ORIGIN + nature.days * DAY, freq=nature.step, name="time")
-        days = np.arange(len(times) * substeps + 1) * (nature.step / DAY) / substeps
-        edges, flows = days[::substeps], _dosed(plant, scenario.at(days[:-1:substeps]), _rows_in(DAY, nature.step))
-        outputs = simulate_outputs(
-            model, y, kinetics, Schedule.exact(model.controls, edges, flows), days, get_rtol("simulation")
-        )
+        times = pd.date_range(_START, _START + settings.days * DAY, freq=settings.step, name="time")
+        days = np.arange(len(times) * settings.substeps + 1) * (settings.step / DAY) / settings.substeps
+        edges = days[:: settings.substeps]
+        flows = _dose_daily(plant, scenario.at(edges[:-1]), _count_rows(DAY, settings.step))
+        schedule = Schedule.exact(model.controls, edges, flows)
+        outputs = simulate_outputs(model, y, kinetics, schedule, days, get_rtol("simulation"))
         if not np.isfinite(outputs).all():
             raise SolverError(f"{plant.source}: the {mode} twin with seed {seed} cannot be simulated")
-        fine, since = (
-            pd.DataFrame(outputs, columns=list(model.integrator.output_names)),
-            edges[:-1, None] - scenario.changes,
-        )
-        transient = ((since >= 0) & (since <= _TRANSIENT_DAYS)).any(axis=1).astype(int)
-        truth = fine.iloc[:-1:substeps].set_axis(times).assign(transient=transient)
-        return cls(nature, flows, fine, truth, pd.Series(kinetics, pd.Index(KINETICS, name="parameter"))), rng
 
-    def logged(self, plant: Plant, every: Mapping[str, timedelta], normals: Normals) -> pd.DataFrame:
-        """The table that a plant with these feeds would save. Wet chemistry is daily, unless `every` says otherwise."""
-        step, substeps, rows, columns = self.nature.step, self.nature.substeps, len(self.truth), {}
+        fine = pd.DataFrame(outputs, columns=list(model.integrator.output_names))
+        since_change = edges[:-1, None] - scenario.changes
+        transient = ((since_change >= 0) & (since_change <= _TRANSIENT_DAYS)).any(axis=1).astype(int)
+        truth = fine.iloc[: -1 : settings.substeps].set_axis(times).assign(transient=transient)
+        return cls(settings, flows, fine, truth, pd.Series(kinetics, pd.Index(KINETICS, name="parameter"))), rng
+
+    def logged(
+        self, plant: Plant, every: Mapping[str, timedelta], normals: Callable[[str, int], Float[Array, "rows"]]
+    ) -> pd.DataFrame:
+        """Return the table that a plant would log of this run.
+
+        Args:
+            plant: A plant with the world's feeds, and any sensors.
+            every: How often a sensor is read. By default wet-chemistry values are daily, and the others in every row.
+            normals: Gives so many standard normal numbers for "feeds.NAME" or "sensors.NAME".
+        """
+        step = self.settings.step
+        rows = len(self.truth)
+        columns = {}
         for (name, feed), flow in zip(plant.feeds.items(), self.flows.T, strict=True):
             noisy = (flow * (1 + feed.rel_std * normals(f"feeds.{name}", rows))).clip(min=0)
             columns[name] = noisy * (step / DAY if feed.is_amount else 1) / feed.to_m3
         outputs = {str(name): column.to_numpy() for name, column in self.fine.items()}
-        outputs |= titrate(outputs, titrator_offsets(plant, {}), NUMPY)  # the world may have been drawn without sensors
+        outputs |= titrate(outputs, titrator_offsets(plant, {}), NUMPY)  # The world may have had no titrator.
         for sensor in build_model(plant, KINETIC).instruments:
-            fine = sensor.read({sensor.output: outputs[sensor.output]}, {})
-            count = _rows_in(every.get(sensor.name, DAY if sensor.output in TITRATED else step), step)
-            level = fine[:-1:substeps]
+            fine = sensor.read(outputs, {})
             if sensor.averaged:
-                means = pd.Series(((fine[1:] + fine[:-1]) / 2).reshape(-1, substeps).mean(axis=1))
-                length = _rows_in(plant.sensors[sensor.name].period or step, step)
-                level = means.rolling(length).mean().shift(1 - length).to_numpy()
-            read = level + sensor.noise(level) * normals(f"sensors.{sensor.name}", rows)
-            columns[sensor.name] = np.where(np.arange(rows) % count == 0, read, np.nan)
+                # A row reports the mean over the period that it begins, here by the trapezoidal rule.
+                row_means = pd.Series(((fine[1:] + fine[:-1]) / 2).reshape(rows, -1).mean(axis=1))
+                period = _count_rows(plant.sensors[sensor.name].period or step, step)
+                exact = row_means.rolling(period).mean().shift(1 - period).to_numpy()
+            else:
+                exact = fine[: -1 : self.settings.substeps]
+            noisy = exact + sensor.noise(exact) * normals(f"sensors.{sensor.name}", rows)
+            spacing = _count_rows(every.get(sensor.name, DAY if sensor.output in TITRATED else step), step)
+            columns[sensor.name] = np.where(np.arange(rows) % spacing == 0, noisy, np.nan)
         return pd.DataFrame(columns, self.truth.index)
 
 
-def _nursery(plant: Plant, form: Dae, nature: Nature) -> ScenarioSampler:
-    unknowns = tuple(Parameter(name, plant.value(name), nature.kinetics_std) for name in KINETICS)
-    return ScenarioSampler(plant, build_model(plant, form, unknowns), warm_up=nature.warm_up)
+def _make_sampler(plant: Plant, form: Dae, settings: Nature) -> ScenarioSampler:
+    kinetics = tuple(Parameter(name, plant.value(name), settings.kinetics_std) for name in KINETICS)
+    return ScenarioSampler(plant, build_model(plant, form, kinetics), warm_up=settings.warm_up)
 
 
 @cache
-def _form(inhibitions: tuple[tuple[str, str, float], ...]) -> Dae:
+def _make_inhibited_form(inhibitions: Inhibitions) -> Dae:
+    """Return the kinetic form with further non-competitive inhibitions."""
+
     def equations(v: Values, ops: Ops) -> Equations:
-        slowed = dict(v)
+        inputs = dict(v)
         for process, state, level in inhibitions:
-            slowed[f"f_{process}"] = slowed[f"f_{process}"] / (1 + v[state] / level)
-        return KINETIC.equations(slowed, ops)
+            inputs[f"f_{process}"] = inputs[f"f_{process}"] / (1 + v[state] / level)
+        return KINETIC.equations(inputs, ops)
 
     return replace(KINETIC, equations=equations) if inhibitions else KINETIC
 
 
-def _choose(
-    nursery: ScenarioSampler, mode: Mode, history: str, days: float, rng: np.random.Generator
-) -> tuple[Scenario, Array, Array]:
-    """A scenario, kinetics and start whose run fits the mode or, on a plant where none does, comes nearest."""
-    best: tuple[float, tuple[Scenario, Array, Array]] | None = None
-    for _ in range(_ROUNDS):
-        scenarios, kinetics, y, miss = nursery.draw(mode, history, days, _CANDIDATES, rng)
-        if miss[i := miss.argmin()] < (best[0] if best else np.inf):
-            best = miss[i], (scenarios[i], kinetics[i], y[i : i + 1])
-        if best and best[0] == 0:
+def _draw_best(
+    sampler: ScenarioSampler, mode: Mode, history: str, days: float, rng: np.random.Generator
+) -> tuple[Scenario, Float[Array, "kinetics"], Float[Array, "1 variables"]]:
+    """Return a scenario, kinetics and start whose run fits the mode or, on a plant where none does, comes nearest."""
+    nearest = np.inf
+    for _ in range(_MAX_BATCHES):
+        scenarios, kinetics, y, distances = sampler.draw(mode, history, days, _BATCH_SIZE, rng)
+        i = distances.argmin()
+        if distances[i] < nearest:
+            nearest = distances[i]
+            best = (scenarios[i], kinetics[i], y[i : i + 1])
+        if nearest == 0:
             break
-    if best is None:
-        raise SolverError(
-            f"{nursery.plant.source}: every drawn run sours the digester; give its feeds a lower `usual` rate"
-        )
-    return best[1]
+    if nearest == np.inf:
+        source = sampler.plant.source
+        raise SolverError(f"{source}: every drawn run sours the digester; give its feeds a lower `usual` rate")
+    return best
 
 
-def _rows_in(span: timedelta, step: timedelta) -> int:
+def _count_rows(span: timedelta, step: timedelta) -> int:
     return max(round(span / step), 1)
 
 
-def _dosed(plant: Plant, flows: Array, rows_a_day: int) -> Array:
-    """Feeds that are logged as amounts get the whole day's ration in one row, at a third of the day."""
+def _dose_daily(plant: Plant, flows: Float[Array, "rows feeds"], rows_a_day: int) -> Float[Array, "rows feeds"]:
+    """Give each feed that is logged as an amount the whole day's ration in one row, a third of the way into the day."""
     due = np.arange(len(flows)) % rows_a_day == rows_a_day // 3
     return np.where([feed.is_amount for feed in plant.feeds.values()], flows * rows_a_day * due[:, None], flows)

@@ -1,3 +1,5 @@
+"""Twins, and the scores of estimates against them."""
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +11,7 @@ from adm1opt.twins.scenarios import MODES
 @pytest.mark.parametrize("mode", MODES)
 def test_each_mode_has_its_range_of_fos_tac(reference_plant, mode):
     ratio = ao.twin(reference_plant(), mode, seed=1).truth["FOS_TAC"]
-    assert MODES[mode].miss(ratio.to_numpy()[None]) < 0.03
+    assert MODES[mode].distance(ratio.to_numpy()[None]) < 0.03
 
 
 def test_the_truth_is_a_run_of_the_model_and_the_log_has_the_stated_noise():
