@@ -1,4 +1,8 @@
-"""C source as shared libraries, cached on disk."""
+"""Compile C source into shared libraries, and cache them on disk.
+
+A library's file is named `STEM-CHECKSUM`. The stem is a digest of the caller's key, the machine and the flags, so
+unlike machines can share one cache. The checksum is that of the file, so a damaged one is never loaded.
+"""
 
 import atexit
 import hashlib
@@ -41,25 +45,29 @@ def warn_once(message: str) -> None:
 
 
 def cache_folder() -> Path:
-    """It is made if need be, for this user alone."""
+    """Return the cache's folder, after making it for this user alone if need be."""
     folder = Path(os.environ.get("ADM1OPT_CACHE") or platformdirs.user_cache_dir("adm1opt"))
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
 
 
-def library(
-    recipe: str, source: Callable[[], str], load: Callable[[str], Loaded], flags: tuple[str, ...] = ()
+def load_library(
+    key: str, source: Callable[[], str], load: Callable[[str], Loaded], flags: tuple[str, ...] = ()
 ) -> Loaded:
     """Return what `load` makes of a library's path, after building the library if the cache has none that loads.
 
-    `recipe` must differ whenever the source does. The source itself is asked for only if there is something to build.
+    Args:
+        key: A text that differs whenever the source does.
+        source: Gives the C source. It is called only if there is something to build.
+        load: Loads a library from its path.
+        flags: Further flags for the compiler.
 
     Raises:
-        BuildError: no compiler gave a library that loads.
+        BuildError: No compiler gave a library that loads.
     """
     if os.environ.get("CC") == "none":
         raise BuildError("CC is set to none")
-    stem = _digest(" ".join((recipe, _describe_machine(), *_FLAGS, *flags)).encode())
+    stem = _digest(" ".join((key, _describe_machine(), *_FLAGS, *flags)).encode())
     try:
         folder = cache_folder()
         if (loaded := _load_cached(folder, stem, load)) is not None:
@@ -77,23 +85,24 @@ def library(
 
 @cache
 def simd_extensions() -> frozenset[str]:
-    """NumPy's names for the vector instructions that this processor has."""
+    """Return NumPy's names for the vector instructions that this processor has."""
     extensions = np.show_config("dicts")["SIMD Extensions"]
     return frozenset({*extensions.get("baseline", ()), *extensions.get("found", ())})
 
 
 @cache
 def _describe_machine() -> str:
-    """Say all that a library depends on. Zig, and a `CC` with -march=native, use every feature of the processor."""
+    """Describe all that a library depends on. Zig, or a `CC` with -march=native, uses every processor feature."""
     cpuinfo = Path("/proc/cpuinfo")
-    listed = re.search(r"(?m)^(flags|Features)\s*:.*", cpuinfo.read_text()) if cpuinfo.exists() else None
-    processor = listed[0] if listed else platform.processor()
+    features = re.search(r"(?m)^(flags|Features)\s*:.*", cpuinfo.read_text()) if cpuinfo.exists() else None
+    processor = features[0] if features else platform.processor()
     system = (sys.platform, platform.mac_ver()[0], *platform.libc_ver())
     return " ".join((*system, platform.machine(), processor, *sorted(simd_extensions())))
 
 
 @cache
 def _make_temporary_folder() -> Path:
+    """Make a folder that stands in for the cache until the process ends."""
     folder = tempfile.mkdtemp(prefix="adm1opt-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return Path(folder)
@@ -107,8 +116,8 @@ def _load_cached(folder: Path, stem: str, load: Callable[[str], Loaded]) -> Load
     """Load a library of this user's whose content still matches the checksum in its name, if there is one."""
     for path in folder.glob(f"{stem}-*{_SUFFIX}"):
         try:
-            mine = not hasattr(os, "getuid") or path.stat().st_uid == os.getuid()
-            if mine and path.stem == f"{stem}-{_digest(path.read_bytes())}":
+            is_owner = not hasattr(os, "getuid") or path.stat().st_uid == os.getuid()
+            if is_owner and path.stem == f"{stem}-{_digest(path.read_bytes())}":
                 return load(str(path))
         except _LOAD_ERRORS:
             continue  # The file stays, since another machine that shares the cache may be able to load it.
@@ -116,7 +125,7 @@ def _load_cached(folder: Path, stem: str, load: Callable[[str], Loaded]) -> Load
 
 
 def _find_compilers() -> Iterator[str]:
-    """Give the command that `CC` holds, then the system's compilers, and then the one that pip brings."""
+    """Yield the command that `CC` holds, then the system's compilers, and then the one that pip brings."""
     if os.environ.get("CC", "").strip():
         yield os.environ["CC"]
     yield from filter(shutil.which, ("cc", "gcc", "clang"))
@@ -147,12 +156,13 @@ def _build(source: str, flags: tuple[str, ...], folder: Path, stem: str, load: C
 def _compile_and_load(
     compiler: str, source: str, flags: tuple[str, ...], stem: Path, load: Callable[[str], Loaded]
 ) -> Loaded:
+    """Compile in a scratch folder, so that a library appears in the cache only once it is whole, and load it."""
     with tempfile.TemporaryDirectory(dir=stem.parent) as scratch:
-        text = Path(scratch, "kernel.c")
-        text.write_text(source, encoding="utf-8")
-        built = text.with_suffix(_SUFFIX)
+        c_file = Path(scratch, "kernel.c")
+        c_file.write_text(source, encoding="utf-8")
+        built = c_file.with_suffix(_SUFFIX)
         try:
-            command = [*_split_command(compiler), *_FLAGS, *flags, str(text), "-o", str(built), "-lm"]
+            command = [*_split_command(compiler), *_FLAGS, *flags, str(c_file), "-o", str(built), "-lm"]
             process = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
         except (OSError, ValueError) as error:
             raise BuildError(error) from error

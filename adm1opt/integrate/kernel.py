@@ -7,17 +7,21 @@ from functools import lru_cache, partial
 import casadi as ca
 import numpy as np
 
-from adm1opt.arrays import Array
-from adm1opt.integrate import simd as lanes
-from adm1opt.integrate.build_cache import BuildError, library, warn_once
+from adm1opt.arrays import Array, Float
+from adm1opt.integrate import simd
+from adm1opt.integrate.build_cache import BuildError, load_library, warn_once
 
-_BUSY = 100_000
+_MAX_INTERPRETED_ROWS = 100_000  # Beyond so many rows, compiling a function pays for itself.
+
+_Rows = Float[Array, "rows _"]
+Batched = Callable[[_Rows, _Rows], _Rows]
 
 
 def compile_function(function: ca.Function) -> ca.Function:
-    """The function as machine code or, with a warning where that cannot be had, as it is."""
+    """Return the function as machine code. If it cannot be compiled, warn and return it as it is."""
+    load = partial(ca.external, function.name())
     try:
-        return library(_recipe(function), partial(_code, function), partial(ca.external, function.name()))
+        return load_library(_fingerprint(function), partial(_generate_code, function), load)
     except BuildError as error:
         warn_once(
             f"adm1opt runs its models interpreted, which is ten or more times slower, because {error}. "
@@ -26,20 +30,25 @@ def compile_function(function: ca.Function) -> ca.Function:
         return function
 
 
-def compile_batched(function: ca.Function) -> Callable[[Array, Array], Array]:
-    """`call` for a function of two arguments, with vector instructions where it can be compiled so."""
-    sizes = function.nnz_in(0), function.nnz_in(1), function.nnz_out(0)
-    recipe = f"{_recipe(function)} {lanes.VERSION}"
+def compile_batched(function: ca.Function) -> Batched:
+    """Compile a function of two arguments and one result, for evaluation on each row of two arrays.
+
+    The code uses vector instructions. If that fails, it warns and falls back on `compile_function`.
+    """
+    sizes = (function.nnz_in(0), function.nnz_in(1), function.nnz_out(0))
+    key = f"{_fingerprint(function)} {simd.VERSION}"
+    flags = simd.choose_flags()
     try:
-        run = library(recipe, lambda: lanes.widened(_code(function), sizes), ctypes.CDLL, lanes.flags()).run
+        run = load_library(key, lambda: simd.vectorise(_generate_code(function), sizes), ctypes.CDLL, flags).run
     except BuildError as error:
         scalar = compile_function(function)
         if scalar is not function:
             warn_once(f"adm1opt runs without vector instructions, which is several times slower, because {error}.")
         return partial(call, scalar)
-    run.argtypes, run.restype = (ctypes.c_ssize_t, *[ctypes.c_void_p] * 3), None
+    run.argtypes = (ctypes.c_ssize_t, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+    run.restype = None
 
-    def evaluate(first: Array, second: Array) -> Array:
+    def evaluate(first: _Rows, second: _Rows) -> _Rows:
         rows = len(first)
         first = np.ascontiguousarray(first, dtype=float).reshape(rows, sizes[0])
         second = np.ascontiguousarray(second, dtype=float).reshape(rows, sizes[1])
@@ -50,27 +59,27 @@ def compile_batched(function: ca.Function) -> Callable[[Array, Array], Array]:
     return evaluate
 
 
-def compile_when_busy(function: ca.Function) -> Callable[[Array, Array], Array]:
-    """As `batched`, but interpreted until it has had enough rows to pay for the compiler."""
-    evaluate: Callable[[Array, Array], Array] = partial(call, function)
+def compile_when_busy(function: ca.Function) -> Batched:
+    """Return a function like that of `compile_batched`, which is interpreted until it has had many rows."""
+    evaluate: Batched = partial(call, function)
     rows = 0
 
-    def counting(first: Array, second: Array) -> Array:
+    def count_and_evaluate(first: _Rows, second: _Rows) -> _Rows:
         nonlocal evaluate, rows
-        if rows <= _BUSY < rows + len(first):
+        if rows <= _MAX_INTERPRETED_ROWS < rows + len(first):
             evaluate = compile_batched(function)
         rows += len(first)
         return evaluate(first, second)
 
-    return counting
+    return count_and_evaluate
 
 
-def call(function: ca.Function, *arguments: Array) -> Array:
+def call(function: ca.Function, *arguments: Float[Array, "rows ..."]) -> _Rows:
     """Evaluate a function with one dense result for each row of its equally long arguments."""
     rows = [np.ascontiguousarray(argument, dtype=float) for argument in arguments]
     result = np.empty((len(rows[0]), function.nnz_out(0)))
     if result.size:
-        buffer, evaluate = _mapped(function, len(result)).buffer()
+        buffer, evaluate = _map_rows(function, len(result)).buffer()
         for position, argument in enumerate(rows):
             if argument.size:
                 buffer.set_arg(position, argument.data)
@@ -80,15 +89,16 @@ def call(function: ca.Function, *arguments: Array) -> Array:
 
 
 @lru_cache(maxsize=1024)
-def _mapped(function: ca.Function, count: int) -> ca.Function:
+def _map_rows(function: ca.Function, count: int) -> ca.Function:
     return function.map(count)
 
 
-def _recipe(function: ca.Function) -> str:
+def _fingerprint(function: ca.Function) -> str:
+    """Return a text that changes whenever the function's C code does, and is quicker to get."""
     return f"{function.serialize()} {ca.__version__}"
 
 
-def _code(function: ca.Function) -> str:
+def _generate_code(function: ca.Function) -> str:
     generator = ca.CodeGenerator("kernel")
     generator.add(function)
     return generator.dump()

@@ -1,13 +1,15 @@
-"""One step of Rodas4 (Hairer and Wanner, Solving Ordinary Differential Equations II) as a CasADi expression.
+"""One step of Rodas4 as a CasADi expression.
 
-The method is L-stable, stiffly accurate and of order 4 on DAEs of index 1. It needs no iteration, so a step with its
-sparse LU factorisation unrolls into straight-line code.
+Rodas4 is a Rosenbrock method that is L-stable, stiffly accurate and of order 4 on DAEs of index 1 (Hairer and Wanner
+1996, Solving Ordinary Differential Equations II). It needs no iteration, so a step with its sparse LU factorisation
+unrolls into straight-line code.
 """
 
 from collections.abc import Callable
 
 import casadi as ca
 
+# The coefficients γ, a and c of the method's transformed form, with a row for each stage.
 _GAMMA = 0.25
 _A5 = (1.221224509226641, 6.019134481288629, 12.53708332932087, -0.6878860361058950)
 _A = (
@@ -26,16 +28,16 @@ _C = (
     (7.496443313967647, -10.24680431464352, -33.99990352819905, 11.70890893206160),
     (8.083246795921522, -7.981132988064893, -31.52159432874371, 16.31930543123136, -6.058818238834054),
 )
-ERROR_ORDER = 4
+ERROR_ORDER = 4  # The error estimate shrinks with this power of the step.
 
 
 def rodas4(f: Callable[[ca.SX], ca.SX], y: ca.SX, h: ca.SX, differential: int) -> tuple[ca.SX, ca.SX]:
-    """The variables after a step `h`, and an estimate of their error.
+    """Return the variables after a step `h` from `y`, and an estimate of their error.
 
-    The first `differential` rows of `f` are derivatives; the others are residuals.
+    The first `differential` rows of `f` are derivatives, and the others are algebraic residuals.
     """
     mass = ca.DM([1.0] * differential + [0.0] * (y.numel() - differential)) / h
-    solve = _factorised(ca.diag(ca.sparsify(mass)) / _GAMMA - ca.jacobian(f(y), y), differential)
+    solve = _factorise(ca.diag(ca.sparsify(mass)) / _GAMMA - ca.jacobian(f(y), y), differential)
     stages: list[ca.SX] = []
     for a, c in zip(_A, _C, strict=True):
         point = y + sum(weight * stage for weight, stage in zip(a, stages, strict=True))
@@ -43,9 +45,10 @@ def rodas4(f: Callable[[ca.SX], ca.SX], y: ca.SX, h: ca.SX, differential: int) -
     return point + stages[-1], stages[-1]
 
 
-def _factorised(matrix: ca.SX, differential: int) -> Callable[[ca.SX], ca.SX]:
-    """A solver for `matrix`, by elimination along the diagonal in the order that fills in least (Markowitz).
+def _factorise(matrix: ca.SX, differential: int) -> Callable[[ca.SX], ca.SX]:
+    """Return a function that solves linear systems with `matrix`, by Gaussian elimination along the diagonal.
 
+    Pivots are taken in the order that fills in least (Markowitz 1957, Management Science 3, 255–269).
     A differential row's diagonal grows as the step shrinks, so error control steers clear of small pivots.
     Algebraic rows have no such diagonal: they are left to the end, and inverted together.
     """
@@ -53,13 +56,14 @@ def _factorised(matrix: ca.SX, differential: int) -> Callable[[ca.SX], ca.SX]:
     for i, j, entry in zip(*matrix.sparsity().get_triplet(), matrix.nonzeros(), strict=True):
         rows[i][j] = entry
     algebraic = list(range(differential, len(rows)))
-    waiting, eliminations = list(range(differential)), []
-    while waiting:
-        users = {k: [i for i in waiting + algebraic if i != k and k in rows[i]] for k in waiting}
-        pivot = min(waiting, key=lambda k: len(users[k]) * (len(rows[k]) - 1))
-        waiting.remove(pivot)
+    remaining = list(range(differential))
+    eliminations = []
+    while remaining:
+        rows_with = {k: [i for i in remaining + algebraic if i != k and k in rows[i]] for k in remaining}
+        pivot = min(remaining, key=lambda k: len(rows_with[k]) * (len(rows[k]) - 1))
+        remaining.remove(pivot)
         inverse = 1 / rows[pivot].pop(pivot)
-        multipliers = {i: rows[i].pop(pivot) * inverse for i in users[pivot]}
+        multipliers = {i: rows[i].pop(pivot) * inverse for i in rows_with[pivot]}
         for i, multiplier in multipliers.items():
             for j, entry in rows[pivot].items():
                 rows[i][j] = rows[i].get(j, 0) - multiplier * entry

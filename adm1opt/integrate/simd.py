@@ -1,21 +1,25 @@
-"""CasADi's C code for one row, made to run on several rows at once.
+"""Rewrite CasADi's C code for one row so that it runs on several rows at once, one in each lane of a vector register.
 
 That code is a list of assignments to variables of the type `casadi_real`. With a vector type in its place, arithmetic
 needs no change. Any other operation is applied lane by lane, so each row gets exactly the scalar code's result.
 """
 
 import re
-from functools import cache
 
 from adm1opt.integrate.build_cache import BuildError, simd_extensions
 
-VERSION = "2"  # of this rewriting, for the cache
+VERSION = "2"  # Raise it whenever the generated code changes, so that cached libraries are built anew.
 
-# (NumPy's names for an instruction set, doubles in a register, compiler flag)
-_SETS = (({"AVX512F", "X86_V4"}, 8, "-mavx512f"), ({"AVX2", "X86_V3"}, 4, "-mavx2"))
+# For each instruction set, widest first: NumPy's names for it, and its compiler flags. LANES counts doubles.
+_INSTRUCTION_SETS = (
+    ({"AVX512F", "X86_V4"}, ("-DLANES=8", "-mavx512f")),
+    ({"AVX2", "X86_V3"}, ("-DLANES=4", "-mavx2")),
+)
 # Without the last, gcc calls exp with the vector registers' upper halves in use, which can triple a step's time.
-_ALWAYS = ("-fopenmp-simd", "-fno-trapping-math", "-fno-math-errno", "-fexpensive-optimizations")
-_FRAME = """
+_COMMON_FLAGS = ("-fopenmp-simd", "-fno-trapping-math", "-fno-math-errno", "-fexpensive-optimizations")
+# The fields are the sizes of the two arguments and the result, and the assignments. COPY moves rows into and out of the
+# lanes; where the rows run out, it repeats the last one.
+_TEMPLATE = """
 #include <math.h>
 #include <stddef.h>
 typedef double casadi_real __attribute__((vector_size(8 * LANES)));
@@ -43,30 +47,39 @@ void run(ptrdiff_t rows, const double *first_in, const double *second_in, double
 """
 
 
-@cache
-def flags() -> tuple[str, ...]:
-    """For the widest vectors that this processor has."""
-    lanes, *switch = next((rest for names, *rest in _SETS if names & simd_extensions()), (2,))
-    return (f"-DLANES={lanes}", *map(str, switch), *_ALWAYS)
+def choose_flags() -> tuple[str, ...]:
+    """Return the compiler flags for the widest vectors that this processor has."""
+    widest = next((flags for names, flags in _INSTRUCTION_SETS if names & simd_extensions()), ("-DLANES=2",))
+    return (*widest, *_COMMON_FLAGS)
 
 
-def widened(code: str, sizes: tuple[int, int, int]) -> str:
-    """A function `run` over rows, from the code of one with two arguments and a result, of the given `sizes`."""
+def vectorise(code: str, sizes: tuple[int, int, int]) -> str:
+    """Return the C code of a function `run` over rows.
+
+    Args:
+        code: CasADi's code of a function with two arguments and one result.
+        sizes: The lengths of those three.
+
+    Raises:
+        BuildError: The code is not laid out as expected, as may happen with another version of CasADi.
+    """
     body = code.partition("int mem) {\n")[2].partition("return 0;")[0]
     body = re.sub(r"arg\[(\d)\]\? arg\[\d\]\[(\d+)\] : 0", r"x\1[\2]", body)
     body, stores = re.subn(r"if \(res\[0\]!=0\) res\[0\]", "r", body)
     if stores != sizes[2] or "arg[" in body:
         raise BuildError("CasADi's code has another layout than expected")
-    return _FRAME.format(*sizes, re.sub(r"\b(a\d+)=(.*);", _assignment, body))
+    return _TEMPLATE.format(*sizes, re.sub(r"\b(a\d+)=(.*);", _vectorise_assignment, body))
 
 
-def _assignment(match: re.Match[str]) -> str:
+def _vectorise_assignment(match: re.Match[str]) -> str:
+    """Rewrite one statement `target=formula;` for vectors."""
     target, formula = match.groups()
     operands = dict.fromkeys(re.findall(r"\b[ax]\d+", formula))
-    if not operands:
+    if not operands:  # Subtracting a vector of zeros copies a constant into every lane.
         return f"{target}={formula}-zero;"
-    if not re.search(r"[?<>!&|=]|\w\(", formula):
+    if not re.search(r"[?<>!&|=]|\w\(", formula):  # It has no comparison, branch or call.
         return match[0]
-    # Copies, since a variable that is indexed can no longer live in a register.
-    copies, lane = "".join(f",_{name}={name}" for name in operands), re.sub(r"\b(a\d+)", r"_\1[i]", formula)
-    return f"{{casadi_real t{copies}; EACH t[i]={lane}; {target}=t;}}"
+    # The loop over lanes works on copies, since a variable that is indexed can no longer live in a register.
+    copies = "".join(f",_{name}={name}" for name in operands)
+    one_lane = re.sub(r"\b(a\d+)", r"_\1[i]", formula)
+    return f"{{casadi_real t{copies}; EACH t[i]={one_lane}; {target}=t;}}"

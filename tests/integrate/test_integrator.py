@@ -1,3 +1,5 @@
+"""The integrator on a DAE whose solution is known."""
+
 import casadi as ca
 import numpy as np
 import pytest
@@ -43,6 +45,6 @@ def test_a_lone_run_equals_the_same_run_in_a_batch():
     assert (run(solver, u[:1], widths) == run(solver, u, widths)[:1]).all()
 
 
-def test_settling_solves_the_algebraic_equations():
-    settled = Integrator(SQUARE).solve_algebraic(np.array([[1.5, 1.0], [np.nan, 1.0]]), np.zeros((2, 1)))
-    assert settled[0] == pytest.approx([1.5, 2.25]) and np.isnan(settled[1]).all()
+def test_the_algebraic_equations_are_solved_row_by_row():
+    solved = Integrator(SQUARE).solve_algebraic(np.array([[1.5, 1.0], [np.nan, 1.0]]), np.zeros((2, 1)))
+    assert solved[0] == pytest.approx([1.5, 2.25]) and np.isnan(solved[1]).all()
