@@ -1,17 +1,27 @@
-"""The two ways in which a job can fail."""
+"""The package's exceptions, and checks that raise them with a helpful message."""
 
 import difflib
 from collections.abc import Collection, Iterable
 from importlib.util import find_spec
 from typing import Any
 
+_MAX_LISTED = 12  # names in one message
+
 
 class InputError(ValueError):
-    """A file or argument is wrong. The message names the file, the place and the cause."""
+    """A file or an argument is wrong. The message names the file, the place and the cause.
+
+    Example:
+        >>> try:
+        ...     ao.twin(plant, mode="lowhigh")
+        ... except ao.InputError as error:
+        ...     print(error)
+        unknown mode 'lowhigh'; did you mean 'low_high'?
+    """
 
 
 class EmptyLog(InputError):
-    """A log lacks what further rows may bring."""
+    """A log has too little in it so far. A caller that follows a growing file can wait for more rows."""
 
 
 class MissingExtra(InputError, ImportError):
@@ -19,11 +29,11 @@ class MissingExtra(InputError, ImportError):
 
 
 class SolverError(RuntimeError):
-    """The input was understood, but a solver found no answer."""
+    """The input was understood, but an integration, an optimisation or an estimator found no answer."""
 
 
 def require(extra: str, purpose: str, *libraries: str) -> None:
-    """Refuse a `purpose` whose libraries, which an `extra` brings, are not installed."""
+    """Raise `MissingExtra` unless the `libraries` that a `purpose` needs are installed. The `extra` brings them."""
     if missing := [name for name in libraries if find_spec(name) is None]:
         raise MissingExtra(f'{purpose} needs {missing[0]}; install it with: pip install "adm1opt[{extra}]"')
 
@@ -36,9 +46,11 @@ def check_names(names: Iterable[Any], known: Collection[str], kind: str) -> None
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the nearest known one or, failing that, some of them."""
-    spelled = {candidate.casefold(): candidate for candidate in known}
-    if nearest := difflib.get_close_matches(name.casefold(), spelled, n=1, cutoff=0.5):
-        return f"did you mean {spelled[nearest[0]]!r}?"
-    names = list(spelled.values())
-    return f"choose from {', '.join(names[:12])}{', ...' if len(names) > 12 else ''}" if names else "there are none"
+    """Return the end of a message about an unknown name: the nearest known one or, failing that, some of them."""
+    spellings = {candidate.casefold(): candidate for candidate in known}
+    if nearest := difflib.get_close_matches(name.casefold(), spellings, n=1, cutoff=0.5):
+        return f"did you mean {spellings[nearest[0]]!r}?"
+    names = list(spellings.values())
+    if len(names) > _MAX_LISTED:
+        names[_MAX_LISTED:] = ["..."]
+    return f"choose from {', '.join(names)}" if names else "there are none"

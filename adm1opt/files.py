@@ -1,4 +1,4 @@
-"""Reading shipped data, and writing files that are either whole or absent."""
+"""Read the shipped data, and write files so that they are either whole or absent."""
 
 import hashlib
 import json
@@ -8,10 +8,11 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import date
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from adm1opt.errors import InputError
 
@@ -19,18 +20,20 @@ if TYPE_CHECKING:
     import pandas as pd
 
 StrPath = str | os.PathLike[str]
-_LONG = 2000  # rows, from which Arrow writes a result: it is several times as fast, but spells 1.0 as 1
+Table: TypeAlias = "pd.DataFrame | Iterator[pd.DataFrame]"  # whole, or in consecutive parts
+_MIN_ARROW_ROWS = 2000  # From here on Arrow writes a time series. It is several times as fast, but spells 1.0 as 1.
+_MAX_CHUNK_ROWS = 20_000  # that are formatted at once, since a table's text takes several times its memory
 
 
 def data_folder(name: str) -> Path:
-    """`models` or `solvers`. They are installed within the package, but lie beside it in a checkout."""
+    """Return the folder "models" or "solvers". Both are installed in the package, but lie beside it in a checkout."""
     package = Path(__file__).parent
     return package / name if (package / name).is_dir() else package.parent / name
 
 
 @cache
 def read_shipped(folder: str, name: str) -> dict[str, Any]:
-    """A TOML file from the package's `models` or `solvers` folder. The result is shared: do not change it."""
+    """Read a TOML file from the folder "models" or "solvers". The result is shared, so do not change it."""
     return tomllib.loads((data_folder(folder) / f"{name}.toml").read_text(encoding="utf-8"))
 
 
@@ -40,7 +43,7 @@ def replace_atomically(path: StrPath) -> Iterator[Path]:
     target = Path(path).resolve()
     scratch = target.with_name(f".{uuid.uuid4().hex[:12]}.{target.name}")
     try:
-        with _writing(path):
+        with _report_write_errors(path):
             yield scratch
             scratch.replace(target)
     finally:
@@ -48,7 +51,8 @@ def replace_atomically(path: StrPath) -> Iterator[Path]:
 
 
 @contextmanager
-def _writing(path: StrPath) -> Iterator[None]:
+def _report_write_errors(path: StrPath) -> Iterator[None]:
+    """Turn an `OSError` in the block into an `InputError` that names `path`."""
     try:
         yield
     except OSError as error:
@@ -70,7 +74,7 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None])
 
 
 def _is_among(path: Path, others: Iterable[Path]) -> bool:
-    """Links count as the files that they lead to."""
+    """Tell whether a path is the same file as one of the others. Links count as the files that they lead to."""
     return any(
         path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other))
         for other in others
@@ -78,6 +82,7 @@ def _is_among(path: Path, others: Iterable[Path]) -> bool:
 
 
 def make_folder(path: StrPath) -> Path:
+    """Make a folder and its parents if need be, and return it."""
     try:
         Path(path).mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -86,55 +91,60 @@ def make_folder(path: StrPath) -> Path:
 
 
 def write_text(text: str, path: StrPath) -> None:
+    """Write a text in UTF-8."""
     with replace_atomically(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
 
 
 def write_json(data: Any, path: StrPath) -> None:
-    """Times become ISO 8601 text, and numbers that are not finite become null."""
+    """Write JSON, in which times become ISO 8601 text, and numbers that are not finite become null."""
     from pydantic_core import to_json
 
-    def plain(value: Any) -> Any:
+    def convert(value: Any) -> Any:
         return value.tolist() if hasattr(value, "tolist") else str(value)
 
-    write_text(to_json(data, indent=1, inf_nan_mode="null", fallback=plain).decode() + "\n", path)
+    write_text(to_json(data, indent=1, inf_nan_mode="null", fallback=convert).decode() + "\n", path)
 
 
 def format_csv(table: "pd.DataFrame", header: bool = True) -> str:
-    """The text of a table with its index first. Times are ISO 8601, and numbers keep all their digits."""
-    if table.index.name == "time":
-        table = table.set_axis(table.index.map(lambda time: time.isoformat()))
-    if len(table) < _LONG or table.index.name != "time" or "sensor" in table:  # a sensor's name may need quotes
+    """Return a table as CSV, with its index first. Numbers keep all their digits.
+
+    An index named "time" holds either timestamps, which are written in ISO 8601, or days.
+    """
+    is_time_series = table.index.name == "time"
+    if is_time_series:
+        table = table.set_axis(table.index.map(lambda time: time.isoformat() if isinstance(time, date) else time))
+    if not is_time_series or len(table) < _MIN_ARROW_ROWS or "sensor" in table:  # A sensor's name may need quotes.
         return table.to_csv(header=header, lineterminator="\n")
     import pyarrow as pa  # type: ignore[import-untyped]
     from pyarrow import csv
 
-    rows, options = pa.BufferOutputStream(), csv.WriteOptions(include_header=False, quoting_style="none")
+    rows = pa.BufferOutputStream()
+    options = csv.WriteOptions(include_header=False, quoting_style="none")
     csv.write_csv(pa.Table.from_pandas(table.reset_index(), preserve_index=False, nthreads=1), rows, options)
     return table.iloc[:0].to_csv(header=header, lineterminator="\n") + str(rows.getvalue(), "utf-8")
 
 
-def write_table(table: "pd.DataFrame | Iterator[pd.DataFrame]", path: StrPath) -> None:
-    """A long one may come in parts, of any length."""
-    parts = (part for given in (table if isinstance(table, Iterator) else [table]) for part in _parts(given))
+def write_table(table: Table, path: StrPath) -> None:
+    """Write a table as CSV. A long one may come in parts of any length."""
     with replace_atomically(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        for i, part in enumerate(parts):
-            file.write(format_csv(part, header=not i))
-
-
-def _parts(table: "pd.DataFrame") -> Iterator["pd.DataFrame"]:
-    """Of equal length, so that all are spelled alike. A whole table's text would take several times its memory."""
-    count = len(table) // (10 * _LONG) + 1
-    return (table.iloc[i * len(table) // count : (i + 1) * len(table) // count] for i in range(count))
+        for part in table if isinstance(table, Iterator) else [table]:
+            # The chunks are equally long, so that no short last one is spelled differently from the others.
+            count = len(part) // _MAX_CHUNK_ROWS + 1
+            for i in range(count):
+                chunk = part.iloc[i * len(part) // count : (i + 1) * len(part) // count]
+                file.write(format_csv(chunk, header=file.tell() == 0))
 
 
 @dataclass(frozen=True)
 class ResultFolder:
-    """A kind of folder that holds the files of one run, and perhaps the user's own beside them.
+    """The rules for a folder that holds the files of one run, and perhaps the user's own beside them.
+
+    A new run replaces the files that an earlier one wrote, but never one that the user has added or changed.
 
     Attributes:
-        record: the JSON file that describes the run. Under `files` it has the SHA-256 digest of each of the others.
-        list_names: the run's files according to a record that has no digests.
+        record: The name of the JSON file that describes the run. Under `files` it has each other file's SHA-256 digest.
+        list_names: Lists the run's files from an older record, which has no digests.
     """
 
     record: str
@@ -143,12 +153,13 @@ class ResultFolder:
     def check(self, folder: StrPath, names: Iterable[str], inputs: Iterable[Path | None] = ()) -> None:
         """Refuse a folder in which these files cannot be written, or would replace any but an earlier run's."""
         out = Path(folder)
-        new, paths = not out.exists(), [out / name for name in dict.fromkeys([*names, self.record])]
+        is_new = not out.exists()
+        paths = [out / name for name in dict.fromkeys([*names, self.record])]
         make_folder(out)
         try:
             check_outputs(paths, inputs)
         finally:
-            if new:
+            if is_new:
                 out.rmdir()
         earlier = [out / name for name in self._find_earlier(out)]
         for path in paths:
@@ -161,7 +172,7 @@ class ResultFolder:
     def write(
         self,
         folder: StrPath,
-        files: Mapping[str, "pd.DataFrame | Iterator[pd.DataFrame] | str"],
+        files: Mapping[str, "Table | str"],
         record: Mapping[str, Any],
         inputs: Iterable[Path] = (),
     ) -> None:
@@ -169,10 +180,12 @@ class ResultFolder:
 
         A file of the earlier run stays if it is one of the `inputs`, or has been changed.
         """
-        self.check(folder, files, inputs := list(inputs))
-        earlier = self._find_earlier(out := make_folder(folder))
+        inputs = list(inputs)
+        self.check(folder, files, inputs)
+        out = make_folder(folder)
+        earlier = self._find_earlier(out)
         kept = {name: digest for name, digest in earlier.items() if _is_among(out / name, inputs)}
-        with _writing(folder), TemporaryDirectory(prefix=".", dir=out) as scratch:
+        with _report_write_errors(folder), TemporaryDirectory(prefix=".", dir=out) as scratch:
             for name, content in files.items():
                 if isinstance(content, str):
                     write_text(content, Path(scratch, name))
@@ -186,15 +199,15 @@ class ResultFolder:
                 Path(scratch, name).replace(out / name)
 
     def _find_earlier(self, folder: Path) -> dict[str, str]:
-        """The digest of each file that the folder's earlier run wrote, and that is unchanged."""
+        """Return the digest of each file that the folder's earlier run wrote, and that is unchanged."""
+        # A record that is missing or malformed in any way means that there was no earlier run.
         with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
             record = json.loads((folder / self.record).read_bytes())
             if record.keys() >= {"format", "provenance"}:
                 listed = record.get("files") or dict.fromkeys(self.list_names(record))
                 listed[self.record] = None
-                found = {
-                    path.name: _digest(path) for path in folder.iterdir() if path.name in listed and path.is_file()
-                }
+                paths = [path for path in folder.iterdir() if path.name in listed and path.is_file()]
+                found = {path.name: _digest(path) for path in paths}
                 return {name: digest for name, digest in found.items() if listed[name] in (digest, None)}
         return {}
 

@@ -1,4 +1,4 @@
-"""What a result was made with."""
+"""The record of the code and libraries that made a result."""
 
 import hashlib
 import platform
@@ -11,35 +11,34 @@ from typing import Any
 
 from adm1opt.files import data_folder
 
+_PACKAGE = Path(__file__).parent
 _LIBRARIES = ("adm1opt", "casadi", "numpy", "pandas", "pyomo", "scipy", "torch")
 
 
 @cache
 def provenance() -> dict[str, Any]:
-    """`versions`, a digest of the `source`, and the `commit` and whether it is `dirty`: None outside a checkout.
+    """Describe the running code. The result is shared, so do not change it.
 
-    The result is shared: do not change it.
+    Returns:
+        The `versions` of Python and the libraries, git's `commit` and whether the checkout is `dirty` (both None
+        outside a checkout), and a digest of the package's `source` and shipped data.
     """
-    versions, digest = {"python": platform.python_version()}, hashlib.sha256()
+    versions = {"python": platform.python_version()}
     for name in _LIBRARIES:
         with suppress(PackageNotFoundError):
             versions[name] = version(name)
-    package, data = Path(__file__).parent, [data_folder(name) for name in ("models", "solvers")]
-    code = (path for path in package.rglob("*.py") if path.parent not in data)
-    for path in (*sorted(code, key=Path.as_posix), *sorted(path for own in data for path in own.rglob("*.toml"))):
-        digest.update(path.read_text(encoding="utf-8").encode())
-    return {"versions": versions, **_checkout(package), "source": digest.hexdigest()[:16]}
-
-
-def _checkout(package: Path) -> dict[str, Any]:
-    def git(*words: str) -> str:
-        command = ["git", "--no-optional-locks", *words]
-        return subprocess.run(
-            command, cwd=package, capture_output=True, check=True, text=True, timeout=20
-        ).stdout.strip()
-
+    folders = [data_folder("models"), data_folder("solvers")]
+    code = sorted((path for path in _PACKAGE.rglob("*.py") if path.parent not in folders), key=Path.as_posix)
+    data = sorted(path for folder in folders for path in folder.rglob("*.toml"))
+    source = hashlib.sha256("".join(path.read_text(encoding="utf-8") for path in code + data).encode())
     try:
-        git("ls-files", "--error-unmatch", "__init__.py")  # an installed copy may lie within some other repository
-        return {"commit": git("rev-parse", "HEAD"), "dirty": bool(git("status", "--porcelain"))}
+        _run_git("ls-files", "--error-unmatch", "__init__.py")  # An installed copy may lie in some other repository.
+        checkout = {"commit": _run_git("rev-parse", "HEAD"), "dirty": bool(_run_git("status", "--porcelain"))}
     except (OSError, subprocess.SubprocessError):
-        return {"commit": None, "dirty": None}
+        checkout = {"commit": None, "dirty": None}
+    return {"versions": versions, **checkout, "source": source.hexdigest()[:16]}
+
+
+def _run_git(*arguments: str) -> str:
+    command = ["git", "--no-optional-locks", *arguments]
+    return subprocess.check_output(command, cwd=_PACKAGE, stderr=subprocess.DEVNULL, text=True, timeout=20).strip()
