@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 StrPath = str | os.PathLike[str]
-Table: TypeAlias = "pd.DataFrame | Iterator[pd.DataFrame]"  # whole, or in consecutive parts
+TableOrParts: TypeAlias = "pd.DataFrame | Iterator[pd.DataFrame]"
 _MIN_ARROW_ROWS = 2000  # From here on Arrow writes a time series. It is several times as fast, but spells 1.0 as 1.
 _MAX_CHUNK_ROWS = 20_000  # that are formatted at once, since a table's text takes several times its memory
 
@@ -125,7 +125,7 @@ def format_csv(table: "pd.DataFrame", header: bool = True) -> str:
     return table.iloc[:0].to_csv(header=header, lineterminator="\n") + str(rows.getvalue(), "utf-8")
 
 
-def write_table(table: Table, path: StrPath) -> None:
+def write_table(table: TableOrParts, path: StrPath) -> None:
     """Write a table as CSV. A long one may come in parts of any length."""
     with replace_atomically(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         for part in table if isinstance(table, Iterator) else [table]:
@@ -172,7 +172,7 @@ class ResultFolder:
     def write(
         self,
         folder: StrPath,
-        files: Mapping[str, "Table | str"],
+        files: Mapping[str, "TableOrParts | str"],
         record: Mapping[str, Any],
         inputs: Iterable[Path] = (),
     ) -> None:
