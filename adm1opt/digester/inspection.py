@@ -1,4 +1,4 @@
-"""What was understood of a plant's log, before anything is estimated."""
+"""`check`: an account of how a plant's log was read, before anything is estimated."""
 
 import textwrap
 from collections import Counter, defaultdict
@@ -12,7 +12,7 @@ import pandas as pd
 from adm1opt.adm1da.feedstock import YIELDS
 from adm1opt.adm1da.species import UNITS
 from adm1opt.dae.data import Quality, Readings
-from adm1opt.digester.unit_checks import Operation, mean_flow, measured, mistakes
+from adm1opt.digester.unit_checks import MeanFeed, convert_readings, find_mistakes, mean_flow
 from adm1opt.logs.log import Log
 from adm1opt.logs.remarks import Fate, Remarks
 from adm1opt.logs.sheets import whole_sheet
@@ -21,20 +21,23 @@ from adm1opt.plant.screening import screen_readings
 from adm1opt.schema.units import format_duration
 from adm1opt.times import to_microseconds
 
-_MOST_OF_USUAL = 1.4  # the yield of gas if all degradable COD became gas with half methane
-_MOST_TABLES = 4  # with the same columns that are accounted for one by one
+_COMPLETE_YIELD_RATIO = 1.4  # to the usual yield, if all degradable COD became gas that is half methane
+_MAX_LISTED_TABLES = 4  # more tables with the same unused columns are added up
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Inspection:
-    """Print it for an overview.
+    """What `check` found. Print it for an overview.
 
     Attributes:
+        overview: sentences on the log's span, its gaps, the retention time and the gas yield.
         tables: for each table, or series of like ones, what became of its rows, and the columns that are not used.
         notes: what was left out, or had to be interpreted.
-        feeds, conditions, sensors: what each column was taken for, and its level.
+        feeds: each feed's column, how it was read, its numbers of filled and empty cells, and its mean in t/d.
+        conditions: each logged temperature's or content's column, its numbers of values, and its range as logged.
+        sensors: each sensor's column, quantity and numbers of readings, and its range in the model's unit.
         set_aside: the `sensor`, `value` and `reason` of each reading that is plainly faulty, by time.
-        mistakes: what cannot be. With any of these, no estimator starts.
+        mistakes: the likely mistakes in units. With any of these, no estimator starts.
     """
 
     overview: list[str]
@@ -47,119 +50,132 @@ class Inspection:
     mistakes: list[str]
 
     def __repr__(self) -> str:
-        tables = (table for table in (self.feeds, self.conditions, self.sensors) if len(table))
-        shown = (
-            table.reset_index().to_string(index=False, float_format="{:.4g}".format, na_rep="") for table in tables
+        columns = (
+            table.reset_index().to_string(index=False, float_format="{:.4g}".format, na_rep="")
+            for table in (self.feeds, self.conditions, self.sensors)
+            if len(table)
         )
-        parts = ["\n".join(self.overview), "\n".join(_account(self.tables)), *shown, "\n".join(self.notes)]
+        parts = ["\n".join(self.overview), "\n".join(_describe_tables(self.tables)), *columns, "\n".join(self.notes)]
         return "\n\n".join(filter(None, parts))
 
 
 def check(plant: Plant, log: Log) -> Inspection:
-    """Show how a log was read, which readings are plainly faulty, and whether a unit is likely wrong."""
-    readings, names = screen_readings(plant, log.readings, hindsight=True), np.array([*plant.sensors], dtype=object)
-    aside = readings[readings.quality != Quality.GOOD]
+    """Show how a log was read, which readings are plainly faulty, and whether a unit is likely wrong.
+
+    Args:
+        plant: the plant.
+        log: its log, from `plant.read_log`.
+
+    Returns:
+        The findings, which print as an overview. A likely mistake raises no error here, but is listed in `mistakes`.
+
+    Example:
+        >>> found = ao.check(plant, log)
+        >>> found.mistakes
+        []
+        >>> found.feeds.loc["maize", "read as"]
+        'a rate in t/d'
+    """
+    readings = screen_readings(plant, log.readings, hindsight=True)
+    is_good = readings.quality == Quality.GOOD
+    aside = readings[~is_good]
+    names = np.array([*plant.sensors], dtype=object)
     times = pd.Index(log.times[0] + pd.to_timedelta(to_microseconds(aside.start), "us"), name="time")
-    set_aside = pd.DataFrame({"sensor": names[aside.sensor], "value": aside.value, "reason": aside.reasons}, times)
-    means, count = log.feed.initial_mean(np.inf), len(plant.feeds)
-
-    feeds = [
-        (
-            name,
-            feed.source.name if feed.logged else "",
-            _read_as(feed.unit, feed.is_amount, feed.counter),
-            *_count_cells(log, feed.source.name),
-            mean * feed.density / 1000,
-        )
-        for (name, feed), mean in zip(plant.feeds.items(), means[:count], strict=True)
-    ]
-    conditions = [
-        (
-            name,
-            own.source.name,
-            _count_cells(log, own.source.name)[0],
-            log.skipped(name),
-            *((np.array([np.min(held), np.median(held), np.max(held)]) - own.shift) / own.gain),
-        )
-        for (name, own), held in zip(plant.conditions.items(), log.feed.values.T[count:], strict=True)
-    ]
-    seen, sensors = measured(plant, readings[readings.quality == Quality.GOOD]), []
-    for j, (name, sensor) in enumerate(plant.sensors.items()):
-        own, levels = readings[readings.sensor == j], np.quantile(seen.get(name, [np.nan]), [0, 0.5, 1])
-        kind = sensor.measures + ", averaged" * sensor.averaged
-        sensors.append(
-            (name, sensor.source.name, kind, len(own), np.sum(aside.sensor == j), *levels, UNITS[sensor.measures])
-        )
     return Inspection(
-        _overview(plant, log, readings[readings.quality == Quality.GOOD]),
-        _tables(log.remarks),
-        log.notes,
-        _table(feeds, "feed", "column", "read as", "values", "empty", "mean t/d"),
-        _table(conditions, "condition", "column", "values", "skipped", "lowest", "median", "highest"),
-        _table(sensors, "sensor", "column", "measures", "readings", "set aside", "lowest", "median", "highest", "in"),
-        set_aside,
-        list(mistakes(plant, log, readings)),
+        overview=list(_summarise(plant, log, readings[is_good])),
+        tables=_tabulate_rows(log.remarks),
+        notes=log.notes,
+        feeds=_tabulate_feeds(plant, log),
+        conditions=_tabulate_conditions(plant, log),
+        sensors=_tabulate_sensors(plant, readings),
+        set_aside=pd.DataFrame({"sensor": names[aside.sensor], "value": aside.value, "reason": aside.reasons}, times),
+        mistakes=find_mistakes(plant, log, readings),
     )
 
 
-def _overview(plant: Plant, log: Log, good: Readings) -> list[str]:
-    (flow, load, days), volume = Operation.of(plant, log), plant.digester.liquid_volume_m3
+def _summarise(plant: Plant, log: Log, good: Readings) -> Iterator[str]:
+    """Yield the sentences of the overview."""
+    flow, load, days = MeanFeed.from_log(plant, log)
+    volume = plant.digester.liquid_volume_m3
+    span = f"from {log.times[0].isoformat()} to {log.times[-1].isoformat()}"
     spacing = f", mostly {format_duration(pd.Series(log.times).diff().median())} apart" if days else ""
-    first, last = (time.isoformat() for time in log.times[[0, -1]])
-    lines = [f"{log.source}: {len(log.times):,} times from {first} to {last}{spacing}"]
+    yield f"{log.source}: {len(log.times):,} times {span}{spacing}"
     if log.gaps:
-        lines.append(
-            f"The feed is unknown in {len(log.gaps)} gap(s), the first from {log.gaps[0][0]} to {log.gaps[0][1]}"
-        )
-    lines.append(
-        f"Retention time {volume / flow:.3g} d, at {load / volume:.3g} kg of degradable COD/(m³·d)"
-        if flow
-        else "No feed"
-    )
+        yield f"The feed is unknown in {len(log.gaps)} gap(s), the first from {log.gaps[0][0]} to {log.gaps[0][1]}"
+    if flow:
+        yield f"Retention time {volume / flow:.3g} d, at {load / volume:.3g} kg of degradable COD/(m³·d)"
+    else:
+        yield "No feed"
     for j, (name, sensor) in enumerate(plant.sensors.items()):
-        if load and (usual := YIELDS.get(sensor.measures)) and len(read := good[good.sensor == j]):
-            found = mean_flow(plant, name, read, 1.0) / load
-            lines.append(f"{name} gives {found:.2g} m³ from each kg of that; about {usual:g} is usual")
-            if found > _MOST_OF_USUAL * usual:
-                lines.append("  That is more than COD can give, unless the tank lives on feed from before the log")
-    return lines
+        if load and (usual := YIELDS.get(sensor.measures)) and (gas := good[good.sensor == j]):
+            gas_yield = mean_flow(plant, name, gas, quantile=1.0) / load
+            yield f"{name} gives {gas_yield:.2g} m³ from each kg of that; about {usual:g} is usual"
+            if gas_yield > _COMPLETE_YIELD_RATIO * usual:
+                yield "  That is more than COD can give, unless the tank lives on feed from before the log"
 
 
-def _count_cells(log: Log, column: str) -> tuple[int, int]:
-    """How many of a column's cells have a value, and how many have none."""
-    cells = log.cells(column)
-    return int(cells.count()), int(cells.isna().sum())
-
-
-def _tables(remarks: Remarks) -> pd.DataFrame:
-    """The rows of each table by their fate. More than a few tables with the same spare columns are added up."""
-    series, spare, counted = defaultdict(list), defaultdict[str, list[str]](list), Counter[tuple[str, Fate]]()
-    for table, unused in remarks.unused.items():
-        spare[whole_sheet(table)] += unused
-    for (table, fate), count in remarks.rows.items():
-        counted[whole_sheet(table), fate] += count
-    for name, headings in spare.items():
-        series[tuple(dict.fromkeys(headings))].append(name)
+def _tabulate_feeds(plant: Plant, log: Log) -> pd.DataFrame:
     rows = []
-    for unused, names in series.items():
-        for group in [names] if len(names) > _MOST_TABLES else [[name] for name in names]:
-            counts = [sum(counted[name, fate] for name in group) for fate in Fate]
-            rows.append((group[0] + f" and {len(group) - 1} more" * (len(group) > 1), *counts, unused))
-    return _table(rows, "table", *map(str, Fate), "unused columns")
+    for (name, feed), flow in zip(plant.feeds.items(), log.feed.initial_mean(np.inf), strict=False):
+        column = feed.source.name if feed.logged else ""
+        kind = "a count" if feed.counter else "doses" if feed.is_amount else "a rate"
+        cells = log.cells(feed.source.name)
+        rows.append(
+            (name, column, f"{kind} in {feed.unit}", cells.count(), cells.isna().sum(), flow * feed.density / 1000)
+        )
+    return _build_table(rows, "feed", "column", "read as", "values", "empty", "mean t/d")
 
 
-def _account(tables: pd.DataFrame) -> Iterator[str]:
-    for name, (*counts, unused) in zip(tables.index, tables.to_numpy(), strict=True):
-        fates = ", ".join(f"{count:,} {fate}" for fate, count in zip(Fate, counts, strict=True) if count)
-        yield f"{name} has {sum(counts):,} rows" + f": {fates}" * bool(fates)
+def _tabulate_conditions(plant: Plant, log: Log) -> pd.DataFrame:
+    rows = []
+    for (name, condition), values in zip(plant.conditions.items(), log.feed.values.T[len(plant.feeds) :], strict=True):
+        column = condition.source.name
+        levels = (np.quantile(values, [0, 0.5, 1]) - condition.shift) / condition.gain
+        rows.append((name, column, log.cells(column).count(), log.skipped(name), *levels))
+    return _build_table(rows, "condition", "column", "values", "skipped", "lowest", "median", "highest")
+
+
+def _tabulate_sensors(plant: Plant, readings: Readings) -> pd.DataFrame:
+    good = convert_readings(plant, readings, readings.quality == Quality.GOOD)
+    rows = []
+    for j, (name, sensor) in enumerate(plant.sensors.items()):
+        kind = f"{sensor.measures}, averaged" if sensor.averaged else sensor.measures
+        is_faulty = readings.quality[readings.sensor == j] != Quality.GOOD
+        levels = np.quantile(good.get(name, [np.nan]), [0, 0.5, 1])
+        rows.append((name, sensor.source.name, kind, len(is_faulty), is_faulty.sum(), *levels, UNITS[sensor.measures]))
+    return _build_table(
+        rows, "sensor", "column", "measures", "readings", "set aside", "lowest", "median", "highest", "in"
+    )
+
+
+def _tabulate_rows(remarks: Remarks) -> pd.DataFrame:
+    """Count each sheet's rows by what became of them, and list its unused columns."""
+    unused = defaultdict[str, list[str]](list)
+    for table, headings in remarks.unused.items():
+        unused[whole_sheet(table)] += headings
+    counts = Counter[tuple[str, Fate]]()
+    for (table, outcome), count in remarks.rows.items():
+        counts[whole_sheet(table), outcome] += count
+    alike = defaultdict(list)
+    for sheet in unused:
+        alike[tuple(dict.fromkeys(unused[sheet]))].append(sheet)
+    rows = []
+    for columns, sheets in alike.items():
+        for group in [sheets] if len(sheets) > _MAX_LISTED_TABLES else [[sheet] for sheet in sheets]:
+            label = f"{group[0]} and {len(group) - 1} more" if len(group) > 1 else group[0]
+            rows.append((label, *(sum(counts[sheet, outcome] for sheet in group) for outcome in Fate), columns))
+    return _build_table(rows, "table", *map(str, Fate), "unused columns")
+
+
+def _describe_tables(tables: pd.DataFrame) -> Iterator[str]:
+    for name, *counts, unused in tables.itertuples():
+        outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in zip(Fate, counts, strict=True) if count)
+        yield f"{name} has {sum(counts):,} rows: {outcomes}".removesuffix(": ")
         if unused:
             listed = ", ".join(map(repr, unused))
             yield textwrap.fill(f"Columns not used: {listed}", 120, initial_indent="  ", subsequent_indent="    ")
 
 
-def _read_as(unit: str, is_amount: bool, counter: bool | None) -> str:
-    return f"{'a count' if counter else 'doses' if is_amount else 'a rate'} in {unit}"
-
-
-def _table(rows: list[Any], *columns: str) -> pd.DataFrame:
+def _build_table(rows: list[Any], *columns: str) -> pd.DataFrame:
+    """Return rows as a table whose first column is its index."""
     return pd.DataFrame(rows, columns=list(columns)).set_index(columns[0])

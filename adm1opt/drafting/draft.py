@@ -1,16 +1,15 @@
-"""A first plant file, from a log's columns."""
+"""`draft`: writing a first plant file from a log's columns, and trying it on that log."""
 
 import re
 import tomllib
-import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import tomli_w
 
-from adm1opt.drafting.entries import Entry, read_celsius, select_entries, trusted_entries
+from adm1opt.drafting.entries import Entry, drop_rejected, select
 from adm1opt.drafting.guesses import guess_entries
-from adm1opt.drafting.headings import PLAIN_LETTERS
+from adm1opt.drafting.headings import to_key
 from adm1opt.drafting.survey import Survey, survey_logs
 from adm1opt.errors import InputError
 from adm1opt.logs.sheets import Source, name_sources, whole_sheet
@@ -19,11 +18,10 @@ from adm1opt.schema.columns import LogFormat
 from adm1opt.schema.documents import blame, merge_tables
 from adm1opt.times import Moment
 
-SKIPPED = "# Not read: "
-_HEADSPACE = 0.2  # of the liquid volume
-_MOST_TEXTS = 20  # different ones among a column's numbers, which are listed as `missing`
+SKIPPED = "# Not read: "  # begins the line of each file or sheet that is left out
+_HEADSPACE_SHARE = 0.2  # of the liquid volume
 # What a draft may lack, but needs before it can be tried on its logs. Water as the feed would import a root finder.
-_STAND_INS = {
+_PLACEHOLDERS = {
     "digester": {"liquid_volume_m3": 1, "gas_volume_m3": 1, "temperature_c": 40},
     "feeds": {"none logged": {"substrate": "cattle_manure", "unit": "t/d", "logged": False, "usual": 1}},
 }
@@ -38,142 +36,154 @@ def draft(
     end: Moment = None,
     **form: Any,
 ) -> str:
-    """Return the text of a plant file for these logs, with a comment at each guess.
+    """Draft a plant file from the headings, units and values of a log's columns.
 
-    A doubtful column is commented out with the reason, and each file or sheet that is not read is named.
+    Each guess has a comment. A doubtful column is commented out with the reason, and each file or sheet that is not
+    read is named. The draft does not load until it has a volume, a temperature and a feed.
 
     Args:
-        volume, temperature: the digester's, in m³ and °C. A file without them does not load until they are filled in.
-        tank: the digester's number or letter, where the headings name several. By default the first.
-        start, end: look only at the rows between these times.
+        logs: CSV, Excel or Parquet files, or DataFrames.
+        volume: the digester's liquid volume in m³.
+        temperature: the digester's temperature in °C. By default, the median of a logged one.
+        tank: the digester's number or letter, where the headings name several. By default, the first.
+        start, end: ISO 8601 times. Only the rows between them are looked at.
         form: keys of the `[log]` table, such as `sheets`.
 
+    Returns:
+        The text of the plant file.
+
     Raises:
-        InputError: if no table has times and numbers, or a key of `[log]` must settle how they are read.
+        InputError: if no table has times and numbers, a key of `[log]` must settle how they are read, or no heading
+            names the `tank`.
+
+    Example:
+        >>> import tomllib
+        >>> text = ao.draft("log.csv", volume=1500, temperature=40)
+        >>> ao.Plant.from_dict(tomllib.loads(text)).sensors["methane"].measures
+        'CH4'
     """
     with blame("log"):
         given = LogFormat.model_validate(form)
     named = dict(zip(name_sources(logs), logs, strict=True))
-    found = survey_logs(named, given, start, end)
-    if not found.columns:
-        raise InputError(next((f"{name}: {why}" for name, why in found.skipped.items()), "no log was given"))
-    entries = guess_entries(found.columns, volume, temperature, None if tank is None else str(tank))
-    for entry in entries:
-        if len(entry.column.texts) > _MOST_TEXTS:
-            entry.distrust(f"many of its cells are text, such as {entry.column.texts[0]!r:.40}")
-    read = [named[file] for file in dict.fromkeys(place.file for place in found.read)]
+    survey = survey_logs(named, given, start, end)
+    if not survey.columns:
+        raise InputError(next((f"{name}: {reason}" for name, reason in survey.skipped.items()), "no log was given"))
+    entries = guess_entries(survey.columns, volume, temperature, None if tank is None else str(tank))
+    sources = {origin.file: named[origin.file] for origin in survey.origins}.values()
     while True:
-        text = "\n".join(_write_lines(found, entries, given, volume, temperature)) + "\n"
+        text = "\n".join(_write_file(survey, entries, given, volume, temperature)) + "\n"
         try:
-            Plant.from_dict(merge_tables(_STAND_INS, tomllib.loads(text))).read_log(*read, start=start, end=end)
-        except InputError as error:
-            _find_culprit(entries, error).distrust(str(error))
-        else:
+            Plant.from_dict(merge_tables(_PLACEHOLDERS, tomllib.loads(text))).read_log(*sources, start=start, end=end)
             return text
+        except InputError as error:
+            # An error in one column rejects that column. One that a key of [log] must settle is for the user.
+            at_fault = [entry for entry in drop_rejected(entries) if f": {entry.name} " in str(error)]
+            if not at_fault or re.search(r"\[log\] (?!missing)", str(error)):
+                raise
+            max(at_fault, key=lambda entry: len(entry.name)).reject(str(error))
 
 
-def _find_culprit(entries: Sequence[Entry], error: InputError) -> Entry:
-    """The entry whose column keeps a draft from reading its logs. An error of the whole log is raised again."""
-    named = [entry for entry in entries if not entry.doubt and f": {entry.column.name} " in str(error)]
-    if not named or re.search(r"\[log\] (?!missing)", str(error)):
-        raise error
-    return max(named, key=lambda entry: len(entry.column.name))
-
-
-def _write_lines(
-    found: Survey, entries: Sequence[Entry], form: LogFormat, volume: float | None, temperature: float | None
+def _write_file(
+    survey: Survey, entries: Sequence[Entry], form: LogFormat, volume: float | None, temperature: float | None
 ) -> Iterator[str]:
+    """Yield the lines of the plant file."""
     yield "# A draft. Go through the comments, and then run: adm1opt check PLANT LOG"
-    yield from (SKIPPED + _as_comment(f"{name}: {reason}") for name, reason in found.skipped.items())
-    yield from (f"format = {FORMAT}", "", "[digester]")
-    yield from _write_digester(select_entries(entries, "digester"), volume, temperature)
-    yield from ("", "[log]", *_write_format(found, entries, form))
-    names = _name_entries([entry for entry in entries if entry.table in ("feeds", "sensors")])
-    fed = any(entry.table == "feeds" and not entry.doubt for entry in entries)
-    for table, remark in {
-        "feeds": "" if fed else "fill in: a plant needs at least one",
-        "sensors": "each has a typical error, unless you give std or rel_std",
-    }.items():
-        yield from ("", _write_line(f"[{table}]", remark))
-        yield from (_write_entry(name, entry) for entry, name in names.items() if entry.table == table)
-    unused = [(entry.column.name, entry.doubt) for entry in entries if not entry.table]
-    unused += [(name, "two columns have this heading") for name in found.twice]
-    yield from [""] * bool(unused)
-    yield from (_as_comment(f"# Not used: {_as_toml(name)}, since {reason}") for name, reason in dict.fromkeys(unused))
+    yield from (_to_one_line(f"{SKIPPED}{name}: {reason}") for name, reason in survey.skipped.items())
+    yield f"format = {FORMAT}\n\n[digester]"
+    yield from _write_digester(select(entries, "digester"), volume, temperature)
+    yield "\n[log]"
+    yield from _write_log_keys(survey, entries, form)
+    names = _name_entries(entries)
+    feeds = select(entries, "feeds")
+    yield "\n[feeds]" if drop_rejected(feeds) else "\n[feeds]  # fill in: a plant needs at least one"
+    yield from (_write_entry(names[entry], entry) for entry in feeds)
+    yield "\n[sensors]  # each has a typical error, unless you give std or rel_std"
+    yield from (_write_entry(names[entry], entry) for entry in select(entries, "sensors"))
+    unused = [(entry.name, entry.rejection) for entry in entries if not entry.table]
+    unused += [(name, "two columns have this heading") for name in survey.duplicates]
+    if unused:
+        yield ""
+    yield from (_to_one_line(f"# Not used: {_to_toml(name)}, since {reason}") for name, reason in dict.fromkeys(unused))
 
 
-def _write_digester(logged: Sequence[Entry], volume: float | None, temperature: float | None) -> Iterator[str]:
+def _write_digester(temperatures: Sequence[Entry], volume: float | None, temperature: float | None) -> Iterator[str]:
     if volume:
         yield f"liquid_volume_m3 = {volume:g}"
-        yield f"gas_volume_m3 = {_HEADSPACE * volume:.3g}  # a guess, which matters little"
+        yield f"gas_volume_m3 = {_HEADSPACE_SHARE * volume:.3g}  # a guess, which matters little"
     else:
-        yield from ("# liquid_volume_m3 =  # fill in", "# gas_volume_m3 =  # fill in: the headspace")
+        yield "# liquid_volume_m3 =  # fill in"
+        yield "# gas_volume_m3 =  # fill in: the headspace"
     if temperature:
         yield f"temperature_c = {temperature:g}"
-    elif trusted := trusted_entries(logged):
-        yield f"temperature_c = {read_celsius(trusted[0]):.1f}  # the median of the logged one"
+    elif used := drop_rejected(temperatures):
+        yield f"temperature_c = {used[0].level:.1f}  # the median of the logged one"
     else:
         yield "# temperature_c =  # fill in"
-    yield from (_write_entry("logged_temperature", entry) for entry in logged)
+    yield from (_write_entry("logged_temperature", entry) for entry in temperatures)
 
 
-def _write_format(found: Survey, entries: Sequence[Entry], form: LogFormat) -> Iterator[str]:
-    """The keys that were given, and those that the logs need."""
-    given = form.model_dump(exclude_unset=True, exclude_none=True)
-    time, *others = dict.fromkeys(names[0] if len(names) == 1 else names for names, _ in found.times)
-    keys: dict[str, Any] = given | {"time": time} | ({"other_times": others} if others else {})
-    remarks = {}
-    if dated := dict.fromkeys(repr(entry.column.name) for entry in entries if entry.column.has_dates):
-        remarks["time"] = f"check that the values are of this time, and not of {' or '.join(dated)}"
-    if guessed := next((time.format for time in found.times if time.format), None):
-        keys["time_format"], remarks["time_format"] = guessed, "a guess at what the time's numbers count"
-    skipped = [name for name in found.skipped if name == whole_sheet(name)]
-    if any(name.startswith(f"{place.file}, sheet") for name in skipped for place in found.read):
-        keys["sheets"] = list(dict.fromkeys(place.sheet for place in found.read if place.sheet))
-        remarks["sheets"] = "only these are read, so add any new one"
-    if texts := [text for entry in entries if not entry.doubt for text in entry.column.texts]:
+def _write_log_keys(survey: Survey, entries: Sequence[Entry], form: LogFormat) -> Iterator[str]:
+    """Yield the keys of `[log]` that the user gave, and those that the logs need."""
+    keys = form.model_dump(exclude_unset=True, exclude_none=True)
+    notes = {}
+    keys["time"], *other_times = dict.fromkeys(f.time[0] if len(f.time) == 1 else f.time for f in survey.formats)
+    if other_times:
+        keys["other_times"] = other_times
+    if dates := dict.fromkeys(repr(entry.name) for entry in entries if entry.column.has_dates):
+        notes["time"] = f"check that the values are of this time, and not of {' or '.join(dates)}"
+    if guessed := [found.time_format for found in survey.formats if found.time_format != form.time_format]:
+        keys["time_format"] = guessed[0]
+        notes["time_format"] = "a guess at what the time's numbers count"
+    workbooks = tuple(f"{origin.file}, sheet" for origin in survey.origins)
+    if any(name.startswith(workbooks) and name == whole_sheet(name) for name in survey.skipped):
+        keys["sheets"] = list(dict.fromkeys(origin.sheet for origin in survey.origins if origin.sheet))
+        notes["sheets"] = "only these are read, so add any new one"
+    if texts := [text for entry in drop_rejected(entries) for text in entry.column.texts]:
         keys["missing"] = list(dict.fromkeys([*form.missing, *texts]))
-        remarks["missing"] = "these words stand among the numbers, and are taken as unknown values"
-    yield from (_write_line(f"{key} = {_as_toml(value)}", remarks.get(key, "")) for key, value in keys.items())
+        notes["missing"] = "these words stand among the numbers, and are taken as unknown values"
+    yield from (_add_comment(f"{key} = {_to_toml(value)}", notes.get(key, "")) for key, value in keys.items())
 
 
 def _name_entries(entries: Sequence[Entry]) -> dict[Entry, str]:
-    """A different plain name for each, from its heading. Those that are in use choose first."""
+    """Give each feed and sensor a different name, from its heading. Those that are in use choose first."""
     names: dict[Entry, str] = {}
-    for entry in sorted(entries, key=lambda entry: bool(entry.doubt)):
-        label = entry.column.heading.label + f" {entry.column.title}" * ("file" in entry.keys)
-        name = re.sub(r"[^A-Za-z0-9]+", "_", unicodedata.normalize("NFKC", label).translate(PLAIN_LETTERS)).strip("_")
-        name = name or entry.keys.get("measures", "column")
-        while name in names.values():
-            name += "_"
-        names[entry] = name
-    return {entry: names[entry] for entry in entries}
+    for entry in sorted(entries, key=lambda entry: bool(entry.rejection)):
+        if entry.table in ("feeds", "sensors"):
+            table = entry.column.table_name if "file" in entry.keys else ""
+            name = to_key(f"{entry.heading.label} {table}") or entry.keys.get("measures", "column")
+            while name in names.values():
+                name += "_"
+            names[entry] = name
+    return names
 
 
 def _write_entry(name: str, entry: Entry) -> str:
-    keys = {"column": entry.column.name} | entry.keys
+    """Return an entry's line, without the keys that default to its name."""
+    keys = {"column": entry.name} | entry.keys
     stated = {key: value for key, value in keys.items() if value != name or key not in ("column", "measures")}
-    line = f"{name} = {_as_toml(stated)}"
-    return _write_line(f"# {line}", entry.doubt) if entry.doubt else _write_line(line, "; ".join(entry.remarks))
+    line = f"{name} = {_to_toml(stated)}"
+    return _add_comment(f"# {line}", entry.rejection) if entry.rejection else _add_comment(line, "; ".join(entry.notes))
 
 
-def _write_line(text: str, comment: str) -> str:
-    return f"{text}  # {_as_comment(comment)}" if comment else text
+def _add_comment(line: str, comment: str) -> str:
+    return f"{line}  # {_to_one_line(comment)}" if comment else line
 
 
-def _as_comment(text: str) -> str:
-    """A comment ends at a line break, and TOML allows no control character in it."""
-    return "".join(character if character.isprintable() else " " for character in text)
+def _to_one_line(comment: str) -> str:
+    """Replace line breaks, which would end a comment, and the control characters that TOML forbids in one."""
+    return "".join(character if character.isprintable() else " " for character in comment)
 
 
-def _as_toml(value: Any) -> str:
-    """On one line."""
+def _to_toml(value: Any) -> str:
+    """Return a value as TOML on one line. `tomli_w` would spread tables and lists over several."""
     if isinstance(value, Mapping):
-        keys = (key if re.fullmatch(r"\w+", key, re.ASCII) else _as_toml(key) for key in value)
-        pairs = (f"{key} = {_as_toml(item)}" for key, item in zip(keys, value.values(), strict=True))
-        return "{ " + ", ".join(pairs) + " }" if value else "{}"
+        pairs = ", ".join(
+            f"{key if re.fullmatch('[A-Za-z0-9_]+', key) else _to_toml(key)} = {_to_toml(item)}"
+            for key, item in value.items()
+        )
+        return f"{{ {pairs} }}" if value else "{}"
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_as_toml, value))}]"
+        return f"[{', '.join(map(_to_toml, value))}]"
     text = tomli_w.dumps({"x": value}).removeprefix("x = ").removesuffix("\n")
     # TOML allows some characters in a string at which an editor would begin a new line.
     return "".join(character if character.isprintable() else f"\\U{ord(character):08x}" for character in text)

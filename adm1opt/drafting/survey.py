@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import takewhile
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -12,8 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from adm1opt.arrays import Array
-from adm1opt.drafting.headings import INFLOW, OTHER_TANK, REPORTED, SAMPLED, Heading, split_words
+from adm1opt.arrays import Array, Int
+from adm1opt.drafting.headings import Heading, split_words
+from adm1opt.drafting.time_columns import SAMPLE_ROWS, are_dates, find_time
+from adm1opt.drafting.vocabulary import INFLOW, OTHER_TANK, PLACE
 from adm1opt.errors import InputError, suggest
 from adm1opt.logs.numbers import as_numbers, as_text, holds_numbers
 from adm1opt.logs.sheets import Sheet, Source, read_sheets
@@ -21,46 +24,35 @@ from adm1opt.logs.stamps import is_elapsed, read_times
 from adm1opt.schema.columns import Column, LogFormat, plain
 from adm1opt.times import DAY, Moment, select_between, to_instants
 
-_PARTS = (("year", "month", "day", "hour", "minute", "second"), ("jahr", "monat", "tag", "stunde", "minute", "sekunde"))
-_DATE = (
-    r"\d[-/. ]+[A-Za-zä]{3,}[-/., ]+\d|\d[-/.] ?\d\d?[-/.] ?\d\d?(?:\d\d)?(?:$|[^\d,.])|[A-Za-z]{3}\.? \d\d?,? \d{4}"
-)
-_COMPACT_DATE = r"^(?:19|20)\d\d[01]\d[0-3]\d$"
-_CLOCK = r"(?i)(?:0 days )?\d\d?:\d\d[\d:.]* ?(?:[ap]m|uhr)?"
-_WITH_UNIT = r"^[-+]?\d[\d.,]*\s*([%°A-Za-z]\S{0,9})$"
-_NUMBERED = {"excel": (30_000, 70_000), "unix": (6e8, 4e9)}  # the numbers that stand for dates of our times
-_MOST_COLUMNS = 2000
-_TOP = 200  # rows by which a time column is recognised
+_MAX_COLUMNS = 2000
+# A cell such as 52% or 800 kg. The log's reader takes any text for a unit, since it knows which one to expect.
+_CELL_WITH_UNIT = r"^[-+]?\d[\d.,]*\s*([%°A-Za-z]\S{0,9})$"
 
 
-class Place(NamedTuple):
-    """A file, and its worksheet if it has any."""
+class TableOrigin(NamedTuple):
+    """Where a table is: its file, its worksheet if the file has any, and the text above each of its headings."""
 
     file: str
     sheet: str
-
-
-class Time(NamedTuple):
-    """A table's time columns, and the `[log] time_format` that they seem to need."""
-
-    columns: tuple[str, ...]
-    format: str | None = None
+    above: Mapping[str, str]
 
 
 @dataclass(frozen=True, eq=False)
 class LoggedColumn:
-    """All that some logs have under one heading, where that is one series.
+    """One series of values under a heading, which may run through several tables.
 
     Attributes:
         name: the heading as it is spelled.
+        heading: the same, taken apart.
         values: its numbers in the order of their `times`, indexed by table and row.
-        times: instants.
+        times: instants, in microseconds.
         spacing: the usual days between the rows of its table.
-        texts: its different cells that are words.
-        beside: the headings of its table.
-        titles: all the text above its heading, in each of its tables.
-        units: the different ones that its tables give it in a row of units.
-        sorted_by: the column, if any, which says that its table's rows are not all of one digester.
+        texts: the different words among its cells.
+        origins: its tables.
+        header: all headings of its first table.
+        titles: the text above its heading, in each of its tables.
+        units: the different units that its tables give it in a row of units.
+        place_column: the column, if any, which says that its table's rows are not all of one digester.
         is_empty: whether it has no filled cell.
         has_dates: whether its cells are dates.
     """
@@ -68,39 +60,46 @@ class LoggedColumn:
     name: str
     heading: Heading
     values: pd.Series
-    times: Array
+    times: Int[Array, "values"]
     spacing: float
     texts: tuple[str, ...]
-    places: tuple[Place, ...]
-    beside: tuple[str, ...]
+    origins: tuple[TableOrigin, ...]
+    header: tuple[str, ...]
     titles: tuple[str, ...]
     units: tuple[str, ...]
-    sorted_by: str | None
+    place_column: str | None
     is_empty: bool
     has_dates: bool
 
-    @property
+    @cached_property
     def typical(self) -> float:
         """The median of the values that are not zero, or else zero."""
-        return float(given.median()) if len(given := self.values[self.values != 0]) else 0.0
+        return float(self.values[self.values != 0].median()) if self.values.any() else 0.0
 
     @property
-    def title(self) -> str:
-        """The name of its worksheet or file, which may say which tank it is of."""
-        return self.places[0].sheet or PurePath(self.places[0].file).stem
+    def days(self) -> float:
+        """The days from its first value to its last."""
+        return np.ptp(self.times) / DAY
 
-    def locate(self, others: Sequence["LoggedColumn"]) -> dict[str, Any]:
-        """The keys of a plant file that tell its tables from the `others`'. A pattern also takes in later files."""
-        paths = list(dict.fromkeys(PurePath(place.file) for place in self.places))
-        names, sheets = [path.name for path in paths], _distinct(place.sheet for place in self.places)
-        patterns = _distinct(re.sub(r"\d[\d_.-]*\d|\d", "*", glob.escape(name)) for name in names)
-        for files in (list(patterns) if len(names) > 1 else names, names, [path.as_posix() for path in paths]):
-            wanted = Column(self.name, tuple(files), sheets)
-            if not any(wanted.may_be_in(*place) for other in others for place in other.places):
+    @property
+    def table_name(self) -> str:
+        """The name of its first worksheet or file, which may say which tank it is of."""
+        return self.origins[0].sheet or PurePath(self.origins[0].file).stem
+
+    def locate(self, others: Sequence[TableOrigin]) -> dict[str, Any]:
+        """Return the keys `file` and `sheet` that select its tables and none of the `others`.
+
+        A pattern is preferred, since it also takes in later files; then the files' names; then their whole paths.
+        """
+        paths = [*dict.fromkeys(PurePath(origin.file) for origin in self.origins)]
+        names = tuple(path.name for path in paths)
+        sheets = _unique(origin.sheet for origin in self.origins)
+        patterns = _unique(re.sub(r"\d[\d_.-]*\d|\d", "*", glob.escape(name)) for name in names)
+        for files in (patterns if len(names) > 1 else names, names, tuple(path.as_posix() for path in paths)):
+            if not any(Column(self.name, files, sheets).may_be_in(other.file, other.sheet) for other in others):
                 break
-        return {
-            key: found[0] if len(found) == 1 else found for key, found in (("file", files), ("sheet", sheets)) if found
-        }
+        keys = {"file": files, "sheet": sheets}
+        return {key: texts[0] if len(texts) == 1 else texts for key, texts in keys.items() if texts}
 
 
 @dataclass
@@ -108,239 +107,202 @@ class Survey:
     """What was found in some logs.
 
     Attributes:
-        times: the different time columns.
-        skipped: why each file or sheet that is not read is left out, by its name for messages.
-        read: the files and sheets that are read.
-        twice: the headings that a table has more than once.
+        columns: all columns of the tables that are read, apart from their times.
+        formats: for each kind of table that is read, the `[log]` keys with its time columns filled in.
+        origins: the tables that are read.
+        skipped: why each other table is left out, by its name for messages.
+        duplicates: the headings that a table has more than once.
     """
 
     columns: list[LoggedColumn] = field(default_factory=list)
-    times: list[Time] = field(default_factory=list)
+    formats: list[LogFormat] = field(default_factory=list)
+    origins: list[TableOrigin] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
-    read: list[Place] = field(default_factory=list)
-    twice: list[str] = field(default_factory=list)
+    duplicates: list[str] = field(default_factory=list)
 
 
 def survey_logs(logs: dict[str, Source], form: LogFormat, start: Moment = None, end: Moment = None) -> Survey:
     """Read logs, which are given by their names, as far as that needs no plant file."""
-    found, places, above, alike = Survey(), {}, {}, defaultdict(list)
+    survey = Survey()
+    origins = {}
+    alike = defaultdict(list)
     for name, log in logs.items():
         for sheet in _read_tables(log, name, form):
-            places[sheet.sources[0]], above[sheet.sources[0]] = Place(name, sheet.title), sheet.above
+            origins[sheet.sources[0]] = TableOrigin(name, sheet.title, sheet.above)
             alike[frozenset(sheet.cells.columns)].append(sheet)
-            found.twice += [heading for heading in sheet.header if heading not in {*sheet.cells, *found.twice}]
+            survey.duplicates += [heading for heading in sheet.header if heading not in sheet.cells]
     if "time" in form.model_fields_set:
-        headings = _distinct(*(sheets[0].header for sheets in alike.values()))
-        for name in (name for name in form.time if plain(name) not in map(plain, headings)):
-            raise InputError(f"[log] time: no table has a column {name!r}; {suggest(name, headings)}")
-    tables = [(sheet, _find_time(sheet, form)) for sheet in map(Sheet.join, alike.values())]
-    dated = any(time and not is_elapsed(sheet.cells, _with_time(form, time)) for sheet, time in tables)
-    for sheet, time in tables:
+        headings = _unique(*(sheets[0].header for sheets in alike.values()))
+        if absent := [name for name in form.time if plain(name) not in map(plain, headings)]:
+            raise InputError(f"[log] time: no table has a column {absent[0]!r}; {suggest(absent[0], headings)}")
+    tables = [(sheet, find_time(sheet.cells, form)) for sheet in map(Sheet.join, alike.values())]
+    any_has_dates = any(found and not is_elapsed(sheet.cells, found) for sheet, found in tables)
+    for sheet, found in tables:
         if sheet.cells.empty or not holds_numbers(sheet.cells, form).any():
             reason = "it has no numbers under a header"
-        elif not time:
+        elif not found:
             reason = "it has no column of dates or of the time since a start; see [log] time"
-        elif dated and not form.time_zero and is_elapsed(sheet.cells, _with_time(form, time)):
-            reason = f"it has no dates, unlike the others; to read its {time.columns[0]!r}, set [log] time_zero"
-        elif columns := list(_read_columns(sheet, _with_time(form, time), places, above, start, end)):
-            found.times += [time] * (time not in found.times)
-            found.read += [places[source] for source in sheet.sources]
+        elif any_has_dates and not form.time_zero and is_elapsed(sheet.cells, found):
+            reason = f"it has no dates, unlike the others; to read its {found.time[0]!r}, set [log] time_zero"
+        elif columns := list(_read_columns(sheet, found, origins, start, end)):
+            survey.formats.append(found)
+            survey.origins += [origins[source] for source in sheet.sources]
             for column in columns:
-                _add(found.columns, column)
+                _add_column(survey.columns, column)
             continue
         else:
-            reason = "it has no row with a time and a further column" + " from start to end" * bool(start or end)
-        found.skipped |= dict.fromkeys(sheet.sources, reason)
-    return found
+            reason = "it has no row with a time and a further column" + (" from start to end" if start or end else "")
+        survey.skipped |= dict.fromkeys(sheet.sources, reason)
+    return survey
 
 
 def _read_tables(log: Source, name: str, form: LogFormat) -> list[Sheet]:
-    """A further header may share only the time column with the first, and is then found once that is known."""
-    sheets = _read_whole(log, name, form)
+    """Read a log's tables. A further header that shares only the time column is found in a second pass."""
+    sheets = _read_all_columns(log, name, form)
     for sheet in sheets:
-        if (time := _find_time(sheet, form)) and sheet.cells[time.columns[0]].isin(time.columns).any():
-            return _read_whole(log, name, _with_time(form, time))
+        if (found := find_time(sheet.cells, form)) and sheet.cells[found.time[0]].isin(found.time).any():
+            return _read_all_columns(log, name, found)
     return sheets
 
 
-def _read_whole(log: Source, name: str, form: LogFormat) -> list[Sheet]:
-    """A log's tables with all columns, but for those whose heading comes twice."""
+def _read_all_columns(log: Source, name: str, form: LogFormat) -> list[Sheet]:
+    """Read a log's tables with all their columns, but for those whose heading comes twice."""
     headers = [sheet.header for sheet in read_sheets(log, form.time, form, name)]
-    if max(map(len, headers)) > _MOST_COLUMNS:
-        raise InputError(f"{name}: has more than {_MOST_COLUMNS:,} columns")
-    twice = {plain(heading) for header in headers for heading in header if header.count(heading) > 1}
-    wanted = dict.fromkeys(heading for header in headers for heading in header if plain(heading) not in twice)
+    if max(map(len, headers)) > _MAX_COLUMNS:
+        raise InputError(f"{name}: has more than {_MAX_COLUMNS:,} columns")
+    duplicates = {plain(heading) for header in headers for heading in header if header.count(heading) > 1}
+    wanted = dict.fromkeys(heading for header in headers for heading in header if plain(heading) not in duplicates)
     return [
         replace(sheet, cells=sheet.cells[[heading for heading in sheet.header if heading in sheet.cells]])
         for sheet in read_sheets(log, wanted, form, name)
     ]
 
 
-def _with_time(form: LogFormat, time: Time) -> LogFormat:
-    return form.model_copy(update={"time": time.columns, "time_format": form.time_format or time.format})
-
-
-def _find_time(sheet: Sheet, form: LogFormat) -> Time | None:
-    """The columns that the user names, or else those with dates, or else one that counts the time."""
-    spelled, top = {plain(name): name for name in sheet.cells.columns}, sheet.cells.head(_TOP)
-    named = tuple(spelled.get(plain(name), "") for name in form.time) if "time" in form.model_fields_set else ()
-    if named and all(named):
-        return (_find_count(top[list(named)], form) if len(named) == 1 else None) or Time(named)
-    for parts in _PARTS:
-        if spelled.keys() >= set(parts[:3]):
-            return Time(tuple(spelled[part] for part in parts if part in spelled))
-    ranked = sorted(top.columns, key=lambda name: not Heading.parse(name).is_time)
-    texts = {name: filled for name in ranked if len(filled := (text := as_text(top[name]))[text != ""])}
-    # A spreadsheet puts a clock time on a day of its epoch.
-    clocks = [n for n, text in texts.items() if text.str.fullmatch(rf"{_CLOCK}|1(?:899|900)-.*").mean() >= 0.5]
-    dates = [name for name, text in texts.items() if name not in clocks and _are_dates(text)]
-    timed = [name for name in texts if Heading.parse(name).is_time]
-    if dates := dates or [name for name in timed if texts[name].str.contains(_COMPACT_DATE).mean() > 0.5]:
-        date = min(dates, key=lambda name: _rank_time(name, texts[name]))
-        has_clock = texts[date].str.contains(r"[1-9]\d?:\d|:\d?[1-9]").any()
-        clocks.sort(key=lambda name: Heading.parse(name).says(REPORTED))
-        return Time((date, *(() if has_clock else clocks[:1])))
-    return _find_count(top[timed], form) or (Time((timed[0],)) if timed and form.time_format else None)
-
-
-def _are_dates(filled: pd.Series) -> bool:
-    return bool(len(filled) and filled.head(_TOP).str.contains(_DATE).mean() > 0.3)
-
-
-def _rank_time(name: str, filled: pd.Series) -> tuple[bool, bool, int, bool]:
-    """The lowest is the likeliest to say when the values were taken, and not when a laboratory got or sent them."""
-    heading = Heading.parse(name)
-    is_sampled, different = heading.says(SAMPLED), filled[filled.str.contains(_DATE)].nunique()
-    return heading.says(REPORTED), not (heading.is_time or is_sampled), -different, not is_sampled
-
-
-def _find_count(cells: pd.DataFrame, form: LogFormat) -> Time | None:
-    """The first column whose numbers rise. Where neither they nor its heading tell what they count, that is days."""
-    for name in cells.columns if not form.time_format else ():
-        numbers = pd.Series(as_numbers(cells[name], form)).dropna()
-        if numbers.nunique() > 1 and (numbers.diff() < 0).mean() < 0.02 and numbers.max() < _NUMBERED["unix"][1]:
-            fitting = next((kind for kind, (low, high) in _NUMBERED.items() if numbers.between(low, high).all()), None)
-            if fitting != "unix" and is_elapsed(cells, _with_time(form, Time((name,)))):
-                return Time((name,))
-            if not re.search(_COMPACT_DATE, f"{numbers.iloc[0]:.0f}"):
-                return Time((name,), fitting or "days")
-    return None
-
-
 def _read_columns(
-    sheet: Sheet,
-    form: LogFormat,
-    places: dict[str, Place],
-    above: dict[str, Mapping[str, str]],
-    start: Moment,
-    end: Moment,
+    sheet: Sheet, form: LogFormat, origins: dict[str, TableOrigin], start: Moment, end: Moment
 ) -> Iterator[LoggedColumn]:
-    """Each table's columns. Like tables count as one, unless they are of the same time."""
+    """Yield the columns of some joined tables. Tables that follow one another in time count as one."""
     stamps = read_times(sheet.cells, form, captions=sheet.captions)
+    instants = to_instants(stamps)
+    all_sources = sheet.cells.index.get_level_values(0)
+    is_unit_row = stamps.isna() & ~all_sources.duplicated()  # a table's first row, if it has no time
     inside = np.flatnonzero(select_between(stamps, start, end))
-    inside = inside[np.argsort(to_instants(stamps)[inside], kind="stable")]
-    cells, times = sheet.cells.iloc[inside].drop(columns=list(form.time)), to_instants(stamps)[inside]
-    sources = cells.index.get_level_values(0)
-    series: list[list[str]] = []
-    spans = {source: times[sources == source] for source in sources.unique()}
-    for source, span in spans.items():
-        if (fitting := next((one for one in series if not _overlap(spans[one[-1]], span)), None)) is None:
-            series.append(fitting := [])
-        fitting.append(source)
-    unit_rows = sheet.cells[stamps.isna() & ~sheet.cells.index.get_level_values(0).duplicated()]
-    for group in series:
-        rows = sources.isin(group)
-        steps = np.diff(np.unique(times[rows]))
+    inside = inside[np.argsort(instants[inside], kind="stable")]
+    for sources in _group_consecutive(all_sources[inside], instants[inside]):
+        is_member = all_sources.isin(sources)
+        rows = inside[is_member[inside]]
+        cells = sheet.cells.iloc[rows].drop(columns=list(form.time))
+        times = instants[rows]
+        steps = np.diff(np.unique(times))
         spacing = float(np.median(steps)) / DAY if len(steps) else 1.0
-        below = unit_rows[unit_rows.index.get_level_values(0).isin(group)]
-        groups = [_find_groups(above[source], list(cells.columns)) for source in group]
-        written = {str(name): as_text(column) for name, column in cells[rows].items()}
-        sorted_by = next((name for name, text in written.items() if _names_places(name, text)), None)
-        for name, text in written.items():
-            values, unit, texts = _split_cells(cells[name][rows], text, form)
-            units = _distinct(as_text(below[name]))
+        unit_rows = sheet.cells[is_unit_row & is_member]
+        tables = tuple(origins[source] for source in sources)
+        groups = [_find_group_words(table.above, cells.columns) for table in tables]
+        as_written = {name: as_text(cells[name]) for name in cells.columns}
+        place_column = next((name for name, text in as_written.items() if _is_place_column(name, text)), None)
+        for name, text in as_written.items():
+            filled = text[text != ""]
+            unit = _find_cell_unit(filled)
+            numbers = text.str.removesuffix(unit) if unit else cells[name]
+            values = pd.Series(as_numbers(numbers, form), cells.index, name=name)
+            is_number = values.notna().to_numpy()
+            units = _unique(as_text(unit_rows[name]))
             heading = Heading.parse(name, unit or "".join(units[:1]))
-            given = values.notna().to_numpy()
             yield LoggedColumn(
                 name=name,
-                heading=heading._replace(group=" ".join(_distinct(words[name] for words in groups))),
-                values=values[given],
-                times=times[rows][given],
+                heading=heading._replace(group=" ".join(_unique(words[name] for words in groups))),
+                values=values[is_number],
+                times=times[is_number],
                 spacing=spacing,
-                texts=texts,
-                places=tuple(places[source] for source in group),
-                beside=sheet.header,
-                titles=_distinct(above[source].get(name, "") for source in group),
+                # A cell that begins like a number has another unit or is mistyped, which the log's reader tells apart.
+                texts=tuple(cell for cell in text[~is_number].unique() if not re.match(r"[-+.,]?\d|$", cell)),
+                origins=tables,
+                header=sheet.header,
+                titles=_unique(table.above.get(name, "") for table in tables),
                 units=units,
-                sorted_by=sorted_by,
-                is_empty=bool((text == "").all()),
-                has_dates=not given.any() and _are_dates(text[text != ""]),
+                place_column=place_column,
+                is_empty=filled.empty,
+                has_dates=not is_number.any() and are_dates(filled),
             )
 
 
-def _find_groups(above: Mapping[str, str], names: Sequence[str]) -> dict[str, str]:
-    """The words above each of these headings, without the title that stands above all."""
+def _group_consecutive(sources: pd.Index, times: Int[Array, "rows"]) -> list[list[str]]:
+    """Group tables into series in which each follows the one before, given each row's table and time."""
+    spans = {source: times[sources == source] for source in sources.unique()}
+    groups: list[list[str]] = []
+    for source, span in spans.items():
+        if group := next((group for group in groups if not _are_concurrent(spans[group[-1]], span)), None):
+            group.append(source)
+        else:
+            groups.append([source])
+    return groups
+
+
+def _are_concurrent(first: Int[Array, "n"], second: Int[Array, "m"]) -> bool:
+    """Return whether two series of increasing instants share at least half of the shorter one's span."""
+    if not (len(first) and len(second)):
+        return False
+    shared = min(first[-1], second[-1]) - max(first[0], second[0])
+    return bool(shared >= min(np.ptp(first), np.ptp(second)) / 2)
+
+
+def _find_group_words(above: Mapping[str, str], names: Iterable[str]) -> dict[str, str]:
+    """Return the words above each of these headings, without the title that stands above all."""
     texts = {name: split_words(above.get(name, "")).split() for name in names}
     title = list(takewhile(lambda words: len(set(words)) == 1, zip(*texts.values(), strict=False)))
     return {name: " ".join(words[len(title) :]) for name, words in texts.items()}
 
 
-def _names_places(name: str, text: pd.Series) -> bool:
-    """Whether a column says where each row is from, and that is not always the same digester."""
-    if len(filled := text[text != ""]) < 0.9 * len(text):
+def _is_place_column(name: str, text: pd.Series) -> bool:
+    """Return whether a column says where each row is from, and that is not always the same digester."""
+    filled = text[text != ""]
+    if len(filled) < 0.9 * len(text):
         return False
-    if Heading.parse(name).lists_places and 1 < filled.nunique() <= len(filled) / 2:
+    # Under a heading such as "Sample point", a few recurring names or small numbers are places.
+    heading = Heading.parse(name)
+    is_named = re.fullmatch(PLACE, heading.words) and not (heading.unit or heading.tank)
+    if is_named and 1 < filled.nunique() <= len(filled) / 2:
         return bool(filled.str.fullmatch(r"1?\d(?:\.0)?|.*[A-Za-z].*").all())
-    top = filled.head(_TOP)
-    labels = [Heading(cell, split_words(cell)) for cell in top[top.str.contains("^[A-Za-z]")]]
-    others = [label.elsewhere in (OTHER_TANK, INFLOW) or bool(label.substrate) for label in labels]
-    named = sum(is_other or label.names_digester for label, is_other in zip(labels, others, strict=True))
-    return named > len(top) / 4 and (any(others) or len({(label.names_digester, label.tank) for label in labels}) > 1)
-
-
-def _split_cells(cells: pd.Series, text: pd.Series, form: LogFormat) -> tuple[pd.Series, str, tuple[str, ...]]:
-    """A column's numbers, the unit that most of its cells bring if they do, and its different words."""
-    unit, brought = "", text[text != ""].head(_TOP).str.extract(_WITH_UNIT)[0]
-    if brought.notna().mean() > 0.5:
-        unit = brought.mode()[0]
-        cells = text.str.removesuffix(unit)
-    values = pd.Series(as_numbers(cells, form), cells.index, name=cells.name)
-    # A cell that begins like a number has another unit or is mistyped, which the log's reader tells apart.
-    words = (cell for cell in text[values.isna()].unique() if not re.match(r"[-+.,]?\d|$", cell))
-    return values, unit, tuple(words)
-
-
-def _overlap(first: Array, second: Array) -> bool:
-    """Whether two series of increasing instants share more than half of the shorter one's span."""
-    if not (len(first) and len(second)):
+    # Under any other, a quarter of the cells must name a tank, the inflow or a substrate.
+    sample = filled.head(SAMPLE_ROWS)
+    labels = [Heading.from_text(cell) for cell in sample[sample.str.contains("^[A-Za-z]")]]
+    others = {label for label in labels if label.why_elsewhere in (OTHER_TANK, INFLOW) or label.substrate}
+    if sum(label in others or label.names_digester for label in labels) <= len(sample) / 4:
         return False
-    shared = min(first[-1], second[-1]) - max(first[0], second[0])
-    return bool(shared >= min(first[-1] - first[0], second[-1] - second[0]) / 2 and shared >= 0)
+    return bool(others) or len({(label.names_digester, label.tank) for label in labels}) > 1
 
 
-def _add(columns: list[LoggedColumn], new: LoggedColumn) -> None:
-    """Join a column to an earlier one of its heading, if it goes on from that or repeats it."""
+def _find_cell_unit(filled: pd.Series) -> str:
+    """Return the commonest unit in a column's filled cells, if most of them have one."""
+    units = filled.head(SAMPLE_ROWS).str.extract(_CELL_WITH_UNIT)[0]
+    return units.mode()[0] if units.notna().mean() > 0.5 else ""
+
+
+def _add_column(columns: list[LoggedColumn], new: LoggedColumn) -> None:
+    """Join a column to an earlier one of its heading if it continues or repeats that one, and else append it."""
     for i, old in enumerate(columns):
-        if plain(old.name) == plain(new.name):
-            _, here, there = np.intersect1d(old.times, new.times, return_indices=True)
-            repeats = len(here) and np.array_equal(old.values.iloc[here], new.values.iloc[there])
-            if repeats or not _overlap(old.times, new.times):
-                times, order = np.unique(np.append(old.times, new.times), return_index=True)
-                columns[i] = replace(
-                    old,
-                    heading=old.heading._replace(group=" ".join(_distinct([old.heading.group, new.heading.group]))),
-                    values=pd.concat([old.values, new.values]).iloc[order],
-                    times=times,
-                    texts=_distinct(old.texts, new.texts),
-                    places=old.places + new.places,
-                    titles=_distinct(old.titles, new.titles),
-                    units=_distinct(old.units, new.units),
-                    sorted_by=old.sorted_by or new.sorted_by,
-                    is_empty=old.is_empty and new.is_empty,
-                )
-                return
+        if plain(old.name) != plain(new.name):
+            continue
+        shared, in_old, in_new = np.intersect1d(old.times, new.times, return_indices=True)
+        is_repeat = len(shared) and np.array_equal(old.values.iloc[in_old], new.values.iloc[in_new])
+        if is_repeat or not _are_concurrent(old.times, new.times):
+            times, order = np.unique(np.append(old.times, new.times), return_index=True)
+            columns[i] = replace(
+                old,
+                heading=old.heading._replace(group=" ".join(_unique([old.heading.group, new.heading.group]))),
+                values=pd.concat([old.values, new.values]).iloc[order],
+                times=times,
+                texts=_unique(old.texts, new.texts),
+                origins=old.origins + new.origins,
+                titles=_unique(old.titles, new.titles),
+                units=_unique(old.units, new.units),
+                place_column=old.place_column or new.place_column,
+                is_empty=old.is_empty and new.is_empty,
+            )
+            return
     columns.append(new)
 
 
-def _distinct(*groups: Iterable[str]) -> tuple[str, ...]:
+def _unique(*groups: Iterable[str]) -> tuple[str, ...]:
+    """Return the different texts that are not empty, in their order."""
     return tuple(dict.fromkeys(text for group in groups for text in group if text))

@@ -1,4 +1,4 @@
-"""A plant: its digester, feeds and sensors."""
+"""A plant: its digester, feeds and sensors, as a plant file describes them."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -12,72 +12,307 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from adm1opt.adm1da.parameters import DEFAULTS
 from adm1opt.adm1da.processes import PROCESSES
 from adm1opt.adm1da.species import TITRATOR_OUTPUTS
-from adm1opt.arrays import Array
+from adm1opt.arrays import Array, Float
 from adm1opt.errors import check_names
 from adm1opt.files import StrPath, write_text
 from adm1opt.logs.log import Log, read_rows
 from adm1opt.logs.sheets import Source
 from adm1opt.schema.columns import LogFormat, plain
 from adm1opt.schema.conditions import TEMPERATURE, Condition
-from adm1opt.schema.documents import Positive, Section, blame, check_format, merge_tables, read_toml, respell_keys
-from adm1opt.schema.sections import DigesterSection, EstimateSection, Feed, Learned, Phase, Prior, Sensor
+from adm1opt.schema.documents import (
+    Positive,
+    Section,
+    blame,
+    check_format,
+    lower_keys,
+    merge_tables,
+    read_toml,
+    respell_keys,
+)
+from adm1opt.schema.sections import DigesterSection, EstimateSection, Feed, LearnedTerm, Phase, PriorSection, Sensor
 from adm1opt.times import Moment
 
 FORMAT = 1
 
 
 class Plant(Section):
-    """All that a plant file says. It never changes: `updated` and `with_values` return another."""
+    """All that a plant file says. A plant never changes: `updated` and `with_values` return another.
+
+    `docs/plant-file.md` explains the keys of each table.
+
+    Attributes:
+        digester: the tank's volumes, temperature and conventions.
+        parameters: the model's parameters that differ from their defaults, as their values at 35 °C.
+        learned: learned factors on the rates of processes, by process.
+        feeds: each feed's substrate, unit and column, by name.
+        sensors: each sensor's quantity, unit, error and column, by name.
+        log: how the log's files are to be read.
+        estimate: what to estimate besides the states.
+        prior: what is known about the digester before the log.
+
+    Example:
+        >>> plant = ao.Plant.load("plant.toml")
+        >>> list(plant.sensors)
+        ['biogas', 'methane', 'pH', 'TS']
+        >>> log = plant.read_log("log.csv")
+    """
 
     digester: DigesterSection
     parameters: dict[str, Positive] = Field(default_factory=dict)
-    learned: dict[str, Learned] = Field(default_factory=dict)
+    learned: dict[str, LearnedTerm] = Field(default_factory=dict)
     feeds: dict[str, Feed]
     sensors: dict[str, Sensor] = Field(default_factory=dict)
     log: LogFormat = Field(default_factory=LogFormat)
     estimate: EstimateSection = Field(default_factory=EstimateSection)
-    prior: Prior = Field(default_factory=Prior)
+    prior: PriorSection = Field(default_factory=PriorSection)
     _source: str = "plant"
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
-        """Read a plant file."""
+        """Read a plant file.
+
+        Args:
+            path: the TOML file. Substrate files are looked for beside it.
+
+        Returns:
+            The plant.
+
+        Raises:
+            InputError: if the file cannot be read, or a key or value in it is wrong.
+        """
         return cls.from_dict(read_toml(Path(path)), Path(path).parent, source=str(path))
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any], folder: StrPath = ".", *, source: str = "plant") -> Self:
-        """Make a plant from tables shaped like the file. Substrate files are looked for in `folder`."""
+        """Make a plant from nested dictionaries that are shaped like a plant file.
+
+        Args:
+            data: the tables, by name.
+            folder: where substrate files are looked for.
+            source: what messages call the plant.
+
+        Returns:
+            The plant.
+
+        Raises:
+            InputError: if a key or value is wrong.
+
+        Example:
+            >>> digester = {"liquid_volume_m3": 2500, "gas_volume_m3": 400, "temperature_c": 38}
+            >>> feeds = {"slurry": {"substrate": "cattle_manure", "unit": "m3/d"}}
+            >>> ao.Plant.from_dict({"digester": digester, "feeds": feeds, "sensors": {"pH": {}}}).sensors["pH"].std
+            0.05
+        """
         with blame(source):
-            check_format(data.get("format", FORMAT), FORMAT)
-            data = respell_keys(data, ["format", *cls.model_fields], "key")
-            check_format(data.get("format", FORMAT), FORMAT)
-            plant = cls.model_validate({key: data[key] for key in data if key != "format"}, context=folder)
+            # The format comes first, since a newer one may have keys that are unknown here.
+            check_format(lower_keys(data).get("format", FORMAT), FORMAT)
+            tables = respell_keys(data, ["format", *cls.model_fields], "key")
+            tables.pop("format", None)
+            plant = cls.model_validate(tables, context=folder)
         plant._source = source
         return plant
 
     def to_dict(self) -> dict[str, Any]:
-        """The inverse of `from_dict`, with the figures of substrate files written out."""
+        """Convert the plant to the nested dictionaries that `from_dict` reads.
+
+        Returns:
+            The keys that were stated, with the figures of substrate files written out.
+        """
         return {"format": FORMAT, **self.model_dump(exclude_unset=True, exclude_none=True)}
 
     def save(self, path: StrPath) -> None:
-        """Write a plant file that needs no other file."""
+        """Write a plant file that needs no other file.
+
+        Args:
+            path: the TOML file to write.
+
+        Raises:
+            OSError: if it cannot be written.
+        """
         write_text(tomli_w.dumps(self.to_dict()), path)
 
+    def read_log(self, *sources: Source, start: Moment = None, end: Moment = None, sensors: bool = True) -> Log:
+        """Read this plant's columns from one or more tables, and merge them by time, as `docs/logs.md` describes.
+
+        Args:
+            sources: CSV, Excel or Parquet files, or DataFrames.
+            start, end: ISO 8601 times, both included. Rows outside them are not used at all.
+            sensors: whether to read the sensors' columns as well as the feeds'.
+
+        Returns:
+            The feed and the readings, with notes on whatever was left out or had to be interpreted.
+
+        Raises:
+            InputError: if a table cannot be read, lacks a column or is ambiguous. The message names the place and,
+                if there is one, the key that settles it.
+
+        Example:
+            >>> len(plant.read_log("log.csv", sensors=False).readings)
+            0
+        """
+        return read_rows(sources, self.log, self.controls, self.sensors, (start, end), sensors).between(start, end)
+
     def updated(self, **tables: Any) -> Self:
-        """This plant with `tables` merged into its own. A value of None removes its key."""
+        """Return a copy with some keys changed.
+
+        Args:
+            tables: nested dictionaries that are merged into the plant file's tables. None removes a key.
+
+        Returns:
+            The changed plant. Defaults that depend on a changed key follow it.
+
+        Raises:
+            InputError: if a key or value is wrong.
+
+        Example:
+            >>> warmer = plant.updated(digester={"temperature_c": 42}, sensors={"pH": None})
+            >>> warmer.digester.temperature_c, "pH" in warmer.sensors
+            (42.0, False)
+        """
         return self.from_dict(merge_tables(self.to_dict(), tables), Path(self.source).parent, source=self.source)
+
+    def value(self, name: str) -> float:
+        """Look up a value that can be estimated.
+
+        Args:
+            name: a parameter of the model, "buffer", "FEED.strength", "FEED.level", "SENSOR.gain" or "SENSOR.offset".
+
+        Returns:
+            The value that the plant file states, or else the default, in the plant file's unit.
+
+        Raises:
+            InputError: if the name is unknown.
+        """
+        match self._find_keys(name):
+            case ["parameters", _]:
+                return self.parameters.get(name, DEFAULTS[name])
+            case [table, entry, key]:
+                return getattr(getattr(self, table)[entry], key)
+        return self.digester.buffer
+
+    def with_values(self, values: Mapping[str, float]) -> Self:
+        """Return a copy with other values for some of what can be estimated.
+
+        Args:
+            values: the new values, by the names that `value` takes and in the plant file's units.
+
+        Returns:
+            The changed plant.
+
+        Raises:
+            InputError: if a name is unknown, or a value is out of range.
+
+        Example:
+            >>> plant.with_values({"k_m_ac": 6.5, "maize.strength": 0.9}).value("maize.strength")
+            0.9
+        """
+        tables: dict[str, Any] = {}
+        for name, value in values.items():
+            *path, last = self._find_keys(name)
+            table = tables
+            for key in path:
+                table = table.setdefault(key, {})
+            table[last] = value
+        return self.updated(**tables)
+
+    def without_conditions(self) -> Self:
+        """Return a copy that has no logged temperature and no logged contents."""
+        feeds = {name: {"content": None} for name in self.feeds}
+        return self.updated(digester={"logged_temperature": None}, feeds=feeds)
+
+    def with_plain_log(self) -> Self:
+        """Return a copy whose log is one table, with a column for each feed and sensor under its name.
+
+        It has no conditions and no counters, and a gas volume becomes a mean flow per day.
+        """
+        unset: dict[str, Any] = dict.fromkeys(("column", "file", "sheet", "period", "stamp", "counter"))
+        feeds = {name: unset | {"counter": False} if feed.is_amount else unset for name, feed in self.feeds.items()}
+        sensors = {
+            name: unset | {"unit": f"{sensor.unit}/d", "averaged": True} if sensor.is_amount else unset
+            for name, sensor in self.sensors.items()
+        }
+        return self.without_conditions().updated(log=None, feeds=feeds, sensors=sensors)
+
+    def flows(self, feed: Mapping[str, float]) -> Float[Array, "feeds"]:
+        """Convert feeding rates to volume flows.
+
+        Args:
+            feed: rates by feed, each in that feed's unit, per day for an amount. A feed that is left out is zero.
+
+        Returns:
+            Each feed's flow in m³/d.
+
+        Raises:
+            InputError: if a feed is unknown, or a rate is negative or not finite.
+        """
+        with blame(self.source):
+            check_names(feed, self.feeds, "feed")
+            rates = Phase(days=1, feed=dict(feed)).feed
+        return np.array([rates.get(name, 0.0) * entry.to_m3 for name, entry in self.feeds.items()])
+
+    def scale_of(self, sensor: str) -> float:
+        """Return the factor between a sensor's unit and the model's.
+
+        Args:
+            sensor: the sensor's name.
+
+        Returns:
+            Its reading per model unit of its quantity, before its `gain` and `offset`.
+        """
+        return self.sensors[sensor].scale * self.sensors[sensor].gas_correction(self.digester)
+
+    def quantity_of(self, sensor: str, read: Float[Array, "..."]) -> Float[Array, "..."]:
+        """Convert a sensor's readings to the quantity that it measures.
+
+        Args:
+            sensor: the sensor's name.
+            read: its readings, in its unit.
+
+        Returns:
+            The quantity in the model's unit, with the sensor's `gain` and `offset` undone.
+        """
+        return (read - self.sensors[sensor].offset) / (self.scale_of(sensor) * self.sensors[sensor].gain)
 
     @property
     def source(self) -> str:
         """The file's name, for messages."""
         return self._source
 
+    @cached_property
+    def conditions(self) -> dict[str, Condition]:
+        """The logged contents, as "FEED.content", and the logged "temperature"."""
+        conditions = {
+            f"{name}.content": feed.content.to_condition(feed.contents)
+            for name, feed in self.feeds.items()
+            if feed.content
+        }
+        if temperature := self.digester.logged_temperature:
+            conditions[TEMPERATURE] = temperature.to_condition(self.digester.temperature_c)
+        return conditions
+
+    @cached_property
+    def controls(self) -> dict[str, Feed | Condition]:
+        """The digester's inputs: the feeds, and then the conditions."""
+        return {**self.feeds, **self.conditions}
+
+    @property
+    def estimable(self) -> tuple[str, ...]:
+        """The names of all values that can be estimated."""
+        return tuple(self._key_paths)
+
     @property
     def unknowns(self) -> tuple[str, ...]:
-        """The parameters to estimate: those that are named or drift, unlogged feeds' levels and titrators' offsets."""
+        """The values to estimate: those that are listed or drift, unlogged feeds' levels, and titrators' offsets."""
         levels = (f"{name}.level" for name, feed in self.feeds.items() if not feed.logged)
         offsets = (f"{name}.offset" for name, sensor in self.sensors.items() if sensor.measures in TITRATOR_OUTPUTS)
         return tuple(dict.fromkeys((*self.estimate.parameters, *levels, *self.drifts, *offsets)))
+
+    @property
+    def drifts(self) -> dict[str, float]:
+        """The σ after one day of each random walk that the file states, by the name of the value that drifts."""
+        drifts = {f"{name}.strength": feed.drift for name, feed in self.feeds.items()}
+        drifts["buffer"] = self.digester.buffer_drift
+        return {name: drift for name, drift in drifts.items() if drift}
 
     @property
     def titrator(self) -> str | None:
@@ -94,81 +329,8 @@ class Plant(Section):
         return "FOS_TAC" if self.titrator is None else "FOS_TAC_titrated"
 
     @property
-    def drifts(self) -> dict[str, float]:
-        """The random walks that the file states, by parameter."""
-        stated = {f"{name}.strength": feed.drift for name, feed in self.feeds.items()}
-        return {name: drift for name, drift in (stated | {"buffer": self.digester.buffer_drift}).items() if drift}
-
-    @cached_property
-    def conditions(self) -> dict[str, Condition]:
-        """The logged temperature and contents."""
-        tank, feeds = self.digester, self.feeds.items()
-        found = {f"{name}.content": feed.content.condition(feed.contents) for name, feed in feeds if feed.content}
-        logged = tank.logged_temperature
-        return found | ({TEMPERATURE: logged.condition(tank.temperature_c)} if logged else {})
-
-    @cached_property
-    def controls(self) -> dict[str, Feed | Condition]:
-        """What drives the digester: the feeds, and then the conditions."""
-        return {**self.feeds, **self.conditions}
-
-    def scale_of(self, sensor: str) -> float:
-        """A sensor's reading per unit of its quantity."""
-        return self.sensors[sensor].scale * self.sensors[sensor].as_metered(self.digester)
-
-    def quantity_of(self, sensor: str, read: Array) -> Array:
-        """What a sensor's readings say of its quantity, in that quantity's own unit."""
-        return (read - self.sensors[sensor].offset) / (self.scale_of(sensor) * self.sensors[sensor].gain)
-
-    def without_conditions(self) -> Self:
-        """This plant without its `conditions`."""
-        return self.updated(
-            digester={"logged_temperature": None}, feeds={name: {"content": None} for name in self.feeds}
-        )
-
-    @property
-    def estimable(self) -> tuple[str, ...]:
-        """All names that `value` knows."""
-        return tuple(self._places())
-
-    def with_plain_log(self) -> Self:
-        """This plant with a log of one table, whose columns are its feeds and sensors, under their own names."""
-        plain: dict[str, Any] = dict.fromkeys(("column", "file", "sheet", "period", "stamp", "counter"))
-        feeds = {name: plain | {"counter": False if feed.is_amount else None} for name, feed in self.feeds.items()}
-        flows = {name: {"unit": f"{s.unit}/d", "averaged": True} for name, s in self.sensors.items() if s.is_amount}
-        sensors = {name: plain | flows.get(name, {}) for name in self.sensors}
-        return self.without_conditions().updated(log=None, feeds=feeds, sensors=sensors)
-
-    def read_log(self, *sources: Source, start: Moment = None, end: Moment = None, sensors: bool = True) -> Log:
-        """Read files or DataFrames, using only the rows from `start` to `end`, and only feeds unless `sensors`."""
-        return read_rows(sources, self.log, self.controls, self.sensors, (start, end), sensors).between(start, end)
-
-    def flows(self, feed: Mapping[str, float]) -> Array:
-        """Each feed's flow in m³/d, from rates in its own unit (per day for an amount). Those not named are zero."""
-        with blame(self.source):
-            check_names(feed, self.feeds, "feed")
-            rates = Phase(days=1, feed=dict(feed)).feed
-        return np.array([rates.get(name, 0.0) * entry.to_m3 for name, entry in self.feeds.items()])
-
-    def value(self, name: str) -> float:
-        """The value of a parameter, or of buffer, FEED.strength, FEED.level, SENSOR.gain or SENSOR.offset."""
-        table, *keys = self._place(name)
-        if table == "parameters":
-            return self.parameters.get(name, DEFAULTS[name])
-        return float(getattr(self.digester if table == "digester" else getattr(self, table)[keys[0]], keys[-1]))
-
-    def with_values(self, values: Mapping[str, float]) -> Self:
-        """This plant with other values for names that `value` knows."""
-        tables: dict[str, Any] = {}
-        for name, value in values.items():
-            change: Any = value
-            for key in reversed(self._place(name)):
-                change = {key: change}
-            tables = merge_tables(tables, change)
-        return self.updated(**tables)
-
-    def _places(self) -> dict[str, tuple[str, ...]]:
-        """The keys that lead to each value that can be estimated."""
+    def _key_paths(self) -> dict[str, tuple[str, ...]]:
+        """The keys that lead through the plant file to each value that can be estimated."""
         return {
             **{name: ("parameters", name) for name in DEFAULTS},
             "buffer": ("digester", "buffer"),
@@ -176,37 +338,41 @@ class Plant(Section):
             **{f"{name}.{key}": ("sensors", name, key) for name in self.sensors for key in ("gain", "offset")},
         }
 
-    def _place(self, name: str) -> tuple[str, ...]:
-        places = self._places()
+    def _find_keys(self, name: str) -> tuple[str, ...]:
+        paths = self._key_paths
         with blame(self.source):
-            check_names([name], places, "parameter")
-        return places[name]
+            check_names([name], paths, "parameter")
+        return paths[name]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Plant) and self._content() == other._content()
+        return isinstance(other, Plant) and self._content == other._content
 
     def __hash__(self) -> int:
         return hash((self.digester, *self.feeds, *self.sensors))
 
+    @property
     def _content(self) -> tuple[Any, ...]:
+        """What equal plants have in common. The order of feeds and sensors counts, and the file's name does not."""
         return self.model_dump(), list(self.feeds), list(self.sensors)
 
     @field_validator("feeds", "sensors", mode="before")
     @classmethod
     def _default_to_name(cls, entries: Any, info: ValidationInfo) -> Any:
+        """Take an entry's name for its `column`, and a sensor's for what it `measures`, unless those are stated."""
         if not isinstance(entries, Mapping):
             return entries
         keys = ("column", "measures") if info.field_name == "sensors" else ("column",)
 
-        def filled(name: str, entry: Mapping[str, Any]) -> dict[str, Any]:
-            given = {str(key).strip().casefold() for key in entry}
-            return {**{key: name for key in keys if key not in given}, **entry}
+        def complete(name: str, entry: Any) -> Any:
+            if not isinstance(entry, Mapping):
+                return entry
+            return {key: name for key in keys if key not in lower_keys(entry)} | dict(entry)
 
-        return {name: filled(name, entry) if isinstance(entry, Mapping) else entry for name, entry in entries.items()}
+        return {name: complete(name, entry) for name, entry in entries.items()}
 
     @field_validator("parameters")
     @classmethod
-    def _known_parameters(cls, parameters: dict[str, float]) -> dict[str, float]:
+    def _check_parameters(cls, parameters: dict[str, float]) -> dict[str, float]:
         parameters = respell_keys(parameters, DEFAULTS, "parameter")
         if yields := [name for name, value in parameters.items() if name.startswith("Y_") and value >= 1]:
             raise ValueError(f"{yields[0]} is a yield, so it must be below 1")
@@ -214,24 +380,24 @@ class Plant(Section):
 
     @field_validator("learned")
     @classmethod
-    def _known_processes(cls, learned: dict[str, Any]) -> dict[str, Any]:
+    def _respell_processes(cls, learned: dict[str, Any]) -> dict[str, Any]:
         return respell_keys(learned, PROCESSES, "process")
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_across_tables(self) -> Self:
         if not self.feeds:
             raise ValueError("feeds: a plant needs at least one")
         with blame("estimate"):
             check_names([*self.estimate.parameters, *self.estimate.std], [*self.estimable, "kinetics"], "parameter")
         with blame("prior.history"):
             check_names([name for phase in self.prior.history for name in phase.feed], self.feeds, "feed")
-        needed = {"prior.state": list(self.prior.state)}
-        needed |= {f"learned.{process}": list(term.inputs) for process, term in self.learned.items()}
-        for place, names in needed.items():
-            if self.titrator is None and (titrated := [name for name in names if name in TITRATOR_OUTPUTS]):
-                raise ValueError(f"{place}: {titrated[0]} depends on a titrator's offset, but no sensor measures FOS")
-        for name in self.conditions.keys() & self.feeds.keys():
-            raise ValueError(f"feeds.{name}: that is the name of a logged condition; choose another")
+        quantities = [("prior.state", name) for name in self.prior.state]
+        quantities += [(f"learned.{process}", name) for process, term in self.learned.items() for name in term.inputs]
+        for table, name in quantities:
+            if name in TITRATOR_OUTPUTS and self.titrator is None:
+                raise ValueError(f"{table}: {name} depends on a titrator's offset, but no sensor measures FOS")
+        if clashes := self.conditions.keys() & self.feeds.keys():
+            raise ValueError(f"feeds.{min(clashes)}: that is the name of a logged condition; choose another")
         for name, entry in (*self.controls.items(), *self.sensors.items()):
             if name.strip().startswith(("=", "+", "-", "@")):
                 raise ValueError(f"{name}: a name heads result columns, so it cannot begin like a spreadsheet formula")

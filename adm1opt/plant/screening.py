@@ -1,204 +1,285 @@
-"""Faults that a reading shows by itself, or beside the ones before it. No model is needed to see them.
+"""Screening: finding the faults that readings show without a model, as `docs/real-logs.md` lists them.
 
-The rules ask for more, or faster, than a digester does, so that a true upset is left alone.
+The rules are heuristics of our own. They ask for larger or faster changes than a digester can make, so that a true
+upset is left alone.
 """
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
 from adm1opt.adm1da.species import GAS_FLOWS, STRONG_IONS, TITRATOR_OUTPUTS
-from adm1opt.arrays import Array
+from adm1opt.arrays import Array, Bool, Float, Int
 from adm1opt.dae.data import SPIKE_SIGMAS, WEEK, Quality, Readings
+from adm1opt.plant.plant import Plant
 
-if TYPE_CHECKING:
-    from adm1opt.plant.plant import Plant
-
-# In each quantity's own unit; a gas flow in liquid volumes a day. Anything else that is measured is not negative.
-POSSIBLE = {
-    **dict.fromkeys(GAS_FLOWS, (0, 30)),
-    **{"pH": (3, 11), "CH4": (0, 100), "CO2": (0, 100), "TS": (0, 60), "VS": (0, 60), "TAC": (-60, 100)},
-    **{"VFA": (0, 100), "acetate": (0, 100), "propionate": (0, 100), "NH4_N": (0, 30), "FOS_TAC": (0, 900)},
-    **{"FOS": (0, 100), "FOS_TAC_titrated": (0, 900)},
+# The values that each quantity can have, in the model's units. A gas flow is in liquid volumes a day.
+_POSSIBLE = {
+    "pH": (3, 11),
+    "TAC": (-60, 100),
+    **dict.fromkeys((*GAS_FLOWS, "NH4_N"), (0, 30)),
+    **dict.fromkeys(("TS", "VS"), (0, 60)),
+    **dict.fromkeys(("CH4", "CO2", "VFA", "FOS", "acetate", "propionate"), (0, 100)),
+    **dict.fromkeys(("FOS_TAC", "FOS_TAC_titrated"), (0, 900)),
     **dict.fromkeys(STRONG_IONS, (-10, 10)),
 }
 _NEVER_ZERO = ("pH", "CH4", "CO2", "TS", "VS", "TAC", "NH4_N", *TITRATOR_OUTPUTS)
-_ANALYSED = ("CH4", "CO2", "Q_ch4", "Q_co2")
-_USUAL = 7  # readings whose median is the level that a fault leaves
-_FEWEST_REPEATS, _FEWEST_CHANGES, _HISTORY = 4, 5, 200
-_DEAD, _NO_SHARE = 0.03, 0.2  # of that level; and the percentage below which an analyser reads nothing
-_HABIT = 0.25  # days in which a flow that has stopped twice is one that goes on and off
-_HELD = 5  # earlier values that tell whether a sensor's are carried forward
-_AIR_DROP, _AIR_SIGMAS, _AIR_DAYS = 0.12, 5.0, 3.0
-_SUDDEN = 1 / 8  # days within which no headspace changes that much
-_HEALTHY = {"CH4": 0.35, "CO2": 0.15}  # the least shares before it. A sour digester's gas may hold much hydrogen
-_LEAST_GAS = 90.0  # percent that methane and CO₂ make up of any biogas
+_LEVEL_WINDOW = 7  # readings whose median is the level before the next one
+_MAX_HISTORY = 200  # earlier readings, or runs of one value, that a fault is judged against
+_EPISODE_GAP = pd.Timedelta(days=1.5)  # a longer time without faulty readings ends an episode
+
+# Gas that reads zero.
+_ZERO_FRACTION = 0.03  # of its level, below which gas counts as zero
+_ZERO_PERCENT = 0.2  # an analyser that shows less reads nothing
+_DROPOUT_DAYS = 0.25  # gas that ends within this time is a fault, and a flow that stops twice in it is intermittent
+
+# Values that repeat.
+_MIN_STUCK_REPEATS = 4
+_MIN_OTHER_RUNS = 6  # of one value each, which show how long the sensor's rounding holds a value
+_HOLD_WINDOW = 5  # runs that show whether a sensor's values are carried forward
+
+# Air in the analyser.
+_AIR_DROP = 0.12  # the least relative fall of a share
+_AIR_SIGMAS = 5.0  # the least fall, in errors of the sensor
+_MAX_AIR_DAYS = 3.0
+_SUDDEN_DAYS = 1 / 8  # no headspace changes by `_AIR_DROP` in this time
+_MIN_BIOGAS_SHARE = 0.9  # that methane and CO₂ make up of any biogas
+# For each analysed quantity, the other component and the least share before the fall. A sour digester's gas may hold
+# much hydrogen, so a fall from a lower share proves nothing.
+_ANALYSED = {"CH4": ("CO2", 0.35), "CO2": ("CH4", 0.15), "Q_ch4": ("Q_co2", 0.35), "Q_co2": ("Q_ch4", 0.15)}
 
 
-class _Series(NamedTuple):
-    """One sensor's readings in its quantity's own unit. `quality` is changed in place."""
+class _SensorSeries(NamedTuple):
+    """One sensor's readings and their standard deviations, in the model's unit. The rules change `quality` in place."""
 
     measures: str
-    time: Array
-    value: Array
-    noise: Array
-    quality: Array
+    time: Float[Array, "n"]
+    value: Float[Array, "n"]
+    noise: Float[Array, "n"]
+    quality: Int[Array, "n"]
 
     @property
-    def good(self) -> Array:
+    def good(self) -> Int[Array, "good"]:
+        """The positions of the readings that have not been set aside."""
         return np.flatnonzero(self.quality == Quality.GOOD)
 
-    def latest(self, times: Array, stale: float = _SUDDEN) -> Array:
-        """The last good value by each time, or NaN where that is older than `stale` days."""
-        good = self.good
-        last = np.append(-1, good)[np.searchsorted(self.time[good], times, "right")]
-        age = times - np.append(self.time, -np.inf)[last]
-        return np.where(age <= stale, np.append(self.value, np.nan)[last], np.nan)
 
-
-def screen_readings(plant: "Plant", readings: Readings, hindsight: bool = False) -> Readings:
-    """With the faulty ones set aside. Only with `hindsight` does a reading's fate depend on later ones."""
-    rows, every = [np.flatnonzero(readings.sensor == j) for j in range(len(plant.sensors))], []
-    for (name, sensor), own in zip(plant.sensors.items(), rows, strict=True):
-        scale, read = plant.scale_of(name) * sensor.gain, readings.value[own]
-        value, noise = plant.quantity_of(name, read), np.hypot(sensor.std, sensor.rel_std * read) / scale
-        low, high = possible_range(plant, sensor.measures) + SPIKE_SIGMAS * sensor.std / scale * np.array([-1, 1])
-        quality = np.where((value < low) | (value > high), Quality.IMPOSSIBLE, Quality.GOOD)
-        quality[(read == 0) & (sensor.measures in _NEVER_ZERO)] = Quality.ZERO
-        every.append(series := _Series(sensor.measures, readings.end[own], value, noise, quality))
-        _stuck(series, readings.slack[own] > 0, hindsight)
+def screen_readings(plant: Plant, readings: Readings, hindsight: bool = False) -> Readings:
+    """Return the readings with the faulty ones set aside. Only with `hindsight` is one judged by later ones too."""
+    screened = []
+    for j, (name, sensor) in enumerate(plant.sensors.items()):
+        rows = np.flatnonzero(readings.sensor == j)
+        raw = readings.value[rows]
+        value = plant.quantity_of(name, raw)
+        scale = plant.scale_of(name) * sensor.gain
+        low, high = possible_range(plant, sensor.measures)
+        margin = SPIKE_SIGMAS * sensor.std / scale
+        quality = np.where((value < low - margin) | (value > high + margin), Quality.IMPOSSIBLE, Quality.GOOD)
+        if sensor.measures in _NEVER_ZERO:
+            quality[raw == 0] = Quality.ZERO
+        noise = np.hypot(sensor.std, sensor.rel_std * raw) / scale
+        series = _SensorSeries(sensor.measures, readings.end[rows], value, noise, quality)
+        _mark_repeats(series, readings.slack[rows] > 0, hindsight)
         if sensor.measures in (*GAS_FLOWS, *_ANALYSED):
-            _dead(series, sensor.std / scale)
-    for series, aired in [(series, _aired(series, every)) for series in every if series.measures in _ANALYSED]:
-        series.quality[aired] = Quality.AIR
+            _mark_dropouts(series, sensor.std / scale)
+        screened.append(series)
+
+    # Air is judged across sensors, so it is marked in the result and not in the series that it is judged by.
+    first_of = {series.measures: series for series in reversed(screened)}
     quality = np.full(len(readings), Quality.GOOD)
-    for own, series in zip(rows, every, strict=True):
-        quality[own] = series.quality
+    for j, series in enumerate(screened):
+        rows = np.flatnonzero(readings.sensor == j)
+        quality[rows] = series.quality
+        if series.measures in _ANALYSED:
+            quality[rows[_find_air(series, first_of)]] = Quality.AIR
     return replace(readings, quality=quality)
 
 
+def possible_range(plant: Plant, quantity: str) -> tuple[float, float]:
+    """Return the lowest and the highest value that a quantity can have in a plant, in the model's unit."""
+    low, high = _POSSIBLE.get(quantity, (0, 1000))
+    return low, high * plant.digester.liquid_volume_m3 if quantity in GAS_FLOWS else high
+
+
 def group_episodes(aside: pd.DataFrame) -> pd.DataFrame:
-    """From readings' `sensor` and `reason` by time: each bout of a fault, with its `first`, `last` and `count`."""
-    rows = aside[["sensor", "reason"]].rename_axis("time").reset_index().sort_values(["sensor", "time"])
-    changed = (rows[["sensor", "reason"]] != rows[["sensor", "reason"]].shift()).any(axis=1)
-    bout = (changed | (rows["time"].diff() > pd.Timedelta(days=1.5))).cumsum()
-    found = rows.groupby([bout, "sensor", "reason"])["time"].agg(["first", "last", "count"])
-    return found.reset_index(["sensor", "reason"]).sort_values("first", kind="stable").reset_index(drop=True)
-
-
-def possible_range(plant: "Plant", measures: str) -> Array:
-    return np.multiply(POSSIBLE.get(measures, (0, 1000)), plant.digester.liquid_volume_m3 ** (measures in GAS_FLOWS))
+    """Group set-aside readings, a `sensor` and `reason` by time, into episodes with a `first`, `last` and `count`."""
+    keys = ["sensor", "reason"]
+    rows = aside[keys].rename_axis("time").reset_index().sort_values(["sensor", "time"])
+    is_new = (rows[keys] != rows[keys].shift()).any(axis=1) | (rows["time"].diff() > _EPISODE_GAP)
+    episodes = rows.groupby([is_new.cumsum(), *keys])["time"].agg(["first", "last", "count"])
+    return episodes.reset_index(keys).sort_values("first", kind="stable", ignore_index=True)
 
 
 def needed_from(readings: Readings, time: float) -> float:
-    """The time from which screened readings must be kept, for those after `time` to be judged as before."""
-    good = (readings.quality == Quality.GOOD) & (readings.end <= time)
-    faulty = np.unique(readings.sensor[readings.quality != Quality.GOOD])
-    lasts = (readings.end[good & (readings.sensor == j)].max(initial=-np.inf) for j in faulty)
-    return min([time, *(last for last in lasts if last > -np.inf)]) - WEEK
+    """Return the time from which screened readings must be kept, for those after `time` to be judged as before.
+
+    That is a week before `time`, or before the last good reading of a sensor that has had a fault.
+    """
+    is_good = readings.quality == Quality.GOOD
+    start = time
+    for j in np.unique(readings.sensor[~is_good]):
+        if len(ends := readings.end[is_good & (readings.end <= time) & (readings.sensor == j)]):
+            start = min(start, ends.max())
+    return start - WEEK
 
 
-def _usual(values: Array) -> Array:
-    """The level before each value: the median of up to `_USUAL`, and NaN until there are three."""
-    counts = np.minimum(np.arange(len(values)), _USUAL)
-    ranked = np.sort(sliding_window_view(np.append(np.full(_USUAL, np.inf), values), _USUAL)[:-1])
-    return np.where(counts >= 3, ranked[np.arange(len(values)), (counts - 1) // 2], np.nan)
-
-
-def _dead(series: _Series, std: float) -> None:
-    """Gas that falls to nothing within a few readings, or is nothing from the start, for as long as it stays so."""
-    good, end, stops = series.good, 0, list[tuple[float, int]]()
-    value, time = series.value[good], series.time[good]
-    usual, nothing = _usual(value), 0.0 if series.measures in GAS_FLOWS else _NO_SHARE
-    if nothing or not std:  # a flow meter with an absolute error may well read zero
-        series.quality[good[: _first(value, 0, nothing, len(value))]] = Quality.ZERO
+def _mark_dropouts(series: _SensorSeries, std: float) -> None:
+    """Set aside gas that falls to nothing within a few readings, or is nothing from the start, while it stays so."""
+    good = series.good
+    value = series.value[good]
+    time = series.time[good]
+    if series.measures not in GAS_FLOWS:
+        series.quality[good[: _find_rise(value, _ZERO_PERCENT)]] = Quality.ZERO
+    elif not std:  # a flow meter with an absolute error may well read zero
+        series.quality[good[: _find_rise(value, 0.0)]] = Quality.ZERO
+    level = _median_before(value)
     # Over days, a souring can end all methane, though hardly all gas at once, and never to exactly nothing.
-    quick = (time - np.roll(time, 3) <= _HABIT) | ((np.roll(value, 1) > usual / 2) & (series.measures == "Q_gas"))
-    for i in np.flatnonzero((value <= _DEAD * usual * quick) & (usual > SPIKE_SIGMAS * std)).tolist():
-        if i < end or value[i] > (level := _DEAD * min(usual[i], np.median(value[max(i - _HISTORY, 0) : i]))):
+    is_quick = time - np.roll(time, 3) <= _DROPOUT_DAYS
+    if series.measures == "Q_gas":
+        is_quick |= np.roll(value, 1) > level / 2
+    has_fallen = (value <= np.where(is_quick, _ZERO_FRACTION * level, 0)) & (level > SPIKE_SIGMAS * std)
+    stops: list[tuple[float, int]] = []  # the time of each, and its number of readings
+    end = 0
+    for i in np.flatnonzero(has_fallen).tolist():
+        if i < end:
             continue
-        end = _first(value, i, level, len(value))
-        recent = [length for stopped, length in stops[-10:] if stopped > time[i] - _HABIT]
-        allowed = 3 * max(recent) if len(recent) > 1 else 0
-        series.quality[good[i + allowed : end]] = Quality.ZERO
-        stops.append((time[i], end - i))
+        # The long median keeps a few high spikes from passing for the level.
+        threshold = _ZERO_FRACTION * min(level[i], np.median(value[max(i - _MAX_HISTORY, 0) : i]))
+        if value[i] <= threshold:
+            end = i + _find_rise(value[i:], threshold)
+            # An intermittent flow may pause for three times as long as it has done recently.
+            pauses = [length for stopped, length in stops[-10:] if stopped > time[i] - _DROPOUT_DAYS]
+            allowed = 3 * max(pauses) if len(pauses) > 1 else 0
+            series.quality[good[i + allowed : end]] = Quality.ZERO
+            stops.append((time[i], end - i))
 
 
-def _stuck(series: _Series, censored: Array, hindsight: bool) -> None:
-    """One value again and again: for far longer than this sensor's rounding has ever held one, or after a leap."""
-    good = np.flatnonzero((series.quality == Quality.GOOD) & ~censored & (series.value != 0))
-    value, time, noise = series.value[good], series.time[good], series.noise[good]
-    starts = np.flatnonzero(np.diff(value, prepend=np.nan) != 0)
-    lengths, usual = np.diff(starts, append=len(value)), _usual(value)
-    reach = SPIKE_SIGMAS * np.hypot(np.minimum(noise, np.roll(noise, 1)), 0.05 * usual * (series.measures != "pH"))
-    leapt, sound = (np.abs(value - usual) > reach)[starts] & (lengths > 1), np.ones(len(starts), bool)
-    held = _carried(lengths, value[starts], hindsight)
-    series.quality[good[np.repeat(held, lengths) & (np.diff(value, prepend=np.nan) == 0)]] = Quality.REPEATED
-    for run in np.flatnonzero((lengths >= _FEWEST_REPEATS) | leapt).tolist():
+def _mark_repeats(series: _SensorSeries, is_censored: Bool[Array, "n"], hindsight: bool) -> None:
+    """Set aside runs of one value that are carried forward, stuck, or an error code.
+
+    A run is stuck if it lasts far longer than the sensor's rounding has held any value in the week before. It is an
+    error code if it begins with a leap. Zeros and censored readings, such as "<0.1", may repeat.
+    """
+    good = np.flatnonzero((series.quality == Quality.GOOD) & ~is_censored & (series.value != 0))
+    value = series.value[good]
+    time = series.time[good]
+    noise = series.noise[good]
+    is_change = np.diff(value, prepend=np.nan) != 0
+    starts = np.flatnonzero(is_change)
+    lengths = np.diff(starts, append=len(value))
+    is_carried = _find_carried_runs(value[starts], lengths, hindsight)
+    series.quality[good[np.repeat(is_carried, lengths) & ~is_change]] = Quality.REPEATED
+
+    level = _median_before(value)
+    jump = np.abs(value - level)
+    is_pH = series.measures == "pH"
+    true_change = 0 if is_pH else 0.05 * level  # σ of what the digester itself does between readings
+    is_leap = jump > SPIKE_SIGMAS * np.hypot(np.minimum(noise, np.roll(noise, 1)), true_change)
+    is_sound = np.ones(len(starts), bool)
+    for run in np.flatnonzero(lengths >= np.where(is_leap[starts], 2, _MIN_STUCK_REPEATS)).tolist():
         first = starts[run]
-        if leapt[run] and series.measures == "pH" and abs(value[first] - usual[first]) > 1:
-            series.quality[good[first + (not hindsight) : first + lengths[run]]], sound[run] = Quality.CODE, False
-            continue
-        since = max(np.searchsorted(starts, np.searchsorted(time, time[first] - WEEK)), run - _HISTORY)
-        earlier = since + np.flatnonzero(sound[since:run])
-        if hindsight and len(earlier) <= _FEWEST_CHANGES:
-            earlier = np.append(earlier, np.arange(run + 1, min(run + _HISTORY, len(starts))))
-        if len(earlier) <= _FEWEST_CHANGES or np.abs(np.diff(value[starts[earlier]])).min() > noise[first]:
-            continue  # too few to judge by, or rounded so coarsely that its noise cannot show
-        longest = lengths[earlier].max()
-        allowed = longest if leapt[run] and longest < 3 else max(3 * longest, _FEWEST_REPEATS - 1)
+        if is_leap[first] and is_pH and jump[first] > 1:
+            allowed = 1
+        else:
+            since = max(np.searchsorted(starts, np.searchsorted(time, time[first] - WEEK)), run - _MAX_HISTORY)
+            others = since + np.flatnonzero(is_sound[since:run])
+            if hindsight and len(others) < _MIN_OTHER_RUNS:
+                others = np.append(others, np.arange(run + 1, min(run + _MAX_HISTORY, len(starts))))
+            if len(others) < _MIN_OTHER_RUNS or np.abs(np.diff(value[starts[others]])).min() > noise[first]:
+                continue  # too few to judge by, or rounded so coarsely that the noise cannot show
+            longest = lengths[others].max()
+            allowed = longest if is_leap[first] and longest < 3 else 3 * longest
         if lengths[run] > allowed:
-            skipped = int(not leapt[run]) if hindsight else allowed
-            series.quality[good[first + skipped : first + lengths[run]]] = Quality.CODE if leapt[run] else Quality.STUCK
-            sound[run] = False
+            if hindsight:  # only a stuck sensor's first value was true
+                allowed = 0 if is_leap[first] else 1
+            faulty = good[first + allowed : first + lengths[run]]
+            series.quality[faulty] = Quality.CODE if is_leap[first] else Quality.STUCK
+            is_sound[run] = False
 
 
-def _carried(lengths: Array, values: Array, hindsight: bool) -> Array:
-    """For each run of one value: whether the sensor's habit is to hold its values, and not merely to round them."""
+def _find_carried_runs(
+    values: Float[Array, "runs"], lengths: Int[Array, "runs"], hindsight: bool
+) -> Bool[Array, "runs"]:
+    """Return which runs of one value come from a sensor that holds its values, and does not merely round them.
+
+    The runs before such a one are all long, and the steps between them differ, as those of rounding do not.
+    """
     if np.count_nonzero(lengths >= 3) < 3:
         return np.zeros(len(lengths), bool)
-    changes = pd.Series(np.abs(np.diff(values, prepend=np.nan))).rolling(_HELD, min_periods=3)
-    long = pd.Series(lengths).rolling(_HELD, min_periods=3).min().shift() >= 3
-    held = (long & (changes.max() > 2.5 * changes.min())).to_numpy(copy=True)
-    if hindsight and held[: _HELD + 1].any():
-        held[:_HELD] = True
-    return held
+    steps = pd.Series(values).diff().abs().rolling(_HOLD_WINDOW, min_periods=3)
+    follows_long = pd.Series(lengths).rolling(_HOLD_WINDOW, min_periods=3).min().shift() >= 3
+    is_carried = (follows_long & (steps.max() > 2.5 * steps.min())).to_numpy(copy=True)
+    if hindsight and is_carried[: _HOLD_WINDOW + 1].any():
+        is_carried[:_HOLD_WINDOW] = True
+    return is_carried
 
 
-def _aired(series: _Series, every: list[_Series]) -> Array:
-    """Air thins methane and CO₂ alike and at once, and leaves the gas meter as it was. Souring raises CO₂."""
+def _find_air(series: _SensorSeries, first_of: dict[str, _SensorSeries]) -> Bool[Array, "n"]:
+    """Return which readings of methane or CO₂ show air in the analyser, given the first sensor of each quantity.
+
+    Air dilutes both alike and at once, and leaves the gas meter as it was. Souring raises CO₂ instead.
+    """
     good = series.good
-    time, value, found, end = series.time[good], series.value[good], np.zeros(len(series.value), bool), 0
-    flow, other = series.measures in GAS_FLOWS, _ANALYSED[_ANALYSED.index(series.measures) ^ 1]
-    meter, partner = (next((one for one in every if one.measures == name), None) for name in ("Q_gas", other))
-    total = meter.latest(time, WEEK) if meter and flow else np.full(len(time), np.nan if flow else 100.0)
-    with np.errstate(all="ignore"):
-        share, rest = value / total, (partner.latest(time) if partner else np.nan) / total
-        usual, kept = _usual(share), rest / _usual(rest)
-        least = np.maximum(_AIR_DROP, _AIR_SIGMAS * np.roll(series.noise[good] / value, 1))
-        fell = (share < (1 - least) * usual) & (value < (1 - least) * _usual(value))
-        thinned = (np.abs(kept - share / usual) < (1 - share / usual) / 2) & (share + rest < _LEAST_GAS / 100)
-    sudden = share < (1 - least) * share[np.searchsorted(time, time - _SUDDEN - 1e-9)]
-    if meter:
-        flowing = meter.latest(time)
-        fell &= ~(flowing > (1 + 2 * _AIR_DROP) * _usual(flowing))  # an overload drives out CO₂
-    fell &= (np.roll(share, 1) > (1 - least) * usual) & (usual > _HEALTHY[series.measures.upper()[-3:]])
-    for i in np.flatnonzero(fell & (thinned | (np.isnan(kept) & sudden))).tolist():
+    time = series.time[good]
+    value = series.value[good]
+    other, min_share = _ANALYSED[series.measures]
+    meter = first_of.get("Q_gas")
+    total = _find_latest(meter, time, WEEK) if series.measures in GAS_FLOWS else 100.0
+    with np.errstate(all="ignore"):  # a flow may be zero
+        share = value / total
+        level = _median_before(share)
+        other_share = _find_latest(first_of.get(other), time) / total
+        other_ratio = other_share / _median_before(other_share)
+        # A fall is to less than this ratio of the level, from a reading that was still above it.
+        limit = 1 - np.maximum(_AIR_DROP, _AIR_SIGMAS * np.roll(series.noise[good] / value, 1))
+        has_fallen = (share < limit * level) & (value < limit * _median_before(value))
+        has_fallen &= (np.roll(share, 1) > limit * level) & (level > min_share)
+        is_diluted = np.abs(other_ratio - share / level) < (1 - share / level) / 2
+        is_diluted &= share + other_share < _MIN_BIOGAS_SHARE
+        is_sudden = share < limit * share[np.searchsorted(time, time - _SUDDEN_DAYS - 1e-9)]
+    if meter:  # an overload lowers the share of methane too, but the flow leaps as CO₂ is driven out
+        flow = _find_latest(meter, time)
+        has_fallen &= ~(flow > (1 + 2 * _AIR_DROP) * _median_before(flow))
+    is_air = np.zeros(len(series.value), bool)
+    end = 0
+    for i in np.flatnonzero(has_fallen & np.where(np.isnan(other_ratio), is_sudden, is_diluted)).tolist():
         if i >= end:
-            last = int(np.searchsorted(time, time[i] + _AIR_DAYS))
-            end = _first(share, i, (usual[i] + share[i]) / 2, last)
-            found[good[i:end]] = True
-    return found
+            last = np.searchsorted(time, time[i] + _MAX_AIR_DAYS)
+            end = i + _find_rise(share[i:last], (level[i] + share[i]) / 2)
+            is_air[good[i:end]] = True
+    return is_air
 
 
-def _first(values: Array, start: int, above: float, last: int) -> int:
-    """The first position after `start` with a value `above`, or else `last`. It takes time in step with the answer."""
+def _find_latest(
+    series: _SensorSeries | None, times: Float[Array, "m"], max_age: float = _SUDDEN_DAYS
+) -> Float[Array, "m"]:
+    """Return a sensor's last good value by each time, or NaN where it has none from the last `max_age` days."""
+    if series is None or not len(good := series.good):
+        return np.full(len(times), np.nan)
+    count = np.searchsorted(series.time[good], times, "right")
+    last = good[count - 1]
+    return np.where((count > 0) & (times - series.time[last] <= max_age), series.value[last], np.nan)
+
+
+def _median_before(values: Float[Array, "n"]) -> Float[Array, "n"]:
+    """Return the lower median of the `_LEVEL_WINDOW` values before each, or NaN until there are three."""
+    positions = np.arange(len(values))
+    counts = np.minimum(positions, _LEVEL_WINDOW)
+    windows = sliding_window_view(np.append(np.full(_LEVEL_WINDOW, np.inf), values), _LEVEL_WINDOW)
+    return np.where(counts >= 3, np.sort(windows[:-1])[positions, (counts - 1) // 2], np.nan)
+
+
+def _find_rise(values: Float[Array, "n"], threshold: float) -> int:
+    """Return the position of the first value above `threshold`, or the number of values if there is none.
+
+    The search widens step by step, so that each of many short faults does not scan the rest of a long log.
+    """
     width = 64
-    while start < last:
-        if (over := values[start : min(start + width, last)] > above).any():
-            return start + int(over.argmax())
-        start, width = start + width, 2 * width
-    return last
+    while not (is_above := values[:width] > threshold).any():
+        if width >= len(values):
+            return len(values)
+        width *= 4
+    return int(is_above.argmax())

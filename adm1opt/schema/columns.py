@@ -1,4 +1,4 @@
-"""Which column of which table a feed, sensor or condition is read from."""
+"""The keys of a plant file that say where a column is in a log, and how the log's files are to be read."""
 
 import re
 import unicodedata
@@ -9,28 +9,29 @@ from pathlib import PurePath
 from typing import Annotated, Any, Literal, NamedTuple, Self
 from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import Field, NaiveDatetime, field_serializer, field_validator
+from pydantic import Field, NaiveDatetime, PlainSerializer, field_validator
 
 from adm1opt.errors import check_names
 from adm1opt.schema.documents import Duration, Section, Texts
 
-LEAST_REL_STD = 0.02  # by which two files' values of a feed or its content may always differ
+MIN_REL_STD = 0.02  # two files' values of a feed or of its content may always differ by this share
+ELAPSED = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}  # seconds in each unit of the time since a start
 
 
 @lru_cache(maxsize=4096)
 def plain(name: str) -> str:
-    """A name without the differences that a reader would not notice: letter case, stray spaces, underscores."""
+    """Remove from a name the differences that a reader would not notice: letter case, stray spaces and underscores."""
     return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").strip("\ufeff").casefold().split())
 
 
 class Column(NamedTuple):
-    """A column that is wanted from a log.
+    """A column that is to be read from a log.
 
     Attributes:
-        files, sheets: the only ones to take it from. A file is a name or a glob pattern.
-        unit: the one to which a cell that brings its own, such as 52%, is converted.
+        files, sheets: the only ones to take it from, if any are named. A file is a name or a glob pattern.
+        unit: the unit to which a cell that states one, such as 52%, is converted.
         std, rel_std: the error of its values, by which two files that both have it are compared.
-        adds_up: whether its values are amounts, which two files would count twice.
+        adds_up: whether its values are amounts, which would be counted twice if two files had them.
     """
 
     heading: str
@@ -44,7 +45,7 @@ class Column(NamedTuple):
     @property
     def name(self) -> str:
         """Its name in a `Table` and in messages."""
-        return self.heading + f" (of {', '.join((*self.files, *self.sheets))})" * self.is_located
+        return f"{self.heading} (of {', '.join(self.files + self.sheets)})" if self.is_located else self.heading
 
     @property
     def is_located(self) -> bool:
@@ -52,37 +53,37 @@ class Column(NamedTuple):
         return bool(self.files or self.sheets)
 
     def may_be_in(self, file: str, sheet: str) -> bool:
-        path, patterns = PurePath(file.casefold()), [name.casefold().replace("\\", "/") for name in self.files]
-        named = any(pattern in (path.name, path.stem) or path.match(pattern) for pattern in patterns)
-        return (named or not self.files) and (plain(sheet) in map(plain, self.sheets) or not self.sheets)
+        """Return whether the column may be taken from this file and worksheet."""
+        path = PurePath(file.casefold())
+        patterns = [name.casefold().replace("\\", "/") for name in self.files]
+        is_named = any(pattern in (path.name, path.stem) or path.match(pattern) for pattern in patterns)
+        return (is_named or not self.files) and (plain(sheet) in map(plain, self.sheets) or not self.sheets)
 
 
-class Located(Section):
-    """The keys of a plant file that say where something is logged."""
+class ColumnSection(Section):
+    """The keys that say in which column, file and worksheet something is logged."""
 
     column: str
     file: Texts = ()
     sheet: Texts = ()
 
+    def _to_column(self, unit: str, **details: Any) -> Column:
+        return Column(self.column, self.file, self.sheet, unit, **details)
+
     @field_validator("file")
     @classmethod
-    def _not_empty(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+    def _check_file(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
         if not all(PurePath(pattern).name for pattern in patterns):
             raise ValueError('should be a file\'s name or a pattern such as "scada_*.csv"')
         return patterns
 
 
-# The `[log]` table of a plant file.
-
-ELAPSED = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}  # formats of the time since a start, in seconds
-
-
 class LogFormat(Section):
-    """What a log's files can leave ambiguous."""
+    """The `[log]` table, which settles what a log's files leave ambiguous. `docs/logs.md` explains its keys."""
 
     time: Texts = ("time",)
     time_format: str | None = None
-    time_zero: NaiveDatetime | None = None
+    time_zero: Annotated[NaiveDatetime, PlainSerializer(datetime.isoformat, str)] | None = None
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     zone: str | None = None
     decimal: Literal[".", ","] | None = None
@@ -96,21 +97,21 @@ class LogFormat(Section):
     check_units: bool = True
     pool: Duration = timedelta(hours=1)
 
+    def of_table(self, columns: Collection[str]) -> Self:
+        """Return a copy whose `time` is whichever of `time` and `other_times` a table with these columns has."""
+        time = next((names for names in (self.time, *self.other_times) if names and names[0] in columns), self.time)
+        return self.model_copy(update={"time": time})
+
     @field_validator("time")
     @classmethod
-    def _few_columns(cls, time: tuple[str, ...]) -> tuple[str, ...]:
+    def _check_time(cls, time: tuple[str, ...]) -> tuple[str, ...]:
         if not 1 <= len(set(time)) == len(time) <= 6:
             raise ValueError("should name one to six different columns")
         return time
 
-    def of_table(self, columns: Collection[str]) -> Self:
-        """With the time columns that a table has, if those are other ones."""
-        time = next((names for names in (self.time, *self.other_times) if names and names[0] in columns), self.time)
-        return self.model_copy(update={"time": time})
-
     @field_validator("time_format")
     @classmethod
-    def _usable_pattern(cls, pattern: str | None) -> str | None:
+    def _check_time_format(cls, pattern: str | None) -> str | None:
         if pattern is not None and pattern not in ("excel", "unix", *ELAPSED):
             codes = re.findall("%(.?)", pattern)
             if not codes or len(set(codes)) < len(codes) or not set(codes) <= set("aAbBdfHIjmMpSyYzZ"):
@@ -122,18 +123,15 @@ class LogFormat(Section):
 
     @field_validator("time_zero", mode="before")
     @classmethod
-    def _not_a_number(cls, time: Any) -> Any:
+    def _check_time_zero(cls, time: Any) -> Any:
+        """Refuse a number, which pydantic would read as seconds since 1970."""
         if not isinstance(time, str | date | None):
             raise ValueError(f"should be a date or a time such as 2026-01-31T14:00:00, not {time!r:.60}")
         return time
 
-    @field_serializer("time_zero")
-    def _as_text(self, time: datetime | None) -> str | None:
-        return time.isoformat() if time else None
-
     @field_validator("zone")
     @classmethod
-    def _known_zone(cls, zone: str | None) -> str | None:
+    def _check_zone(cls, zone: str | None) -> str | None:
         try:
             return zone if zone is None else ZoneInfo(zone).key
         except (LookupError, ValueError, OSError):
@@ -142,12 +140,12 @@ class LogFormat(Section):
 
     @field_validator("missing", mode="before")
     @classmethod
-    def _codes_as_text(cls, missing: Any) -> list[str]:
+    def _read_codes_as_text(cls, missing: Any) -> list[str]:
         return [str(code) for code in (missing if isinstance(missing, list | tuple) else [missing])]
 
     @field_validator("encoding")
     @classmethod
-    def _known_encoding(cls, encoding: str | None) -> str | None:
+    def _check_encoding(cls, encoding: str | None) -> str | None:
         try:
             "a".encode(encoding or "utf-8")
         except LookupError:

@@ -1,4 +1,4 @@
-"""What a log may tell of besides feeds and readings: the temperature, and how strong a substrate is."""
+"""Conditions: the logged inputs of a digester besides its feeds, which are its temperature and its feeds' contents."""
 
 import re
 from typing import Any, Literal, NamedTuple, Self
@@ -8,22 +8,29 @@ from pydantic import model_validator
 
 from adm1opt.adm1da.parameters import ZERO_CELSIUS
 from adm1opt.adm1da.species import ORGANIC
-from adm1opt.arrays import Array
+from adm1opt.arrays import Array, Float
 from adm1opt.schema import units
-from adm1opt.schema.columns import LEAST_REL_STD, Column, Located
+from adm1opt.schema.columns import MIN_REL_STD, Column, ColumnSection
 from adm1opt.schema.documents import RelativeError
 from adm1opt.schema.substrates import Contents
 
 TEMPERATURE = "temperature"
-_DEGREES = {"c": (1.0, ZERO_CELSIUS), "f": (5 / 9, ZERO_CELSIUS - 32 * 5 / 9), "k": (1.0, 0.0)}
-_THERMOMETER_STD = 0.5
-_MOST_DEGREES, _MOST_FACTOR = 20.0, 8.0  # from the plant file's value. Beyond that, a logged one is a fault
+# The gain and the shift that turn each scale's degrees into kelvin.
+_TO_KELVIN = {"°C": (1.0, ZERO_CELSIUS), "°F": (5 / 9, ZERO_CELSIUS - 32 * 5 / 9), "°K": (1.0, 0.0)}
+_THERMOMETER_STD = 0.5  # degrees
+# A logged value that is further than this from the plant file's is a fault.
+_MAX_KELVIN_OFF = 20.0
+_MAX_CONTENT_FACTOR = 8.0
 
 
 class Condition(NamedTuple):
-    """A control that holds each logged value until the next, and is at `rest` before the first.
+    """An input that holds each logged value until the next.
 
-    It has the members of a feed that a schedule needs. A value counts as `gain` × its cell + `shift`.
+    Attributes:
+        gain, shift: its value is `gain` × the logged number + `shift`.
+        rest: its value before the first logged one, which is the plant file's.
+        possible: the lowest and the highest value that is accepted.
+        period, is_amount, logged: constants, by which a schedule can treat it as it treats a feed.
     """
 
     source: Column
@@ -39,59 +46,66 @@ class Condition(NamedTuple):
 
     @property
     def column(self) -> str:
+        """The heading of its column."""
         return self.source.heading
 
-    def converted(self, cells: Array) -> Array:
-        """NaN for one that cannot be, such as an error code or the zero of a day without a sample."""
+    def converted(self, cells: Float[Array, "..."]) -> Float[Array, "..."]:
+        """Convert logged numbers. An impossible one, such as an error code or the zero of no sample, becomes NaN."""
         values = self.gain * cells + self.shift
-        return np.where((values >= self.possible[0]) & (values <= self.possible[1]), values, np.nan)
+        low, high = self.possible
+        return np.where((values >= low) & (values <= high), values, np.nan)
 
 
-class _Column(Located):
+class _ConditionSection(ColumnSection):
+    """The table of a condition, for which the name of its column alone may stand."""
+
     stamp: Literal["start", "end"] = "start"
 
     @model_validator(mode="before")
     @classmethod
-    def _from_name(cls, data: Any) -> Any:
+    def _expand_name(cls, data: Any) -> Any:
         return {"column": data} if isinstance(data, str) else data
 
 
-class Temperature(_Column):
+class Temperature(_ConditionSection):
     """The digester's logged temperature."""
 
     unit: str = "°C"
 
+    def to_condition(self, celsius: float) -> Condition:
+        """Return the temperature in kelvin, of a digester whose plant file states `celsius`."""
+        scale = re.fullmatch(r"(?:°|º|deg\w*)? ?(c|f|k)(?:elsius|ahrenheit|elvin)?", self.unit.strip().lower())
+        if not scale:
+            raise ValueError(f"unit {self.unit!r:.60} should be °C, °F or K")
+        unit = f"°{scale[1].upper()}"
+        kelvin = celsius + ZERO_CELSIUS
+        limits = max(kelvin - _MAX_KELVIN_OFF, ZERO_CELSIUS + 1), kelvin + _MAX_KELVIN_OFF
+        return Condition(
+            self._to_column(unit, std=_THERMOMETER_STD), self.stamp, 0.0, *_TO_KELVIN[unit], kelvin, limits
+        )
+
     @model_validator(mode="after")
-    def _known_unit(self) -> Self:
-        self.condition(0.0)
+    def _check_unit(self) -> Self:
+        self.to_condition(0.0)
         return self
 
-    def condition(self, celsius: float) -> Condition:
-        """In kelvin."""
-        if not (
-            found := re.fullmatch(r"(?:°|º|deg\w*)? ?(c|f|k)(?:elsius|ahrenheit|elvin)?", self.unit.strip().lower())
-        ):
-            raise ValueError(f"unit {self.unit!r:.60} should be °C, °F or K")
-        rest = celsius + ZERO_CELSIUS
-        possible = max(rest - _MOST_DEGREES, ZERO_CELSIUS + 1), rest + _MOST_DEGREES
-        source = Column(self.column, self.file, self.sheet, f"°{found[1].upper()}", std=_THERMOMETER_STD)
-        return Condition(source, self.stamp, 0.0, *_DEGREES[found[1]], rest, possible)
 
-
-class Content(_Column):
-    """A substrate's logged solids, in percent of its mass, or COD, in kg/m³."""
+class Content(_ConditionSection):
+    """A substrate's logged solids or COD. By default solids are in percent of its mass, and COD is in kg/m³."""
 
     measures: Literal["TS", "VS", "COD"] = "TS"
     unit: str | None = None
     rel_std: RelativeError = 0.05
 
-    def condition(self, contents: Contents) -> Condition:
-        """As a factor on all of the substrate's concentrations."""
+    def to_condition(self, contents: Contents) -> Condition:
+        """Return the content as a factor on all concentrations of a substrate with these stated `contents`."""
         cod = sum(contents.inlet[name] for name in ORGANIC)
-        own = {"TS": contents.volatile + contents.ash, "VS": contents.volatile, "COD": cod}[self.measures]
+        stated = {"TS": contents.volatile + contents.ash, "VS": contents.volatile, "COD": cod}[self.measures]
         unit = self.unit or ("kg/m3" if self.measures == "COD" else "%")
-        by_mass = units.factor(unit, "%")
-        if not (own and (size := by_mass * contents.density / 100 if by_mass else units.factor(unit, "kg/m3"))):
+        to_percent = units.factor(unit, "%")
+        to_kg_m3 = to_percent * contents.density / 100 if to_percent else units.factor(unit, "kg/m3")
+        if not (stated and to_kg_m3):
             raise ValueError(f"unit {unit!r} does not suit {self.measures}, or the substrate has none")
-        source = Column(self.column, self.file, self.sheet, unit, rel_std=max(self.rel_std, LEAST_REL_STD))
-        return Condition(source, self.stamp, self.rel_std, size / own, 0.0, 1.0, (1 / _MOST_FACTOR, _MOST_FACTOR))
+        source = self._to_column(unit, rel_std=max(self.rel_std, MIN_REL_STD))
+        limits = 1 / _MAX_CONTENT_FACTOR, _MAX_CONTENT_FACTOR
+        return Condition(source, self.stamp, self.rel_std, to_kg_m3 / stated, 0.0, 1.0, limits)

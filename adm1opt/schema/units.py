@@ -1,16 +1,20 @@
-"""Units and durations as people spell them."""
+"""Units and durations as people spell them.
+
+A unit is first respelled in a standard way, then each of its symbols is replaced by pint's name for it, and only then
+does pint convert it. Left to itself, pint would take `mt` for a millitonne.
+"""
 
 import re
 from contextlib import suppress
 from datetime import timedelta
-from functools import cache, reduce
+from functools import cache
 from typing import Any
 
 import pandas as pd
 
 from adm1opt.errors import InputError
 
-# Whole units that are written as one word, or around a symbol.
+# Patterns of units that are written as one word or around a symbol, and what replaces each, in this order.
 _SPELLINGS = {
     r"(?i)\ba?cf(?=[mhd]$)": "ft3/",
     r"(?i)\bgp(?=[mhd]$)": "gal/",
@@ -29,132 +33,146 @@ _NORMS = {
     r"(?i)\bs(?=m3|m\^3)": 15.0,
     r"(?i)\bs(?=cf[mhd]?\b)": (60 - 32) / 1.8,
 }
-# The symbols that plants use, in any letter case, by pint's name for each. pint would take `mt` for a millitonne.
+# The symbols that plants use, in any letter case, by pint's name for each: masses, lengths, volumes, times and others.
 _SYMBOLS = {
-    **{"gram": "g gramm", "kilogram": "kg", "milligram": "mg", "microgram": "ug µg μg", "pound": "lb lbs"},
-    **{"metric_ton": "t to tonne tonnes tonnen", "meter": "m", "decimeter": "dm", "centimeter": "cm", "foot": "ft"},
-    **{"liter": "l ltr", "milliliter": "ml", "centiliter": "cl", "deciliter": "dl", "hectoliter": "hl"},
-    **{"kiloliter": "kl", "gallon": "gal gals", "kilogallon": "kgal", "megagallon": "mgal", "yard": "yd"},
-    **{"second": "s sec", "minute": "min", "hour": "h hr hrs std", "day": "d day tag", "week": "wk woche"},
+    **{"microgram": "ug µg μg", "milligram": "mg", "gram": "g gramm", "kilogram": "kg", "pound": "lb lbs"},
+    **{"metric_ton": "t to tonne tonnes tonnen", "decimetric_ton": "decitonne dezitonne"},
+    **{"centimeter": "cm", "decimeter": "dm", "meter": "m", "foot": "ft", "yard": "yd"},
+    **{"microliter": "ul µl μl", "milliliter": "ml", "cubic_centimeter": "cc", "centiliter": "cl", "deciliter": "dl"},
+    **{"liter": "l ltr", "hectoliter": "hl", "kiloliter": "kl"},
+    **{"gallon": "gal gals", "kilogallon": "kgal", "megagallon": "mgal"},
+    **{"second": "s sec", "minute": "min", "hour": "h hr hrs std", "day": "d day tag"},
+    **{"week": "wk woche", "year": "a yr jahr"},
     **{"percent": "%", "permille": "‰", "ppm": "ppm ppmv", "mole": "mol", "kilomole": "kmol", "millimole": "mmol meq"},
-    **{"bar": "bar", "millibar": "mbar", "pascal": "pa", "hectopascal": "hpa", "kilopascal": "kpa", "atm": "atm"},
-    **{"psi": "psi", "microliter": "ul µl μl", "cubic_centimeter": "cc", "year": "a yr jahr"},
-    "decimetric_ton": "decitonne dezitonne",
+    **{"bar": "bar", "millibar": "mbar", "pascal": "pa", "hectopascal": "hpa", "kilopascal": "kpa"},
+    **{"atm": "atm", "psi": "psi"},
 }
-_NAMES = {symbol: name for name, symbols in _SYMBOLS.items() for symbol in symbols.split()}
-_CASED = {"Mg": "megagram", "ML": "megaliter", "Ml": "megaliter", "M": "molar", "mM": "millimolar"}
-_TONS = "t (1,000 kg), short_ton (2,000 lb) or long_ton (2,240 lb)"
+_PINT_NAMES = {symbol: name for name, symbols in _SYMBOLS.items() for symbol in symbols.split()}
+_CASE_SENSITIVE = {"Mg": "megagram", "ML": "megaliter", "Ml": "megaliter", "M": "molar", "mM": "millimolar"}
+# Symbols with several meanings, and what to write instead.
 _AMBIGUOUS = {
-    **dict.fromkeys(("ton", "tons", "tpd"), _TONS),
-    **{
-        "mt": "t for metric tonnes",
-        "gr": "g, or grain",
-        "dt": "decitonne (100 kg), or the fresh mass and not dry tons",
-        "bbl": "oil_barrel (159 L), or the volume in gal or L",
-    },
+    **dict.fromkeys(("ton", "tons", "tpd"), "t (1,000 kg), short_ton (2,000 lb) or long_ton (2,240 lb)"),
+    "mt": "t for metric tonnes",
+    "gr": "g, or grain",
+    "dt": "decitonne (100 kg), or the fresh mass and not dry tons",
+    "bbl": "oil_barrel (159 L), or the volume in gal or L",
     **dict.fromkeys(("kft", "kcf", "mcf", "mscf", "mmcf", "mmscf"), "kilocubic_foot (1,000 ft³) or megacubic_foot"),
 }
-# pint evaluates arithmetic, so only names with a one-digit power reach it.
-_NAME = r"[^\W\d]{1,30}|[%‰]"
-_FACTOR = rf"(?:{_NAME})(?:\^?-?\d)?"
-_UNIT = re.compile(rf"(?:{_FACTOR}(?: ?[/* ] ?{_FACTOR}){{0,3}})?")
+# pint evaluates arithmetic, so only up to four symbols, each with a one-digit power, may reach it.
+_SYMBOL = r"[^\W\d]{1,30}|[%‰]"
+_POWER = rf"(?:{_SYMBOL})(?:\^?-?\d)?"
+_UNIT = re.compile(rf"(?:{_POWER}(?: ?[/* ] ?{_POWER}){{0,3}})?")
 _SECONDS = {"w": 604800, "d": 86400, "h": 3600, "min": 60, "s": 1}
 
 
 @cache
 def factor(unit: str, target: str) -> float | None:
-    """How many of `target` make one `unit`, or None if they measure different things.
+    """Return how many of `target` make one `unit`, or None if they measure different things.
 
     Raises:
         ValueError: if a unit is unknown, or has several meanings.
     """
-    if (spelled := _respelled(unit)) == _respelled(target):
+    if _respell(unit) == _respell(target):
         return 1.0
-    source, goal = _parsed(spelled, unit), _parsed(_respelled(target), target)
-    return float((1.0 * source).to(goal).magnitude) if source.is_compatible_with(goal) else None
+    source = 1.0 * _parse_unit(unit)
+    goal = _parse_unit(target)
+    return float(source.to(goal).magnitude) if source.is_compatible_with(goal) else None
+
+
+def parse_feed_unit(unit: str, density: float) -> tuple[float, bool]:
+    """Return the multiplier to m³/d or to m³ at a `density` in kg/m³, and whether the unit is an amount."""
+    to_m3 = {"t/d": 1000 / density, "m3/d": 1.0, "t": 1000 / density, "m3": 1.0}
+    # These four are recognised without the slow import of pint.
+    for kind in [unit] if unit in to_m3 else to_m3:
+        if size := factor(unit, kind):
+            return size * to_m3[kind], kind in ("t", "m3")
+    raise ValueError(f"unit {unit!r} is neither a mass or volume (kg, m3) nor one per time (t/d, m3/h)")
 
 
 def reference_celsius(unit: str) -> float | None:
-    """The temperature at which a unit such as Nm3 or scf states a gas volume. None for a plain volume."""
-    return next((celsius for pattern, celsius in _NORMS.items() if re.search(pattern, _in_ascii(unit))), None)
+    """Return the temperature at which a unit such as Nm3 or scf states a gas volume, or None for a plain volume."""
+    return next((celsius for pattern, celsius in _NORMS.items() if re.search(pattern, _to_ascii(unit))), None)
 
 
-def _in_ascii(unit: str) -> str:
-    return " ".join(unit.split()).translate(str.maketrans("²³⁻¹·", "23-1*")).replace("**", "^")
-
-
-def without_norm(unit: str) -> str:
-    """The plain volume in a unit such as Nm3/h."""
-    return reduce(lambda text, pattern: re.sub(pattern, "", text), _NORMS, _in_ascii(unit))
+def strip_reference(unit: str) -> str:
+    """Return a unit such as Nm3/h with a plain volume, as m3/h."""
+    unit = _to_ascii(unit)
+    for pattern in _NORMS:
+        unit = re.sub(pattern, "", unit)
+    return unit
 
 
 def spell_out(unit: str) -> str:
     """Write a unit that is refused as ambiguous or rare with the full names of what pint takes its symbols for."""
+
+    def spell_symbol(found: re.Match[str]) -> str:
+        symbol = found[0]
+        if _is_accepted(symbol):
+            return symbol
+        name = _load_pint().get_name(symbol) if symbol in _load_pint() else symbol
+        return "short_ton" if name == "ton" else name
+
+    return unit if _is_accepted(unit) else re.sub(_SYMBOL, spell_symbol, _respell(unit))
+
+
+def _is_accepted(unit: str) -> bool:
     with suppress(ValueError):
-        factor(unit, "m3")
-        return unit
-
-    def name_of(symbol: re.Match[str]) -> str:
-        with suppress(ValueError):
-            factor(symbol[0], "m3")
-            return symbol[0]
-        name = _registry().get_name(symbol[0]) if symbol[0] in _registry() else symbol[0]
-        return "short_ton" if name == "ton" else str(name)
-
-    return re.sub(_NAME, name_of, _respelled(unit))
+        _parse_unit(unit)
+        return True
+    return False
 
 
-def _respelled(unit: str) -> str:
-    return reduce(lambda text, pair: re.sub(pair[0], pair[1], text), _SPELLINGS.items(), without_norm(unit))
+def _to_ascii(unit: str) -> str:
+    return " ".join(unit.split()).translate(str.maketrans("²³⁻¹·", "23-1*")).replace("**", "^")
 
 
-def _parsed(spelled: str, unit: str) -> Any:
-    unknown = f"unknown unit {unit!r:.60}; write it like t/d, m3/h, ft3/min, mg/L or %"
+def _respell(unit: str) -> str:
+    unit = strip_reference(unit)
+    for pattern, replacement in _SPELLINGS.items():
+        unit = re.sub(pattern, replacement, unit)
+    return unit
 
-    def name_of(symbol: re.Match[str]) -> str:
-        word = symbol[0].casefold()
-        if word in _AMBIGUOUS or (symbol[0] == "MG" and not re.search("(?i)/ ?(l|kg)$", spelled)):
+
+def _parse_unit(unit: str) -> Any:
+    """Return a unit as pint's, or raise `ValueError` if it is unknown or ambiguous."""
+    text = _respell(unit)
+    unknown = ValueError(f"unknown unit {unit!r:.60}; write it like t/d, m3/h, ft3/min, mg/L or %")
+
+    def find_pint_name(found: re.Match[str]) -> str:
+        symbol = found[0]
+        word = symbol.casefold()
+        if word in _AMBIGUOUS or (symbol == "MG" and not re.search("(?i)/ ?(l|kg)$", text)):
             raise ValueError(f"unit {unit!r:.60} has several meanings; write {_AMBIGUOUS.get(word, 'mg, Mg or Mgal')}")
         # In capitals, M3 is still a cubic metre and Mg/L a milligram in a litre.
-        cased = None if re.search(r"(?i)^mg ?/ ?l$|\bm\^?3", spelled) and word in ("m", "mg") else _CASED.get(symbol[0])
-        if name := cased or _NAMES.get(word):
-            return name
+        if symbol in _CASE_SENSITIVE and not (word in ("m", "mg") and re.search(r"(?i)^mg ?/ ?l$|\bm\^?3", text)):
+            return _CASE_SENSITIVE[symbol]
+        if word in _PINT_NAMES:
+            return _PINT_NAMES[word]
         # Any other unit must be spelled out, as in "kilograms" or "imperial_gallon".
-        if len(word) > 3 and _registry().parse_unit_name(word):
-            full = _registry().get_name(word)
-            if len(word) >= len(full) - 1 or "_" in word:
-                return word
-        raise ValueError(unknown)
+        is_known = len(word) > 3 and _load_pint().parse_unit_name(word)
+        if is_known and (len(word) >= len(_load_pint().get_name(word)) - 1 or "_" in word):
+            return word
+        raise unknown
 
-    if not _UNIT.fullmatch(spelled):
-        raise ValueError(unknown)
-    named = re.sub(_NAME, name_of, spelled)
+    if not _UNIT.fullmatch(text):
+        raise unknown
+    names = re.sub(_SYMBOL, find_pint_name, text)
     try:
-        return _registry().parse_units(re.sub(r"\^?(-?\d)", r"**\1", named))
+        return _load_pint().parse_units(re.sub(r"\^?(-?\d)", r"**\1", names))
     except Exception as error:  # pint's parser has no one type of error
-        raise ValueError(unknown) from error
+        raise unknown from error
 
 
 @cache
-def _registry() -> Any:
+def _load_pint() -> Any:
+    """Return pint's registry of units, which is slow to import and to build."""
     import pint
 
     return pint.UnitRegistry()
 
 
-def feed_unit(unit: str, density: float) -> tuple[float, bool]:
-    """The multiplier to m³/d or to m³, and whether the unit is an amount and not a rate."""
-    kinds = {"t/d": (1000 / density, False), "m3/d": (1.0, False), "t": (1000 / density, True), "m3": (1.0, True)}
-    if unit in kinds:
-        return kinds[unit]
-    for kind, (to_m3, is_amount) in kinds.items():
-        if size := factor(unit, kind):
-            return size * to_m3, is_amount
-    raise ValueError(f"unit {unit!r} is neither a mass or volume (kg, m3) nor one per time (t/d, m3/h)")
-
-
 def parse_duration(value: Any) -> timedelta:
-    """A time span of a second to a year, from text such as "15min", "1.5 h" or "2 days"."""
+    """Read a time span of a second to a year, from text such as "15min", "1.5 h" or "2 days"."""
     text = f"{value.total_seconds()}s" if isinstance(value, timedelta) else str(value).strip().lower()
     # pandas would read "1,5h" as 15 hours and "1m" as a minute, and it wants D and W in capitals.
     if re.fullmatch(r"(?:\d{1,9}(?:\.\d*)? ?(?!m(?![a-z]))[a-z]+ ?){1,4}", text):
@@ -166,7 +184,7 @@ def parse_duration(value: Any) -> timedelta:
 
 
 def parse_span(value: Any, argument: str) -> timedelta:
-    """`duration` for an argument of a Python call."""
+    """Read a duration that is an argument of a Python call. An `InputError` names that `argument`."""
     try:
         return parse_duration(value)
     except ValueError as error:
@@ -174,11 +192,12 @@ def parse_span(value: Any, argument: str) -> timedelta:
 
 
 def parse_days(value: Any, argument: str) -> float:
+    """Read a duration that is an argument of a Python call, in days."""
     return parse_span(value, argument) / timedelta(days=1)
 
 
 def format_duration(length: timedelta) -> str:
-    """The inverse of `duration`, in the largest unit that gives a whole number."""
+    """Write a duration as `parse_duration` reads it, in the largest unit that gives a whole number."""
     seconds = length.total_seconds()
     unit = next((unit for unit, size in _SECONDS.items() if seconds % size == 0), "s")
     return f"{seconds / _SECONDS[unit]:.15g}{unit}"

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import adm1opt as ao
 from adm1opt.digester.unit_checks import check_log
-from adm1opt.drafting import headings
+from adm1opt.drafting import vocabulary
 from adm1opt.drafting.headings import Heading
 from adm1opt.schema.columns import plain
 from adm1opt.schema.documents import merge_tables
@@ -97,9 +97,10 @@ def test_a_draft_leaves_out_what_only_sounds_like_the_digesters(short_twin):
     assert drafted == plain
 
 
-def table_of(columns, days=30):
+def make_table(columns, days=30):
     """Daily rows that scatter by 1% about each column's value."""
-    rng, times = np.random.default_rng(0), pd.date_range("2026-03-01", periods=days, name="time")
+    rng = np.random.default_rng(0)
+    times = pd.date_range("2026-03-01", periods=days, name="time")
     return pd.DataFrame({name: value * rng.normal(1, 0.01, days) for name, value in columns.items()}, times)
 
 
@@ -115,7 +116,7 @@ def find(entries, column):
     return next(entry for entry in entries.values() if entry.column == column)
 
 
-def line_of(text, column):
+def find_line(text, column):
     (line,) = (
         line for line in text.splitlines() if f'"{column}"' in line or re.match(rf"(# )?{re.escape(column)} =", line)
     )
@@ -166,12 +167,12 @@ BASE = {"Onions [t/d]": 10}
     ],
 )
 def test_a_feed_is_recognised(heading, substrate, unit):
-    feed = find(load(table_of(BASE | {heading: 5}))[0].feeds, heading)
+    feed = find(load(make_table(BASE | {heading: 5}))[0].feeds, heading)
     assert (feed.substrate, feed.unit) == (substrate, unit)
 
 
 def test_every_substrate_is_recognised_by_its_name_and_every_guess_is_in_the_library():
-    assert set(headings._SUBSTRATES) <= set(library())
+    assert set(vocabulary.SUBSTRATES) <= set(library())
     assert [name for name in library() if Heading.parse(name).substrate != name] == []
 
 
@@ -223,7 +224,7 @@ def test_every_substrate_is_recognised_by_its_name_and_every_guess_is_in_the_lib
     ],
 )
 def test_a_sensor_is_recognised(heading, value, quantity, in_its_unit):
-    sensor = find(load(table_of(BASE | {heading: value}))[0].sensors, heading)
+    sensor = find(load(make_table(BASE | {heading: value}))[0].sensors, heading)
     assert sensor.measures == quantity and value / sensor.scale == pytest.approx(in_its_unit, rel=0.03)
 
 
@@ -310,20 +311,20 @@ def test_a_sensor_is_recognised(heading, value, quantity, in_its_unit):
     ],
 )
 def test_a_doubtful_column_is_commented_out_with_the_reason(heading, value, reason):
-    plant, text = load(table_of(BASE | {heading: value}))
+    plant, text = load(make_table(BASE | {heading: value}))
     assert list(plant.controls) == ["Onions"] and not plant.sensors
-    assert (line := line_of(text, heading)).startswith("# ") and reason in line.rpartition('"')[2] + line.partition(
+    assert (line := find_line(text, heading)).startswith("# ") and reason in line.rpartition('"')[2] + line.partition(
         "  # "
     )[2]
 
 
 def test_the_digesters_temperature_is_preferred_to_the_airs():
-    plant, text = load(table_of(BASE | {"Temperature (C)": 33, "Digester Temp (F)": 105.8}))
+    plant, text = load(make_table(BASE | {"Temperature (C)": 33, "Digester Temp (F)": 105.8}))
     assert plant.digester.logged_temperature.column == "Digester Temp (F)"
-    assert plant.digester.temperature_c == pytest.approx(41, abs=0.3) and line_of(text, "Temperature (C)")[0] == "#"
-    assert not load(table_of(BASE | {"T1 [°C]": 42, "T4 [°C]": 50}))[0].digester.logged_temperature
+    assert plant.digester.temperature_c == pytest.approx(41, abs=0.3) and find_line(text, "Temperature (C)")[0] == "#"
+    assert not load(make_table(BASE | {"T1 [°C]": 42, "T4 [°C]": 50}))[0].digester.logged_temperature
     assert (
-        load(table_of(BASE | {"T1 [°C]": 42, "T4 [°C]": 50}), temperature=42)[0].conditions["temperature"].column
+        load(make_table(BASE | {"T1 [°C]": 42, "T4 [°C]": 50}), temperature=42)[0].conditions["temperature"].column
         == "T1 [°C]"
     )
 
@@ -332,7 +333,7 @@ def test_the_digesters_temperature_is_preferred_to_the_airs():
     ("first", "second"), [("Dig1-pH", "Dig2-pH"), ("pH F1", "pH F2"), ("pH Digester A", "pH Digester B")]
 )
 def test_of_several_digesters_one_is_drafted(first, second):
-    table = table_of(BASE | {second: 7.8, first: 7.4})
+    table = make_table(BASE | {second: 7.8, first: 7.4})
     for tank, column in ((None, first), (re.search("2|B$", second)[0], second)):
         assert [sensor.column for sensor in load(table, tank=tank)[0].sensors.values()] == [column]
     with pytest.raises(ao.InputError, match="no heading names a digester '3'"):
@@ -342,14 +343,14 @@ def test_of_several_digesters_one_is_drafted(first, second):
 def test_nothing_counts_twice_and_an_unknown_place_gives_way():
     lab = {"FOS": 2500, "TAC": 10000, "FOS/TAC": 0.25, "pH AIT-7": 7.9, "pH online": 7.4, "pH lab": 7.5}
     gas = {"Biogas [m3/d]": 1200, "Biogas [m3/h]": 50, "CH4 [%]": 52, "Methane [m3/d]": 624}
-    used = [sensor.column for sensor in load(table_of(BASE | lab | gas))[0].sensors.values()]
+    used = [sensor.column for sensor in load(make_table(BASE | lab | gas))[0].sensors.values()]
     assert used == ["FOS", "TAC", "pH online", "pH lab", "Biogas [m3/d]", "CH4 [%]"]
 
 
 @pytest.mark.parametrize(("name", "is_clear"), [("inflow.csv", True), ("Vorgrube.csv", True), ("other.csv", False)])
 def test_a_heading_with_two_meanings_names_its_file(tmp_path, name, is_clear):
-    table_of(BASE | {"pH": 6.9}).to_csv(tmp_path / name)
-    for month, part in table_of({"biogas": 1200, "pH": 7.4}, 60).groupby(lambda time: time.month):
+    make_table(BASE | {"pH": 6.9}).to_csv(tmp_path / name)
+    for month, part in make_table({"biogas": 1200, "pH": 7.4}, 60).groupby(lambda time: time.month):
         part.to_csv(tmp_path / f"scada_{month}.csv")
     plant, text = load(*(logs := sorted(tmp_path.iterdir())))
     assert f'file = "{name}"' in text and 'file = "scada_*.csv"' in text and len(plant.sensors) == 1 + is_clear
@@ -359,9 +360,9 @@ def test_a_heading_with_two_meanings_names_its_file(tmp_path, name, is_clear):
 
 def test_like_sheets_of_two_tanks_are_kept_apart(tmp_path):
     with pd.ExcelWriter(path := tmp_path / "log.xlsx") as book:
-        table_of(BASE).to_excel(book, sheet_name="Fütterung")
-        table_of({"pH": 7.9}).to_excel(book, sheet_name="Nachgärer")
-        table_of({"pH": 7.4}).to_excel(book, sheet_name="Fermenter")
+        make_table(BASE).to_excel(book, sheet_name="Fütterung")
+        make_table({"pH": 7.9}).to_excel(book, sheet_name="Nachgärer")
+        make_table({"pH": 7.4}).to_excel(book, sheet_name="Fermenter")
     (sensor,) = load(path)[0].sensors.values()
     assert sensor.sheet == ("Fermenter",)
 
@@ -372,7 +373,7 @@ def test_a_sheet_without_times_is_named_and_left_out(tmp_path, options):
         pd.DataFrame({"Onions [t/d]": [300, 2], "share": [0.0412, 2.5e-05]}).to_excel(
             book, sheet_name="Sums", index=False
         )
-        table_of(BASE).to_excel(book, sheet_name="Log")
+        make_table(BASE).to_excel(book, sheet_name="Log")
         pd.DataFrame({"Notes": ["none"]}).to_excel(book, sheet_name="Notes", index=False)
     plant, text = load(path, **options)
     assert plant.log.sheets == ("Log",) and re.findall(r"Not read: .*sheet '(\w+)'", text) == ["Sums", "Notes"]
@@ -393,17 +394,17 @@ def test_a_sheet_without_times_is_named_and_left_out(tmp_path, options):
     ],
 )
 def test_the_time_is_found_in_any_form(tmp_path, heading, times, step):
-    table_of(BASE | {"pH": 7.4}).set_axis(pd.Index(times, name=heading)).to_csv(tmp_path / "log.csv")
+    make_table(BASE | {"pH": 7.4}).set_axis(pd.Index(times, name=heading)).to_csv(tmp_path / "log.csv")
     log = load(tmp_path / "log.csv")[0].read_log(tmp_path / "log.csv")
     assert np.diff(log.days) == pytest.approx(step)
 
 
 def test_a_draft_reads_its_log_despite_notes_among_the_numbers_and_a_column_that_cannot_be_read():
-    table = table_of(BASE | {"pH": 7.4, "Water [m3/d]": 5, "Bemerkung\nx = 1": 0}).astype(object)
+    table = make_table(BASE | {"pH": 7.4, "Water [m3/d]": 5, "Bemerkung\nx = 1": 0}).astype(object)
     table.iloc[3, 1:], table.iloc[:, 3] = ("defekt", -40, 0), "ok"
     plant, text = load(table)
     assert plant.log.missing == ("defekt",) and list(plant.feeds) == ["Onions"] and list(plant.sensors) == ["pH"]
-    assert "row 4" in line_of(text, "Water [m3/d]")
+    assert "row 4" in find_line(text, "Water [m3/d]")
 
 
 def test_a_laboratorys_doses_are_not_taken_for_tonnes_a_day():
@@ -414,7 +415,7 @@ def test_a_laboratorys_doses_are_not_taken_for_tonnes_a_day():
 
 
 def test_cells_that_bring_their_unit_are_read_and_never_taken_as_missing():
-    table = table_of(BASE).assign(**{"CH4 [%]": "52%", "CO2": "45 %", "Maize": ["12 t"] * 29 + ["9000 kg"]})
+    table = make_table(BASE).assign(**{"CH4 [%]": "52%", "CO2": "45 %", "Maize": ["12 t"] * 29 + ["9000 kg"]})
     plant, _ = load(table)
     log = plant.read_log(table)
     assert not plant.log.missing and set(log.readings.value) == {52, 45} and plant.feeds["Maize"].unit == "t"
@@ -422,27 +423,27 @@ def test_cells_that_bring_their_unit_are_read_and_never_taken_as_missing():
 
 
 def test_a_formula_without_a_result_is_named(tmp_path):
-    table_of(BASE).assign(Maize="=B2*2").to_excel(tmp_path / "log.xlsx")
-    assert "formula" in line_of(load(tmp_path / "log.xlsx")[1], "Maize")
+    make_table(BASE).assign(Maize="=B2*2").to_excel(tmp_path / "log.xlsx")
+    assert "formula" in find_line(load(tmp_path / "log.xlsx")[1], "Maize")
 
 
 @pytest.mark.parametrize("heading", ["Maize", "Maize [t]"])
 @pytest.mark.parametrize(("first", "rise", "counter"), [(10, 0.2, False), (0, 12, True), (50_000, 12, True)])
 def test_a_feed_counter_is_told_from_a_rising_ration(heading, first, rise, counter):
-    table = table_of(BASE).assign(**{heading: first + rise * np.arange(30)})
+    table = make_table(BASE).assign(**{heading: first + rise * np.arange(30)})
     plant, _ = load(table)
     feed = plant.feeds["Maize"]
     assert bool(feed.counter) == counter and 10 <= plant.read_log(table).feed.values[5, 1] * feed.density / 1000 < 13
 
 
 def test_shares_of_a_ration_are_not_taken_for_amounts():
-    table = table_of({"Maize": 0.7, "Grass": 0.1, "Slurry": 0.2})
+    table = make_table({"Maize": 0.7, "Grass": 0.1, "Slurry": 0.2})
     text = ao.draft(table.div(table.sum(axis=1), axis=0))
-    assert not tomllib.loads(text)["feeds"] and "shares" in line_of(text, "Grass")
+    assert not tomllib.loads(text)["feeds"] and "shares" in find_line(text, "Grass")
 
 
 def test_tables_of_one_name_or_none_are_told_apart(tmp_path):
-    tables = [table_of(BASE | {"pH": 7.4}), table_of({"pH": 7.45})]
+    tables = [make_table(BASE | {"pH": 7.4}), make_table({"pH": 7.45})]
     for folder, table in zip(("scada", "lab"), tables, strict=True):
         (tmp_path / folder).mkdir()
         table.to_csv(tmp_path / folder / "log.csv")
@@ -454,7 +455,7 @@ def test_tables_of_one_name_or_none_are_told_apart(tmp_path):
 @given(st.lists(st.lists(st.sampled_from(WORDS) | st.text(max_size=3), max_size=5).map(" ".join), max_size=5))
 def test_any_headings_give_a_draft_that_reads_its_log_and_names_each(names):
     names = list({plain(name): name.strip() for name in names if plain(name) not in ("", "time")}.values())
-    text = ao.draft(table := table_of(BASE | dict.fromkeys(names, 7.0)), volume=2500, temperature=40)
+    text = ao.draft(table := make_table(BASE | dict.fromkeys(names, 7.0)), volume=2500, temperature=40)
     plant = ao.Plant.from_dict(tomllib.loads(text))
     assert len(plant.read_log(table).times) == 30
     assert len(re.findall(r"^(?:# )?\w+ = \{|^# Not used", text, re.M)) == len(names) + 1
@@ -482,7 +483,7 @@ def write_under(path, rows, table):
     ],
 )
 def test_of_like_columns_only_the_plain_ones_are_used(columns, used):
-    assert list_used(load(table_of(BASE | columns))[0]) == [*BASE, *used]
+    assert list_used(load(make_table(BASE | columns))[0]) == [*BASE, *used]
 
 
 @pytest.mark.parametrize(
@@ -497,15 +498,15 @@ def test_of_like_columns_only_the_plain_ones_are_used(columns, used):
     ],
 )
 def test_the_group_above_a_heading_says_whose_it_is(tmp_path, rows, used):
-    path = write_under(tmp_path / "log.csv", rows, table_of(BASE | {"pH": 7.4, "TS [%]": 6, "FOS/TAC": 0.2}))
+    path = write_under(tmp_path / "log.csv", rows, make_table(BASE | {"pH": 7.4, "TS [%]": 6, "FOS/TAC": 0.2}))
     assert list_used(load(path)[0]) == [*BASE, *used]
 
 
 @pytest.mark.parametrize("title", ["Laborwerte Nachgärer", "Plan Nachgärer", "Influent samples", "Fermenter 2"])
 def test_the_title_above_a_table_says_whose_it_is(tmp_path, title):
-    first = write_under(tmp_path / "a.csv", ["Fermenter 1"], table_of(BASE | {"TS [%]": 8}))
-    plant, text = load(first, write_under(tmp_path / "b.csv", [title], table_of({"pH": 7.9})))
-    assert list_used(plant) == [*BASE, "TS [%]"] and "it seems to be" in line_of(text, "pH")
+    first = write_under(tmp_path / "a.csv", ["Fermenter 1"], make_table(BASE | {"TS [%]": 8}))
+    plant, text = load(first, write_under(tmp_path / "b.csv", [title], make_table({"pH": 7.9})))
+    assert list_used(plant) == [*BASE, "TS [%]"] and "it seems to be" in find_line(text, "pH")
 
 
 @pytest.mark.parametrize("hours", [0, 1])
@@ -523,9 +524,9 @@ def test_the_title_above_a_table_says_whose_it_is(tmp_path, title):
     ],
 )
 def test_rows_of_several_places_are_not_taken_for_one_series(heading, labels, is_mixed, hours):
-    first, second = (table_of({"pH": 7.4}).assign(**{heading: label}) for label in labels)
-    plant, text = load(table_of(BASE), pd.concat([first, second.shift(hours, "h")]).sort_index())
-    assert bool(plant.sensors) != is_mixed and (f"by {heading!r}" in line_of(text, "pH")) == is_mixed
+    first, second = (make_table({"pH": 7.4}).assign(**{heading: label}) for label in labels)
+    plant, text = load(make_table(BASE), pd.concat([first, second.shift(hours, "h")]).sort_index())
+    assert bool(plant.sensors) != is_mixed and (f"by {heading!r}" in find_line(text, "pH")) == is_mixed
 
 
 @pytest.mark.parametrize(
@@ -533,48 +534,51 @@ def test_rows_of_several_places_are_not_taken_for_one_series(heading, labels, is
     [("Report date", "Sample date"), ("Eingangsdatum", "Probenahme"), ("Date received", "Date"), ("Date", "Sampled")],
 )
 def test_of_two_dates_that_of_the_sample_is_taken(other, chosen):
-    table = table_of(BASE).rename_axis(other).reset_index()
+    table = make_table(BASE).rename_axis(other).reset_index()
     plant, text = load(table.assign(**{chosen: table[other] - pd.Timedelta(days=2)}))
     assert (
-        plant.log.time == (chosen,) and "other dates" in line_of(text, other) and repr(other) in line_of(text, chosen)
+        plant.log.time == (chosen,)
+        and "other dates" in find_line(text, other)
+        and repr(other) in find_line(text, chosen)
     )
 
 
 def test_a_daily_log_keeps_its_date_beside_that_of_the_last_sample():
-    table = table_of(BASE)
+    table = make_table(BASE)
     table["Sample date"] = table.index.to_period("W").start_time
     assert load(table)[0].log.time == ("time",)
 
 
 def test_seconds_since_1970_are_dates():
-    table = table_of(BASE).set_axis(pd.Index(1_700_000_000 + 3600 * np.arange(30), name="time_s"))
+    table = make_table(BASE).set_axis(pd.Index(1_700_000_000 + 3600 * np.arange(30), name="time_s"))
     plant, _ = load(table)
     assert plant.log.time_format == "unix" and plant.read_log(table).times[0].year == 2023
 
 
 @pytest.mark.parametrize(("unit", "used"), [("m3/h", False), ("m3/d", True)])
 def test_a_column_whose_unit_changes_between_files_is_commented_out(tmp_path, unit, used):
-    header, *rows = table_of(BASE | {"Gas": 1200}).to_csv().splitlines()
+    header, *rows = make_table(BASE | {"Gas": 1200}).to_csv().splitlines()
     for name, lines in {"a.csv": [",,m3/d", *rows[:15]], "b.csv": [f",,{unit}", *rows[15:]]}.items():
         (tmp_path / name).write_text("\n".join([header, *lines]))
     plant, text = load(*sorted(tmp_path.iterdir()))
-    assert bool(plant.sensors) == used and ("different units" in line_of(text, "Gas")) != used
+    assert bool(plant.sensors) == used and ("different units" in find_line(text, "Gas")) != used
 
 
 @pytest.mark.parametrize("mark", ["\n", "\r", "\x0b", "\x7f", "\x85", "\u2028"])
 def test_a_logs_text_stays_in_its_line_of_the_draft(mark):
     more = f"{mark}x = 1"
-    table = table_of(BASE | {f"pH{more}": 7.4, f"Okara [t{more}]": 3, f"Maize [t/d{more}]": 3, f"H2S{more}": 9})
+    table = make_table(BASE | {f"pH{more}": 7.4, f"Okara [t{more}]": 3, f"Maize [t/d{more}]": 3, f"H2S{more}": 9})
     table[f"Report date{more}"] = table.index
-    text = load(table, table_of({"TS": 8}).assign(**{f"Name{more}": f"Nachgärer{more}"}))[1]
+    text = load(table, make_table({"TS": 8}).assign(**{f"Name{more}": f"Nachgärer{more}"}))[1]
     assert all(line.isprintable() and not line.startswith("x") for line in text.split("\n"))
 
 
 def test_raw_data_are_not_the_inflows(tmp_path):
-    assert load(write_under(tmp_path / "log.csv", ["Raw data"], table_of(BASE | {"pH": 7.4})))[0].sensors
+    assert load(write_under(tmp_path / "log.csv", ["Raw data"], make_table(BASE | {"pH": 7.4})))[0].sensors
 
 
 def test_a_further_table_that_shares_only_the_time_column_is_drafted(tmp_path):
-    first, second = (table_of(one).rename_axis("Datum") for one in (BASE | {"pH": 7.4}, {"TS [%]": 8, "FOS/TAC": 0.2}))
+    first = make_table(BASE | {"pH": 7.4}).rename_axis("Datum")
+    second = make_table({"TS [%]": 8, "FOS/TAC": 0.2}).rename_axis("Datum")
     path = write_under(tmp_path / "log.csv", [first.to_csv()], second)
     assert list_used(load(path)[0]) == [*BASE, "pH", "TS [%]", "FOS/TAC"]

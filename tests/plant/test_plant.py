@@ -21,7 +21,7 @@ gas_volume_m3 = 216
 temperature_c = 42
 [feeds]
 maize = { substrate = "maize_silage_milk_ripeness", unit = "t/d" }
-own = { substrate = "own.yaml", unit = "kg", period = "15min", column = "Pump 2" }
+grass = { substrate = "grass.yaml", unit = "kg", period = "15min", column = "Pump 2" }
 [sensors]
 pH = {}
 FOS = { measures = "VFA", unit = "mg/L", rel_std = 0.08 }
@@ -40,15 +40,15 @@ XML = "<substrate>" + "".join(f'<param name="{key}" value="{value}"/>' for key, 
 
 @pytest.fixture
 def loaded(write):
-    write(YAML, "own.yaml")
+    write(YAML, "grass.yaml")
     return Plant.load(write("\ufeff" + FILE, "plant.toml"))
 
 
 def test_a_file_is_resolved(loaded):
-    maize, own = loaded.feeds.values()
+    maize, grass = loaded.feeds.values()
     assert (maize.column, maize.rel_std, maize.is_amount) == ("maize", 0.05, False)
-    assert (own.column, own.period, own.is_amount) == ("Pump 2", timedelta(minutes=15), True)
-    assert own.to_m3 == pytest.approx(1 / 1134.1101331147)
+    assert (grass.column, grass.period, grass.is_amount) == ("Pump 2", timedelta(minutes=15), True)
+    assert grass.to_m3 == pytest.approx(1 / 1134.1101331147)
     assert [(sensor.measures, sensor.std, sensor.rel_std) for sensor in loaded.sensors.values()] == [
         ("pH", 0.05, 0),
         ("VFA", 0, 0.08),
@@ -61,13 +61,13 @@ def test_a_file_is_resolved(loaded):
 
 
 def test_a_saved_plant_needs_no_other_file(loaded, tmp_path_factory):
-    fitted = loaded.with_values({"k_m_ac": 6.5, "own.strength": 0.9, "FOS.offset": -20})
+    fitted = loaded.with_values({"k_m_ac": 6.5, "grass.strength": 0.9, "FOS.offset": -20})
     path = tmp_path_factory.mktemp("elsewhere") / "fitted.toml"
     fitted.save(path)
     again = Plant.load(path)
     assert again == fitted == pickle.loads(pickle.dumps(fitted)) != loaded
     assert hash(again) == hash(fitted)
-    assert [again.value(name) for name in ("k_m_ac", "own.strength", "FOS.offset", "Y_ac")] == [6.5, 0.9, -20, 0.05]
+    assert [again.value(name) for name in ("k_m_ac", "grass.strength", "FOS.offset", "Y_ac")] == [6.5, 0.9, -20, 0.05]
 
 
 def test_updates_merge_and_defaults_follow_them(plant):

@@ -22,7 +22,8 @@ def test_the_library_is_large_and_the_manual_lists_it():
 
 @pytest.mark.parametrize("name", TYPICAL)
 def test_each_substrate_gives_the_methane_of_its_source(name):
-    entry, analysis = TYPICAL[name], analysis_of(name)
+    entry = TYPICAL[name]
+    analysis = analysis_of(name)
     assert methane_potential(analysis) == pytest.approx(entry["BMP"], rel=0.005)
     if per_tonne := re.search(r"(\d+) m³/t", entry["source"]):
         contents = contents_of(analysis)
@@ -47,6 +48,7 @@ def test_each_inlet_is_neutral_and_has_a_possible_cod(name):
     assert 1.06 < cod / volatile < 2.9  # between glucose and fat
 
 
+@pytest.mark.slow
 def test_a_digester_lives_on_slurry_with_all_of_them():
     feeds = {name: {"substrate": name, "unit": "t/d"} for name in ("cattle_manure", "water", *TYPICAL)}
     tank = {"liquid_volume_m3": 3000, "gas_volume_m3": 400, "temperature_c": 39}
