@@ -1,157 +1,237 @@
-"""What the cells of a feed's column mean where they hold no usable number."""
+"""Decide what is meant where a log has no usable number: in a feed's cells, and in a table's last rows.
 
-from collections.abc import Collection
-from typing import NamedTuple
+`docs/logs.md` states the rules for users, under "Blank and unknown feeds".
+"""
+
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
 
-from adm1opt.arrays import Array
-from adm1opt.logs.merging import ABSENT
-from adm1opt.logs.numbers import UNKNOWN
-from adm1opt.logs.periods import LONG_STEP, pauses_by_habit, regularity
-from adm1opt.logs.remarks import Remarks
-from adm1opt.logs.tables import Table
+from adm1opt.arrays import Array, Bool, Float, Int
+from adm1opt.logs.numbers import ABSENT, UNKNOWN
+from adm1opt.logs.periods import LONG_STEP, has_recurring_pauses, is_regular, median_step
+from adm1opt.logs.remarks import Fate, Remarks, RowMask, number_tables
+from adm1opt.logs.tables import Table, plain_columns
 from adm1opt.schema.sections import Feed
-from adm1opt.times import DAY, to_instants
+from adm1opt.times import DAY
 
-_NOISE, _IDLE_NOISE = 0.02, 0.002  # a feeder's noise about zero, as a share of its own and of the largest feed's value
-_RARE = 14  # rows for each blank, from which a lone one is a value that was forgotten, and not a day without that feed
-_FEWEST_ROWS = 3  # that show a habit
-# A sheet whose rows are this far apart is kept by hand, and a blank in it means none. A logger's blank is a dropout.
-_BY_HAND = DAY // 4
-_HELD = 'is blank, and its last rate was held; set blank = "zero" on that feed if none was fed'
+NEGATIVE_CAUSE = "is negative, which a feed cannot be"
+_HELD_NOTE = 'is blank, and its last rate was held; set blank = "zero" on that feed if none was fed'
 
-
-class Cells(NamedTuple):
-    """A feed's `values`, with NaN for no dose or no change, and the rows in which it is `unknown`."""
-
-    values: Array
-    unknown: Array
-
-
-def is_noise(negative: Array, typical: Array | float, largest: float) -> Array:
-    """Whether negative values are only an idle feeder's noise, beside its `typical` and any feed's `largest` value."""
-    return -negative <= np.maximum(_NOISE * typical, _IDLE_NOISE * largest)
+# An idle feeder's noise about zero, as a share of its own typical value and of the largest feed's.
+_NOISE_SHARE = 0.02
+_NOISE_SHARE_OF_LARGEST = 0.002
+# A table whose rows are this far apart is kept by hand, and a blank in it means none. A logger's blank is a dropout.
+_MIN_HAND_KEPT_STEP = DAY // 4
+_DUE_SHARE = 0.9  # of the usual step, after which the next value is due. It may come a little early.
+_MIN_PATTERN_ROWS = 3  # Fewer rows show no pattern.
+_MIN_REPEATS = 2  # of an unchanged rate, which show that its author does not list only changes
+_MANY_IN_SUCCESSION = 6  # values that directly follow another, which show the same
+_MIN_ROWS_PER_SLIP = 14  # If blanks are this rare, a lone one is a forgotten value, and not a day without that feed.
+_MIN_READING_SHARE = 0.8  # of the rows that have a reading, in a table that is kept in full
 
 
-def interpret_cells(feed: Feed, table: Table, beside: Collection[Feed], remarks: Remarks) -> Cells:
-    """Settle the negative, unknown and blank cells of a feed's column. `beside` are all of the table's feeds."""
+def is_noise(negative: Float[Array, "n"], typical: Float[Array, "n"] | float, largest: float) -> Bool[Array, "n"]:
+    """Tell which negative values are an idle feeder's noise, given its `typical` and any feed's `largest` value."""
+    return -negative <= np.maximum(_NOISE_SHARE * typical, _NOISE_SHARE_OF_LARGEST * largest)
+
+
+def interpret_cells(
+    feed: Feed, table: Table, feeds: Collection[Feed], remarks: Remarks
+) -> tuple[Float[Array, "rows"], RowMask]:
+    """Settle the negative, unknown and blank cells of a feed's column. `feeds` are all that the table has.
+
+    Returns:
+        The feed's values, with NaN for no dose or for an unchanged rate, and the rows in which it is unknown.
+    """
     name = feed.source.name
     cells = table.values[name]
-    values, unknown = cells.to_numpy().copy(), table.marked(name, UNKNOWN)
+    values = cells.to_numpy().copy()
+    unknown = table.find_marked(name, UNKNOWN)
     if (negative := values < 0).any():
-        largest = max(_typical(other, table) for other in beside if other.is_amount == feed.is_amount)
-        noise = negative & is_noise(values * feed.to_m3, _typical(feed, table), largest)
+        largest = max(_typical_value(other, table) for other in feeds if other.is_amount == feed.is_amount)
+        noise = negative & is_noise(values * feed.to_m3, _typical_value(feed, table), largest)
         remarks.note_cells(cells, noise, "is just below zero, and was taken as zero")
-        remarks.reject_cells(cells, negative & ~noise, "is negative, which a feed cannot be")
-        values[noise], values[negative & ~noise] = 0.0, np.nan
+        remarks.reject_cells(cells, negative & ~noise, NEGATIVE_CAUSE)
+        values[negative] = np.where(noise[negative], 0.0, np.nan)
         unknown = unknown | negative & ~noise
 
-    absent = table.marked(name, ABSENT)
-    blank = np.isnan(values) & ~unknown
+    absent = table.find_marked(name, ABSENT)
     if feed.blank is None:
-        remarks.ask_about(cells, absent, f"is in no column of this table, as it is in a like one; {_ask(feed)}")
-        unknown, blank = unknown | absent, blank & ~absent
+        remarks.ask_about(cells, absent, f"is in no column of this table, as it is in a like one; {_advise(feed)}")
+        unknown = unknown | absent
+    blank = np.isnan(values) & ~unknown
     # Some programs write NaN or #N/A into every cell that has nothing to say.
-    if not (blank.any() or (values == 0).any()) and unknown.sum() > max(len(values) / 2, _FEWEST_ROWS):
+    if not (blank | (values == 0)).any() and unknown.sum() > max(len(values) / 2, _MIN_PATTERN_ROWS):
         if feed.blank is None:
-            remarks.ask_about(cells, unknown & ~absent, f"has no value, as in most of its rows; {_ask(feed)}")
+            remarks.ask_about(cells, unknown & ~absent, f"has no value, as in most of its rows; {_advise(feed)}")
         else:
-            unknown, blank = blank, unknown
+            blank = unknown
+            unknown = np.zeros_like(blank)
     remarks.note_cells(cells, unknown, "has no value, so the feed is taken as unknown there")
+    if not blank.any():
+        return values, unknown
 
-    if blank.any():
-        if feed.blank is None and not feed.is_amount and feed.gaps is not False:
-            zero, lapsed = _infer_blank_rates(feed, table, beside, blank, remarks)
-        else:
-            due = blank if feed.is_amount else blank & _is_due(table, beside)
-            zero, lapsed = due & (feed.blank == "zero" and not feed.is_amount), due & (feed.blank == "unknown")
-        values[zero], unknown = 0.0, unknown | lapsed
-        if feed.is_amount and feed.blank is None and len(table.columns) > len(beside):
+    if feed.is_amount:
+        if feed.blank is None and len(table.columns) > len(feeds):
             bare = table.values.isna().all(axis=1).to_numpy()
-            other = 'set blank = "unknown" on that feed if such rows were not recorded'
-            remarks.note_cells(cells, bare, f"is blank in a row with only a time, and was taken as none fed; {other}")
-    return Cells(values, unknown)
+            advice = 'set blank = "unknown" on that feed if such rows were not recorded'
+            remarks.note_cells(cells, bare, f"is blank in a row with only a time, and was taken as none fed; {advice}")
+    elif feed.blank is None and feed.gaps is not False:
+        zero, missed = _infer_blank_rates(feed, table, feeds, blank, remarks)
+        return np.where(zero, 0.0, values), unknown | missed
+    else:
+        blank = blank & _find_due_rows(table.instants, _find_fed_rows(table, feeds))
+        if feed.blank == "zero":
+            values[blank] = 0.0
+    return values, unknown | blank if feed.blank == "unknown" else unknown
 
 
-def _ask(feed: Feed) -> str:
-    held = "" if feed.is_amount else ', "hold" if the rate is unchanged,'
-    return f'on that feed, set blank = "zero" if none was fed{held} or "unknown"'
+def _advise(feed: Feed) -> str:
+    """Return the end of a message that asks for the feed's `blank` key."""
+    hold = "" if feed.is_amount else ', "hold" if the rate is unchanged,'
+    return f'on that feed, set blank = "zero" if none was fed{hold} or "unknown"'
 
 
-def _typical(feed: Feed, table: Table) -> float:
-    """The value of a feeder that is running, in m³ or m³/d."""
+def _typical_value(feed: Feed, table: Table) -> float:
+    """Return the value of a feeder that is running, in m³ or m³/d."""
     values = table.values[feed.source.name]
     return feed.to_m3 * float(values[values > 0].quantile(0.95, "lower")) if (values > 0).any() else 0.0
 
 
-def _given(table: Table, feeds: Collection[Feed]) -> Array:
-    """(rows, feeds): whether a cell says anything."""
-    names = [feed.source.name for feed in feeds]
-    return np.column_stack([table.values[name].notna().to_numpy() | table.marked(name, UNKNOWN) for name in names])
+def _find_fed_rows(table: Table, feeds: Collection[Feed]) -> RowMask:
+    """Find the rows that give a value for one of these feeds, or say that it is unknown."""
+    found = np.zeros(len(table.times), bool)
+    for feed in feeds:
+        found |= table.values[feed.source.name].notna().to_numpy() | table.find_marked(feed.source.name, UNKNOWN)
+    return found
 
 
-def _is_due(table: Table, feeds: Collection[Feed]) -> Array:
-    """Which rows are the table's usual ones, and not a row for a sample that lies between two of those."""
-    times, fed = to_instants(table.times), _given(table, feeds).any(axis=1)
-    if len(times) < 2:
-        return np.ones(len(times), bool)
-    latest = pd.Series(np.where(fed, times, np.nan)).ffill().fillna(-np.inf).to_numpy()
-    return fed | (times - latest >= 0.9 * np.median(np.diff(times)))
+def _time_since(times: Int[Array, "rows"], selected: RowMask) -> Float[Array, "rows"]:
+    """Return the time since the latest selected row, which is infinite before the first."""
+    return times - np.maximum.accumulate(np.where(selected, times, -np.inf))
 
 
-def _count_repeats(cells: pd.Series) -> int:
-    """How often a value is written again although it has not changed."""
-    return int(np.sum(np.diff(cells.dropna().to_numpy()) == 0))
+def _find_due_rows(times: Int[Array, "rows"], fed: RowMask) -> RowMask:
+    """Find the rows in which the feeds are due, unlike a row for a sample that lies between two of those."""
+    return fed | (_time_since(times, fed) >= (_DUE_SHARE * median_step(times) if len(times) > 1 else 0))
+
+
+def _is_restated(feed: Feed, table: Table) -> bool:
+    """Tell whether a feed's rate is written again although it has not changed."""
+    return bool(np.sum(np.diff(table.values[feed.source.name].dropna()) == 0) >= _MIN_REPEATS)
+
+
+def _is_written_out(feed: Feed, table: Table, fed: RowMask, is_routine: bool) -> bool:
+    """Tell whether a rate is written row by row, and not only when it changes.
+
+    Most of its values must follow one another in the `fed` rows. Since changes may do so by chance, these rows must
+    also be a routine, or the values must be many, or they must repeat an unchanged rate.
+    """
+    given = _find_fed_rows(table, [feed])[fed]
+    in_succession = np.sum(given[1:] & given[:-1])
+    if in_succession < max(given.sum() / 2, _MIN_PATTERN_ROWS - 1):
+        return False
+    return is_routine or in_succession >= _MANY_IN_SUCCESSION or _is_restated(feed, table)
 
 
 def _infer_blank_rates(
-    feed: Feed, table: Table, feeds: Collection[Feed], blank: Array, remarks: Remarks
-) -> tuple[Array, Array]:
+    feed: Feed, table: Table, feeds: Collection[Feed], blank: RowMask, remarks: Remarks
+) -> tuple[RowMask, RowMask]:
     """Return the blank rows in which a rate is zero, and those in which it is unknown. In the others it holds.
 
     A blank means "unchanged" only to an author who does not write the rate out row by row.
     """
-    cells, times, given = table.values[feed.source.name], to_instants(table.times), _given(table, feeds)
-    fed, nothing, due = given.any(axis=1), np.zeros(len(times), bool), blank & _is_due(table, feeds)
+    cells = table.values[feed.source.name]
+    times = table.instants
+    fed = _find_fed_rows(table, feeds)
+    no_rows = np.zeros_like(blank)
     if fed.sum() < 2:
-        return nothing, nothing
-    rhythm, rows, j = float(np.median(np.diff(times[fed]))), given[fed], [other is feed for other in feeds].index(True)
-    regular, daily = regularity(times[fed]) > 0.5, rhythm < LONG_STEP * DAY
-    in_succession = np.sum(rows[1:] & rows[:-1], axis=0)
-    restated = np.array([_count_repeats(table.values[other.source.name]) >= 2 for other in feeds])
-    written_out = (2 * in_succession >= rows.sum(axis=0)) & (in_succession >= _FEWEST_ROWS - 1)
-    written_out &= restated | (regular and daily) | (in_succession >= 2 * _FEWEST_ROWS)
-    by_hand = np.median(np.diff(times)) >= _BY_HAND
-    skipped = blank & fed & (rhythm >= _BY_HAND)
-    if not written_out[j] or not (daily or restated[j]):
-        if written_out.any() or (restated[j] and by_hand):
-            doubtful = due if by_hand else skipped
-            remarks.ask_about(cells, doubtful, f"is blank, but this table does not list only changes; {_ask(feed)}")
-            return nothing, doubtful
-        held = due & by_hand & cells.ffill().notna().to_numpy()
-        remarks.note_cells(cells, held, _HELD)
-        return nothing, nothing
-    if not daily and by_hand and (due & ~fed).sum() >= _FEWEST_ROWS:
-        remarks.ask_about(cells, due, f"is blank between the rows that have feeds; {_ask(feed)}")
-        return nothing, due
-    lone = skipped & ~np.append(False, skipped[:-1]) & ~np.append(skipped[1:], False)
-    forgotten = lone & (skipped.sum() <= max(1, fed.sum() // _RARE))
-    skipped = skipped & ~forgotten
-    other = 'set blank = "hold" or "unknown" on that feed if it means otherwise'
-    remarks.note_cells(cells, skipped, f"is blank beside other feeds, and was taken as none fed; {other}")
+        return no_rows, no_rows
+    interval = median_step(times[fed])
+    is_daily = interval < LONG_STEP * DAY  # or faster
+    is_routine = is_daily and is_regular(times[fed])
+    is_hand_kept = median_step(times) >= _MIN_HAND_KEPT_STEP
+    is_restated = _is_restated(feed, table)
+    due = blank & _find_due_rows(times, fed)
+    omitted = blank & fed if interval >= _MIN_HAND_KEPT_STEP else no_rows  # where other feeds were entered by hand
 
-    told = pd.Series(np.where(~blank | skipped, times, np.nan))
-    since, until = times - told.ffill().to_numpy(), told.bfill().fillna(np.inf).to_numpy() - times
-    lapsed = forgotten | blank & (regular and daily) & (since >= 0.9 * max(rhythm, DAY)) & (
-        since + until > LONG_STEP * rhythm
-    )
-    if lapsed.any() and pauses_by_habit(times[~blank | skipped]):
-        remarks.ask_about(cells, lapsed, f"is blank on the same days each week; {_ask(feed)}")
+    # The rate may be one that is listed only when it changes.
+    if not (_is_written_out(feed, table, fed, is_routine) and (is_daily or is_restated)):
+        if (is_restated and is_hand_kept) or any(_is_written_out(other, table, fed, is_routine) for other in feeds):
+            doubtful = due if is_hand_kept else omitted
+            remarks.ask_about(cells, doubtful, f"is blank, but this table does not list only changes; {_advise(feed)}")
+            return no_rows, doubtful
+        if is_hand_kept:
+            remarks.note_cells(cells, due & cells.ffill().notna().to_numpy(), _HELD_NOTE)
+        return no_rows, no_rows
+    if is_hand_kept and not is_daily and (due & ~fed).sum() >= _MIN_PATTERN_ROWS:
+        remarks.ask_about(cells, due, f"is blank between the rows that have feeds; {_advise(feed)}")
+        return no_rows, due
+
+    # The rate is written out, so a blank beside other feeds is zero, unless it is a rare slip.
+    missed = no_rows
+    if omitted.sum() <= max(1, fed.sum() // _MIN_ROWS_PER_SLIP):
+        missed = omitted & ~np.append(False, omitted[:-1]) & ~np.append(omitted[1:], False)
+    zero = omitted & ~missed
+    advice = 'set blank = "hold" or "unknown" on that feed if it means otherwise'
+    remarks.note_cells(cells, zero, f"is blank beside other feeds, and was taken as none fed; {advice}")
+
+    # Where values stop coming, the last one holds. In a routine, it does so only for a day.
+    settled = ~blank | zero
+    since = _time_since(times, settled)
+    until = _time_since(-times[::-1], settled[::-1])[::-1]
+    in_pause = np.logical_or.accumulate(settled) & (since + until > LONG_STEP * interval)
+    if is_routine:
+        missed = missed | in_pause & (since >= _DUE_SHARE * max(interval, DAY))
+    if missed.any() and has_recurring_pauses(times[settled]):
+        remarks.ask_about(cells, missed, f"is blank on the same days each week; {_advise(feed)}")
     else:
-        remarks.note_cells(cells, lapsed, f"is blank where a value was due, and was taken as unknown; {_ask(feed)}")
-    if rhythm < _BY_HAND:
-        held = blank & ~lapsed & (since >= 0.9 * rhythm) & (since + until > LONG_STEP * rhythm)
-        remarks.note_cells(cells, held, _HELD)
-    return skipped, lapsed
+        remarks.note_cells(cells, missed, f"is blank where a value was due, and was taken as unknown; {_advise(feed)}")
+    if interval < _MIN_HAND_KEPT_STEP:
+        remarks.note_cells(cells, in_pause & ~missed & (since >= _DUE_SHARE * interval), _HELD_NOTE)
+    return zero, missed
+
+
+def drop_unfilled_rows(
+    tables: Sequence[Table], feeds: Collection[Feed], sensor_columns: Collection[str], remarks: Remarks
+) -> list[Table]:
+    """Leave out the rows whose dates were filled in ahead of the data, as in a sheet that is laid out for a month."""
+    found = [_find_unfilled_rows(table, feeds, sensor_columns) for table in tables]
+    last = max(table.instants[~unfilled].max(initial=0) for table, unfilled in zip(tables, found, strict=True))
+    kept = []
+    for table, unfilled in zip(tables, found, strict=True):
+        is_blank_stated = any(feed.blank for feed in feeds if feed.source.name in table.values)
+        if is_blank_stated and table.columns.isdisjoint(sensor_columns):
+            unfilled &= table.instants > last  # Up to the log's end, the plant file says what these blanks mean.
+        if not unfilled.all():
+            rows = pd.Series(unfilled, table.values.index, name="the row")
+            remarks.note_cells(rows, unfilled, "is dated ahead of the data, and was left out")
+        kept.append(table.keep(~unfilled, Fate.AHEAD, remarks))
+    return kept
+
+
+def _find_unfilled_rows(table: Table, feeds: Collection[Feed], sensor_columns: Collection[str]) -> RowMask:
+    values = table.values[plain_columns(table.values.columns)]
+    if values.empty:
+        return np.zeros(len(values), bool)
+    filled = values.notna().any(axis=1).to_numpy()
+    if table.columns.isdisjoint(sensor_columns):
+        return _find_trailing(filled | _find_fed_rows(table, [feed for feed in feeds if feed.source.name in values]))
+    unfilled = _find_trailing(filled)
+    if len(values) < _MIN_PATTERN_ROWS or median_step(table.instants) < _MIN_HAND_KEPT_STEP:
+        return unfilled
+    # A sheet that is kept in full may end early in any month, and its formulas may give zeros from there on.
+    nonzero = values.fillna(0) != 0
+    sheets = number_tables(values.index)
+    trailing = nonzero.any(axis=1).groupby(sheets).transform(_find_trailing).to_numpy(bool)
+    has_reading = nonzero.loc[~trailing, values.columns.isin(sensor_columns)].any(axis=1)
+    if has_reading.mean() >= _MIN_READING_SHARE:
+        unfilled |= trailing & (np.bincount(sheets, trailing)[sheets] > 1)  # A single row of zeros may be true.
+    return unfilled
+
+
+def _find_trailing(filled: RowMask | pd.Series) -> RowMask:
+    """Find the rows after the last one that is filled."""
+    return ~np.logical_or.accumulate(np.asarray(filled)[::-1])[::-1]

@@ -1,213 +1,234 @@
-"""From logged rates and doses to a schedule of flows."""
+"""Turn logged rates, doses and conditions into one schedule. Times are instants."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from adm1opt.arrays import Array
+from adm1opt.arrays import Array, Bool, Float, Int
 from adm1opt.dae.data import GAP_REL_STD, WEEK, Schedule
 from adm1opt.errors import EmptyLog, InputError
-from adm1opt.logs.blanks import interpret_cells
-from adm1opt.logs.counters import counted, is_counter
+from adm1opt.logs.blanks import NEGATIVE_CAUSE, interpret_cells
+from adm1opt.logs.counters import is_counter, read_counter
 from adm1opt.logs.numbers import UNKNOWN
-from adm1opt.logs.periods import pauses_by_habit, regularity, row_periods, usual_steps
+from adm1opt.logs.periods import LONG_STEP, find_periods, has_recurring_pauses, is_regular, regularity, usual_steps
 from adm1opt.logs.remarks import Remarks
-from adm1opt.logs.tables import Table
+from adm1opt.logs.tables import Table, join_column
 from adm1opt.schema.conditions import Condition
 from adm1opt.schema.sections import Feed
-from adm1opt.times import DAY, to_days, to_instants
+from adm1opt.times import DAY, to_days
 
-_EVER = np.iinfo(np.int64).max // 4
+Controls = Mapping[str, Feed | Condition]
+
+_FAR_FUTURE = np.iinfo(np.int64).max // 4  # small enough that differences do not overflow
+# A table of only doses and changes needs this many rows, and this share of usual steps, to be taken as regular.
+_MIN_REGULAR_ROWS = 8
+_MIN_REGULARITY = 0.9
 
 
 class _Spans(NamedTuple):
-    """Stretches of time, which may overlap. Starts and ends are each sorted."""
+    """Stretches of time, which may overlap. The starts and the ends are each sorted."""
 
-    starts: Array
-    ends: Array
+    starts: Int[Array, "spans"]
+    ends: Int[Array, "spans"]
 
-    def passed(self, times: Array) -> tuple[Array, Array]:
-        """How many have begun, and how many have ended, by each time."""
-        return np.searchsorted(self.starts, times, "right"), np.searchsorted(self.ends, times, "right")
+    def select(self, selected: Bool[Array, "spans"]) -> "_Spans":
+        """Return the selected spans."""
+        return _Spans(self.starts[selected], self.ends[selected])
 
-    def select(self, which: Array) -> "_Spans":
-        return _Spans(self.starts[which], self.ends[which])
-
-    def cover(self, times: Array) -> Array:
-        return np.greater(*self.passed(times))
+    def cover(self, times: Int[Array, "times"]) -> Bool[Array, "times"]:
+        """Tell which times lie in a span."""
+        return np.searchsorted(self.starts, times, "right") > np.searchsorted(self.ends, times, "right")
 
 
-@dataclass(frozen=True)
-class _Report:
+class _LoggedFeed(NamedTuple):
     """What a table says about one feed.
 
     Attributes:
-        flows: m³/d over each of `spans`.
-        periods: of the rows with a value.
-        unknown: where the table says that the feed is not known.
-        watched: where nothing was fed that is not listed.
-        until: the end of the last row's period.
+        spans: Where each dose is fed, or each rate holds.
+        flows: The flow over each of these spans, in m³/d.
+        periods: The periods of the rows that have a value.
+        recorded: Where the table lists all that was fed.
+        unknown: Where the table says that the feed is not known.
+        end: The end of the last row's period.
     """
 
     spans: _Spans
-    flows: Array
+    flows: Float[Array, "spans"]
     periods: _Spans
+    recorded: _Spans
     unknown: _Spans
-    watched: _Spans
-    until: int
-    is_amount: bool
+    end: int
 
 
-class _Course(NamedTuple):
-    """One feed's flow from each start to the next. Every start begins a record."""
+class _StepFunction(NamedTuple):
+    """One control's value from each start to the next, and whether it is known. Each step has an error of its own."""
 
-    starts: Array
-    flows: Array
-    known: Array
+    starts: Int[Array, "steps"]
+    values: Float[Array, "steps"]
+    known: Bool[Array, "steps"]
 
-
-def schedule(
-    controls: Mapping[str, Feed | Condition],
-    tables: Sequence[Table],
-    first: int,
-    last: int,
-    source: str,
-    remarks: Remarks,
-) -> tuple[Schedule, Array]:
-    """The feeding from `first` to at least `last`, and the (start, end) instants of the gaps up to `last`."""
-    feeds = {name: feed for name, feed in controls.items() if isinstance(feed, Feed)}
-    logged = {name: feed for name, feed in feeds.items() if feed.logged}
-    reports = {n: _report(f, Table.carrying(f.source.name, tables), controls, remarks) for n, f in logged.items()}
-    end = max([last, *(report.until for report in reports.values())])
-    end = end if end > first else first + DAY
-    courses = [
-        _with_gaps_filled(_known_somewhere(_course(reports[name], first, end), name, feed, source), end)
-        if feed.logged
-        else _guessed(feed, first, end)
-        for name, feed in feeds.items()
-    ]
-    courses += [_held(own, tables, first, end) for own in controls.values() if isinstance(own, Condition)]
-    edges = _union(np.array([end]), *(course.starts for course in courses))
-    records = [np.searchsorted(course.starts, edges[:-1], "right") - 1 for course in courses]
-    flows = np.column_stack([course.flows[rows] for course, rows in zip(courses, records, strict=True)])
-    known = np.column_stack([course.known[rows] for course, rows in zip(courses, records, strict=True)])
-    stated = np.array([own.rel_std for own in controls.values()])
-    rel_std = np.where(known, stated, np.maximum(stated, GAP_REL_STD))
-    missing = ~known[:, [own.logged for own in controls.values()]].all(axis=1)
-    gaps = edges[np.flatnonzero(np.diff(missing, prepend=False, append=False))].reshape(-1, 2)
-    feeding = Schedule(tuple(controls), to_days(edges - first), flows, rel_std, np.column_stack(records))
-    return feeding, np.minimum(gaps[gaps[:, 0] < last], last)
+    def locate(self, times: Int[Array, "times"]) -> Int[Array, "times"]:
+        """Return the step in which each time lies."""
+        return np.searchsorted(self.starts, times, "right") - 1
 
 
-def _known_somewhere(course: _Course, name: str, feed: Feed, source: str) -> _Course:
-    if not course.known.any():
-        key = "gaps = false" if feed.is_amount else 'blank = "zero"'
-        raise EmptyLog(f"{source}: feed {name!r} has no value for the time in use; if none was fed, set {key} on it")
-    return course
+def build_schedule(
+    controls: Controls, tables: Sequence[Table], first: int, last: int, source: str, remarks: Remarks
+) -> tuple[Schedule, Int[Array, "gaps 2"]]:
+    """Return the schedule from `first` to at least `last`, and the start and end of each gap up to `last`.
+
+    Raises:
+        EmptyLog: If a logged feed has no value in that time. The message begins with `source`.
+    """
+    logged = {
+        name: _read_feed(feed, join_column(feed.source.name, tables), controls, remarks)
+        for name, feed in controls.items()
+        if isinstance(feed, Feed) and feed.logged
+    }
+    end = max([last, *(feed.end for feed in logged.values())])
+    if end <= first:
+        end = first + DAY
+    functions = []
+    for name, control in controls.items():
+        if isinstance(control, Condition):
+            functions.append(_hold_condition(control, join_column(control.source.name, tables), first, end))
+        elif control.logged:
+            flow = _sum_flows(logged[name], control.is_amount, first, end)
+            if not flow.known.any():
+                key = "gaps = false" if control.is_amount else 'blank = "zero"'
+                advice = f"if none was fed, set {key} on it"
+                raise EmptyLog(f"{source}: feed {name!r} has no value for the time in use; {advice}")
+            functions.append(_fill_gaps(flow, end))
+        else:
+            days = np.arange(first, end, DAY)
+            usual = np.full(len(days), (control.usual or 0.0) * control.to_m3)
+            functions.append(_StepFunction(days, usual, np.zeros(len(days), bool)))
+
+    edges = _merge_times(np.array([end]), *(function.starts for function in functions))
+    steps = np.column_stack([function.locate(edges[:-1]) for function in functions])
+    values = np.column_stack([function.values[steps[:, i]] for i, function in enumerate(functions)])
+    known = np.column_stack([function.known[steps[:, i]] for i, function in enumerate(functions)])
+    rel_std = np.maximum([control.rel_std for control in controls.values()], np.where(known, 0.0, GAP_REL_STD))
+    in_gap = ~known[:, [control.logged for control in controls.values()]].all(axis=1)
+    gaps = edges[np.diff(in_gap, prepend=False, append=False)].reshape(-1, 2)
+    schedule = Schedule(tuple(controls), to_days(edges - first), values, rel_std, steps)
+    return schedule, np.minimum(gaps[gaps[:, 0] < last], last)
 
 
-def _guessed(feed: Feed, first: int, end: int) -> _Course:
-    """A feed that is not logged: its usual rate, with a record for each day."""
-    starts = np.arange(first, end, DAY)
-    return _Course(starts, np.full(len(starts), (feed.usual or 0.0) * feed.to_m3), np.zeros(len(starts), bool))
+def _read_feed(feed: Feed, table: Table, controls: Controls, remarks: Remarks) -> _LoggedFeed:
+    times = table.instants
+    cells = table.values[feed.source.name]
+    if feed.is_amount and is_counter(cells, feed.counter, obvious=False):
+        remarks.reject_cells(cells, cells.to_numpy() < 0, NEGATIVE_CAUSE)
+        starts, ends, amounts, _ = read_counter(cells.mask(cells < 0), times, is_steady=False)
+        spans = _Spans(starts, ends)
+        flows = amounts * feed.to_m3 / to_days(ends - starts)
+        return _LoggedFeed(spans, flows, spans, spans, _Spans(starts[:0], ends[:0]), times.max(initial=-_FAR_FUTURE))
+
+    in_table = [control for control in controls.values() if control.logged and control.source.name in table.values]
+    feeds = [control for control in in_table if isinstance(control, Feed)]
+    has_sensors = bool(table.columns - {control.source.name for control in in_table})
+    values, unknown = interpret_cells(feed, table, feeds, remarks)
+    has_gaps = _is_kept_regularly(table, feeds, has_sensors) if feed.gaps is None else feed.gaps
+    rows = _Spans(*find_periods(times, feed.stamp, has_gaps))
+    all_periods = _Spans(*find_periods(times, feed.stamp, has_gaps, feed.period))
+    given = values > 0 if feed.is_amount else ~np.isnan(values) | unknown
+    periods = all_periods.select(given)
+    flows = np.nan_to_num(values[given]) * feed.to_m3
+    if feed.is_amount:
+        spans = periods
+        flows /= to_days(periods.ends - periods.starts)
+    elif feed.stamp == "start":
+        spans = _Spans(times[given], np.append(times[given], _FAR_FUTURE)[1:])
+    else:
+        spans = _Spans(np.append(periods.starts[:1], times[given][:-1]), times[given])
+    return _LoggedFeed(
+        spans,
+        flows,
+        periods,
+        recorded=rows if has_gaps else _Spans(np.array([-_FAR_FUTURE]), np.array([_FAR_FUTURE])),
+        unknown=rows.select(unknown) if feed.is_amount else spans.select(unknown[given]),
+        end=all_periods.ends.max(initial=-_FAR_FUTURE),
+    )
 
 
-def _held(condition: Condition, tables: Sequence[Table], first: int, end: int) -> _Course:
-    table = Table.carrying(condition.source.name, tables)
-    cells = table.values[condition.source.name]
-    values, telling = condition.converted(cells.to_numpy()), cells[cells > 0]
-    if len(telling) > 2 and np.isnan(condition.converted(telling.to_numpy())).mean() > 0.5:
-        low, high = ((limit - condition.shift) / condition.gain for limit in condition.possible)
-        raise InputError(
-            f"{telling.index[0][0]}: {condition.column} is about {telling.median():.4g}, but the plant file allows "
-            f"{low:.3g} to {high:.3g}; check its unit there"
-        )
-    times, values = to_instants(table.times)[~np.isnan(values)], values[~np.isnan(values)]
-    if condition.stamp == "end" and len(times):
-        times = np.append(first, times[:-1])
-    starts = _union(np.array([first]), times[times < end])
-    held = np.append(condition.rest, values)[np.searchsorted(times, starts, "right")]
-    return _Course(starts, held, np.ones(len(starts), bool))
-
-
-def _is_regular(table: Table, feeds: Sequence[Feed], has_sensors: bool) -> bool:
-    """Whether rows come by the clock, so that missing ones are a gap, and not only with a dose or a change."""
-    times = to_instants(table.times)
-    dosed, changed = np.zeros((2, len(times)), bool)
+def _is_kept_regularly(table: Table, feeds: Sequence[Feed], has_sensors: bool) -> bool:
+    """Tell whether rows come by the clock, so that missing ones are a gap, and not only with a dose or a change."""
+    times = table.instants
+    if not len(times):
+        return True
+    dosed = np.zeros(len(times), bool)
+    changed = np.zeros(len(times), bool)
     for feed in feeds:
         values = table.values[feed.source.name].to_numpy()
         if feed.is_amount:
-            dosed |= (values > 0) | table.marked(feed.source.name, UNKNOWN)
+            dosed |= (values > 0) | table.find_marked(feed.source.name, UNKNOWN)
         else:
             given = ~np.isnan(values)
             changed[given] |= np.diff(values[given], prepend=np.nan) != 0
-    if dosed.all() and pauses_by_habit(times):
+    if dosed.all() and has_recurring_pauses(times):
         return False
     if has_sensors or not (dosed | changed).all():
-        return regularity(times) > 0.5
-    return len(times) > 7 and regularity(times) >= 0.9 and np.median(usual_steps(times)) < 1.5 * DAY
+        return is_regular(times)
+    is_steady = len(times) >= _MIN_REGULAR_ROWS and regularity(times) >= _MIN_REGULARITY
+    return is_steady and np.median(usual_steps(times)) < LONG_STEP * DAY
 
 
-def _report(feed: Feed, table: Table, controls: Mapping[str, Feed | Condition], remarks: Remarks) -> _Report:
-    times, cells = to_instants(table.times), table.values[feed.source.name]
-    if feed.is_amount and is_counter(cells, feed.counter, obvious=False):
-        remarks.reject_cells(cells, (cells < 0).to_numpy(), "is negative, which a feed cannot be")
-        starts, ends, amounts, _ = counted(table.select(~(cells < 0).to_numpy()), feed.source.name, steady=False)
-        spans, until = _Spans(starts, ends), times.max(initial=-_EVER)
-        flows = amounts * feed.to_m3 / to_days(ends - starts)
-        return _Report(spans, flows, spans, _Spans(starts[:0], ends[:0]), spans, until, True)
-    beside = [entry for entry in controls.values() if entry.logged and entry.source.name in table.values]
-    feeds = [entry for entry in beside if isinstance(entry, Feed)]
-    has_sensors = bool(table.columns - {entry.source.name for entry in beside})
-    values, unknown = interpret_cells(feed, table, feeds, remarks)
-    gaps = (not len(times) or _is_regular(table, feeds, has_sensors)) if feed.gaps is None else feed.gaps
-    given = values > 0 if feed.is_amount else ~np.isnan(values) | unknown
-    starts, ends = row_periods(times, feed.stamp, gaps, feed.period)
-    rows = _Spans(*row_periods(times, feed.stamp, gaps))
-    spans = periods = _Spans(starts[given], ends[given])
-    flows = np.nan_to_num(values[given]) * feed.to_m3
-    if feed.is_amount:
-        flows = flows / to_days(periods.ends - periods.starts)
-    elif feed.stamp == "start":
-        spans = _Spans(times[given], np.append(times[given], _EVER)[1:])
-    else:
-        spans = _Spans(np.append(periods.starts[:1], times[given][:-1]), times[given])
-    lost = rows.select(unknown) if feed.is_amount else spans.select(unknown[given])
-    watched = rows if gaps else _Spans(np.array([-_EVER]), np.array([_EVER]))
-    return _Report(spans, flows, periods, lost, watched, ends.max(initial=-_EVER), feed.is_amount)
-
-
-def _course(report: _Report, first: int, end: int) -> _Course:
-    starts = _union(np.array([first]), *report.spans, *report.periods, *report.unknown, *report.watched)
+def _sum_flows(feed: _LoggedFeed, is_amount: bool, first: int, end: int) -> _StepFunction:
+    """Return a feed's flow from `first` to `end`. Overlapping doses add up."""
+    starts = _merge_times(np.array([first]), *feed.spans, *feed.periods, *feed.unknown, *feed.recorded)
     starts = starts[(starts >= first) & (starts < end)]
-    begun, ended = report.spans.passed(starts)
-    running = np.append(0, np.cumsum(report.flows))
-    # Overlapping doses add up. A lone value is taken as it is, free of the running sum's rounding.
-    flows = np.where(begun == ended + 1, np.append(0, report.flows)[begun], running[begun] - running[ended])
-    known = (report.watched.cover(starts) | report.periods.cover(starts)) & (report.is_amount | (begun > ended))
-    known &= ~report.unknown.cover(starts)
-    new = np.diff(np.where(known, begun + ended, -1), prepend=-2) != 0
-    return _Course(starts[new], flows[new], known[new])
+    begun = np.searchsorted(feed.spans.starts, starts, "right")
+    ended = np.searchsorted(feed.spans.ends, starts, "right")
+    flows = np.append(0, feed.flows)
+    total = np.cumsum(flows)
+    # A lone value is taken as it is, free of the running total's rounding.
+    values = np.where(begun == ended + 1, flows[begun], total[begun] - total[ended])
+    known = (feed.recorded.cover(starts) | feed.periods.cover(starts)) & ~feed.unknown.cover(starts)
+    if not is_amount:
+        known &= begun > ended  # No dose means that nothing was fed, but no rate means nothing.
+    # A step lasts until a span begins or ends, so that each reported value has one error.
+    is_new = np.diff(np.where(known, begun + ended, -1), prepend=-2) != 0
+    return _StepFunction(starts[is_new], values[is_new], known[is_new])
 
 
-def _with_gaps_filled(course: _Course, end: int) -> _Course:
-    """Give each gap the mean of the known week before it, or else after it, with a record for each day."""
-    starts, flows, known = course
+def _fill_gaps(flow: _StepFunction, end: int) -> _StepFunction:
+    """Give each gap the mean of the seven known days before it, or else after it, with a step for each day."""
+    starts, values, known = flow
     ends = np.append(starts[1:], end)
-    days = to_days(ends - starts) * known
-    clock, fed = np.append(0, np.cumsum(days)), np.append(0, np.cumsum(days * flows))
-    until = np.where(clock[:-1] > 0, clock[:-1], min(WEEK, clock[-1]))
+    days = np.where(known, to_days(ends - starts), 0.0)
+    known_days = np.append(0, np.cumsum(days))  # a clock that stands still in the gaps
+    volume = np.append(0, np.cumsum(days * values))
+    until = np.where(known_days[:-1] > 0, known_days[:-1], min(WEEK, known_days[-1]))
     since = np.maximum(until - WEEK, 0)
-    means = (np.interp(until, clock, fed) - np.interp(since, clock, fed)) / (until - since)
-    daily = [np.arange(start, stop, DAY) for start, stop in zip(starts[~known], ends[~known], strict=True)]
-    finer = _union(starts, *daily)
-    rows = np.searchsorted(starts, finer, "right") - 1
-    return _Course(finer, np.where(known, flows, means)[rows], known[rows])
+    means = (np.interp(until, known_days, volume) - np.interp(since, known_days, volume)) / (until - since)
+    starts = _merge_times(starts, *(np.arange(starts[gap], ends[gap], DAY) for gap in np.flatnonzero(~known)))
+    steps = flow.locate(starts)
+    return _StepFunction(starts, np.where(known, values, means)[steps], known[steps])
 
 
-def _union(*times: Array) -> Array:
-    """The distinct times, sorted. A stable sort merges sorted runs, which is much faster than `np.unique`."""
+def _hold_condition(condition: Condition, table: Table, first: int, end: int) -> _StepFunction:
+    """Hold each possible value of a condition until the next. If most are impossible, the unit must be wrong."""
+    cells = table.values[condition.source.name]
+    values = condition.converted(cells.to_numpy())
+    possible = ~np.isnan(values)
+    positive = cells[cells > 0]  # Zeros and negative codes say nothing of the unit.
+    if len(positive) > 2 and possible[cells > 0].mean() < 0.5:
+        low, high = (np.array(condition.possible) - condition.shift) / condition.gain
+        raise InputError(
+            f"{positive.index[0][0]}: {condition.column} is about {positive.median():.4g}, but the plant file allows "
+            f"{low:.3g} to {high:.3g}; check its unit there"
+        )
+    times = table.instants[possible]
+    if condition.stamp == "end":
+        times = np.append(first, times)[:-1]
+    starts = _merge_times(np.array([first]), times[times < end])
+    held = np.append(condition.rest, values[possible])[np.searchsorted(times, starts, "right")]
+    return _StepFunction(starts, held, np.ones(len(starts), bool))
+
+
+def _merge_times(*times: Int[Array, "_"]) -> Int[Array, "times"]:
+    """Return the distinct times, sorted. A stable sort merges sorted runs, which is much faster than `np.unique`."""
     merged = np.sort(np.concatenate(times), kind="stable")
     return merged[np.append(True, np.diff(merged) > 0)]

@@ -1,8 +1,7 @@
-"""Which rows of a file are headers, and what stands above them."""
+"""Find the rows of a file that are headers, and read the titles above them."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, repeat
+from collections.abc import Collection, Iterable, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -11,91 +10,102 @@ import pandas as pd
 from adm1opt.logs.cells import TEXT
 from adm1opt.schema.columns import LogFormat, plain
 
+Row = Sequence[Any]
+
 _FIGURES = r"\s*[-+]?\d[\d.,:/ T+-]*"  # a cell that is a number or a time
 
 
-@dataclass(frozen=True)
 class HeaderFinder:
-    """Knows a header by the `wanted` headings, and by the time columns of `form`."""
+    """A finder of headers, which knows them by the wanted headings and by the time columns of a `[log]` table."""
 
-    wanted: Collection[str]
-    form: LogFormat
+    def __init__(self, wanted: Collection[str], form: LogFormat) -> None:
+        self._renamed = {plain(old): new for old, new in form.rename.items()}
+        self._wanted = {*map(plain, wanted), *self._renamed}
+        self._time_names = {plain(names[0]) for names in (form.time, *form.other_times) if names}
 
-    def find_first(self, top: Iterable[Sequence[Any]]) -> tuple[int, Sequence[Any]]:
-        """Return the number of rows above the first header, and that header."""
-        rows = list(top)
-        best = max(range(len(rows)), key=lambda i: self.likeness(rows[i]), default=None)
-        if best is None:
-            return 0, ()
-        earlier = (i for i in range(best - 1) if self._is_header(rows[i], rows[best]) and has_digits(rows[i + 1]))
-        first = next((i for i in earlier if self.has_time(rows[i]) == self.has_time(rows[best])), best)
-        return first, rows[first]
+    def score(self, row: Row) -> tuple[int, int]:
+        """Rate how much a row looks like the header: by the wanted names in it, and then by its number of words."""
+        names = _collect_names(row)
+        return len(names & self._wanted), sum(name[:1].isalpha() for name in names)
 
-    def spell(self, row: Iterable[Any]) -> tuple[str, ...]:
-        """A row's cells as headings, under the names that the plant file gives them."""
-        renamed = {plain(old): new for old, new in self.form.rename.items()}
+    def read_headings(self, row: Iterable[Any]) -> tuple[str, ...]:
+        """Return a row's cells as headings, under the names that `[log] rename` gives them."""
         cells = ["" if pd.isna(cell) else str(cell).strip() for cell in row]
         while cells and not cells[-1]:
             cells.pop()
-        return tuple(renamed.get(plain(cell), cell) for cell in cells)
+        return tuple(self._renamed.get(plain(cell), cell) for cell in cells)
 
-    def has_time(self, row: Iterable[Any]) -> bool:
-        times = {plain(names[0]) for names in (self.form.time, *self.form.other_times) if names}
-        return bool(times & _names(self.spell(row)))
+    def has_time(self, row: Row) -> bool:
+        """Tell whether a row names a time column."""
+        return bool(self._time_names & _collect_names(self.read_headings(row)))
 
-    def _is_header(self, row: Iterable[Any], header: Iterable[Any]) -> bool:
-        """Whether a row names the time column and another, or two and at least half of a header's columns."""
-        names, known = _names(self.spell(row)), _names(self.spell(header))
-        return len(names) > 1 and (self.has_time(row) or len(names & known) >= max(2, min(len(names), len(known)) / 2))
+    def find_first(self, rows: Sequence[Row]) -> tuple[int, Row]:
+        """Return the number of rows above the first header, and that header."""
+        if not rows:
+            return 0, ()
+        best = max(range(len(rows)), key=lambda i: self.score(rows[i]))
+        # The best header may be that of a second table, below a like one with figures under it.
+        for i, row in enumerate(rows[: max(best - 1, 0)]):
+            is_alike = self._is_header(row, rows[best]) and self.has_time(row) == self.has_time(rows[best])
+            if is_alike and has_figures(rows[i + 1]):
+                return i, row
+        return best, rows[best]
 
     def find_all(self, grid: pd.DataFrame) -> dict[int, tuple[str, ...]]:
-        """Return the first row, and each later one that is a header too, by position."""
-        found = {0: (header := self.spell(grid.iloc[0]))}
+        """Return the headings of a grid's first row, and of each later row that is a header too, by position."""
+        first = self.read_headings(grid.iloc[0])
+        headers = {0: first}
         rows = np.arange(1, len(grid))
-        for position in range(grid.shape[1]):  # leave out the rows with figures, which are nearly all
-            cells = grid.iloc[rows if position else slice(1, None), position].astype(TEXT)
-            rows = rows[~(cells.str.fullmatch(_FIGURES).fillna(False) & ~cells.isin(header)).to_numpy(bool)]
+        for column in range(grid.shape[1]):  # Rule out the rows with figures, which are nearly all.
+            cells = grid.iloc[rows if column else slice(1, None), column].astype(TEXT)  # A slice saves a copy.
+            rows = rows[~(cells.str.fullmatch(_FIGURES).fillna(False) & ~cells.isin(first)).to_numpy(bool)]
             if not len(rows):
-                return found
+                return headers
         texts = grid.iloc[rows].astype(TEXT).fillna("")
-        named = (texts != "").sum(axis=1).to_numpy() > 1
-        for position, line in zip(rows[named].tolist(), texts[named].to_numpy(object), strict=True):
-            if self._is_header(line, header):
-                row, before = self.spell(line), found.get(position - 1)
-                # Below a header, a row that keeps its names in their places has its units or descriptions.
-                if before is None or any(
-                    plain(new) in _names(before) - {plain(old)} for new, old in _pairs(row, before)
-                ):
-                    found[position] = row
-        return found
+        has_several = (texts != "").sum(axis=1).to_numpy() > 1
+        for position, row in zip(rows[has_several].tolist(), texts[has_several].to_numpy().tolist(), strict=True):
+            if self._is_header(row, first):
+                headings = self.read_headings(row)
+                # Right below a header, a row that keeps its names in their places has its units or descriptions.
+                if position - 1 not in headers or _has_moved_names(headings, headers[position - 1]):
+                    headers[position] = headings
+        return headers
 
-    def likeness(self, row: Sequence[Any]) -> tuple[int, int]:
-        """How much a row looks like the header: by the wanted names in it, and then by its count of words."""
-        names = _names(row)
-        wanted = {*map(plain, self.wanted), *map(plain, self.form.rename)}
-        return len(names & wanted), sum(name[:1].isalpha() for name in names)
+    def _is_header(self, row: Row, header: Row) -> bool:
+        """Tell whether a row names the time column and another, or two and at least half of a header's columns."""
+        names = _collect_names(self.read_headings(row))
+        known = _collect_names(self.read_headings(header))
+        min_shared = max(2, min(len(names), len(known)) / 2)
+        return len(names) > 1 and (bool(names & self._time_names) or len(names & known) >= min_shared)
 
 
-def read_titles(rows: Sequence[Sequence[Any]], header: Sequence[str]) -> dict[str, str]:
-    """The text above each heading. A cell stands for the columns up to the next one that is filled."""
-    found: dict[str, list[str]] = {heading: [] for heading in header if heading}
+def read_titles(rows: Sequence[Row], header: Sequence[str]) -> dict[str, str]:
+    """Return the text in the `rows` above each heading.
+
+    A cell stands for the columns up to the next one that is filled. A cell that is alone in its row is a title over all
+    columns, except in the row just above the header.
+    """
+    titles: dict[str, list[str]] = {}
     for row in rows:
         texts = [cell.strip() if isinstance(cell, str) else "" for cell in row]
-        current = next(filter(None, texts), "") if sum(map(bool, texts)) == 1 and row is not rows[-1] else ""
-        for heading, text in _pairs(header, texts):
-            if (current := text or current) and heading:
-                found[heading].append(current)
-    return {heading: " ".join(texts) for heading, texts in found.items() if texts}
+        current = "".join(texts) if sum(map(bool, texts)) == 1 and row is not rows[-1] else ""
+        for heading, text in zip_longest(header, texts, fillvalue=""):
+            current = text or current
+            if current and heading:
+                titles.setdefault(heading, []).append(current)
+    return {heading: " ".join(texts) for heading, texts in titles.items()}
 
 
-def _pairs(first: Sequence[str], second: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Each cell of one row with the one in its place in another."""
-    return zip(first, chain(second, repeat("")), strict=False)
-
-
-def _names(row: Iterable[Any]) -> set[str]:
-    return {plain(cell) for cell in row if isinstance(cell, str)} - {""}
-
-
-def has_digits(row: Iterable[Any]) -> bool:
+def has_figures(row: Row) -> bool:
+    """Tell whether any cell of a row begins with a digit."""
     return any(str(cell)[:1].isdigit() for cell in row)
+
+
+def _has_moved_names(row: Sequence[str], header: Sequence[str]) -> bool:
+    """Tell whether a row has one of a header's names in another place than the header does."""
+    names = _collect_names(header)
+    return any(plain(new) in names - {plain(old)} for new, old in zip_longest(row, header, fillvalue=""))
+
+
+def _collect_names(row: Row) -> set[str]:
+    return {plain(cell) for cell in row if isinstance(cell, str)} - {""}

@@ -1,4 +1,4 @@
-"""What reading a log left out or had to interpret, so that none of it goes unseen."""
+"""The notes and errors that arise while a log is read, and the account of what became of each row."""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -8,10 +8,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from adm1opt.arrays import Array
+from adm1opt.arrays import Array, Bool, Int
 from adm1opt.errors import InputError
 
-_MOST_BOUTS = 20  # of one fault in one column that are told; these are the latest
+RowMask = Bool[Array, "rows"]
+
+MAX_NOTES = 20  # about one kind of fault, so that a broken file does not flood the user
 
 
 class Fate(StrEnum):
@@ -30,14 +32,17 @@ class Fate(StrEnum):
 
 @dataclass
 class Remarks:
-    """Is handed through the reading of a log, and collects what the user should know of it.
+    """A collector of what the user should know about the reading of a log.
+
+    A remark has one of three grades. A *note* never stops the reading. A *rejected* cell or row stops it unless
+    `tolerant` is set. A *question*, which only the plant file can settle, stops it unless `running` is set too.
 
     Attributes:
-        tolerant: whether a faulty cell or row is set aside with a note. Otherwise it is an error.
-        running: whether a run is under way, so that not even a question about the plant file may stop it.
-        notes: sentences, each under a key that stays the same while the log grows.
-        rows: the number of rows by table and `Fate`.
-        unused: each table's headings that the plant file does not name.
+        tolerant: Whether a faulty cell or row is set aside with a note. Otherwise it is an error.
+        running: Whether an online run is under way, which not even a question may stop.
+        notes: The sentences, each under a key that stays the same while the log grows.
+        rows: The number of rows, by table and by what became of them.
+        unused: Each table's headings that the plant file does not name.
     """
 
     tolerant: bool = False
@@ -51,13 +56,14 @@ class Remarks:
         return replace(self, notes=dict(self.notes), rows=Counter(self.rows))
 
     def note(self, text: str, key: str = "") -> None:
+        """Add a note, or replace the one that has the same key. The text is its own key by default."""
         self.notes[key or text] = text
 
-    def note_cells(self, cells: pd.Series, which: Array, what: str) -> None:
-        """Say `what` was done with some cells of a column, and name the first."""
-        if count := int(which.sum()):
-            first, more = place(cells.index[int(which.argmax())]), f" and {count - 1:,} more" * (count > 1)
-            self.note(f"{first}{more}: {cells.name} {what}", key=f"{first}: {cells.name} {what}")
+    def note_cells(self, cells: pd.Series, selected: RowMask, text: str) -> None:
+        """Add one note about the selected cells of a column, if there are any."""
+        if selected.any():
+            first = place(cells.index[int(selected.argmax())])
+            self.note(f"{first}{count_others(selected)}: {cells.name} {text}", key=f"{first}: {cells.name} {text}")
 
     def reject(self, message: str, key: str = "") -> None:
         """Raise an `InputError` about something that can be left out or, if `tolerant`, note that it was."""
@@ -65,42 +71,61 @@ class Remarks:
             raise InputError(message)
         self.notes.setdefault(key or message, f"Set aside: {message}")
 
-    def reject_cells(self, cells: pd.Series, faulty: Array, cause: str) -> None:
-        """`reject` the first of each run of faulty cells."""
-        if faulty.any():
-            firsts = np.flatnonzero(np.diff(faulty.astype(int), prepend=0) > 0)
-            for row in firsts[-_MOST_BOUTS:] if self.tolerant else firsts[:1]:
-                self.reject(_about(cells, row, cause), key=_about(cells, row, ""))  # a cell's first fault is enough
+    def reject_cells(self, cells: pd.Series, faulty: RowMask, cause: str) -> None:
+        """Reject the first faulty cell or, if `tolerant`, the first of each of the latest runs of faulty cells."""
+        if not self.tolerant:
+            refuse(cells, faulty, cause)
+        elif faulty.any():
+            for row in np.flatnonzero(np.diff(faulty.astype(int), prepend=0) > 0)[-MAX_NOTES:]:
+                cell = _describe_cell(cells, row)
+                self.reject(cell + cause, key=cell)  # A cell's first fault is enough.
 
-    def ask(self, message: str) -> None:
+    def ask(self, question: str) -> None:
         """Raise an `InputError` about something that only the plant file can settle or, if `running`, note it."""
         if not self.running:
-            raise InputError(message)
-        self.reject(message)
+            raise InputError(question)
+        self.reject(question)
 
-    def ask_about(self, cells: pd.Series, doubtful: Array, question: str) -> None:
-        """`ask` about the first doubtful cell, if there is one."""
+    def ask_about(self, cells: pd.Series, doubtful: RowMask, question: str) -> None:
+        """Ask about the first doubtful cell, if there is one."""
         if doubtful.any():
-            self.ask(_about(cells, int(doubtful.argmax()), question))
+            self.ask(_describe_cell(cells, doubtful.argmax()) + question)
 
-    def count(self, labels: pd.Index, fate: Fate) -> None:
-        """Record the fate of some rows, given by table and row number."""
+    def count(self, labels: pd.Index, status: Fate) -> None:
+        """Record what became of the rows with these labels."""
         assert isinstance(labels, pd.MultiIndex)
-        counts = np.bincount(labels.codes[0], minlength=len(labels.levels[0]))
-        self.rows.update({(table, fate): int(n) for table, n in zip(labels.levels[0], counts, strict=True) if n})
+        for table, count in zip(labels.levels[0], np.bincount(labels.codes[0]).tolist(), strict=False):
+            if count:
+                self.rows[table, status] += count
+
+
+def number_tables(labels: pd.Index) -> Int[Array, "rows"]:
+    """Return a number for each row, which is the same for rows that come from the same table of the same file."""
+    assert isinstance(labels, pd.MultiIndex)
+    return np.asarray(labels.codes[0], int)
+
+
+def split_by_table(labels: pd.Index) -> list[Int[Array, "_"]]:
+    """Return the positions of each run of rows that come from one table."""
+    return np.split(np.arange(len(labels)), np.flatnonzero(np.diff(number_tables(labels))) + 1)
 
 
 def place(label: Any) -> str:
-    """A row's label as the start of a message."""
+    """Return a row's table and number, as a message begins with them."""
     return f"{label[0]}, row {label[1]}"
 
 
-def refuse(cells: pd.Series, faulty: Array, cause: str) -> None:
+def count_others(selected: RowMask) -> str:
+    """Return the words that follow the first selected row in a message, such as " and 4 more"."""
+    return f" and {selected.sum() - 1:,} more" if selected.sum() > 1 else ""
+
+
+def refuse(cells: pd.Series, faulty: RowMask, cause: str) -> None:
     """Raise an `InputError` about the first faulty cell, if there is one."""
     if faulty.any():
-        raise InputError(_about(cells, int(faulty.argmax()), cause))
+        raise InputError(_describe_cell(cells, faulty.argmax()) + cause)
 
 
-def _about(cells: pd.Series, row: int, cause: str) -> str:
+def _describe_cell(cells: pd.Series, row: Any) -> str:
     cell = cells.iloc[row]
-    return f"{place(cells.index[row])}: {cells.name} {'' if pd.isna(cell) else str(cell).strip()!r:.60} {cause}"
+    return f"{place(cells.index[row])}: {cells.name} {'' if pd.isna(cell) else str(cell).strip()!r:.60} "

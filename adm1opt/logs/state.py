@@ -1,16 +1,15 @@
-"""A digester's state, from a table with one row or from a result table."""
+"""Read a digester's state from a table with one row, or from a result table."""
 
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from adm1opt.adm1da.species import GASES, STATES
 from adm1opt.errors import InputError
 from adm1opt.logs.numbers import holds_numbers, read_numbers
-from adm1opt.logs.remarks import refuse
-from adm1opt.logs.sheets import Source, no_column, read_sheets
+from adm1opt.logs.remarks import Remarks, refuse
+from adm1opt.logs.sheets import Source, describe_missing_column, read_sheets
 from adm1opt.logs.stamps import read_times
 from adm1opt.schema.columns import LogFormat
 
@@ -23,7 +22,7 @@ PYADM1ODE_NAMES = {
 
 
 def translate_names(state: Mapping[str, Any] | pd.Series) -> dict[str, Any]:
-    """Add each state that is given only under PyADM1ODE's name under its own name too."""
+    """Return a copy in which each state that is given only under PyADM1ODE's name is under our name too."""
     return {name: state[other] for name, other in PYADM1ODE_NAMES.items() if other in state} | dict(state)
 
 
@@ -31,32 +30,39 @@ def read_state(source: Source, form: LogFormat | None = None, time: pd.Timestamp
     """Read the 41 states by name, and the ash if it is there. Other columns are ignored.
 
     Args:
-        form: a plant's `[log]` table, for its decimal mark and time zone.
-        time: of a table with several rows, the last one up to this time is taken. By default it is the very last.
+        source: A file or a DataFrame.
+        form: A plant file's `[log]` table, for its delimiter, decimal mark and time zone.
+        time: Of a table with several rows, the last one up to this time is taken. By default it is the very last.
+
+    Raises:
+        InputError: If a state is missing, empty or negative, or if it is not clear which row is meant.
     """
     form = form or LogFormat()
     wanted = (*STATES, *PYADM1ODE_NAMES.values(), "ash", "time")
-    found = [read_sheets(source, wanted, LogFormat(delimiter=mark)) for mark in {None, form.delimiter}]
-    sheet = max((sheet for sheets in found for sheet in sheets), key=lambda sheet: sheet.cells.shape[1])
-    name, headings = sheet.sources[0], translate_names({str(heading): heading for heading in sheet.cells})
+    # A result table need not be written as the plant's logs are, so their delimiter is only one candidate.
+    candidates = [read_sheets(source, wanted, LogFormat(delimiter=mark)) for mark in {None, form.delimiter}]
+    sheet = max((sheet for sheets in candidates for sheet in sheets), key=lambda sheet: sheet.cells.shape[1])
+    headings = translate_names({heading: heading for heading in sheet.cells.columns})
     if missing := [state for state in STATES if state not in headings]:
-        raise InputError(f"{name}: {no_column(missing[0], [sheet])}")
+        raise InputError(f"{sheet.name}: {describe_missing_column(missing[0], [sheet])}")
     headings = {state: headings[state] for state in (*STATES, "ash") if state in headings}
+    columns = list(headings.values())
     form = LogFormat(decimal=None if sheet.point_is_decimal else form.decimal, zone=form.zone)
-    cells = sheet.cells[holds_numbers(sheet.cells[list(headings.values())], form)]
+    cells = sheet.cells[holds_numbers(sheet.cells[columns], form)]
     if len(cells) > 1 and "time" in cells:
-        cells = _select_row(cells, read_times(cells, form), time, name)
+        cells = _select_row(cells, read_times(cells, form), time, sheet.name)
     if len(cells) != 1:
-        raise InputError(f"{name}: a state is one row of numbers, but there are {len(cells)} and no time column")
-    values = read_numbers(cells[list(headings.values())], form, sheet.point_is_decimal)
+        raise InputError(f"{sheet.name}: a state is one row of numbers, but there are {len(cells)} and no time column")
+    values = read_numbers(cells[columns], form, sheet.point_is_decimal, Remarks(), {})
     for state, heading in headings.items():
-        value = values[heading].to_numpy()
-        refuse(cells[heading], np.isnan(value), "is empty")
-        refuse(cells[heading], (value < 0) & (state != "S_an"), "is negative, which only S_an can be")
+        refuse(cells[heading], values[heading].isna().to_numpy(), "is empty")
+        if state != "S_an":
+            refuse(cells[heading], values[heading].to_numpy() < 0, "is negative, which only S_an can be")
     return {state: float(values[heading].iloc[0]) for state, heading in headings.items()}
 
 
 def _select_row(cells: pd.DataFrame, times: pd.DatetimeIndex, time: pd.Timestamp | None, name: str) -> pd.DataFrame:
+    """Return the last row up to `time`."""
     if time is not None and bool(time.tz) != bool(times.tz):
         raise InputError(f"{name}: only one of it and the log has UTC offsets; set [log] zone")
     earlier = times.dropna() if time is None else times[times <= time]

@@ -67,7 +67,7 @@ def workbook(rows, **formats):
     return saved.getvalue()
 
 
-def rewritten(content, changes):
+def rewrite_xml(content, changes):
     """A workbook with its XML changed, as other programs write it."""
     old, saved = zipfile.ZipFile(io.BytesIO(content)), io.BytesIO()
     with zipfile.ZipFile(saved, "w") as new:
@@ -160,11 +160,13 @@ def test_a_percentage_in_a_workbook_is_what_it_shows(write, stored, form):
 
 def test_a_formula_needs_its_result(write):
     content = workbook([list(sheet()), *sheet(maize="=5+5").to_numpy().tolist()])
-    for uncalculated in (content, rewritten(content, {rb"</f><v ?/>|</f><v></v>": b"</f><v>0</v>"})):
+    for uncalculated in (content, rewrite_xml(content, {rb"</f><v ?/>|</f><v></v>": b"</f><v>0</v>"})):
         with pytest.raises(ao.InputError, match=r"sheet 'Sheet', row 2: maize .* has no stored result"):
             DOSED.read_log(write(uncalculated, "log.xlsx"))
     for result in (0, 10):
-        saved = rewritten(content, {rb"</f><v ?/>|</f><v></v>": b"</f><v>%d</v>" % result, rb'fullCalcOnLoad="1"': b""})
+        saved = rewrite_xml(
+            content, {rb"</f><v ?/>|</f><v></v>": b"</f><v>%d</v>" % result, rb'fullCalcOnLoad="1"': b""}
+        )
         assert maize(DOSED.read_log(write(saved, "log.xlsx")))[0] == [result] * 14
 
 
@@ -498,7 +500,7 @@ def test_check_accounts_for_every_row_and_column(write):
     sources = write("".join(content)), write("time,rain\n2026-05-04,2\n", "weather.csv")
     found = ao.check(PLANT, PLANT.read_log(*sources, start="2026-05-06"))
     log, weather = found.tables.to_dict("records")
-    fates = {
+    statuses = {
         Fate.USED: 12,
         Fate.HEADER: 3,
         Fate.EMPTY: 2,
@@ -507,7 +509,7 @@ def test_check_accounts_for_every_row_and_column(write):
         Fate.MERGED: 1,
         Fate.AHEAD: 1,
     }
-    assert {name: count for name, count in log.items() if count} == fates | {"unused columns": ("remark",)}
+    assert {name: count for name, count in log.items() if count} == statuses | {"unused columns": ("remark",)}
     assert (weather[Fate.UNUSED], weather["unused columns"]) == (1, ("rain",))
     assert f"has {len(content)} rows" in str(found) and "weather.csv: has times, but none" in str(found)
 

@@ -21,7 +21,7 @@ def scada(days, **columns):
     return table(np.arange(days * 24 + 1) / 24, Q_gas=1000.0, pH=7.5, **columns)
 
 
-def fed(plant, **keys):
+def with_feed_keys(plant, **keys):
     return plant.updated(feeds={"slurry": keys})
 
 
@@ -61,7 +61,7 @@ def test_feeds_keep_their_own_records(plant):
 )
 def test_periods_of_a_feed(plant, keys, edges, values):
     frame = table(range(4), slurry=[None, 6, None, 2])
-    feed = fed(plant, **{"unit": "t", **keys}).read_log(frame, sensors=False).feed
+    feed = with_feed_keys(plant, **{"unit": "t", **keys}).read_log(frame, sensors=False).feed
     assert feed.edges.tolist() == edges
     assert feed.values[:, 0] == pytest.approx(values)
 
@@ -84,7 +84,7 @@ def test_periods_of_a_reading(plant, keys, periods):
 
 def test_a_gap_takes_the_mean_of_the_week_before(plant):
     days = np.array([*range(10), *range(13, 20)])
-    log = fed(plant, unit="t", counter=False).read_log(table(days, slurry=days + 1, Q_gas=1, pH=7))
+    log = with_feed_keys(plant, unit="t", counter=False).read_log(table(days, slurry=days + 1, Q_gas=1, pH=7))
     assert gap_days(log) == [(10, 13)]
     assert log.feed.values[9:14, 0] == pytest.approx([10, 7, 7, 7, 14])
     assert log.feed.rel_std[9:14, 0].tolist() == [0.05, 0.5, 0.5, 0.5, 0.05]
@@ -114,7 +114,7 @@ def test_a_missing_day_in_an_hourly_feed_table(plant):
 )
 @pytest.mark.parametrize("extra", [{}, {"pH": 7.5}])
 def test_a_list_of_doses_has_no_gaps(plant, days, extra):
-    log = fed(plant, unit="t").read_log(scada(30), table(days, slurry=2, **extra))
+    log = with_feed_keys(plant, unit="t").read_log(scada(30), table(days, slurry=2, **extra))
     assert log.gaps == ()
     assert log.feed.integrate(np.array([30.0])).item() == pytest.approx(2 * len(days))
 
@@ -127,14 +127,14 @@ def test_a_list_of_changes_has_no_gaps(plant, days):
 
 def test_a_list_of_doses_with_their_solids_has_no_gaps(plant):
     doses = table([1, 3, 5, 8, 10, 12, 15], slurry=2, solids=8.0)
-    assert fed(plant, unit="t", content="solids").read_log(scada(20), doses).gaps == ()
+    assert with_feed_keys(plant, unit="t", content="solids").read_log(scada(20), doses).gaps == ()
 
 
 def test_the_gaps_key_settles_it(plant):
     frame = table([*range(20), 25], slurry=6)
-    assert gap_days(fed(plant, unit="t").read_log(frame, sensors=False)) == [(20, 25)]
-    assert flows(fed(plant, unit="t", gaps=False).read_log(frame, sensors=False), 22) == [1]
-    assert gap_days(fed(plant, gaps=True).read_log(scada(9), table([0, 1], slurry=[1, 2]))) == [(2, 9)]
+    assert gap_days(with_feed_keys(plant, unit="t").read_log(frame, sensors=False)) == [(20, 25)]
+    assert flows(with_feed_keys(plant, unit="t", gaps=False).read_log(frame, sensors=False), 22) == [1]
+    assert gap_days(with_feed_keys(plant, gaps=True).read_log(scada(9), table([0, 1], slurry=[1, 2]))) == [(2, 9)]
 
 
 def test_a_slower_logging_rate_is_no_gap(plant):
@@ -164,7 +164,7 @@ def test_feeds_alone_need_no_sensor_columns(plant):
 )
 def test_every_dose_is_fed_once(plant, doses, period):
     frame = table(np.array(list(doses)) / 1440, slurry=list(doses.values()), Q_gas=1, pH=None)
-    log = fed(plant, unit="m3", period=period, gaps=False).read_log(frame)
+    log = with_feed_keys(plant, unit="m3", period=period, gaps=False).read_log(frame)
     assert (np.diff(log.feed.edges) > 0).all()
     assert (log.feed.values >= 0).all()
     assert log.feed.integrate(log.feed.edges[-1:]).item() == pytest.approx(sum(doses.values()))

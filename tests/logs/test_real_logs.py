@@ -20,7 +20,7 @@ def table(count=60, step="1h", **columns):
     return pd.DataFrame(usual | columns, pd.date_range("2026-01-05", periods=count, freq=step, name="time"))
 
 
-def of(log, sensor):
+def select_readings(log, sensor):
     return log.readings[log.readings.sensor == log.sensors.index(sensor)]
 
 
@@ -34,7 +34,7 @@ def test_a_gas_counter_gives_the_hourly_means(wrap):
         "rollover": count % 100_000,
         "lost message": np.where(np.arange(60) == 30, 0, count),
     }[wrap]
-    read = of(PLANT.updated(sensors={"biogas": {"unit": "m3"}}).read_log(table(biogas=shown)), "biogas")
+    read = select_readings(PLANT.updated(sensors={"biogas": {"unit": "m3"}}).read_log(table(biogas=shown)), "biogas")
     assert read.value @ (read.end - read.start) == pytest.approx(hourly[1:].sum())
     assert read.value[:20] == pytest.approx(24 * hourly[1:21]) and (read.arrival == read.end).all()
 
@@ -50,13 +50,13 @@ def test_a_glitch_in_a_feed_counter_doses_nothing(wrong):
 def test_tables_may_name_their_times_differently():
     lab = pd.DataFrame({"Datum": ["06.01.2026"], "VFA [g/L]": [1.5]})
     drafted = ao.Plant.from_dict(tomllib.loads(ao.draft(table(), lab, volume=1500, temperature=40)))
-    assert of(drafted.read_log(table(), lab), "VFA").end.tolist() == [1]
+    assert select_readings(drafted.read_log(table(), lab), "VFA").end.tolist() == [1]
 
 
 def test_what_was_counted_across_an_unexplained_reset_is_unknown():
     shown = 5000 + 100.0 * np.arange(60)
     shown[40:] -= shown[40] - 20
-    read = of(PLANT.updated(sensors={"biogas": {"unit": "m3"}}).read_log(table(biogas=shown)), "biogas")
+    read = select_readings(PLANT.updated(sensors={"biogas": {"unit": "m3"}}).read_log(table(biogas=shown)), "biogas")
     assert len(read) == 58 and read.value == pytest.approx(2400)
 
 
@@ -77,16 +77,16 @@ def test_a_feed_counter_must_be_declared_and_then_gives_the_doses():
 def test_a_value_below_its_limit_is_anywhere_below_it(tmp_path, cell):
     (tmp_path / "lab.csv").write_text(f"time;VFA\n2026-01-05 06:00;{cell}\n2026-01-06 06:00;1\n", encoding="utf-8")
     later = pd.DataFrame({"time": ["2026-01-07"], "VFA": [2.0]})
-    read = of(PLANT.updated(sensors={"VFA": {}}).read_log(table(), tmp_path / "lab.csv", later), "VFA")
+    read = select_readings(PLANT.updated(sensors={"VFA": {}}).read_log(table(), tmp_path / "lab.csv", later), "VFA")
     assert read.value.tolist() == [0.2, 1, 2] and read.slack == pytest.approx([0.4 / 12**0.5, 0, 0])
 
 
 def test_a_logged_temperature_acts_as_the_plant_files_does():
     logged = PLANT.updated(digester={"logged_temperature": {"column": "T", "unit": "degF"}})
     cooler = PLANT.updated(digester={"temperature_c": 35})
-    ours = ao.simulate(logged, logged.read_log(table(T=[95.0, -9999, np.nan] * 20)))
+    result = ao.simulate(logged, logged.read_log(table(T=[95.0, -9999, np.nan] * 20)))
     pd.testing.assert_frame_equal(
-        ours.drop(columns="temperature_c"), ao.simulate(cooler, cooler.read_log(table())), rtol=1e-6
+        result.drop(columns="temperature_c"), ao.simulate(cooler, cooler.read_log(table())), rtol=1e-6
     )
     with pytest.raises(ao.InputError, match="T is about 95, but the plant file allows 20 to 60"):
         PLANT.updated(digester={"logged_temperature": "T"}).read_log(table(T=95.0))
@@ -96,11 +96,11 @@ def test_a_logged_temperature_acts_as_the_plant_files_does():
 def test_a_logged_content_acts_as_a_strength_does(measures, unit, scale):
     feed = PLANT.feeds["slurry"]
     cod = sum(value for name, value in feed.inlet.items() if name.startswith("X_") or name in ("S_I", "S_ac"))
-    own = scale * feed.analysis.TS / 10 if scale else 1000 * cod
+    content = scale * feed.analysis.TS / 10 if scale else 1000 * cod
     logged = PLANT.updated(feeds={"slurry": {"content": {"column": "c", "measures": measures, "unit": unit}}})
     stronger = PLANT.with_values({"slurry.strength": 1.5})
-    ours = ao.simulate(logged, logged.read_log(table(c=1.5 * own)))
-    pd.testing.assert_frame_equal(ours, ao.simulate(stronger, stronger.read_log(table())), rtol=1e-6)
+    result = ao.simulate(logged, logged.read_log(table(c=1.5 * content)))
+    pd.testing.assert_frame_equal(result, ao.simulate(stronger, stronger.read_log(table())), rtol=1e-6)
 
 
 @given(st.floats(2, 90), st.floats(60, 98), st.floats(50, 850))
