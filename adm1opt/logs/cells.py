@@ -108,7 +108,7 @@ def read_csv_cells(text: str, delimiter: str, rows_above: int, width: int) -> tu
         lines.seek(start)
         rows = [row[:-1] if has_trailing and row[-1:] == [""] else row for row in split_lines(lines, delimiter)]
         lengths = np.array([len(row) if "".join(row)[:1].isdigit() else max(len(row), width) for row in rows])
-        return make_grid([row[: 3 * width] for row in rows], TEXT), lengths
+        return make_grid([row[: 3 * width] for row in rows], TEXT), lengths  # A later header may be wider.
     lengths = width + (cells[width] != "").to_numpy(int) if has_trailing else np.full(len(cells), width)
     # pandas pads a short row in silence. Where each row is one line, its delimiters show that.
     if (cells[width - 1] == "").any() and len(cells) == (body := text[start:].removesuffix("\n")).count("\n") + 1:
@@ -119,7 +119,7 @@ def read_csv_cells(text: str, delimiter: str, rows_above: int, width: int) -> tu
 
 
 def make_grid(rows: list[list[Any]], dtype: Any) -> pd.DataFrame:
-    """Make a table of rows that may differ in length."""
+    """Make a table of rows that may differ in length, which pandas itself deprecates."""
     width = max(map(len, rows), default=0)
     return pd.DataFrame([row + [None] * (width - len(row)) for row in rows], dtype=dtype)
 

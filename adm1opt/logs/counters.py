@@ -18,7 +18,7 @@ _MIN_SAWTOOTH_SHARE = 0.7  # With many rises, this share may be a counter that i
 
 _MAX_RATE_CHANGE = 0.3  # the share by which a steady flow across a reset may differ from the one before
 _MAX_DOSE_RATIO = 1.5  # of a dose across a reset to the largest recent one
-_RECENT_DOSES = 200
+_RECENT_DOSES = 200  # the number of doses that count as recent
 _MIN_JUMP = 10  # usual rises, by which a count jumps back up after lost messages
 _RATE_WINDOW = 7  # the number of rises whose median is the usual rate
 

@@ -112,9 +112,8 @@ def _parse_dates(texts: pd.Series, order: str) -> _Days:
         if len(parts) == 3 and sum(map(str.isdigit, parts)) == 2 and any(map(_VOCABULARY.month, parts)):
             year_first = order == "ymd" and parts[0].isdigit()
             with suppress(ValueError, OverflowError):
-                dates[i] = (
-                    parser.parse(texts[i], _VOCABULARY, default=datetime.min, yearfirst=year_first) - _EPOCH
-                ).days
+                date = parser.parse(texts[i], _VOCABULARY, default=datetime.min, yearfirst=year_first)
+                dates[i] = (date - _EPOCH).days
     return dates
 
 

@@ -124,14 +124,13 @@ class Rows(NamedTuple):
 
     def between(self, start: Moment, end: Moment) -> Log:
         """Interpret the rows from `start` to `end`, both included, as readings and a schedule of feeds."""
-        counted = self.remarks.copy()
-        tables = [table.keep(select_between(table.times, start, end), Fate.OUTSIDE, counted) for table in self.tables]
-        rows = self._replace(tables=tables, remarks=counted)
+        remarks = self.remarks.copy()
+        tables = [table.keep(select_between(table.times, start, end), Fate.OUTSIDE, remarks) for table in self.tables]
+        rows = self._replace(tables=tables, remarks=remarks.copy())  # as it is now, since the log may be cut again
         times = join_times(tables).rename("time").unique().sort_values()
         if times.empty:
             window = "".join(f" {word} {time}" for word, time in (("from", start), ("up to", end)) if time is not None)
             raise EmptyLog(f"{self.source}: has no rows{window}")
-        remarks = counted.copy()  # `rows` stays without these remarks, since the log may be cut again.
         for table in tables:
             remarks.count(table.values.index, Fate.USED)
         instants = to_instants(times)
@@ -146,9 +145,8 @@ class Rows(NamedTuple):
         feed, gap_edges = build_schedule(self.feeds, tables, first, last, self.source, remarks)
         bounds = times[0] + pd.to_timedelta(gap_edges.ravel() - first, unit="us")
         gaps = tuple(zip(bounds[::2], bounds[1::2], strict=True))
-        return Log(
-            times, to_days(instants - first), feed, readings, tuple(self.sensors), self.source, gaps, remarks, rows
-        )
+        days = to_days(instants - first)
+        return Log(times, days, feed, readings, tuple(self.sensors), self.source, gaps, remarks, rows)
 
 
 def read_rows(

@@ -28,7 +28,7 @@ from adm1opt.logs.cells import (
     sum_unpacked_bytes,
 )
 from adm1opt.logs.headers import HeaderFinder, Row, has_figures, read_titles
-from adm1opt.logs.remarks import Fate, Remarks, RowMask, count_others, place
+from adm1opt.logs.remarks import Fate, Remarks, RowMask, count_others
 from adm1opt.schema.columns import LogFormat, plain
 from adm1opt.schema.documents import decode, read_bytes
 
@@ -38,9 +38,9 @@ MAX_BYTES = 1_000_000_000
 MAX_ROWS = 5_000_000
 MAX_CELLS = 100_000_000
 _TOP_ROWS = 100  # among which the first header is looked for
-_TOP_CHARACTERS = 1_000_000
+_TOP_CHARACTERS = 1_000_000  # that those rows may have together
 _MAX_TITLE_ROWS = 3  # above a header that comes after the first
-_MAX_TORN_NOTES = 100
+_MAX_TORN_NOTES = 100  # about the latest lines that seem torn
 _MAX_TABLES = 100  # A file with more headers repeats one on each page, and is one table.
 
 
@@ -212,7 +212,7 @@ class _SheetReader:
             raise InputError(f'{name}: is not {error.args[0]} text; set [log] encoding, such as "cp850"') from error
         if "\0" in text:
             number = text.count("\n", 0, text.index("\0")) + 1
-            self.remarks.reject(f"{place((name, number))}: has zero bytes")
+            self.remarks.reject(f"{name}, row {number}: has zero bytes")
             text = "\n".join("" if "\0" in line else line for line in text.split("\n"))
         with _explain_failure(name, "CSV"):
             top = _take_top_lines(text)
@@ -222,17 +222,16 @@ class _SheetReader:
             text = replace_stray_quotes(text, delimiter, len(headers[delimiter]))
             rows = list(split_lines(_take_top_lines(text), delimiter))
             rows_above, header = self.finder.find_first(rows)
-            grid, lengths = (
-                read_csv_cells(text, delimiter, rows_above, len(header)) if header else (pd.DataFrame(), None)
-            )
+            if not header:
+                return self._split(name, pd.DataFrame(), ())
+            grid, lengths = read_csv_cells(text, delimiter, rows_above, len(header))
         sheets = self._split(name, grid, rows[:rows_above], lengths, delimiter)
         return [replace(sheet, point_is_decimal=delimiter == ",") for sheet in sheets]
 
     def _guess_header(self, lines: Sequence[str], delimiter: str) -> Row:
         rows = list(split_lines(lines, delimiter))
-        if (
-            lines and '"' in lines[0]
-        ):  # A stray quotation mark in a title would hide the header, so try each line alone.
+        # A stray quotation mark in a title would hide the header, so each line is also tried alone.
+        if lines and '"' in lines[0]:
             rows += [row for line in lines for row in split_lines([line], delimiter)]
         return self.finder.find_first(rows)[1]
 
@@ -264,13 +263,12 @@ class _SheetReader:
             if lengths is not None:
                 width = max(lengths[start], len(headers[start]))
                 rows = rows[~self._reject_ragged_rows(table, numbers[rows], lengths[rows], width, delimiter)]
-            body = (
-                grid.iloc[start + 1 : end] if len(rows) == end - start - 1 else grid.iloc[rows]
-            )  # A slice is no copy.
+            below = grid.iloc[start + 1 : end]
+            body = below if len(rows) == len(below) else grid.iloc[rows]  # A slice saves a copy.
             sheet = self._make_sheet(table, headers[start], body, numbers[rows])
             sheets.append(replace(sheet, above=read_titles(titles, headers[start])))
             if end < len(grid):  # The last rows may be the next table's titles.
-                last = grid.iloc[start + 1 : end].tail(_MAX_TITLE_ROWS).astype(TEXT).fillna("")
+                last = below.tail(_MAX_TITLE_ROWS).astype(TEXT).fillna("")
                 titles = [row for row in last.to_numpy(object).tolist() if any(row) and not has_figures(row)]
         return sheets
 
@@ -281,7 +279,7 @@ class _SheetReader:
         faulty = lengths > width
         for number in numbers[faulty]:
             self.remarks.reject(
-                f"{place((name, number))}: has more cells than the header's {width}; "
+                f"{name}, row {number}: has more cells than the header's {width}; "
                 f"a cell that contains {delimiter!r} needs quotation marks"
             )
         short = (lengths > 1) & (lengths < width)
@@ -290,12 +288,10 @@ class _SheetReader:
             if self.remarks.tolerant:
                 faulty |= short
                 for number in numbers[short][-_MAX_TORN_NOTES:]:
-                    self.remarks.reject(
-                        f"{place((name, number))}: has fewer cells than the others, as a torn line does"
-                    )
+                    self.remarks.reject(f"{name}, row {number}: has fewer cells than the others, as a torn line does")
             else:
-                first = place((name, numbers[short][0]))
-                self.remarks.note(f"{first}{count_others(short)}: lacks its last cells, taken as empty")
+                rows = f"{name}, row {numbers[short][0]}{count_others(short)}"
+                self.remarks.note(f"{rows}: lacks its last cells, taken as empty")
         self.remarks.rows[name, Fate.FAULTY] += int(faulty.sum())
         return faulty
 

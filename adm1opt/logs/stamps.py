@@ -37,7 +37,7 @@ _STATISTICS = (
 _LABEL = r"(?i)(?:[^\W\d]+\W+){{0,2}}\W*(?:{})(?:\W+(?:[^\W\d]+|\d{{1,4}})){{0,3}}\W*"  # such as "Total May 2026"
 _SUM_LABEL = re.compile(_LABEL.format(_SUMS))
 _TOTAL_LABEL = re.compile(_LABEL.format(f"{_SUMS}|{_STATISTICS}"))
-_MIN_ROWS_PER_TOTAL = 7
+_MIN_ROWS_PER_TOTAL = 7  # Totals come at most weekly in a daily table.
 
 # The words in a heading that give the unit of an elapsed time.
 _UNIT_WORDS = {
@@ -101,9 +101,8 @@ def _classify_untimed_rows(
     """Count rows without a time as totals, or as empty if they hold no number. Reject the others."""
     texts = as_text(stamps)
     pairs = zip(texts, captions, strict=True)
-    total = np.array(
-        [_TOTAL_LABEL.fullmatch(text or label) or _SUM_LABEL.fullmatch(label) for text, label in pairs], bool
-    )
+    matches = [_TOTAL_LABEL.fullmatch(text or caption) or _SUM_LABEL.fullmatch(caption) for text, caption in pairs]
+    total = np.array(matches, bool)
     faulty = holds_numbers(cells.drop(columns=list(form.time), errors="ignore"), form) & ~total
     uncalculated = texts.str.contains(UNCALCULATED, regex=False).to_numpy(bool)
     remarks.reject_cells(stamps, faulty & uncalculated, UNCALCULATED_CAUSE)

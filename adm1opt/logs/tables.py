@@ -20,7 +20,7 @@ from adm1opt.schema.columns import Column, LogFormat, plain
 from adm1opt.schema.units import factor
 from adm1opt.times import Moment, select_between, to_instants
 
-_MAX_SUMMARY_ROWS = 20
+_MAX_SUMMARY_ROWS = 20  # A longer table without times is data whose time column was not found.
 
 
 @dataclass(frozen=True)

@@ -170,3 +170,13 @@ def test_every_dose_is_fed_once(plant, doses, period):
     assert log.feed.integrate(log.feed.edges[-1:]).item() == pytest.approx(sum(doses.values()))
     assert log.readings.end.tolist() == log.days.tolist()
     assert set(log.days[frame["slurry"].sort_index() > 0]) <= set(log.feed.edges)
+
+
+def test_cutting_a_log_counts_each_row_once(plant):
+    log = plant.read_log(table(range(5), slurry=1, Q_gas=1, pH=7))
+    cut = log.between("2026-06-02").between(end="2026-06-03")
+    assert {str(status): count for (_, status), count in cut.remarks.rows.items()} == {
+        "used": 2,
+        "outside start and end": 3,
+    }
+    assert log.remarks.rows.total() == 5
