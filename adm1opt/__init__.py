@@ -8,7 +8,7 @@ from typing import Any
 
 import lazy_loader
 
-from adm1opt.errors import require
+from adm1opt.errors import require_extra
 
 # For each name that needs an extra: that extra, what to call the name in a message, and the extra's libraries.
 _EXTRAS = {
@@ -22,7 +22,7 @@ __all__ = [name for name in _NAMES if all(map(find_spec, _EXTRAS.get(name, ())[2
 
 def __getattr__(name: str) -> Any:
     if name in _EXTRAS:
-        require(*_EXTRAS[name])
+        require_extra(*_EXTRAS[name])
     return _load(name)
 
 

@@ -6,6 +6,7 @@ from .dae.equations import Equations as Equations
 from .dae.terms import Formula as Formula
 from .dae.terms import Network as Network
 from .dae.terms import Term as Term
+from .digester.history_search import HistorySearch as HistorySearch
 from .digester.inspection import check as check
 from .digester.simulate import simulate as simulate
 from .digester.simulate import steady_state as steady_state
@@ -17,11 +18,12 @@ from .embedding.resimulation import resimulate as resimulate
 from .embedding.snapshot import Snapshot as Snapshot
 from .errors import InputError as InputError
 from .errors import SolverError as SolverError
+from .estimators.base import Estimator as Estimator
 from .estimators.collocation.estimator import Collocation as Collocation
 from .estimators.mhe.estimator import MHE as MHE
 from .estimators.observer.estimator import Observer as Observer
 from .estimators.pinn.estimator import PINN as PINN
-from .estimators.pinn.fit import PINNFit as PINNFit
+from .estimators.pinn.estimator import PINNFit as PINNFit
 from .estimators.registry import resume as resume
 from .estimators.ukf import UKF as UKF
 from .estimators.ukf import UKFSmoother as UKFSmoother
@@ -30,8 +32,11 @@ from .hybrid.digester import learn as learn
 from .hybrid.model import Hybrid as Hybrid
 from .hybrid.projection import Projection as Projection
 from .hybrid.solution import network_of_time as network_of_time
+from .inference.adaptive_noise import NoisePolicy as NoisePolicy
 from .inference.estimate import Estimate as Estimate
 from .inference.gaussian import Gaussian as Gaussian
+from .inference.initialiser import FixedPrior as FixedPrior
+from .inference.initialiser import Initialiser as Initialiser
 from .inference.model import Instrument as Instrument
 from .inference.model import Model as Model
 from .inference.model import Parameter as Parameter

@@ -29,14 +29,14 @@ class Record:
     Args:
         tag: their name in the file. It never changes.
         kind: the class.
-        same: the stored fields whose attribute has the same name, separated by spaces.
-        renamed: the attribute of each other stored field.
+        fields: the names of the stored fields, which never change either, separated by spaces. Where the attribute has
+            another name, that follows a colon: `"mean guide:linearisation"`.
     """
 
-    def __init__(self, tag: str, kind: type, same: str, /, **renamed: str) -> None:
+    def __init__(self, tag: str, kind: type, fields: str) -> None:
         self.tag = tag
         self.kind = kind
-        self.attributes = {name: name for name in same.split()} | renamed
+        self.attributes = {field.partition(":")[0]: field.rpartition(":")[2] for field in fields.split()}
 
 
 Schema = Sequence[Record]

@@ -1,21 +1,57 @@
-"""Checks of the arguments of Python calls. Each returns the argument in its plain form, or raises `InputError`."""
+"""Checks of the arguments of Python calls. Each returns the argument in its plain form, or raises `InputError`.
+
+A class of settings declares the check of each field with `setting`.
+"""
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Collection, Iterable, Mapping, Set
+from dataclasses import dataclass, field, fields
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
+from adm1opt.arrays import Array, Bool, Float
 from adm1opt.errors import InputError
 
 Kind = TypeVar("Kind")
 
 
+def setting(default: Any, check: Callable[..., Any], *, runs_code: bool = False, **limits: Any) -> Any:
+    """Declare a field of a `Settings` class.
+
+    Args:
+        default: its default. If that is None, then None passes the check.
+        check: takes the value, the field's name and the `limits`, and returns the value in its plain form.
+        runs_code: whether the value can run code. No file holds such a setting.
+    """
+    metadata = {"check": partial(check, **limits), "runs_code": runs_code}
+    return (
+        field(default_factory=dict, metadata=metadata) if default == {} else field(default=default, metadata=metadata)
+    )
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The base of frozen dataclasses whose fields are declared with `setting`. It checks each when it is made."""
+
+    def __post_init__(self) -> None:
+        for declared in fields(self):
+            value = getattr(self, declared.name)
+            if "check" in declared.metadata and not (value is None and declared.default is None):
+                vars(self)[declared.name] = declared.metadata["check"](value, declared.name)
+
+
 def check_number(
-    value: Any, name: str, *, above: float | None = None, least: float | None = None, infinite: bool = False
+    value: Any,
+    name: str,
+    *,
+    above: float | None = None,
+    least: float | None = None,
+    most: float | None = None,
+    infinite: bool = False,
 ) -> float:
     """Return a number as a float. It must be finite unless `infinite` is set."""
     if isinstance(value, np.ndarray) and not value.ndim:
@@ -26,13 +62,14 @@ def check_number(
         and (math.isfinite(value) or (infinite and value == math.inf))
         and (above is None or value > above)
         and (least is None or value >= least)
+        and (most is None or value <= most)
     ):
         return float(value)
     wanted = "a number" if infinite else "a finite number"
     if above is not None:
         wanted += f" above {above:g}"
     if least is not None:
-        wanted += f" from {least:g} on"
+        wanted += f" from {least:g} on" if most is None else f" from {least:g} to {most:g}"
     raise InputError(f"{name} should be {wanted}, not {value if is_number else repr(value)!s:.60}")
 
 
@@ -48,6 +85,13 @@ def check_flag(value: Any, name: str) -> bool:
     if not (isinstance(value, Integral | np.bool_) and value in (0, 1)):
         raise InputError(f"{name} should be True or False, not {value!r:.60}")
     return bool(value)
+
+
+def check_choice(value: Any, name: str, choices: Collection[str]) -> str:
+    """Return one of some words."""
+    if not (isinstance(value, str) and value in choices):
+        raise InputError(f"{name} should be {' or '.join(map(repr, choices))}, not {value!r:.60}")
+    return value
 
 
 def check_function(value: Any, name: str) -> Callable[..., Any]:
@@ -87,7 +131,9 @@ def check_distinct(names: Iterable[str], place: str) -> None:
         raise InputError(f"{repeated[0]!r} is named twice among {place}")
 
 
-def check_array(value: Any, name: str, shape: tuple[int, ...] | None = None, *, finite: bool = True) -> NDArray[Any]:
+def check_array(
+    value: Any, name: str, shape: tuple[int, ...] | None = None, *, finite: bool = True
+) -> Float[Array, "..."]:
     """Return numbers as a new array of floats. Given a `shape`, one number alone stands for every entry."""
     try:
         array = np.ma.filled(value.astype(float), np.nan) if np.ma.is_masked(value) else np.asarray(value)
@@ -105,7 +151,7 @@ def check_array(value: Any, name: str, shape: tuple[int, ...] | None = None, *, 
     return array
 
 
-def check_entries(valid: NDArray[Any], array: NDArray[Any], name: str, wanted: str) -> None:
+def check_entries(valid: Bool[Array, "..."], array: Float[Array, "..."], name: str, wanted: str) -> None:
     """Refuse the first entry of an array that is not `valid`, and say where it is."""
     if not valid.all():
         index = tuple(np.argwhere(~valid)[0].tolist())

@@ -32,7 +32,7 @@ class SolverError(RuntimeError):
     """The input was understood, but an integration, an optimisation or an estimator found no answer."""
 
 
-def require(extra: str, purpose: str, *libraries: str) -> None:
+def require_extra(extra: str, purpose: str, *libraries: str) -> None:
     """Raise `MissingExtra` unless the `libraries` that a `purpose` needs are installed. The `extra` brings them."""
     if missing := [name for name in libraries if find_spec(name) is None]:
         raise MissingExtra(f'{purpose} needs {missing[0]}; install it with: pip install "adm1opt[{extra}]"')
@@ -42,10 +42,10 @@ def check_names(names: Iterable[Any], known: Collection[str], kind: str) -> None
     """Refuse the first name that is not known, and suggest the nearest one."""
     for name in names:
         if name not in known:
-            raise InputError(f"unknown {kind} {name!r:.60}; {suggest(str(name), known)}")
+            raise InputError(f"unknown {kind} {name!r:.60}; {suggest_name(str(name), known)}")
 
 
-def suggest(name: str, known: Iterable[str]) -> str:
+def suggest_name(name: str, known: Iterable[str]) -> str:
     """Return the end of a message about an unknown name: the nearest known one or, failing that, some of them."""
     spellings = {candidate.casefold(): candidate for candidate in known}
     if nearest := difflib.get_close_matches(name.casefold(), spellings, n=1, cutoff=0.5):

@@ -16,7 +16,7 @@ _LIBRARIES = ("adm1opt", "casadi", "numpy", "pandas", "pyomo", "scipy", "torch")
 
 
 @cache
-def provenance() -> dict[str, Any]:
+def read_provenance() -> dict[str, Any]:
     """Describe the running code. The result is shared, so do not change it.
 
     Returns:

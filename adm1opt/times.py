@@ -16,27 +16,27 @@ from adm1opt.errors import InputError
 
 Moment = str | date | np.datetime64 | None  # a time as a user may give it
 
-DAY = 86_400_000_000  # microseconds
+MICROSECONDS_PER_DAY = 86_400_000_000  # microseconds
 
 
 def to_days(microseconds: Int[Array, "..."]) -> Float[Array, "..."]:
     """Convert time differences to days."""
-    return microseconds / DAY
+    return microseconds / MICROSECONDS_PER_DAY
 
 
 def to_microseconds(days: Float[Array, "..."]) -> Int[Array, "..."]:
     """Convert days to the nearest whole microseconds."""
-    return np.round(days * DAY).astype(np.int64)
+    return np.round(days * MICROSECONDS_PER_DAY).astype(np.int64)
 
 
 def round_to_microseconds(days: Float[Array, "..."] | float) -> Float[Array, "..."]:
     """Round computed days, so that they equal the days of the same instants in a log."""
-    return np.round(np.multiply(days, DAY)) / DAY
+    return np.round(np.multiply(days, MICROSECONDS_PER_DAY)) / MICROSECONDS_PER_DAY
 
 
 def days_since(zero: pd.Timestamp, time: pd.Timestamp) -> float:
     """Return the days from `zero` to `time`."""
-    return (time - zero) // timedelta(microseconds=1) / DAY
+    return (time - zero) // timedelta(microseconds=1) / MICROSECONDS_PER_DAY
 
 
 def encode_time(time: pd.Timestamp) -> tuple[str, str | None]:

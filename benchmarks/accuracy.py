@@ -20,7 +20,7 @@ import numpy as np
 import pandas as pd
 
 import adm1opt as ao
-from adm1opt.estimators.registry import METHODS, estimator_class
+from adm1opt.estimators.registry import METHODS, get_estimator_class
 from adm1opt.files import read_shipped
 from adm1opt.twins.scenarios import HISTORIES, MODES
 
@@ -61,7 +61,7 @@ def stored(method, window, plant, folder):
 
 
 def estimated(method, group, name, plant, log, truth):
-    estimator, started = estimator_class(method)(), time.process_time()
+    estimator, started = get_estimator_class(method)(), time.process_time()
     try:
         fit = estimator.estimate(plant, log)
     except ao.SolverError as error:

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 import adm1opt as ao
-from adm1opt.adm1da.conservation import accounts, digester_at
+from adm1opt.adm1da.conservation import compute_balances, evaluate_tank
 from adm1opt.adm1da.forms import EQUILIBRIUM
 from adm1opt.digester.model import build_model
 
@@ -28,7 +28,7 @@ def unclosed(plant, state, feed):
     inputs = dict(zip(model.dae.inputs, model.inputs(log.feed.values[:1], model.nominal)[0], strict=True))
     return {
         f"{name}_unclosed": abs(np.trapezoid(fed - drained - vented, dx=1 / 288) - held[-1] + held[0]) / (3.5 * fed)
-        for name, (held, fed, drained, vented) in accounts(digester_at(run, inputs), run["Q_gas"]).items()
+        for name, (held, fed, drained, vented) in compute_balances(evaluate_tank(run, inputs), run["Q_gas"]).items()
     }
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import pandas as pd
 
 import adm1opt as ao
-from adm1opt.estimators.registry import METHODS, estimator_class
+from adm1opt.estimators.registry import METHODS, get_estimator_class
 from adm1opt.files import read_shipped
 
 PLANT = ao.Plant.from_dict(read_shipped("models", "benchmark_plant"))
@@ -35,7 +35,9 @@ FILES, READ = "plant.toml log.csv", "plant = ao.Plant.load('plant.toml'); log = 
 
 
 def _estimating(method):
-    call = "ao.Observer.load('observer.npz')" if method == "observer" else f"ao.{estimator_class(method).__name__}()"
+    call = (
+        "ao.Observer.load('observer.npz')" if method == "observer" else f"ao.{get_estimator_class(method).__name__}()"
+    )
     more = " --observer observer.npz" * (method == "observer")
     return f"estimate {FILES} --out out/a.csv --method {method}{more}", f"{READ}; {call}.estimate(plant, log).table"
 

@@ -11,18 +11,18 @@ from scipy.integrate import solve_ivp
 
 import adm1opt as ao
 from adm1opt.adm1da.acid_base import Solution, net_charge
-from adm1opt.adm1da.forms import KINETIC, coordinates_of
+from adm1opt.adm1da.forms import KINETIC, to_coordinates
 from adm1opt.dae.backends import casadi_ops
 from adm1opt.dae.equations import NUMPY
 from adm1opt.digester.model import build_model
-from adm1opt.nlp.ipopt import profile
+from adm1opt.nlp.ipopt import read_profile
 
 STATES = list(ao.STATES)
 
 
 def kinetic_ode(v):
     """Evaluate the kinetic form in NumPy as plain ODEs, with the charge balance solved for pH in closed form."""
-    neutral = np.sqrt(Solution.at(v["T"], None, NUMPY).Kw)
+    neutral = np.sqrt(Solution.from_temperature(v["T"], None, NUMPY).Kw)
     H = neutral * np.exp(-np.arcsinh(net_charge(v) / (2 * neutral)))  # the quadratic's root, without cancellation
     return KINETIC.equations({**v, "pH": -np.log10(H)}, NUMPY)
 
@@ -81,7 +81,7 @@ def time_filterpy(fit, first, count):
         outputs, parameters = evaluate(point)
         inputs = dict(zip(model.dae.inputs, model.inputs(flows[None], parameters)[0].tolist(), strict=True))
         end = integrate_bdf(outputs[0, state_columns], inputs, days)
-        state = coordinates_of(dict(zip(STATES, end, strict=True)), inputs["kappa"])
+        state = to_coordinates(dict(zip(STATES, end, strict=True)), inputs["kappa"])
         return model.encode(np.array([[state.get(name, 7.0) for name in model.dae.variables]]), parameters)[0]
 
     points = MerweScaledSigmaPoints(size, alpha=np.sqrt(3 / size), beta=2, kappa=0)
@@ -136,7 +136,7 @@ def time_do_mpc(fit, first, count, horizon=24):
     model.setup()
 
     mhe = do_mpc.estimator.MHE(model, ["theta"])
-    options = {key: value for key, value in profile("shifted").items() if key != "constr_mult_init_max"}
+    options = {key: value for key, value in read_profile("shifted").items() if key != "constr_mult_init_max"}
     options |= {"warm_start_init_point": "yes", "print_level": 0, "sb": "yes"}
     mhe.set_param(n_horizon=horizon, t_step=1 / 24, collocation_deg=2, meas_from_data=True)
     mhe.settings.nlpsol_opts = {"print_time": False} | {f"ipopt.{key}": value for key, value in options.items()}

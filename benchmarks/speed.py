@@ -25,11 +25,12 @@ from peers import simulate_with_scipy, time_adm1_numba, time_do_mpc, time_filter
 
 import adm1opt as ao
 from adm1opt.adm1da.forms import SLOW_AMMONIA
-from adm1opt.digester.setup import explained, with_initial_guess
-from adm1opt.estimators.registry import ONLINE, estimator_class
+from adm1opt.digester.setup import build_problem
+from adm1opt.estimators.registry import ONLINE, get_estimator_class
+from adm1opt.inference.initialiser import initialise, with_initial_guess
 from adm1opt.integrate import kernel
 from adm1opt.integrate.integrator import get_integrator
-from adm1opt.nlp.ipopt import BuiltIn, Executable, profile
+from adm1opt.nlp.ipopt import BuiltInSolver, ExecutableSolver, read_profile
 from adm1opt.runtime import single_threaded
 
 STATES = list(ao.STATES)
@@ -66,15 +67,17 @@ def time_simulate():
 def time_collocation():
     """Time building and solving the Pyomo model with the built-in IPOPT, and with the executable."""
     routes = {
-        "built in": lambda built: BuiltIn(built.pyomo, built.transcription.definitions).solve(profile("warm")),
-        "ipopt executable": lambda built: Executable(built.pyomo, "ipopt").solve({}),
+        "built in": lambda built: BuiltInSolver(built.pyomo, built.transcription.definitions).solve(
+            read_profile("warm")
+        ),
+        "ipopt executable": lambda built: ExecutableSolver(built.pyomo, "ipopt").solve({}),
     }
     ratios = []
     for seed, mode in TWINS:
         twin = ao.twin(PLANT, mode, seed)
         seconds = []
         with single_threaded():
-            problem = with_initial_guess(explained(twin.plant, twin.log))
+            problem = with_initial_guess(initialise(build_problem(twin.plant, twin.log), ao.HistorySearch()))
             for name, solve in routes.items():
                 started = time.perf_counter()
                 built = ao.Collocation().transcribe(problem)
@@ -214,7 +217,7 @@ def time_online():
     """Time a year of hourly calls. Run it alone, or memory that other parts have freed could hide growth."""
     twin = ao.twin(PLANT, "oscillating", seed=9005, days=365)
     for method in ONLINE:
-        estimator = jobs.brief_observer(PLANT) if method == "observer" else estimator_class(method)()
+        estimator = jobs.brief_observer(PLANT) if method == "observer" else get_estimator_class(method)()
         run = estimator.start(twin.plant, twin.log.between(end=twin.log.times[24]))
         seconds = []
         for days in np.array_split(np.arange(25, len(twin.table)), 5):

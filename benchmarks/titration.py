@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import adm1opt as ao
-from adm1opt.estimators.registry import estimator_class
+from adm1opt.estimators.registry import get_estimator_class
 from adm1opt.twins.scenarios import MODES
 
 DAYS, LIMIT = 20, 0.6
@@ -46,7 +46,7 @@ def main(count: int, methods: list[str]) -> None:
         for reading, measures in (("titrated", quantity), ("true acids", MISTAKEN_FOR[quantity])):
             plant = twin.plant.updated(sensors={"titrator": {"measures": measures, "offset": None}})
             for method in methods:
-                fit = estimator_class(method)(max_misfit=1e9).estimate(plant, plant.read_log(twin.table))
+                fit = get_estimator_class(method)(max_misfit=1e9).estimate(plant, plant.read_log(twin.table))
                 rows[method, reading, mode, seed] = compare(fit.table, twin.truth, fit.alarm_quantity).mean()
     table = pd.DataFrame(rows).T
     print(table.round(3).to_string(), table.groupby(level=[0, 1]).mean().round(3).to_string(), sep="\n\n")

@@ -19,7 +19,7 @@ from drift import stated
 
 import adm1opt as ao
 from adm1opt.digester.indicators import degradable_cod
-from adm1opt.estimators.registry import ONLINE, WHOLE_RECORD, estimator_class
+from adm1opt.estimators.registry import ONLINE, WHOLE_RECORD, get_estimator_class
 from adm1opt.files import read_shipped
 from adm1opt.twins.scenarios import MODES
 
@@ -85,7 +85,7 @@ def checked(given, seed):
         ways, names = wrong_plants(plant, loads.idxmax()), [name for name in methods if name != "observer"]
         way, name = list(ways)[seed % len(ways)], names[seed % len(names)]
         wrong = plant.updated(**ways[way])
-        fit = estimator_class(name)(max_misfit=np.inf).estimate(wrong, wrong.read_log(table))
+        fit = get_estimator_class(name)(max_misfit=np.inf).estimate(wrong, wrong.read_log(table))
         for kind, result in (("estimator", fit), ("estimator, as a table", fit.table)):
             judge(kind, twin.log, clean.estimates | {name: result}, "estimator", name, way)
     return rows, scores

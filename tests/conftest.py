@@ -78,8 +78,8 @@ def quick_search():
     They must not use the session's fits, which other modules expect from the whole search.
     """
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in {"_SCREENED": 60, "_ROUNDS": ((3, 2), (1, 4)), "_QUICK_ROUNDS": ((2, 1), (1, 3))}.items():
-            patch.setattr(f"adm1opt.digester.multistart.{name}", value)
+        search = ao.HistorySearch(draws=60, rounds=((3, 2), (1, 4)), quick_rounds=((2, 1), (1, 3)))
+        patch.setattr("adm1opt.digester.setup.PLANT_INITIALISER", search)
         yield
 
 

@@ -14,6 +14,7 @@ import pyomo.environ as pyo
 import pytest
 
 import adm1opt as ao
+from adm1opt.digester.system import get_plant
 
 # The release's headspace pressure at the example plant's 40 °C, in the conservative convention.
 RELEASE_PRESSURE = {"pressure_bar": 1.013 - 0.0084147 * np.exp(0.054 * 40)}
@@ -157,7 +158,7 @@ def test_a_plant_file_with_a_feed_in_tons_gives_the_same_flow(unit, folder):
 def test_a_plant_file_with_a_meter_in_normal_cubic_metres_gives_the_same_scale(unit, folder):
     path = folder / "units/Nm3.toml"
     path.write_text(path.read_text().replace("Nm3/d", unit))
-    assert ao.Plant.load(path).scale_of("Q_gas") == pytest.approx(1)
+    assert ao.Plant.load(path).sensor_scale("Q_gas") == pytest.approx(1)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -187,7 +188,7 @@ def test_a_pinn_fit_with_a_logged_temperature_is_saved_again_whole_and_is_update
     assert_nothing_dropped(folder / "pinn.npz", folder / "again.npz")
     fit = ao.PINN.load(folder / "again.npz")
     assert_same_row(fit.table.iloc[-1], folder / "pinn.csv")
-    check("updated pinn", fit.update(fit.problem.plant.read_log(folder / "log.csv")).table.iloc[-1], rel=1e-3)
+    check("updated pinn", fit.update(get_plant(fit.problem).read_log(folder / "log.csv")).table.iloc[-1], rel=1e-3)
 
 
 def test_an_observer_is_saved_again_whole_and_gives_the_same_estimate(plant, folder):

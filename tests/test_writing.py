@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from adm1opt import files
+from adm1opt import results
 from adm1opt.errors import InputError
-from adm1opt.files import ResultFolder, write_table
+from adm1opt.results import ResultFolder, write_table
 
 
 @pytest.mark.parametrize("rows", [0, 3, 2000, 40_001])
@@ -32,8 +32,8 @@ def test_times_in_days_are_written_exactly(rows, tmp_path):
 def test_a_long_part_is_split_like_a_long_table(tmp_path, monkeypatch):
     table = pd.DataFrame({"a": np.arange(50_000) / 3}, pd.date_range("2026", periods=50_000, freq="min", name="time"))
     write_table(table, tmp_path / "whole.csv")
-    lengths, as_csv = [], files.format_csv
-    monkeypatch.setattr(files, "format_csv", lambda part, header: lengths.append(len(part)) or as_csv(part, header))
+    lengths, as_csv = [], results.format_csv
+    monkeypatch.setattr(results, "format_csv", lambda part, header: lengths.append(len(part)) or as_csv(part, header))
     write_table(iter([table.iloc[:45_000], table.iloc[45_000:]]), tmp_path / "parts.csv")
     assert max(lengths) <= 20_000 and (tmp_path / "parts.csv").read_bytes() == (tmp_path / "whole.csv").read_bytes()
 

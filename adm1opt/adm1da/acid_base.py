@@ -44,7 +44,7 @@ class Solution:
     H: Scalar
 
     @classmethod
-    def at(cls, T: Scalar, H: Scalar, ops: Ops) -> Self:
+    def from_temperature(cls, T: Scalar, H: Scalar, ops: Ops) -> Self:
         """Return the solution with its constants corrected from 25 °C to `T`."""
         factors = {name: van_t_hoff(enthalpy, T_STANDARD, T, ops) for name, enthalpy in _ENTHALPY.items()}
         return cls({pair: 10**-pKa * factors.get(pair, 1.0) for pair, pKa in PKA.items()}, KW * factors["water"], H)

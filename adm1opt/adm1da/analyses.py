@@ -8,14 +8,14 @@ from adm1opt.adm1da.species import ACIDS, BASE_OF, BIOMASS, POOLS
 from adm1opt.dae.equations import NUMPY, Ops, Scalar, Values
 
 CRITICAL_FOS_TAC = 0.6  # Above it, a digester is commonly taken to be overloaded.
-VOLATILE = 0.8  # the share of the solids that is not ash, in forms without ash as a state
+VOLATILE_SHARE = 0.8  # the share of the solids that is not ash, in forms without ash as a state
 
 _COD_PER_VS = {"ch": 1.03, "pr": 1.5, "li": 2.9}
 _OTHER_SOLIDS = ("X_I", *BIOMASS, "S_su", "S_aa", "S_fa", "S_I")  # at 1.42 kg COD per kg
 _MIN_TAC = 0.1  # kg/m³, in FOS/TAC. Below pH 5 TAC is negative, and a negative ratio would pass for healthy.
 
 # The end points of a titration at 25 °C: pH 5 for TAC, and then pH 4.4 for FOS.
-_TAC_END = Solution.at(T_STANDARD, 1e-5, NUMPY)
+_TAC_END = Solution.from_temperature(T_STANDARD, 1e-5, NUMPY)
 _FOS_END = replace(_TAC_END, H=10**-4.4)
 # The kmol of acid that a unit of each total takes up between them.
 _ACID_UPTAKE = {
@@ -38,7 +38,7 @@ def analyse_sample(c: Values, water: Solution, kappa: Scalar, ops: Ops, ash: Sca
     VFA = 60 * sum(c[acid] / cod for acid, cod in ACIDS.items())
     TAC = 50 * _alkalinity(c, water, kappa)
     return {
-        "TS": VS / VOLATILE if ash is None else VS + ash / 10,
+        "TS": VS / VOLATILE_SHARE if ash is None else VS + ash / 10,
         "VFA": VFA,
         "TAC": TAC,
         "FOS_TAC": VFA / _clip_tac(TAC, ops),

@@ -18,7 +18,7 @@ _CONTENTS = {
 }
 
 
-class Account(NamedTuple):
+class ConservationBalance(NamedTuple):
     """The balance of one conserved quantity, in kg COD or kmol.
 
     Attributes:
@@ -34,7 +34,7 @@ class Account(NamedTuple):
     vented: Scalar
 
 
-def digester_at(outputs: Values, inputs: Values) -> TankState:
+def evaluate_tank(outputs: Values, inputs: Values) -> TankState:
     """Evaluate the tank in NumPy from a result's `outputs`.
 
     These hold the 41 states and the pH, and may hold `temperature_c` and learned factors on the process rates.
@@ -42,18 +42,20 @@ def digester_at(outputs: Values, inputs: Values) -> TankState:
     factors = {f"f_{process}": outputs.get(f"f_{process}", 1.0) for process in PROCESSES}
     conditions = {name: outputs[name] for name in ("pH", "temperature_c") if name in outputs}
     v = with_liquid_temperature({**factors, **inputs, **conditions})
-    water = Solution.at(v["T"], 10 ** -v["pH"], NUMPY)
-    return TankState.from_states(v, {name: outputs[name] for name in STATES}, water, Headspace.at(v, NUMPY), NUMPY)
+    water = Solution.from_temperature(v["T"], 10 ** -v["pH"], NUMPY)
+    return TankState.from_states(
+        v, {name: outputs[name] for name in STATES}, water, Headspace.from_inputs(v, NUMPY), NUMPY
+    )
 
 
-def accounts(digester: TankState, Q_gas: Scalar) -> dict[str, Account]:
+def compute_balances(tank: TankState, Q_gas: Scalar) -> dict[str, ConservationBalance]:
     """Return the balances of "COD", "carbon" and "nitrogen".
 
     The gas flow `Q_gas`, in m³/d, need not be the one that the liquid releases.
     """
-    v = digester.v
-    c = digester.c
-    vent = Q_gas / digester.gas.flows(c, 1.0, digester.V, v["T_ref"], v["kappa"])["Q_gas"]
+    v = tank.v
+    c = tank.c
+    vent = Q_gas / tank.gas.flows(c, 1.0, tank.V, v["T_ref"], v["kappa"])["Q_gas"]
     headspace = {gas.state: gas.per_kmol * c[name] / (R * v["T"]) for name, gas in SOLUBILITY.items()}  # per m³
     inflow = {name: v[f"in_{name}"] for name in LIQUID}
 
@@ -63,8 +65,8 @@ def accounts(digester: TankState, Q_gas: Scalar) -> dict[str, Account]:
 
     balances = {}
     for name, content in _CONTENTS.items():
-        liquid = digester.V * total(content, c)
+        liquid = tank.V * total(content, c)
         gas = total(content, headspace)
-        vented = gas * digester.V * vent / (c["p_total"] + TINY)
-        balances[name] = Account(liquid + v["V_gas"] * gas, total(content, inflow), digester.D * liquid, vented)
+        vented = gas * tank.V * vent / (c["p_total"] + TINY)
+        balances[name] = ConservationBalance(liquid + v["V_gas"] * gas, total(content, inflow), tank.D * liquid, vented)
     return balances

@@ -11,10 +11,10 @@ from adm1opt.adm1da.acid_base import KW, PKA, T_STANDARD, Solution
 from adm1opt.adm1da.species import ACIDS, BASE_OF, LIQUID, ORGANIC, POLYMERS, TOTALS
 from adm1opt.dae.equations import NUMPY
 
-YIELDS = {"Q_gas": 0.5, "Q_ch4": 0.28, "Q_co2": 0.22}  # m³ from a kg of degradable COD, in a working digester
+GAS_YIELDS = {"Q_gas": 0.5, "Q_ch4": 0.28, "Q_co2": 0.22}  # m³ from a kg of degradable COD, in a working digester
 # The states of the original ADM1 that ADM1da lacks, as shares of its own. The composite `X_c` falls apart as in
 # Rosen and Jeppsson (2006), Aspects on ADM1 implementation within the BSM2 framework.
-ORIGINAL = {
+ORIGINAL_ADM1_STATES = {
     **{f"X_{polymer}": {f"X_S_{polymer}": 1.0} for polymer in POLYMERS},
     "X_c": {"S_I": 0.1, "X_I": 0.2, "X_PF_ch": 0.2, "X_PF_pr": 0.2, "X_PF_li": 0.3},
 }
@@ -130,17 +130,17 @@ def inlet(s: Weender) -> dict[str, float]:
     return c
 
 
-def degradable(inlet: Mapping[str, float]) -> float:
+def degradable_content(inlet: Mapping[str, float]) -> float:
     """Return the degradable COD of an inlet, in kg/m³."""
     return sum(inlet[name] for name in ORGANIC if name not in ("S_I", "X_I"))
 
 
 def methane_potential(s: Weender) -> float:
     """Return the litres of methane at 0 °C that a batch test gets from a kilogram of volatile solids."""
-    return _METHANE_PER_COD * degradable(inlet(s)) / (density(s) * s.TS / 1000 * (1 - s.fRA))
+    return _METHANE_PER_COD * degradable_content(inlet(s)) / (density(s) * s.TS / 1000 * (1 - s.fRA))
 
 
-def with_potential(like: Weender, TS: float, VS: float, methane: float) -> Weender:
+def with_methane_potential(like: Weender, TS: float, VS: float, methane: float) -> Weender:
     """Return a substrate `like` another, with other solids and the `methane_potential` `methane`.
 
     `TS` is in kg/t, and `VS` is a share of it. The inert share is set so as to give the potential. Where even no
@@ -205,11 +205,11 @@ class Concentrations:
         """The concentration of each of the 37 liquid states, with the bases in equilibrium at 25 °C."""
         totals = dict.fromkeys(TOTALS, 0.0)
         for name, value in self.adm1:
-            for state, share in ORIGINAL.get(name, {name: 1.0}).items():
+            for state, share in ORIGINAL_ADM1_STATES.get(name, {name: 1.0}).items():
                 totals[state] += share * value
 
         def speciate(pH: float) -> tuple[dict[str, float], float]:
-            water = Solution.at(T_STANDARD, 10**-pH, NUMPY)
+            water = Solution.from_temperature(T_STANDARD, 10**-pH, NUMPY)
             c = totals | {base: float(totals[pair] * water.base_share(pair)) for pair, base in BASE_OF.items()}
             return c, float(water.imbalance(c))
 

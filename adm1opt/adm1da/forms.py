@@ -39,7 +39,7 @@ _WARMING_DAYS = 1 / 8  # the time constant with which the liquid follows a logge
 
 def _kinetic(v: Values, ops: Ops) -> Equations:
     water = _make_solution(v, ops)
-    tank = TankState.from_states(v, {name: v[name] for name in STATES}, water, Headspace.at(v, ops), ops)
+    tank = TankState.from_states(v, {name: v[name] for name in STATES}, water, Headspace.from_inputs(v, ops), ops)
     rates = {name: tank.derivative(name) for name in TOTALS} | tank.ash_rates()
     rates |= {base: _base_rate(tank, pair) for pair, base in BASE_OF.items()}
     for pair in _SUMS:
@@ -50,13 +50,13 @@ def _kinetic(v: Values, ops: Ops) -> Equations:
 def _equilibrium(v: Values, ops: Ops) -> Equations:
     water = _make_solution(v, ops)
     c = _speciate(v, water, ops, {name: v[name] for name in PRESSURES})
-    tank = TankState.from_states(v, c, water, Headspace.at(v, ops), ops)
+    tank = TankState.from_states(v, c, water, Headspace.from_inputs(v, ops), ops)
     return _add_headspace(tank, _rates_of_totals(tank), ops)
 
 
 def _quasi_steady(v: Values, ops: Ops, slow_ammonia: bool = False) -> Equations:
     water = _make_solution(v, ops)
-    gas = Headspace.at(v, ops)
+    gas = Headspace.from_inputs(v, ops)
     c = _speciate_from_co2(v, water, ops, slow_ammonia)
     c["p_co2"] = ops.share("p_co2", gas.p_rest / (1 + sum(v[ratio] for ratio in _RATIOS.values())))
     c |= {name: v[ratio] * c["p_co2"] for name, ratio in _RATIOS.items()}
@@ -78,7 +78,7 @@ def _quasi_steady(v: Values, ops: Ops, slow_ammonia: bool = False) -> Equations:
 
 
 def _make_solution(v: Values, ops: Ops) -> Solution:
-    return Solution.at(v["T"], ops.share("H", ops.exp(-math.log(10) * v["pH"])), ops)
+    return Solution.from_temperature(v["T"], ops.share("H", ops.exp(-math.log(10) * v["pH"])), ops)
 
 
 def _speciate(v: Values, water: Solution, ops: Ops, known: dict[str, Scalar]) -> dict[str, Scalar]:
@@ -186,7 +186,7 @@ def with_temperature(form: Dae) -> Dae:
 
 
 @cache
-def with_fading(form: Dae, names: tuple[str, ...]) -> Dae:
+def with_decaying_states(form: Dae, names: tuple[str, ...]) -> Dae:
     """Return a form with further states that act on nothing. Each decays with the time constant `NAME.days`."""
     if not names:
         return form
@@ -206,7 +206,7 @@ def with_liquid_temperature(v: Values) -> Values:
     return {**v, "T": v["temperature_c"] + ZERO_CELSIUS} if "temperature_c" in v else v
 
 
-def coordinates_of(state: Values, kappa: Scalar) -> dict[str, Scalar]:
+def to_coordinates(state: Values, kappa: Scalar) -> dict[str, Scalar]:
     """Return the coordinates of all four forms, from the 41 states."""
     sums = {total: state[pair] + kappa * state[BASE_OF[pair]] for pair, total in _SUMS.items()}
     ratios = {ratio: state[name] / (state["p_co2"] + TINY) for name, ratio in _RATIOS.items()}
@@ -224,6 +224,6 @@ def solve_explicitly(v: Values, ops: Ops) -> dict[str, Scalar]:
     water = _make_solution(v, ops)
     c = _speciate_from_co2(v, water, ops, slow_ammonia="S_nh3" in v)
     residuals = _quasi_steady_residuals(v, c, water)
-    p = Headspace.at(v, ops).steady_pressures(c, correct_for_temperature(v, v["T"], ops)["k_La"], ops)
+    p = Headspace.from_inputs(v, ops).steady_pressures(c, correct_for_temperature(v, v["T"], ops)["k_La"], ops)
     ratios = {ratio: p[name] / p["p_co2"] for name, ratio in _RATIOS.items()}
     return {"S_an": residuals["pH"], "sum_IC": residuals["S_co2"], **ratios}

@@ -60,7 +60,7 @@ class Headspace:
     p_rest: Scalar
 
     @classmethod
-    def at(cls, inputs: Values, ops: Ops) -> Self:
+    def from_inputs(cls, inputs: Values, ops: Ops) -> Self:
         """Return the headspace at the inputs `T` and `p_ext`, less PyADM1ODE's pressure drop if `kappa_p` is 1."""
         T = inputs["T"]
         henry = {name: gas.henry * van_t_hoff(gas.enthalpy, T_BASE, T, ops) for name, gas in SOLUBILITY.items()}

@@ -96,7 +96,7 @@ _MEANINGS = {
 }
 
 
-def meaning(name: str) -> str:
+def get_plain_name(name: str) -> str:
     """Return a state, output or parameter in plain words, or its name if there are none."""
     return _MEANINGS.get(name, name)
 
@@ -106,6 +106,6 @@ def explain_name(name: str) -> str:
     return f"{_MEANINGS[name]} ({name})" if name in _MEANINGS else name
 
 
-def unit_of(name: str) -> str:
+def get_unit(name: str) -> str:
     """Return the unit of a state or output as it is printed, or "" if it has none."""
     return "kg COD/m³" if name in _IN_COD else UNITS.get(name, "").replace("m3", "m³")

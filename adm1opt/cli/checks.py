@@ -10,7 +10,7 @@ import adm1opt as ao
 from adm1opt.cli.console import progress_bar
 from adm1opt.cli.options import End, Folder, Limit, LogFiles, Network, PlantFile, Start, print_notes, read_network
 from adm1opt.errors import InputError
-from adm1opt.estimators.registry import METHODS, ONLINE, WHOLE_RECORD, check_method, estimator_class
+from adm1opt.estimators.registry import METHODS, ONLINE, WHOLE_RECORD, check_method, get_estimator_class
 
 
 def reconcile(
@@ -42,7 +42,8 @@ def reconcile(
     if observer:
         if "observer" not in methods:
             raise InputError("--observer needs --causal or --method observer")
-        methods["observer"] = estimator_class("observer")(read_network(observer), **{"limit": limit} if limit else {})
+        settings: dict[str, Any] = {"network": read_network(observer)} | ({"limit": limit} if limit else {})
+        methods["observer"] = get_estimator_class("observer")(**settings)
     written, stems = [FUSED, REPORT, *file_names(methods).values()], [path.stem for path in result or ()]
     for path in result or ():
         methods[path.stem if stems.count(path.stem) == 1 and path.stem not in methods else str(path)] = path

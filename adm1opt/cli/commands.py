@@ -23,7 +23,7 @@ from adm1opt.cli.options import (
     print_notes,
 )
 from adm1opt.errors import InputError, SolverError
-from adm1opt.files import write_table
+from adm1opt.results import write_table
 
 _DEMO_FILES = ("plant.toml", "log.csv", "truth.csv", "kinetics.csv", "estimate.csv", "demo.png")
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from adm1opt.adm1da.species import TITRATOR_OUTPUTS, meaning
+from adm1opt.adm1da.species import TITRATOR_OUTPUTS, get_plain_name
+from adm1opt.digester.system import get_log, get_plant
 from adm1opt.runtime import Progress
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ def summary(fit: "Estimate") -> str:
     for label, names in (("Informed by the log", informed), ("Not informed", fit.uninformed)):
         if len(names):
             lines.append(textwrap.fill(f"{label}: {', '.join(names)}", 100, subsequent_indent="  "))
-    if fit.problem.log and (gaps := fit.problem.log.gaps):
+    if (log := get_log(fit.problem)) and (gaps := log.gaps):
         lines.append(f"The feed is unknown in {len(gaps)} gap(s), the first from {gaps[0][0]} to {gaps[0][1]}")
     return "\n".join(lines)
 
@@ -89,8 +90,8 @@ def set_aside(readings: "pd.DataFrame") -> list[str]:
 
 def bulletin(now: "Now") -> str:
     """A line for a row of a run, and one for each incident."""
-    ratio = now.estimate.alarm_quantity
-    line = f"{now.time.isoformat()}  {meaning(ratio)} {now[ratio]:.3f} +- {now.std[ratio]:.3f}"
+    ratio = get_plant(now.estimate.problem).alarm_quantity
+    line = f"{now.time.isoformat()}  {get_plain_name(ratio)} {now[ratio]:.3f} +- {now.std[ratio]:.3f}"
     line += f"  alarm {now.alarm_probability:4.0%}" + "  lost" * now.lost
     if now.solve:
         line += f"  {now.solve.status}"
@@ -100,7 +101,10 @@ def bulletin(now: "Now") -> str:
 
 def outlook(forecast: "Estimate") -> str:
     """A forecast's last state, and its highest risk."""
-    risk, ratio = forecast["alarm_probability"], meaning(forecast.alarm_quantity).replace("titrated", "Titrated")
+    risk, ratio = (
+        forecast["alarm_probability"],
+        get_plain_name(get_plant(forecast.problem).alarm_quantity).replace("titrated", "Titrated"),
+    )
     highest = f"{ratio} is likeliest to be above {forecast.limit:g} at {risk.idxmax()}: {risk.max():.0%}"
     return "\n".join([*_last_row(forecast, "Forecast"), highest])
 
@@ -108,7 +112,7 @@ def outlook(forecast: "Estimate") -> str:
 def _last_row(fit: "Estimate", title: str) -> list[str]:
     last = fit.table.iloc[-1]
     caveat = ", only predicted" * (last.get("status") == "predicted")
-    titrated = TITRATOR_OUTPUTS[::-1] if fit.alarm_quantity in TITRATOR_OUTPUTS else ()
+    titrated = TITRATOR_OUTPUTS[::-1] if get_plant(fit.problem).alarm_quantity in TITRATOR_OUTPUTS else ()
     remarks = dict.fromkeys(titrated, "  as this plant's titrator would show it")
     remarks |= dict.fromkeys(("FOS_TAC", "VFA"), "  of the true acids" if titrated else "") | {"pH": "", "Q_ch4": ""}
     width = max(8, *map(len, remarks))

@@ -35,13 +35,14 @@ from adm1opt.cli.options import (
     read_network,
 )
 from adm1opt.errors import InputError
-from adm1opt.estimators.registry import ONLINE, estimator_class, online_class
-from adm1opt.files import replace_atomically, write_table
+from adm1opt.estimators.registry import ONLINE, get_estimator_class, get_online_class
+from adm1opt.files import replace_atomically
+from adm1opt.results import write_table
 
 
 def _estimate(method: str, plant: "ao.Plant", log: "ao.Log", **options: Any) -> "ao.Estimate":
     with progress_bar() as progress:
-        return configured(method, estimator_class(method), progress=progress, **options).estimate(plant, log)
+        return configured(method, get_estimator_class(method), progress=progress, **options).estimate(plant, log)
 
 
 def _find_program(name: str | None) -> Path | None:
@@ -144,7 +145,7 @@ def follow(
     plant = load_plant(plant_file, [out, checkpoint], [*log_files, observer, _find_program(solver)])
     moving = {"horizon": horizon, "every": every, "bounds": read_bounds(bound), "max_seconds": max_seconds}
     moving["network"] = read_network(observer)
-    estimator = configured(method, online_class(method), limit=limit, solver=solver, element=element, **moving)
+    estimator = configured(method, get_online_class(method), limit=limit, solver=solver, element=element, **moving)
     pace: dict[str, Any] = {"start": start, "late": late, "interval": interval, "once": once}
     tell = partial(print, file=sys.stderr, flush=True)
     for now in ao.follow(estimator, plant, *log_files, out=out, checkpoint=checkpoint, tell=tell, **pace):
@@ -199,7 +200,7 @@ def forecast(
     observer: Network = None,
 ) -> None:
     """Estimate the state at a log's end, and forecast from there under a planned feed."""
-    from adm1opt.digester.forecast import read_plan
+    from adm1opt.digester.plans import read_plan
 
     plant = load_plant(plant_file, [out, plot], [*log_files, plan, observer])
     log, planned = plant.read_log(*log_files, start=start, end=end), read_plan(plant, plan)

@@ -10,35 +10,37 @@ import numpy as np
 from adm1opt.arguments import check_distinct, check_function, check_mapping, check_number
 from adm1opt.errors import InputError, check_names
 
-Scalar = Any  # a float, or a back end's array, tensor or symbol
+Scalar = Any  # A float, or a back end's array, tensor or symbol.
 Values = Mapping[str, Scalar]
-
-
-def _unnamed(name: str, value: Scalar) -> Scalar:
-    return value
 
 
 @dataclass(frozen=True)
 class Ops:
-    """All that equations may use besides arithmetic. Each function must also take a plain float.
+    """The functions that equations may use besides arithmetic. Each must also take a plain float.
 
     Attributes:
         ramp: max(0, x), which a back end may round off.
-        share: marks a term that several equations use, for back ends that would otherwise copy it.
+        share: names a term that several equations use, for back ends that would otherwise copy it.
     """
 
     exp: Callable[[Scalar], Scalar]
     log: Callable[[Scalar], Scalar]
     ramp: Callable[[Scalar], Scalar]
     tanh: Callable[[Scalar], Scalar]
-    share: Callable[[str, Scalar], Scalar] = _unnamed
+    share: Callable[[str, Scalar], Scalar] = lambda name, value: value
 
 
 NUMPY = Ops(exp=np.exp, log=np.log, ramp=lambda x: np.maximum(x, 0.0), tanh=np.tanh)
 
 
 class Equations(NamedTuple):
-    """A system at one instant: each state's time derivative, one residual per algebraic variable, and the outputs."""
+    """The value of a DAE's equations at one instant.
+
+    Attributes:
+        rates: each state's time derivative, in its unit per day.
+        residuals: for each algebraic variable, an expression that must be zero.
+        outputs: the quantities that instruments read and that results show, by name.
+    """
 
     rates: Values
     residuals: Values = MappingProxyType({})
@@ -47,21 +49,28 @@ class Equations(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Dae:
-    """A semi-explicit DAE of index 1, with time in days.
+    """A semi-explicit differential-algebraic system of index 1, with time in days.
 
     Attributes:
-        states: the differential variables.
-        inputs: whatever else the equations read. These stay variable in the compiled step.
-        equations: takes states, algebraic variables and inputs by name.
+        states: the names of the differential variables.
+        inputs: the names of everything else that the equations read: controls, parameters and constants.
+        equations: a function of the variables and inputs by name, and of `ops`, that returns `Equations`. It is plain
+            arithmetic with `ops.exp`, `ops.log`, `ops.tanh` and `ops.ramp`.
         algebraics: the algebraic variables, each with a first guess.
         positive: the variables and outputs that estimators treat as logarithms.
-        floors: for a variable, the size below which its error is judged absolutely (1e-3 if not named). An input
-            may have one too, for a model that makes a variable of it.
-        stand_ins: for a state, the algebraic variable that replaces it in Gaussian beliefs.
+        floors: for a variable, the size below which its error is judged absolutely, in its own unit (by default 1e-3).
+            An input may have one too, for a model that makes a variable of it.
+        stand_ins: for a state, the algebraic variable that replaces it as a coordinate of Gaussian beliefs.
         step_limits: for a variable that Newton's method solves for, the most that one iteration may change it.
 
     Raises:
         InputError: if a name is given twice, or a key names no variable. The equations are checked on first use.
+
+    Example:
+        >>> def tank(v, ops):
+        ...     return ao.Equations(rates={"c": v["feed"] - v["k"] * v["c"]}, outputs={"c": v["c"]})
+        >>> ao.Dae(states=("c",), inputs=("feed", "k"), equations=tank).variables
+        ('c',)
     """
 
     states: tuple[str, ...]
@@ -77,7 +86,7 @@ class Dae:
         for key, kind in (("states", tuple), ("inputs", tuple), ("positive", frozenset)):
             if isinstance(names := getattr(self, key), str):
                 raise InputError(f"a Dae's {key} should be a collection of names, such as ({names!r},)")
-            object.__setattr__(self, key, kind(names))
+            vars(self)[key] = kind(names)
         if not self.states:
             raise InputError("a Dae needs at least one state")
         check_function(self.equations, "a Dae's equations")
@@ -85,17 +94,33 @@ class Dae:
         check_distinct((*self.variables, *self.inputs), "a Dae's states, algebraics and inputs")
         self._check_numbers("floors", (*self.variables, *self.inputs), above=0)
         self._check_numbers("step_limits", self.variables, above=0)
-        check_mapping(self.stand_ins, "a Dae's stand_ins")
-        check_names(self.stand_ins, self.states, "state in stand_ins")
+        check_names(check_mapping(self.stand_ins, "a Dae's stand_ins"), self.states, "state in stand_ins")
         check_names(self.stand_ins.values(), self.algebraics, "algebraic variable in stand_ins")
         if len(set(self.stand_ins.values())) < len(self.stand_ins):
             raise InputError("in a Dae's stand_ins, each state needs an algebraic variable of its own")
 
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The states, and then the algebraic variables."""
+        return (*self.states, *self.algebraics)
+
+    @property
+    def coordinates(self) -> tuple[str, ...]:
+        """The variables that a Gaussian belief is about. The algebraic equations give the others."""
+        return tuple(self.stand_ins.get(name, name) for name in self.states)
+
     def evaluate(self, values: Values, ops: Ops) -> Equations:
-        """Return the equations at `values`, after checking that they fit this DAE's names.
+        """Evaluate the equations, and check that they fit this DAE's names.
+
+        Args:
+            values: the variables and inputs by name, in their own units.
+            ops: the functions of the back end that the values belong to.
+
+        Returns:
+            The rates, residuals and outputs.
 
         Raises:
-            InputError: if they read an unknown name, or lack a rate or a residual, or give one too many.
+            InputError: if the equations read an unknown name, or lack a rate or a residual, or give one too many.
         """
         try:
             found = self.equations(values, ops)
@@ -118,11 +143,16 @@ class Dae:
         for name, number in numbers.items():
             check_number(number, f"in a Dae's {key}, {name!r}", above=above)
 
-    @property
-    def variables(self) -> tuple[str, ...]:
-        return (*self.states, *self.algebraics)
 
-    @property
-    def coordinates(self) -> tuple[str, ...]:
-        """The variables that a Gaussian belief is about. The algebraic equations give the others."""
-        return tuple(self.stand_ins.get(name, name) for name in self.states)
+class ExplicitForm(NamedTuple):
+    """A solution of a DAE's algebraic equations in closed form, which spares a neural network from learning them.
+
+    Attributes:
+        solved: the variables that follow from the others.
+        quasi_steady: fast states that are best given as a factor on the value at which they would settle.
+        solve: gives both kinds from the inputs and the other variables.
+    """
+
+    solved: tuple[str, ...]
+    quasi_steady: tuple[str, ...]
+    solve: Callable[[Values, Ops], Values]

@@ -1,54 +1,50 @@
-"""How hard a plant is being fed."""
+"""How hard a plant is being fed: the loading rate, the retention time and the methane yield."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from adm1opt.adm1da.analyses import volatile_solids
-from adm1opt.adm1da.feedstock import degradable
-from adm1opt.arrays import Array
+from adm1opt.adm1da.feedstock import degradable_content
+from adm1opt.arrays import Array, Bool, Float
 from adm1opt.dae.data import WEEK, Schedule
+from adm1opt.inference.system import RowValues
 from adm1opt.plant.plant import Plant
 
 
-def degradable_cod(plant: Plant) -> Array:
-    """(feeds,) in kg/m³."""
-    return np.array([feed.strength * degradable(feed.inlet) for feed in plant.feeds.values()])
+def degradable_cod(plant: Plant) -> Float[Array, "feeds"]:
+    """Return each feed's degradable COD in kg/m³."""
+    return np.array([feed.strength * degradable_content(feed.inlet) for feed in plant.feeds.values()])
 
 
-def is_additive(plant: Plant) -> Array:
-    """(feeds,): whether it brings nothing to digest, as lime and water do."""
+def is_additive(plant: Plant) -> Bool[Array, "feeds"]:
+    """Return which feeds bring nothing to digest, as lime and water do."""
     return degradable_cod(plant) == 0
 
 
 def doses(plant: Plant, controls: Schedule) -> Schedule:
-    """The feeds alone, each as the flow of its plant file's substrate that would bring as much."""
-    feeds, ones = controls.first(len(plant.feeds)), np.ones(len(controls.values))
+    """Return the feeds alone, each as the flow of its plant file's substrate that would bring as much."""
+    feeds = controls.select(plant.feeds)
     columns = dict(zip(controls.names, controls.values.T, strict=True))
-    return replace(
-        feeds, values=feeds.values * np.column_stack([columns.get(f"{n}.content", ones) for n in feeds.names])
-    )
+    contents = [columns.get(f"{name}.content", np.ones(len(feeds.values))) for name in feeds.names]
+    return replace(feeds, values=feeds.values * np.column_stack(contents))
 
 
-def compute_indicators(plant: Plant, feed: Schedule, days: Array, methane: Array) -> dict[str, Array]:
-    """Loading rate, retention time and methane yield over the week up to each of `days`.
+def compute_indicators(plant: Plant, controls: Schedule, days: RowValues, methane: RowValues) -> dict[str, RowValues]:
+    """Return `OLR`, `HRT` and `methane_yield` over the week up to each of `days`, given the methane flow in m³/d.
 
-    Feed comes in doses, so shorter windows say little. A log's first days all take the feed of its first day.
-    Retention time and yield are NaN where nothing was fed.
+    Feed comes in doses, so shorter windows say little. A log's first hours all take the feed of its first day. The
+    retention time and the yield are NaN where nothing was fed.
     """
-    end = np.maximum(days, min(1.0, feed.edges[-1]))
+    end = np.maximum(days, min(1.0, controls.edges[-1]))
     start = np.maximum(end - WEEK, 0.0)
-    flows, brought = (
-        ((own.integrate(end) - own.integrate(start)) / (end - start)[:, None]).clip(min=0)
-        for own in (feed.first(len(plant.feeds)), doses(plant, feed))
-    )
-    solids = brought @ [f.strength * volatile_solids(f.inlet) for f in plant.feeds.values()]
-
+    flow = controls.select(plant.feeds).average(start, end).sum(axis=1)
+    contents = [feed.strength * volatile_solids(feed.inlet) for feed in plant.feeds.values()]
+    solids = doses(plant, controls).average(start, end) @ contents
     made = np.concatenate([[0.0], np.cumsum(methane[1:] * np.diff(days))])
     since = np.maximum(days - WEEK, days[0])
     mean_methane = np.divide(made - np.interp(since, days, made), days - since, out=methane.copy(), where=days > since)
-
-    volume, flow = plant.digester.liquid_volume_m3, flows.sum(axis=1)
+    volume = plant.digester.liquid_volume_m3
     return {
         "OLR": solids / volume,
         "HRT": volume / np.where(flow > 1e-9 * volume, flow, np.nan),

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from adm1opt.adm1da.feedstock import YIELDS
+from adm1opt.adm1da.feedstock import GAS_YIELDS
 from adm1opt.adm1da.species import UNITS
 from adm1opt.dae.data import Quality, Readings
 from adm1opt.digester.unit_checks import MeanFeed, convert_readings, find_mistakes, mean_flow
 from adm1opt.logs.log import Log
-from adm1opt.logs.remarks import Fate, Remarks
-from adm1opt.logs.sheets import whole_sheet
+from adm1opt.logs.remarks import Remarks, RowStatus
+from adm1opt.logs.sheets import strip_table_number
 from adm1opt.plant.plant import Plant
 from adm1opt.plant.screening import screen_readings
 from adm1opt.schema.units import format_duration
@@ -107,7 +107,7 @@ def _summarise(plant: Plant, log: Log, good: Readings) -> Iterator[str]:
     else:
         yield "No feed"
     for j, (name, sensor) in enumerate(plant.sensors.items()):
-        if load and (usual := YIELDS.get(sensor.measures)) and (gas := good[good.sensor == j]):
+        if load and (usual := GAS_YIELDS.get(sensor.measures)) and (gas := good[good.sensor == j]):
             gas_yield = mean_flow(plant, name, gas, quantile=1.0) / load
             yield f"{name} gives {gas_yield:.2g} m³ from each kg of that; about {usual:g} is usual"
             if gas_yield > _COMPLETE_YIELD_RATIO * usual:
@@ -131,7 +131,7 @@ def _tabulate_conditions(plant: Plant, log: Log) -> pd.DataFrame:
     for (name, condition), values in zip(plant.conditions.items(), log.feed.values.T[len(plant.feeds) :], strict=True):
         column = condition.source.name
         levels = (np.quantile(values, [0, 0.5, 1]) - condition.shift) / condition.gain
-        rows.append((name, column, log.cells(column).count(), log.skipped(name), *levels))
+        rows.append((name, column, log.cells(column).count(), log.count_skipped(name), *levels))
     return _build_table(rows, "condition", "column", "values", "skipped", "lowest", "median", "highest")
 
 
@@ -151,11 +151,11 @@ def _tabulate_sensors(plant: Plant, readings: Readings) -> pd.DataFrame:
 def _tabulate_rows(remarks: Remarks) -> pd.DataFrame:
     """Count each sheet's rows by what became of them, and list its unused columns."""
     unused = defaultdict[str, list[str]](list)
-    for table, headings in remarks.unused.items():
-        unused[whole_sheet(table)] += headings
-    counts = Counter[tuple[str, Fate]]()
-    for (table, outcome), count in remarks.rows.items():
-        counts[whole_sheet(table), outcome] += count
+    for table, headings in remarks.unused_headings.items():
+        unused[strip_table_number(table)] += headings
+    counts = Counter[tuple[str, RowStatus]]()
+    for (table, outcome), count in remarks.row_counts.items():
+        counts[strip_table_number(table), outcome] += count
     alike = defaultdict(list)
     for sheet in unused:
         alike[tuple(dict.fromkeys(unused[sheet]))].append(sheet)
@@ -163,13 +163,13 @@ def _tabulate_rows(remarks: Remarks) -> pd.DataFrame:
     for columns, sheets in alike.items():
         for group in [sheets] if len(sheets) > _MAX_LISTED_TABLES else [[sheet] for sheet in sheets]:
             label = f"{group[0]} and {len(group) - 1} more" if len(group) > 1 else group[0]
-            rows.append((label, *(sum(counts[sheet, outcome] for sheet in group) for outcome in Fate), columns))
-    return _build_table(rows, "table", *map(str, Fate), "unused columns")
+            rows.append((label, *(sum(counts[sheet, outcome] for sheet in group) for outcome in RowStatus), columns))
+    return _build_table(rows, "table", *map(str, RowStatus), "unused columns")
 
 
 def _describe_tables(tables: pd.DataFrame) -> Iterator[str]:
     for name, *counts, unused in tables.itertuples():
-        outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in zip(Fate, counts, strict=True) if count)
+        outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in zip(RowStatus, counts, strict=True) if count)
         yield f"{name} has {sum(counts):,} rows: {outcomes}".removesuffix(": ")
         if unused:
             listed = ", ".join(map(repr, unused))

@@ -1,4 +1,4 @@
-"""Simulate a plant under a logged feed."""
+"""Simulating a plant under a logged feed."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,26 +8,39 @@ import pandas as pd
 
 from adm1opt.adm1da.forms import FORMS, with_dynamic_volume
 from adm1opt.adm1da.species import GASES, STATES, STRONG_IONS
-from adm1opt.arrays import Array
-from adm1opt.dae.data import Schedule
+from adm1opt.arrays import Array, Float
+from adm1opt.dae.data import WEEK, Schedule
 from adm1opt.digester.indicators import compute_indicators
 from adm1opt.digester.model import build_model, variables_at
 from adm1opt.digester.steady_state import find_steady_state
 from adm1opt.errors import InputError, SolverError, check_names
-from adm1opt.inference.model import Model
-from adm1opt.integrate.integrator import get_rtol
+from adm1opt.inference.model import Model, Parameters
+from adm1opt.integrate.integrator import Variables, get_rtol
 from adm1opt.logs.log import Log
 from adm1opt.logs.state import translate_names
 from adm1opt.plant.plant import Plant
 
-_CHUNK = 4096  # intervals whose inputs are held in memory at once
+_CHUNK = 4096  # The intervals whose inputs are held in memory at once.
 
 
 def steady_state(plant: Plant, feed: Mapping[str, float]) -> pd.Series:
-    """The 41 states of a living digester under a constant feed, given in each feed's unit (per day for an amount).
+    """Find the steady state of a living digester under a constant feed.
+
+    Args:
+        plant: the plant.
+        feed: each feed's rate in its own unit, per day for an amount. A feed that is not named is zero.
+
+    Returns:
+        The 41 states by name, in the units of `docs/model.md`.
 
     Raises:
+        InputError: if a feed is unknown or negative.
         SolverError: if this feed leaves only washout.
+
+    Example:
+        >>> state = ao.steady_state(plant, {"maize": 14, "slurry": 40})
+        >>> bool(state["X_ac"] > 0.1)
+        True
     """
     return find_steady_state(plant, plant.flows(feed))
 
@@ -41,49 +54,60 @@ def simulate(
     fill: float | None = None,
     rtol: float | None = None,
 ) -> pd.DataFrame:
-    """The states and outputs at each time in the log. Its readings are not used.
+    """Simulate ADM1da under a log's feed. The log's readings are not used.
 
     Args:
-        initial: the 41 states, under our names or PyADM1ODE's.
-            By default, the living steady state for the first week's mean feed.
-        form: "equilibrium" or "kinetic".
+        plant: the plant.
+        log: the feed, from `plant.read_log`.
+        initial: the 41 states, under our names or PyADM1ODE's. By default they are the living steady state for the
+            first week's mean feed.
+        form: "equilibrium" or "kinetic", for acid–base reactions that are instant or take their time.
         fill: makes the volume dynamic, starting at this share of the plant's liquid volume.
         rtol: the relative tolerance of each step.
+
+    Returns:
+        The states and outputs at each time of the log, in the units of `docs/model.md`.
+
+    Raises:
+        InputError: if an argument is out of its range, or the initial state is incomplete or impossible.
+        SolverError: if the first week's feed has no living steady state, or the integration fails.
+
+    Example:
+        >>> table = ao.simulate(plant, log)
+        >>> bool(table["pH"].between(6.5, 8.5).all())
+        True
     """
     check_names([form], FORMS, "form")
     if fill is not None and not 0 < fill <= 1:
         raise InputError(f"fill must be above 0 and at most 1, not {fill}")
     if rtol is not None and not 1e-13 <= rtol < 1:
         raise InputError(f"rtol must be between 1e-13 and 1, not {rtol}")
-    state = _first_state(plant, log) if initial is None else check_state(initial)
+    conditions = log.feed.select(plant.conditions).values[0]
+    state = check_state(_find_first_state(plant, log, conditions) if initial is None else initial)
     if fill is not None:
         state |= {"V_liquid": fill * plant.digester.liquid_volume_m3, "HRT": 0.0}
 
     model = build_model(plant, FORMS[form] if fill is None else with_dynamic_volume(FORMS[form]))
-    model = replace(model, default_controls=tuple(log.feed.values[0, len(plant.feeds) :].tolist()), untraced=True)
-    outputs = simulate_outputs(
-        model, variables_at(model, state), model.nominal, log.feed, log.days, rtol or get_rtol("simulation")
-    )
+    model = replace(model, default_controls=tuple(conditions.tolist()), untraced=True)
+    y = variables_at(model, state)
+    outputs = simulate_outputs(model, y, model.nominal, log.feed, log.days, rtol or get_rtol("simulation"))
     if not (finite := np.isfinite(outputs).all(axis=1)).all():
         raise SolverError(f"{log.source}: the simulation failed before {log.times[int(finite.argmin())].isoformat()}")
-    columns = dict(zip(model.integrator.output_names, outputs.T, strict=True))
-    watched = compute_indicators(plant, log.feed, log.days, columns["Q_ch4"])
-    more = [name for name in watched if name not in columns]
-    table = np.column_stack([outputs, *(watched[name] for name in more)])
-    return pd.DataFrame(table, log.times.rename("time"), [*columns, *more], copy=False)
+    indicators = compute_indicators(plant, log.feed, log.days, outputs[:, model.output_names.index("Q_ch4")])
+    added = {name: column for name, column in indicators.items() if name not in model.output_names}
+    table = np.column_stack([outputs, *added.values()])
+    return pd.DataFrame(table, log.times.rename("time"), [*model.output_names, *added], copy=False)
 
 
-def _first_state(plant: Plant, log: Log) -> dict[str, float]:
-    feeds = len(plant.feeds)
+def _find_first_state(plant: Plant, log: Log, conditions: Float[Array, "conditions"]) -> pd.Series:
     try:
-        return check_state(
-            find_steady_state(plant, np.append(log.feed.initial_mean(7.0)[:feeds], log.feed.values[0, feeds:]))
-        )
+        return find_steady_state(plant, np.append(log.feed.select(plant.feeds).initial_mean(WEEK), conditions))
     except SolverError as error:
         raise SolverError(f"{error}.\nThat is the first week's mean in {log.source}; give an initial state") from None
 
 
 def check_state(initial: Mapping[str, float] | pd.Series) -> dict[str, float]:
+    """Return the 41 states, and the ash if it is given, under our names. Raise `InputError` if they cannot be."""
     initial = translate_names(initial)
     if missing := [name for name in STATES if name not in initial]:
         raise InputError(f"the initial state lacks {', '.join(missing)}")
@@ -96,14 +120,16 @@ def check_state(initial: Mapping[str, float] | pd.Series) -> dict[str, float]:
     return state
 
 
-def simulate_outputs(model: Model, y: Array, parameters: Array, controls: Schedule, days: Array, rtol: float) -> Array:
-    """(days, outputs) of a model that has the variables `y` on the first of `days`; NaN after a failure."""
+def simulate_outputs(
+    model: Model, y: Variables, parameters: Parameters, controls: Schedule, days: Float[Array, "days"], rtol: float
+) -> Float[Array, "days outputs"]:
+    """Return the outputs of a model that has the variables `y` on the first of `days`. After a failure they are NaN."""
     steps = controls.regrid(np.union1d(days, controls.edges[(controls.edges > days[0]) & (controls.edges < days[-1])]))
-    widths, solver = np.diff(steps.edges), model.integrator
-    outputs = [solver.outputs(y, model.inputs(controls.values[:1], parameters))]
+    widths = np.diff(steps.edges)
+    outputs = [model.integrator.outputs(y, model.inputs(controls.values[:1], parameters))]
     for first in range(0, len(widths), _CHUNK):
         inputs = model.inputs(steps.values[first : first + _CHUNK], parameters)
-        path = solver.integrate(y, inputs[None], widths[first : first + _CHUNK], rtol)[0]
-        outputs.append(solver.outputs(path, inputs))
+        path = model.integrator.integrate(y, inputs[None], widths[first : first + _CHUNK], rtol)[0]
+        outputs.append(model.integrator.outputs(path, inputs))
         y = path[-1:]
     return np.concatenate(outputs)[np.searchsorted(steps.edges, days)]

@@ -1,88 +1,88 @@
-"""Digesters grown from an inoculum, and the living steady state."""
+"""Spinning a digester up from an inoculum, and finding its living steady state."""
 
 import numpy as np
 import pandas as pd
 
 from adm1opt.adm1da.forms import EQUILIBRIUM
 from adm1opt.adm1da.species import BIOMASS, STATES
-from adm1opt.arrays import Array
+from adm1opt.arrays import Array, Bool, Float
 from adm1opt.digester.model import build_model, variables_at
 from adm1opt.errors import SolverError
 from adm1opt.files import read_shipped
-from adm1opt.inference.model import Model
-from adm1opt.integrate.integrator import get_rtol
+from adm1opt.inference.model import Model, Parameters
+from adm1opt.integrate.integrator import Variables, get_rtol
 from adm1opt.plant.plant import Plant
 
-# (share of the load, days): an inoculum that gets the whole load at once may sour for good.
-_START_UP = np.array([(0.25, 30.0), (0.5, 40.0), (0.75, 40.0)])
-# Shares of the load at which the search for a steady state rests. Near the top the living branch is easily lost.
-_APPROACH = np.array([0.1, 0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 1.0])
-# Days. The short intervals follow the true course; a step as long as the last ones is a Newton iteration.
-_SETTLING = np.array([1, 10, 100, 1e3, 1e4, 1e5, 1e6, 1e6])
-LIVING = {"X_ac": 1e-4, "pH": 6.0}  # the least that a working digester has
+PhaseFlows = Float[Array, "rows phases feeds"]  # In m³/d.
+PhaseDays = Float[Array, "rows phases"]
+
+# A start-up raises the load in these shares, for these days. An inoculum that gets it all at once may sour for good.
+_START_UP_SHARES = np.array([0.25, 0.5, 0.75])
+_START_UP_DAYS = np.array([30.0, 40.0, 40.0])
+# The shares of the load at which the search for a steady state rests. Near the top, the living branch is easily lost.
+_CONTINUATION = np.array([0.1, 0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.98, 1.0])
+# The short intervals follow the true transient, and a step as long as the last ones is a Newton iteration.
+_SETTLING_DAYS = np.array([1, 10, 100, 1e3, 1e4, 1e5, 1e6, 1e6])
+LIVING = {"X_ac": 1e-4, "pH": 6.0}  # A working digester has at least these.
 
 
-def inoculum(model: Model, count: int = 1, name: str = "inoculum") -> Array:
-    """(count, variables): where a spin-up begins."""
+def inoculum(model: Model, count: int = 1, name: str = "inoculum") -> Variables:
+    """Return `count` rows of the shipped state of this name, from which a spin-up begins."""
     return np.repeat(variables_at(model, read_shipped("models", name)), count, axis=0)
 
 
-def start_up(flows: Array) -> tuple[Array, Array]:
-    """The phases (batch, phases, feeds) that lead gently up to (batch, feeds) `flows` in m³/d, and their days."""
-    shares, waits = _START_UP.T
-    return flows[:, None] * shares[:, None], np.tile(waits, (len(flows), 1))
+def plan_start_up(flows: Float[Array, "rows feeds"]) -> tuple[PhaseFlows, PhaseDays]:
+    """Return the phases that lead gently up to some flows, and the days of each."""
+    return flows[:, None] * _START_UP_SHARES[:, None], np.tile(_START_UP_DAYS, (len(flows), 1))
 
 
-def spin_up(model: Model, flows: Array, days: Array, parameters: Array, rtol: float) -> Array:
-    """As `carry_on`, from an inoculum and after a start-up."""
-    flows, days = (np.hstack(pair) for pair in zip(start_up(flows[:, 0]), (flows, days), strict=True))
-    return integrate_phases(model, inoculum(model, len(days)), flows, days, parameters, rtol)
+def spin_up(model: Model, flows: PhaseFlows, days: PhaseDays, parameters: Parameters, rtol: float) -> Variables:
+    """Return the variables after a start-up from an inoculum, and then some phases of feeding."""
+    first_flows, first_days = plan_start_up(flows[:, 0])
+    phases = np.hstack([first_flows, flows]), np.hstack([first_days, days])
+    return integrate_phases(model, inoculum(model, len(days)), *phases, parameters, rtol)
 
 
-def integrate_phases(model: Model, y: Array, flows: Array, days: Array, parameters: Array, rtol: float) -> Array:
-    """(batch, variables) after phases of feeding; NaN where the integration failed.
-
-    Args:
-        flows: (batch, phases, feeds) in m³/d.
-        days: (batch, phases).
-        parameters: (batch, parameters).
-    """
-    inputs = model.inputs(flows, parameters[:, None])
-    return model.integrator.integrate(y, inputs, days, rtol, max_attempts=1000)[:, -1]
+def integrate_phases(
+    model: Model, y: Variables, flows: PhaseFlows, days: PhaseDays, parameters: Parameters, rtol: float
+) -> Variables:
+    """Return the variables after some phases of constant feeding. A row that cannot be integrated is NaN."""
+    return model.integrator.integrate(y, model.inputs(flows, parameters[:, None]), days, rtol, max_attempts=1000)[:, -1]
 
 
-def is_living(model: Model, y: Array) -> Array:
-    """For rows of variables: whether acetate is still being turned into methane."""
+def is_living(model: Model, y: Variables) -> Bool[Array, "rows"]:
+    """Return whether acetate is still being turned into methane, for each row."""
     v = dict(zip(model.dae.variables, y.T, strict=True))
-    return (
-        (v["X_ac"] > 0.01 * sum(v[name] for name in BIOMASS)) & (v["X_ac"] > LIVING["X_ac"]) & (v["pH"] > LIVING["pH"])
-    )
+    least = np.maximum(0.01 * sum(v[name] for name in BIOMASS), LIVING["X_ac"])
+    return (v["X_ac"] > least) & (v["pH"] > LIVING["pH"])
 
 
-def find_steady_state(plant: Plant, flows: Array) -> pd.Series:
-    """The 41 states under constant `flows` in m³/d, which the plant's conditions may follow.
+def find_steady_state(plant: Plant, flows: Float[Array, "controls"]) -> pd.Series:
+    """Return the 41 states under constant flows in m³/d, which the plant's logged conditions may follow.
 
-    Washout is always a steady state too, and a root finder is happy with it. So the load is raised step by step, and
-    the digester is left to settle at each.
+    Washout is always a steady state too, and a root finder is content with it. So this is pseudo-transient continuation
+    (Kelley and Keyes 1998, SIAM J. Numer. Anal. 35): the load is raised step by step, and the digester settles at each.
+
+    Raises:
+        SolverError: if the digester does not settle, or only washes out.
     """
     model = build_model(plant, EQUILIBRIUM)
     y = fresh = inoculum(model)
     microbes = [model.dae.variables.index(name) for name in BIOMASS]
-    for share in _APPROACH:
+    is_feed = np.arange(len(flows)) < len(plant.feeds)
+    for share in _CONTINUATION:
         # A long retention time frees more ammonia, so a light load can be deadly where a heavier one is not.
         y = np.where(is_living(model, y), y, fresh)
-        y[:, microbes] = np.maximum(y[:, microbes], 1e-2)  # a group that starved at a lower load gets its chance again
-        inputs = model.inputs(
-            np.where(np.arange(len(flows)) < len(plant.feeds), share * flows, flows)[None], model.nominal
-        )
-        held = np.repeat(inputs[:, None], len(_SETTLING), axis=1)
-        y = model.integrator.integrate(y, held, _SETTLING, get_rtol("steady_state"))[:, -1]
+        y[:, microbes] = np.maximum(y[:, microbes], 1e-2)  # A group that starved at a lower load gets another chance.
+        inputs = model.inputs(np.where(is_feed, share * flows, flows)[None], model.nominal)
+        repeated = np.repeat(inputs[:, None], len(_SETTLING_DAYS), axis=1)
+        y = model.integrator.integrate(y, repeated, _SETTLING_DAYS, get_rtol("steady_state"))[:, -1]
 
     if not np.isfinite(y).all():
         raise SolverError(f"{plant.source}: the digester does not settle under this feed")
     if not is_living(model, y)[0]:
         raise SolverError(
-            f"{plant.source}: this feed ({flows[: len(plant.feeds)].sum():.4g} m³/d) has no living steady state, "
+            f"{plant.source}: this feed ({flows[is_feed].sum():.4g} m³/d) has no living steady state, "
             "only washout of the methanogens"
         )
-    return pd.Series(model.integrator.outputs(y, inputs)[0], model.integrator.output_names).filter([*STATES, "ash"])
+    return pd.Series(model.integrator.outputs(y, inputs)[0], model.output_names).filter([*STATES, "ash"])

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from adm1opt.adm1da.feedstock import YIELDS
+from adm1opt.adm1da.feedstock import GAS_YIELDS
 from adm1opt.adm1da.parameters import ZERO_CELSIUS
 from adm1opt.adm1da.species import GAS_FLOWS, UNITS
 from adm1opt.arrays import Array, Bool, Float
@@ -65,7 +65,7 @@ class MeanFeed(NamedTuple):
         def average(schedule: Schedule) -> Float[Array, "feeds"]:
             return np.diff(schedule.integrate(ends), axis=0)[0] * levels / max(ends[1] - first, 1e-9)
 
-        flow = average(log.feed.first(len(levels))).sum()
+        flow = average(log.feed.select(plant.feeds)).sum()
         load = average(doses(plant, log.feed)) @ degradable_cod(plant)
         return cls(float(flow), float(load), float(min(last, log.days[-1]) - first))
 
@@ -91,7 +91,7 @@ def find_mistakes(plant: Plant, log: Log, screened: Readings) -> list[str]:
 def convert_readings(plant: Plant, readings: Readings, is_wanted: Bool[Array, "n"]) -> dict[str, Float[Array, "_"]]:
     """Return the wanted readings in the model's units, for each sensor that has any."""
     return {
-        name: plant.quantity_of(name, values)
+        name: plant.to_quantity(name, values)
         for j, name in enumerate(plant.sensors)
         if len(values := readings.value[is_wanted & (readings.sensor == j)])
     }
@@ -99,7 +99,7 @@ def convert_readings(plant: Plant, readings: Readings, is_wanted: Bool[Array, "n
 
 def mean_flow(plant: Plant, sensor: str, readings: Readings, quantile: float = 0.95) -> float:
     """Return a gas meter's mean over time in m³/d. Readings above a `quantile` may be spikes, and are clipped."""
-    flows = plant.quantity_of(sensor, readings.value)
+    flows = plant.to_quantity(sensor, readings.value)
     clipped = flows.clip(max=np.quantile(flows, quantile, method="lower"))
     return float(np.average(clipped, weights=readings.end - readings.start + 1e-12))
 
@@ -170,14 +170,14 @@ def _compare_with_yield(plant: Plant, log: Log, name: str, gas: Readings, is_sou
         return None
     sensor = plant.sensors[name]
     volume = plant.digester.liquid_volume_m3
-    expected = YIELDS[sensor.measures] * load
+    expected = GAS_YIELDS[sensor.measures] * load
     limit = _MAX_YIELD_RATIO * expected
     # A digester that lives on its stores is not fed at all. A daily trickle is a feed in the wrong unit.
     if not (flow * _MAX_RETENTION_DAYS < volume and _is_fed_most_days(plant, log)):
-        limit += YIELDS[sensor.measures] * volume * min(_MAX_STORED_COD / days, _MAX_RELEASED_COD)
+        limit += GAS_YIELDS[sensor.measures] * volume * min(_MAX_STORED_COD / days, _MAX_RELEASED_COD)
     measured = mean_flow(plant, name, gas)
     is_too_little = (
-        plant.quantity_of(name, gas.value).mean() < _MIN_YIELD_RATIO * expected
+        plant.to_quantity(name, gas.value).mean() < _MIN_YIELD_RATIO * expected
         and flow * days > _MIN_FED_VOLUMES * volume
         and not is_sour
     )
@@ -192,7 +192,7 @@ def _compare_with_yield(plant: Plant, log: Log, name: str, gas: Readings, is_sou
 
 
 def _is_fed_most_days(plant: Plant, log: Log) -> bool:
-    totals = log.feed.first(len(plant.feeds)).integrate(np.arange(log.days[-1] + 1))
+    totals = log.feed.select(plant.feeds).integrate(np.arange(log.days[-1] + 1))
     return bool(np.mean(np.diff(totals, axis=0).sum(axis=1) > 0) > 0.5)
 
 

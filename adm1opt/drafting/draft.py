@@ -12,10 +12,10 @@ from adm1opt.drafting.guesses import guess_entries
 from adm1opt.drafting.headings import to_key
 from adm1opt.drafting.survey import Survey, survey_logs
 from adm1opt.errors import InputError
-from adm1opt.logs.sheets import Source, name_sources, whole_sheet
+from adm1opt.logs.sheets import Source, name_sources, strip_table_number
 from adm1opt.plant.plant import FORMAT, Plant
 from adm1opt.schema.columns import LogFormat
-from adm1opt.schema.documents import blame, merge_tables
+from adm1opt.schema.documents import merge_tables, prefix_errors
 from adm1opt.times import Moment
 
 SKIPPED = "# Not read: "  # begins the line of each file or sheet that is left out
@@ -62,7 +62,7 @@ def draft(
         >>> ao.Plant.from_dict(tomllib.loads(text)).sensors["methane"].measures
         'CH4'
     """
-    with blame("log"):
+    with prefix_errors("log"):
         given = LogFormat.model_validate(form)
     named = dict(zip(name_sources(logs), logs, strict=True))
     survey = survey_logs(named, given, start, end)
@@ -135,7 +135,7 @@ def _write_log_keys(survey: Survey, entries: Sequence[Entry], form: LogFormat) -
         keys["time_format"] = guessed[0]
         notes["time_format"] = "a guess at what the time's numbers count"
     workbooks = tuple(f"{origin.file}, sheet" for origin in survey.origins)
-    if any(name.startswith(workbooks) and name == whole_sheet(name) for name in survey.skipped):
+    if any(name.startswith(workbooks) and name == strip_table_number(name) for name in survey.skipped):
         keys["sheets"] = list(dict.fromkeys(origin.sheet for origin in survey.origins if origin.sheet))
         notes["sheets"] = "only these are read, so add any new one"
     if texts := [text for entry in drop_rejected(entries) for text in entry.column.texts]:

@@ -16,7 +16,7 @@ from adm1opt.drafting.headings import Heading
 from adm1opt.drafting.survey import LoggedColumn
 from adm1opt.drafting.vocabulary import ELSEWHERE, INFLOW, OTHER_TANK, STOCK
 from adm1opt.errors import InputError
-from adm1opt.schema.columns import plain
+from adm1opt.schema.columns import normalise_name
 from adm1opt.schema.conditions import Temperature
 from adm1opt.schema.sections import Feed, Sensor
 
@@ -73,7 +73,7 @@ class Entry:
         if self.table == "sensors":
             return self.column.typical / self.to_sensor().scale
         kelvin = Temperature(column="", unit=self.keys["unit"]).to_condition(0.0)
-        return kelvin.gain * self.column.typical + kelvin.shift - kelvin.rest
+        return kelvin.gain * self.column.typical + kelvin.shift - kelvin.default
 
 
 def select(entries: Iterable[Entry], table: str) -> list[Entry]:
@@ -91,7 +91,7 @@ def reject_mixed_columns(entries: Sequence[Entry]) -> None:
     for entry in entries:
         if name := entry.column.place_column:
             entry.reject(f"by {name!r}, not all rows are of one digester; put its rows in a table of their own")
-        if len({plain(Heading.parse("", unit).unit) for unit in entry.column.units} - {""}) > 1:
+        if len({normalise_name(Heading.parse("", unit).unit) for unit in entry.column.units} - {""}) > 1:
             entry.reject(f"its tables give it different units: {', '.join(entry.column.units)}")
 
 
@@ -141,7 +141,7 @@ def locate_shared_headings(entries: Sequence[Entry]) -> None:
     """Name each entry's table where tables have different series under one heading, and reject those that disagree."""
     by_heading = defaultdict(list)
     for entry in entries:
-        by_heading[plain(entry.name)].append(entry)
+        by_heading[normalise_name(entry.name)].append(entry)
     for group in by_heading.values():
         if len(group) == 1:
             continue

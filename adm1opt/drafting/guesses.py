@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from pydantic import ValidationError
 
-from adm1opt.adm1da.feedstock import YIELDS, degradable
+from adm1opt.adm1da.feedstock import GAS_YIELDS, degradable_content
 from adm1opt.adm1da.species import GAS_FLOWS, ORGANIC, STATES, UNITS
 from adm1opt.drafting.entries import (
     Entry,
@@ -164,7 +164,11 @@ def _is_dosed(column: LoggedColumn) -> bool:
 def _is_feed_counter(column: LoggedColumn, max_daily: float) -> bool:
     """Return whether a feed is a counter. A growing ration also rises, but not threefold nor beyond `max_daily` t."""
     unit = column.heading.unit
-    tonnes = (units.factor(unit, "t") or units.factor(unit, "m3") or 1) if is_like(unit, "t", "m3") else 1
+    tonnes = (
+        (units.conversion_factor(unit, "t") or units.conversion_factor(unit, "m3") or 1)
+        if is_like(unit, "t", "m3")
+        else 1
+    )
     return _may_be_counter(column) and bool(
         column.heading.has_word(r"cumulative|kumuliert|counter|zaehler\w*")
         or column.typical * tonnes > max_daily
@@ -175,7 +179,7 @@ def _is_feed_counter(column: LoggedColumn, max_daily: float) -> bool:
 def _may_be_counter(column: LoggedColumn) -> bool:
     """Return whether the log's reader would take a column for a counter, or ask whether it is one."""
     try:
-        return is_counter(column.values, None, obvious=True)
+        return is_counter(column.values, None, trust_rises=True)
     except InputError:
         return True
 
@@ -196,7 +200,9 @@ def _guess_sensor(entry: Entry, feeds: Sequence[Entry]) -> None:
         _guess_gas_flow(entry, feeds)
     elif model_unit:
         other = _OTHER_UNITS.get(model_unit, model_unit)
-        is_other = not low <= typical <= high and low <= typical * (units.factor(other, model_unit) or 1) <= high
+        is_other = (
+            not low <= typical <= high and low <= typical * (units.conversion_factor(other, model_unit) or 1) <= high
+        )
         entry.keys["unit"] = heading.unit or (other if is_other else model_unit)
     _check_basis(entry, quantity)
     try:
@@ -265,10 +271,12 @@ def _guess_gas_unit(quantity: str, typical: float, feeds: Sequence[Entry]) -> st
         column = entry.column
         values = column.values.diff().clip(lower=0) if feed.counter else column.values
         daily = values.sum() / (column.days + column.spacing) if feed.is_amount else values.mean()
-        load += daily * feed.to_m3 * degradable(feed.inlet)
+        load += daily * feed.to_m3 * degradable_content(feed.inlet)
     if not (load > 0 and typical > 0):
         return choices[0]
-    ratios = [typical * (units.factor(unit, "m3/d") or 1) / (YIELDS[quantity] * load) for unit in choices]
+    ratios = [
+        typical * (units.conversion_factor(unit, "m3/d") or 1) / (GAS_YIELDS[quantity] * load) for unit in choices
+    ]
     return choices[np.argmin(np.abs(np.log(ratios)) + 0.2 * np.arange(len(ratios)))]
 
 

@@ -22,7 +22,7 @@ from adm1opt.drafting.vocabulary import (
 )
 from adm1opt.schema import units
 from adm1opt.schema.conditions import TEMPERATURE
-from adm1opt.schema.substrates import library
+from adm1opt.schema.substrates import read_library
 
 TEMPERATURE_UNITS = ("°C", "°F", "K")
 _UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "Ä": "Ae", "Ö": "Oe", "Ü": "Ue", "ß": "ss"})
@@ -118,7 +118,7 @@ class Heading(NamedTuple):
         # The library's cattle_manure is slurry, which "Cattle manure" need not be unless it is pumped.
         if self.label == "cattle_manure":
             return self.label
-        name = _match_name(self.words, library().keys() - {"cattle_manure"}) or _look_up(SUBSTRATES, self.words)
+        name = _match_name(self.words, read_library().keys() - {"cattle_manure"}) or _look_up(SUBSTRATES, self.words)
         is_pumped = name == "cattle_manure_solid" and is_like(self.unit, "m3", "m3/d") and self.has_word("manure")
         return "cattle_manure" if is_pumped and not self.has_word("solid") else name
 
@@ -158,7 +158,7 @@ class Heading(NamedTuple):
     @property
     def unknown_feed_words(self) -> str:
         """Its words that name neither a substrate nor its feeding, as "syrup" in "Corn syrup"."""
-        return self._remove_known(library(), SUBSTRATES, NEUTRAL_IN_FEEDS)
+        return self._remove_known(read_library(), SUBSTRATES, NEUTRAL_IN_FEEDS)
 
     @property
     def is_dry_matter(self) -> bool:
@@ -209,7 +209,7 @@ def is_tag(words: str) -> bool:
 def is_like(unit: str, *targets: str) -> bool:
     """Return whether a unit is known, and can be converted to one of the targets."""
     with suppress(ValueError):
-        return bool(unit) and any(units.factor(unit, target) for target in targets)
+        return bool(unit) and any(units.conversion_factor(unit, target) for target in targets)
     return False
 
 

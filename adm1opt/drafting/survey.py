@@ -17,12 +17,12 @@ from adm1opt.arrays import Array, Int
 from adm1opt.drafting.headings import Heading, split_words
 from adm1opt.drafting.time_columns import SAMPLE_ROWS, are_dates, find_time
 from adm1opt.drafting.vocabulary import INFLOW, OTHER_TANK, PLACE
-from adm1opt.errors import InputError, suggest
-from adm1opt.logs.numbers import as_numbers, as_text, holds_numbers
+from adm1opt.errors import InputError, suggest_name
+from adm1opt.logs.numbers import has_numbers, to_numbers, to_text
 from adm1opt.logs.sheets import Sheet, Source, read_sheets
 from adm1opt.logs.stamps import is_elapsed, read_times
-from adm1opt.schema.columns import Column, LogFormat, plain
-from adm1opt.times import DAY, Moment, select_between, to_instants
+from adm1opt.schema.columns import Column, LogFormat, normalise_name
+from adm1opt.times import MICROSECONDS_PER_DAY, Moment, select_between, to_instants
 
 _MAX_COLUMNS = 2000
 # A cell such as 52% or 800 kg. The log's reader takes any text for a unit, since it knows which one to expect.
@@ -79,7 +79,7 @@ class LoggedColumn:
     @property
     def days(self) -> float:
         """The days from its first value to its last."""
-        return np.ptp(self.times) / DAY
+        return np.ptp(self.times) / MICROSECONDS_PER_DAY
 
     @property
     def table_name(self) -> str:
@@ -96,7 +96,7 @@ class LoggedColumn:
         sheets = _unique(origin.sheet for origin in self.origins)
         patterns = _unique(re.sub(r"\d[\d_.-]*\d|\d", "*", glob.escape(name)) for name in names)
         for files in (patterns if len(names) > 1 else names, names, tuple(path.as_posix() for path in paths)):
-            if not any(Column(self.name, files, sheets).may_be_in(other.file, other.sheet) for other in others):
+            if not any(Column(self.name, files, sheets).is_allowed_in(other.file, other.sheet) for other in others):
                 break
         keys = {"file": files, "sheet": sheets}
         return {key: texts[0] if len(texts) == 1 else texts for key, texts in keys.items() if texts}
@@ -128,17 +128,17 @@ def survey_logs(logs: dict[str, Source], form: LogFormat, start: Moment = None, 
     alike = defaultdict(list)
     for name, log in logs.items():
         for sheet in _read_tables(log, name, form):
-            origins[sheet.sources[0]] = TableOrigin(name, sheet.title, sheet.above)
+            origins[sheet.sources[0]] = TableOrigin(name, sheet.title, sheet.text_above)
             alike[frozenset(sheet.cells.columns)].append(sheet)
             survey.duplicates += [heading for heading in sheet.header if heading not in sheet.cells]
     if "time" in form.model_fields_set:
         headings = _unique(*(sheets[0].header for sheets in alike.values()))
-        if absent := [name for name in form.time if plain(name) not in map(plain, headings)]:
-            raise InputError(f"[log] time: no table has a column {absent[0]!r}; {suggest(absent[0], headings)}")
-    tables = [(sheet, find_time(sheet.cells, form)) for sheet in map(Sheet.join, alike.values())]
+        if absent := [name for name in form.time if normalise_name(name) not in map(normalise_name, headings)]:
+            raise InputError(f"[log] time: no table has a column {absent[0]!r}; {suggest_name(absent[0], headings)}")
+    tables = [(sheet, find_time(sheet.cells, form)) for sheet in map(Sheet.from_sheets, alike.values())]
     any_has_dates = any(found and not is_elapsed(sheet.cells, found) for sheet, found in tables)
     for sheet, found in tables:
-        if sheet.cells.empty or not holds_numbers(sheet.cells, form).any():
+        if sheet.cells.empty or not has_numbers(sheet.cells, form).any():
             reason = "it has no numbers under a header"
         elif not found:
             reason = "it has no column of dates or of the time since a start; see [log] time"
@@ -170,8 +170,10 @@ def _read_all_columns(log: Source, name: str, form: LogFormat) -> list[Sheet]:
     headers = [sheet.header for sheet in read_sheets(log, form.time, form, name)]
     if max(map(len, headers)) > _MAX_COLUMNS:
         raise InputError(f"{name}: has more than {_MAX_COLUMNS:,} columns")
-    duplicates = {plain(heading) for header in headers for heading in header if header.count(heading) > 1}
-    wanted = dict.fromkeys(heading for header in headers for heading in header if plain(heading) not in duplicates)
+    duplicates = {normalise_name(heading) for header in headers for heading in header if header.count(heading) > 1}
+    wanted = dict.fromkeys(
+        heading for header in headers for heading in header if normalise_name(heading) not in duplicates
+    )
     return [
         replace(sheet, cells=sheet.cells[[heading for heading in sheet.header if heading in sheet.cells]])
         for sheet in read_sheets(log, wanted, form, name)
@@ -194,19 +196,19 @@ def _read_columns(
         cells = sheet.cells.iloc[rows].drop(columns=list(form.time))
         times = instants[rows]
         steps = np.diff(np.unique(times))
-        spacing = float(np.median(steps)) / DAY if len(steps) else 1.0
+        spacing = float(np.median(steps)) / MICROSECONDS_PER_DAY if len(steps) else 1.0
         unit_rows = sheet.cells[is_unit_row & is_member]
         tables = tuple(origins[source] for source in sources)
         groups = [_find_group_words(table.above, cells.columns) for table in tables]
-        as_written = {name: as_text(cells[name]) for name in cells.columns}
+        as_written = {name: to_text(cells[name]) for name in cells.columns}
         place_column = next((name for name, text in as_written.items() if _is_place_column(name, text)), None)
         for name, text in as_written.items():
             filled = text[text != ""]
             unit = _find_cell_unit(filled)
             numbers = text.str.removesuffix(unit) if unit else cells[name]
-            values = pd.Series(as_numbers(numbers, form), cells.index, name=name)
+            values = pd.Series(to_numbers(numbers, form), cells.index, name=name)
             is_number = values.notna().to_numpy()
-            units = _unique(as_text(unit_rows[name]))
+            units = _unique(to_text(unit_rows[name]))
             heading = Heading.parse(name, unit or "".join(units[:1]))
             yield LoggedColumn(
                 name=name,
@@ -281,7 +283,7 @@ def _find_cell_unit(filled: pd.Series) -> str:
 def _add_column(columns: list[LoggedColumn], new: LoggedColumn) -> None:
     """Join a column to an earlier one of its heading if it continues or repeats that one, and else append it."""
     for i, old in enumerate(columns):
-        if plain(old.name) != plain(new.name):
+        if normalise_name(old.name) != normalise_name(new.name):
             continue
         shared, in_old, in_new = np.intersect1d(old.times, new.times, return_indices=True)
         is_repeat = len(shared) and np.array_equal(old.values.iloc[in_old], new.values.iloc[in_new])

@@ -6,9 +6,9 @@ import pandas as pd
 
 from adm1opt.drafting.headings import Heading
 from adm1opt.drafting.vocabulary import REPORTED, SAMPLED
-from adm1opt.logs.numbers import as_numbers, as_text
+from adm1opt.logs.numbers import to_numbers, to_text
 from adm1opt.logs.stamps import is_elapsed
-from adm1opt.schema.columns import LogFormat, plain
+from adm1opt.schema.columns import LogFormat, normalise_name
 
 SAMPLE_ROWS = 200  # by which the kind of a column is recognised
 _PARTS = (("year", "month", "day", "hour", "minute", "second"), ("jahr", "monat", "tag", "stunde", "minute", "sekunde"))
@@ -27,15 +27,15 @@ def find_time(cells: pd.DataFrame, form: LogFormat) -> LogFormat | None:
     They are the columns that the user names, or else those with dates, or else one that counts the time.
     """
     sample = cells.head(SAMPLE_ROWS)
-    spellings = {plain(name): name for name in cells.columns}
-    named = [spellings.get(plain(name), "") for name in form.time]
+    spellings = {normalise_name(name): name for name in cells.columns}
+    named = [spellings.get(normalise_name(name), "") for name in form.time]
     if "time" in form.model_fields_set and all(named):
         return (_find_numeric_time(sample[named], form) if len(named) == 1 else None) or _with_time(form, *named)
     for parts in _PARTS:
         if spellings.keys() >= set(parts[:3]):
             return _with_time(form, *(spellings[part] for part in parts if part in spellings))
 
-    texts = {name: as_text(sample[name]) for name in sorted(cells.columns, key=lambda n: not Heading.parse(n).is_time)}
+    texts = {name: to_text(sample[name]) for name in sorted(cells.columns, key=lambda n: not Heading.parse(n).is_time)}
     filled = {name: text[text != ""] for name, text in texts.items() if (text != "").any()}
     called_time = [name for name in filled if Heading.parse(name).is_time]
     clocks = [name for name, text in filled.items() if text.str.fullmatch(_CLOCK).mean() >= 0.5]
@@ -72,7 +72,7 @@ def _find_numeric_time(cells: pd.DataFrame, form: LogFormat) -> LogFormat | None
     if form.time_format:
         return None
     for name in cells.columns:
-        numbers = pd.Series(as_numbers(cells[name], form)).dropna()
+        numbers = pd.Series(to_numbers(cells[name], form)).dropna()
         if numbers.nunique() > 1 and (numbers.diff() < 0).mean() < 0.02 and numbers.max() < _DATE_NUMBERS["unix"][1]:
             kind = next((kind for kind, limits in _DATE_NUMBERS.items() if numbers.between(*limits).all()), "days")
             found = _with_time(form, name)

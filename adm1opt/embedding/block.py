@@ -15,8 +15,8 @@ from adm1opt.embedding.resimulation import Origin, rates_of
 from adm1opt.embedding.snapshot import MEAN, Snapshot, checked_days
 from adm1opt.embedding.tank import add_tank, load_tank, tank_model
 from adm1opt.errors import InputError, check_names
-from adm1opt.nlp.components import add_elements, element_at
-from adm1opt.nlp.program import share_terms
+from adm1opt.nlp.components import add_elements, find_element
+from adm1opt.nlp.program import mark_shared_terms
 from adm1opt.runtime import single_threaded
 from adm1opt.schema.units import parse_days
 
@@ -81,7 +81,7 @@ def _add_steady(b: Any, now: Snapshot) -> None:
     model, rates = tank_model(now.plant), rates_of(b, np.zeros(1))[0]
     b.dae.t = pyo.Set(initialize=[0])
     add_tank(b.dae, model, b.dae.t, lambda _: model.bind(_flows(b, now, None), {}), None)
-    share_terms(b.dae)
+    mark_shared_terms(b.dae)
     b.output = pyo.Expression(model.integrator.output_names, rule=lambda b, name: b.dae.output[name, 0])
     outputs = {name: np.array([value]) for name, value in now.settled(rates).items()}
     load_tank(b.dae, model, b.dae.t, outputs, model.inputs(rates * now.to_m3, model.nominal))
@@ -91,7 +91,7 @@ def _add_dynamic(b: Any, now: Snapshot, days: Array, edges: Array) -> None:
     model, dae, times, widths = tank_model(now.plant), b.dae, b.origin.times, np.diff(edges).tolist()
     inputs = [model.bind(_flows(b, now, times[k]), {}) for k in np.searchsorted(days, edges[1:])]
     add_elements(dae, model.dae, len(widths), _POINTS)
-    add_tank(dae, model, dae.t, lambda s: inputs[element_at(s)], lambda s: widths[element_at(s)])
+    add_tank(dae, model, dae.t, lambda s: inputs[find_element(s)], lambda s: widths[find_element(s)])
     nodes = np.interp(list(dae.t), np.arange(len(edges)), edges)
     dae.day = pyo.Param(dae.t, initialize=dict(zip(dae.t, nodes.tolist(), strict=True)))
     rates = rates_of(b, nodes[1:])

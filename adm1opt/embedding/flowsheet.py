@@ -13,8 +13,8 @@ from pyomo.common.config import ConfigValue
 from pyomo.network import Port
 
 import adm1opt.nlp.factory  # noqa: F401  whoever has a flowsheet has a solver for it
-from adm1opt.adm1da.analyses import VOLATILE
-from adm1opt.adm1da.species import GAS_FLOWS, OUTPUTS, TOTALS, unit_of
+from adm1opt.adm1da.analyses import VOLATILE_SHARE
+from adm1opt.adm1da.species import GAS_FLOWS, OUTPUTS, TOTALS, get_unit
 from adm1opt.arrays import Array
 from adm1opt.dae.equations import Scalar, Values
 from adm1opt.digester.model import variables_at
@@ -23,7 +23,7 @@ from adm1opt.embedding.snapshot import Snapshot
 from adm1opt.embedding.tank import add_tank, load_tank, tank_model
 from adm1opt.errors import InputError, SolverError
 from adm1opt.integrate.integrator import get_rtol
-from adm1opt.nlp.components import add_slopes, check_original
+from adm1opt.nlp.components import add_derivatives, check_original
 from adm1opt.plant.plant import Plant
 
 if TYPE_CHECKING:  # IDAES's decorator makes these
@@ -140,7 +140,7 @@ class DigesterUnitData(_Unit):
         self._stream("inlet")
         digestate, tank = self._stream("digestate"), self.tank
         if self.config.dynamic:
-            add_slopes(tank, model.dae, time)
+            add_derivatives(tank, model.dae, time)
             self._days = pyo.units.convert_value(1.0, self.flowsheet().time_units, pyo.units.day)
         equations = add_tank(tank, model, time, self._inputs, (lambda _: self._days) if self.config.dynamic else None)
         if self.config.dynamic:
@@ -151,7 +151,7 @@ class DigesterUnitData(_Unit):
 
         def output(b: Any, name: str, time: float) -> Scalar:
             fixed_ash = name == "TS" and self._plant.digester.ash == "fixed"
-            return tank.output["VS", time] / VOLATILE if fixed_ash else tank.output[name, time]
+            return tank.output["VS", time] / VOLATILE_SHARE if fixed_ash else tank.output[name, time]
 
         def leaving(name: str, time: float) -> Scalar:
             if name != "flow":
@@ -167,7 +167,7 @@ class DigesterUnitData(_Unit):
         self._give("venting", leaving, GAS_FLOWS, lambda name, time: self.gas_flow[time, name])
 
     def _get_performance_contents(self, time_point: float = 0) -> Any:
-        return {"exprs": {f"{name} {unit_of(name)}": self.output[name, time_point] for name in OUTPUTS}}
+        return {"exprs": {f"{name} {get_unit(name)}": self.output[name, time_point] for name in OUTPUTS}}
 
     def _inputs(self, time: float) -> Values:
         """Those of an unfed digester, which hold only a trace of each solid, with what the inlet brings."""

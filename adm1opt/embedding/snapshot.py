@@ -13,14 +13,15 @@ from scipy.integrate import cumulative_trapezoid
 from adm1opt.adm1da.forms import EQUILIBRIUM
 from adm1opt.adm1da.parameters import ZERO_CELSIUS
 from adm1opt.arrays import Array
-from adm1opt.digester.forecast import MOST_DAYS, check_not_lost, recent_feed
 from adm1opt.digester.model import build_model, variables_at
+from adm1opt.digester.plans import recent_feed
 from adm1opt.digester.simulate import check_state, steady_state
 from adm1opt.digester.steady_state import find_steady_state
 from adm1opt.embedding.inputs import ROUNDING
 from adm1opt.errors import InputError, SolverError
 from adm1opt.inference.estimate import Estimate
 from adm1opt.inference.model import Model
+from adm1opt.inference.system import MAX_FORECAST_DAYS
 from adm1opt.integrate.integrator import get_rtol
 from adm1opt.online.now import Now
 from adm1opt.plant.plant import Plant
@@ -57,13 +58,13 @@ class Snapshot:
         fit = source.estimate if isinstance(source, Now) else source
         if not isinstance(fit, Estimate):
             raise InputError(f"expected an estimate or a Snapshot, not {type(source).__name__}")
-        check_not_lost(fit)
+        fit.check_not_lost()
         plant, problem, model = fit.fitted_plant(), fit.problem, fit.problem.model
         row = int(np.searchsorted(problem.grid, problem.times[-1]))
         controls = problem.schedule.regrid(problem.times[-1] + np.arange(2)).values
         y, parameters = model.decode(fit.trajectory.points[row : row + 1], controls)
         outputs = model.integrator.outputs(y, model.inputs(controls, parameters))[0]
-        rates = recent_feed(problem, plant) / [entry.to_m3 for entry in plant.feeds.values()]
+        rates = recent_feed(plant, problem.schedule, problem.grid[-1]) / [entry.to_m3 for entry in plant.feeds.values()]
 
         logged = dict(zip(model.controls, controls[0].tolist(), strict=True))
         changes = {f"{n}.strength": f.strength * logged[f"{n}.content"] for n, f in plant.feeds.items() if f.content}
@@ -146,6 +147,6 @@ def _cleaned(plant: Plant, feed: Mapping[str, float]) -> dict[str, float]:
 
 
 def checked_days(days: Any, name: str) -> float:
-    if not (isinstance(days, Real) and 0 <= float(days) <= MOST_DAYS):
-        raise InputError(f"{name} should be a number of days from 0 to {MOST_DAYS}, not {days!r:.60}")
+    if not (isinstance(days, Real) and 0 <= float(days) <= MAX_FORECAST_DAYS):
+        raise InputError(f"{name} should be a number of days from 0 to {MAX_FORECAST_DAYS}, not {days!r:.60}")
     return float(days)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyomo.environ as pyo
 
-from adm1opt.adm1da.forms import QUASI_STEADY, coordinates_of
+from adm1opt.adm1da.forms import QUASI_STEADY, to_coordinates
 from adm1opt.adm1da.gas import Headspace
 from adm1opt.adm1da.species import PARTICULATE
 from adm1opt.arrays import Array
@@ -65,9 +65,9 @@ def load_tank(b: Any, model: Model, t: Any, outputs: Mapping[str, Array], inputs
     """Scale a tank by simulated `outputs`, one for each of `t`, and start it there. `inputs` are the last time's."""
     dae, solver = _stated(model), model.integrator
     named = dict(zip(dae.inputs, inputs, strict=True))
-    own = coordinates_of(outputs, named["kappa"])
+    own = to_coordinates(outputs, named["kappa"])
     # This form's headspace has no overpressure, and the gas flow is a hundred times as sensitive to that.
-    eased = Headspace.at(named, NUMPY).p_rest / outputs["p_total"]
+    eased = Headspace.from_inputs(named, NUMPY).p_rest / outputs["p_total"]
     own |= {name: own[name] * eased for name in ("S_h2", "S_ch4", "S_co2")}
     y = np.column_stack([own[name] for name in dae.variables])
     positive = np.array([name in dae.positive for name in dae.variables])

@@ -1,17 +1,178 @@
-"""The settings that every estimator has."""
+"""What all estimators have in common: their settings, and the calls that users make."""
 
-from typing import Any
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from datetime import timedelta
+from functools import partial
+from typing import Any, ClassVar
 
-from adm1opt.arguments import check_function, check_number
-from adm1opt.inference.estimate import check_limit
+from adm1opt.adm1da.analyses import CRITICAL_FOS_TAC
+from adm1opt.archive import Schema
+from adm1opt.arguments import Settings, check_function, check_number, check_type, setting
+from adm1opt.digester.setup import build_problem, get_default_initialiser
+from adm1opt.errors import InputError
+from adm1opt.inference.causal import StepReport, make_causal_estimate
+from adm1opt.inference.estimate import Estimate
+from adm1opt.inference.initialiser import Initialiser, initialise
+from adm1opt.inference.model import Model
+from adm1opt.inference.problem import Problem
+from adm1opt.inference.rts import report_progress
+from adm1opt.inference.system import System
+from adm1opt.logs.log import Log
+from adm1opt.online.protocol import LATE, StepIterator
+from adm1opt.online.run import Run
+from adm1opt.plant.plant import Plant
+from adm1opt.runtime import Progress, silent, single_threaded
+from adm1opt.schema.units import format_duration, parse_duration_argument
 
 
-def check_settings(estimator: Any) -> dict[str, Any]:
-    """Return an estimator's `limit`, `max_misfit` and `progress` in their plain forms, or raise `InputError`."""
-    limit = check_number(estimator.limit, "limit", infinite=True)
-    check_limit(limit)
-    return {
-        "limit": limit,
-        "max_misfit": check_number(estimator.max_misfit, "max_misfit", above=0, infinite=True),
-        "progress": check_function(estimator.progress, "progress"),
-    }
+def check_duration(value: Any, name: str) -> str:
+    """Return a setting that is a length of time in its usual spelling, or raise `InputError`."""
+    return format_duration(parse_duration_argument(value, name))
+
+
+@dataclass(frozen=True)
+class Estimator(Settings, ABC):
+    """The base of all estimators. Each is a frozen dataclass of settings, and holds no state.
+
+    To add one, set `method` and write `_solve`. See `docs/architecture.md`.
+
+    Attributes:
+        limit: the FOS/TAC whose exceedance is reported as `alarm_probability`. For a user's own model it applies to
+            that model's `alarm`, in its unit.
+        max_misfit: an estimate fails if it misses a sensor by more standard deviations than this, RMS.
+        initialiser: how the prior is found. By default that is `HistorySearch` for a plant, and the problem's own prior
+            for any other model.
+        progress: a function that is told the stage of the work, and the share of it that is done or None.
+
+    Raises:
+        InputError: if a setting is out of its range.
+    """
+
+    _: KW_ONLY
+    limit: float = setting(CRITICAL_FOS_TAC, check_number, above=0)
+    max_misfit: float = setting(5.0, check_number, above=0, infinite=True)
+    initialiser: Initialiser | None = setting(None, check_type, kind=Initialiser, runs_code=True)
+    progress: Progress = setting(silent, check_function)
+
+    method: ClassVar[str]  # Its name in results, commands and files.
+
+    def estimate(self, plant: Plant, log: Log) -> Estimate:
+        """Estimate a plant's states and parameters from its log.
+
+        Args:
+            plant: the plant.
+            log: its feeds and readings, from `plant.read_log`.
+
+        Returns:
+            The estimate at each time of the log.
+
+        Raises:
+            InputError: if the log cannot be of this plant, has no usable reading, or is too long.
+            SolverError: if no estimate is found, or the best one misses the readings.
+        """
+        return self.solve(self.setup(plant, log))
+
+    def setup(self, plant: Plant, log: Log) -> Problem:
+        """Build the problem that `estimate` solves.
+
+        Args:
+            plant, log: as for `estimate`.
+
+        Returns:
+            The problem. Its prior is empty until `solve` has the initialiser find it.
+
+        Raises:
+            InputError: as for `estimate`.
+        """
+        return build_problem(plant, log)
+
+    def solve(self, problem: Problem) -> Estimate:
+        """Estimate the states and parameters of a problem about any model.
+
+        Args:
+            problem: the model with its prior, its controls and its readings.
+
+        Returns:
+            The estimate at each of the problem's times.
+
+        Raises:
+            InputError: if the settings do not suit the model.
+            SolverError: if no estimate is found, or the best one misses the readings.
+        """
+        with single_threaded():
+            return self._solve(self._initialise(check_type(problem, "problem", Problem)))
+
+    @abstractmethod
+    def _solve(self, problem: Problem) -> Estimate:
+        """Solve a problem that has been initialised. Raise `SolverError` rather than return a failed estimate."""
+
+    def _initialise(self, problem: Problem) -> Problem:
+        return initialise(problem, self._get_initialiser(problem.system), self.progress)
+
+    def _get_initialiser(self, system: System) -> Initialiser:
+        return self.initialiser or get_default_initialiser(system)
+
+
+@dataclass(frozen=True)
+class OnlineEstimator(Estimator):
+    """The base of causal estimators. Each row's estimate uses only the rows up to it, and a prior from the first day.
+
+    To add one, set `method` and `records`, and write `initial_state` and `make_iterator`. It then gets `solve`, and
+    runs with late values and checkpoints.
+    """
+
+    records: ClassVar[Schema] = ()  # How its states are stored, as far as `inference.records` does not say.
+    activity: ClassVar[str] = "filtering"  # What progress messages call its work.
+
+    def setup(self, plant: Plant, log: Log, pool: bool = True) -> Problem:
+        """Build the problem that `estimate` solves, as `Estimator.setup` does. A run's fast rows are not pooled."""
+        return build_problem(plant, log, causal=True, pool=pool)
+
+    def start(self, plant: Plant | Problem, log: Log | None = None, *, late: str | timedelta = LATE) -> Run:
+        """Go through the data so far, and then wait for more.
+
+        Args:
+            plant: the plant or, for a user's own model, a `Problem`.
+            log: the plant's log, with at least one row.
+            late: how long after its time a reading may still come, such as "14d".
+
+        Returns:
+            The run, after the last row.
+
+        Raises:
+            InputError, SolverError: as for `estimate`.
+        """
+        if not isinstance(plant, Problem):
+            return Run.start(
+                self, self.setup(plant, check_type(log, "log, which plant.read_log gives,", Log), False), late
+            )
+        if log is not None:
+            raise InputError("start takes either a plant and its log, or a problem alone")
+        return Run.start(self, plant, late)
+
+    @abstractmethod
+    def initial_state(self, problem: Problem) -> tuple[Problem, Any]:
+        """Return a problem with its prior, and the estimator's state at its start. See `online.protocol`."""
+
+    @abstractmethod
+    def make_iterator(self, model: Model, system: System, live: bool) -> StepIterator:
+        """Return the function that takes a state through a problem's steps. `live` is true in a run."""
+
+    def _summarise(self, problem: Problem, last: Any, reports: Sequence[StepReport]) -> dict[str, Any]:
+        """Return an estimate's `statistics`, from the last state and all reports."""
+        return {"status": "filtered", "steps": len(reports)}
+
+    def _initialise(self, problem: Problem) -> Problem:
+        return problem  # This is left to `initial_state`, which a run calls too.
+
+    def _solve(self, problem: Problem) -> Estimate:
+        problem, state = self.initial_state(problem)
+        steps = self.make_iterator(problem.model, problem.system, live=False)(problem, state, -math.inf)
+        reports = []
+        for state, report in report_progress(steps, problem, partial(self.progress, self.activity)):  # noqa: B007
+            reports.append(report)
+        statistics = self._summarise(problem, state, reports)
+        return make_causal_estimate(self.method, problem, reports, statistics, self.limit).check_fit(self.max_misfit)

@@ -1,7 +1,8 @@
-"""Where torch runs."""
+"""Where torch runs, and on how many threads."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -9,18 +10,20 @@ from adm1opt.errors import InputError
 from adm1opt.runtime import single_threaded
 
 
-def check_device(name: str, precision: torch.dtype = torch.float64) -> None:
-    if not isinstance(name, str | torch.device):
-        raise InputError(f"device should be a name such as 'cpu' or 'cuda', not {name!r:.60}")
+def check_device(device: Any, name: str = "device", precision: torch.dtype = torch.float64) -> Any:
+    """Return a device on which torch can compute at this precision, or raise `InputError`."""
+    if not isinstance(device, str | torch.device):
+        raise InputError(f"{name} should be a name such as 'cpu' or 'cuda', not {device!r:.60}")
     try:
-        torch.zeros(1, dtype=precision, device=name).cpu()
-    except (AssertionError, ImportError, RuntimeError, TypeError) as error:  # torch raises any of these
-        raise InputError(f"torch cannot use the device {name!r}: {str(error).splitlines()[0]:.150}") from None
+        torch.zeros(1, dtype=precision, device=device).cpu()
+    except (AssertionError, ImportError, RuntimeError, TypeError) as error:  # torch raises any of these.
+        raise InputError(f"torch cannot use the device {device!r}: {str(error).splitlines()[0]:.150}") from None
+    return device
 
 
 @contextmanager
-def one_thread() -> Iterator[None]:
-    """`focused`, for torch too. Gradients are on and the global random state is left alone, whatever the caller has."""
+def single_threaded_torch() -> Iterator[None]:
+    """Extend `single_threaded` to torch. Gradients are on, and the caller's random state is left as it was."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

@@ -1,48 +1,61 @@
 """The estimators by name. Each is imported only when it is asked for."""
 
-import importlib
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from adm1opt.errors import InputError, check_names
 from adm1opt.files import StrPath
 
 if TYPE_CHECKING:
+    from adm1opt.estimators.base import Estimator
+    from adm1opt.inference.model import Model
     from adm1opt.online.run import Run
 
-METHODS = {
-    "collocation": "collocation.estimator.Collocation",
-    "mhe": "mhe.estimator.MHE",
-    "ukf": "ukf.UKF",
-    "ukf-smoother": "ukf.UKFSmoother",
-    "pinn": "pinn.estimator.PINN",
-    "observer": "observer.estimator.Observer",
+# Each method's class within `adm1opt.estimators`. By default, reconciliation compares all methods of one table.
+WHOLE_RECORD = {
+    "collocation": "collocation.estimator:Collocation",
+    "ukf-smoother": "ukf:UKFSmoother",
+    "pinn": "pinn.estimator:PINN",
 }
-WHOLE_RECORD = ("collocation", "ukf-smoother", "pinn")
-ONLINE = ("mhe", "ukf", "observer")
+ONLINE = {"mhe": "mhe.estimator:MHE", "ukf": "ukf:UKF", "observer": "observer.estimator:Observer"}
+METHODS = WHOLE_RECORD | ONLINE
 
 
 def check_method(method: str) -> str:
+    """Return the name of a method, or raise `InputError`."""
     check_names([method], METHODS, "method")
     return method
 
 
-def estimator_class(method: str) -> Any:
-    module, _, name = METHODS[check_method(method)].rpartition(".")
-    return getattr(importlib.import_module(f"adm1opt.estimators.{module}"), name)
+def get_estimator_class(method: str) -> "type[Estimator]":
+    """Import the class of a method."""
+    return resolve_name(f"adm1opt.estimators.{METHODS[check_method(method)]}")
 
 
-def online_class(method: str) -> Any:
+def get_online_class(method: str) -> "type[Estimator]":
+    """Import the class of a method that must be able to run beside a plant."""
     if method not in ONLINE:
         raise InputError(f"the method {method!r:.40} does not run beside a plant; choose from {', '.join(ONLINE)}")
-    return estimator_class(method)
+    return get_estimator_class(method)
 
 
-def resume(path: StrPath, **unsaved: Any) -> "Run":
-    """The run that was saved at `path`. It goes on exactly as the saved one would have.
+def resume(path: StrPath, model: "Model | None" = None, **unsaved: Any) -> "Run":
+    """Go on with a run that was saved. It goes on exactly as the saved one would have.
 
-    An `MHE`'s `constraints`, `solver` and `options` can run code, so no file holds them: give them again here.
+    No file holds anything that can run code, so all such things must be given again.
+
+    Args:
+        path: the checkpoint, from `Run.save` or `follow`.
+        model: for a run of a user's own model, that `Model`.
+        unsaved: the estimator's `initialiser`, and an MHE's `constraints`, `solver` and `options`, if it had them.
+
+    Returns:
+        The run, after its last row.
+
+    Raises:
+        InputError: if the file is no checkpoint, or something that it cannot hold is missing or does not fit.
     """
     from adm1opt.online.checkpoint import Checkpoint
     from adm1opt.online.run import Run
 
-    return Run(Checkpoint.read(path, online_class, unsaved))
+    return Run(Checkpoint.read(path, get_online_class, unsaved, model))

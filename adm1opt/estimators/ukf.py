@@ -1,208 +1,183 @@
-"""The square-root unscented Kalman filter, and its smoother."""
+"""The square-root unscented Kalman filter and its smoother. `adm1opt.inference.kalman` has the method's sources."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import timedelta
 from functools import partial
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
-from adm1opt.adm1da.analyses import CRITICAL_FOS_TAC
-from adm1opt.archive import Schema
-from adm1opt.arguments import check_flag, check_items, check_number, check_type
+from adm1opt.arguments import check_choice, check_flag, check_items, check_number, setting
 from adm1opt.dae.data import GAP_REL_STD
-from adm1opt.digester.blocks import open_loop
-from adm1opt.digester.history_search import PriorComponent
-from adm1opt.digester.setup import explained
-from adm1opt.errors import InputError, SolverError
-from adm1opt.estimators.base import check_settings
-from adm1opt.inference.causal import StepReport, make_causal_estimate
+from adm1opt.errors import SolverError, check_names
+from adm1opt.estimators.base import Estimator, OnlineEstimator
+from adm1opt.inference.causal import StepReport
 from adm1opt.inference.estimate import Estimate
-from adm1opt.inference.gaussian import Gaussian
-from adm1opt.inference.gaussian_sum import FilterBank, Hypothesis, dropped, evidence_weights, run_bank
-from adm1opt.inference.kalman import FilterState, Incident, SigmaPointFilter, StepResult
+from adm1opt.inference.gaussian import Gaussian, GaussianMixture, PriorComponent
+from adm1opt.inference.gaussian_sum import FilterBank, evidence_weights, failure_incident, make_report, run_bank
+from adm1opt.inference.initialiser import initialise_causal
+from adm1opt.inference.kalman import Incident, SigmaPointFilter, StepResult
+from adm1opt.inference.layout import Moments
 from adm1opt.inference.model import Model
-from adm1opt.inference.problem import Moments, Problem, stack_moments
-from adm1opt.inference.reporting import report
+from adm1opt.inference.problem import Problem
 from adm1opt.inference.rts import report_progress, smooth_backward
+from adm1opt.inference.system import System
 from adm1opt.inference.unscented import UNSCENTED, SigmaPointRule
-from adm1opt.logs.log import Log
-from adm1opt.online.outset import collected, first_look, tracking_filter
-from adm1opt.online.protocol import LATE, StepIterator
-from adm1opt.online.run import Run
-from adm1opt.plant.plant import Plant
-from adm1opt.runtime import Progress, silent, single_threaded
+from adm1opt.online.protocol import StepIterator
 
-_RIVAL = 5.0  # log evidence behind the best explanation, within which the smoother follows another one too
+_MARGIN = 5.0  # The smoother follows each component of the prior whose log evidence is within this of the best.
 
 
 @dataclass(frozen=True)
-class _Unscented:
-    """The settings that filter and smoother share.
+class _Unscented(Estimator):
+    """The settings that the filter and the smoother share."""
 
-    Attributes:
-        blocks: the blocks of states that readings may correct. The others run open-loop. By default, all.
-        feed: "reported" gives each logged value its stated error, and "known" none. Gaps are estimated either way.
-        limit: the FOS/TAC whose exceedance is reported as `alarm_probability`.
-        radius: of the sigma points, in standard deviations.
-        max_misfit: a run fails if it misses a sensor by more standard deviations than this, RMS.
-    """
+    blocks: Sequence[str] | None = setting(None, check_items, kind=str)
+    feed: Literal["reported", "known"] = setting("reported", check_choice, choices=("reported", "known"))
+    radius: float = setting(UNSCENTED.radius, check_number, least=0.01, most=10)
 
-    blocks: Sequence[str] | None = None
-    feed: Literal["reported", "known"] = "reported"
-    limit: float = CRITICAL_FOS_TAC
-    radius: float = UNSCENTED.radius
-    max_misfit: float = 5.0
-    progress: Progress = silent
+    def _make_filter(self, model: Model, system: System, **options: bool) -> SigmaPointFilter:
+        open_loop: frozenset[str] = frozenset()
+        if self.blocks is not None:
+            check_names(self.blocks, system.blocks, "block")
+            corrected = {name for block in self.blocks for name in system.blocks[block]}
+            members = (name for block in system.blocks.values() for name in block)
+            open_loop = frozenset({*model.dae.coordinates, *members} - corrected)
+        return SigmaPointFilter(model, SigmaPointRule(self.radius, curved=True), open_loop=open_loop, **options)
 
-    def __post_init__(self) -> None:
-        if not (isinstance(self.feed, str) and self.feed in ("reported", "known")):
-            raise InputError(f"feed should be 'reported' or 'known', not {self.feed!r}")
-        radius = check_number(self.radius, "radius")
-        if not 0.01 <= radius <= 10:
-            raise InputError(f"radius should be between 0.01 and 10, not {radius}")
-        blocks = None if self.blocks is None else check_items(self.blocks, "blocks", str)
-        vars(self).update(check_settings(self), radius=radius, blocks=blocks)
-
-    def _open_loop(self, plant: Plant | None, model: Model) -> frozenset[str]:
-        return open_loop(model, self.blocks, bool(plant))
-
-    def _as_fed(self, problem: Problem) -> Problem:
+    def _with_feed_errors(self, problem: Problem) -> Problem:
+        """Return a problem without the errors of its reported controls, if those count as known."""
         if self.feed == "reported":
             return problem
         stated = problem.schedule.rel_std
-        return replace(problem, schedule=replace(problem.schedule, rel_std=stated * (stated >= GAP_REL_STD)))
+        return problem.replace(schedule=replace(problem.schedule, rel_std=stated * (stated >= GAP_REL_STD)))
 
-    def _open_loop_start(self, forward: SigmaPointFilter, problem: Problem, best: PriorComponent) -> FilterState:
-        """States that no reading may correct start where the first search has put them, and keep the prior's spread."""
-        prior, likely = best.beliefs
-        return forward.initial_state(Gaussian(likely.mean, prior.factor), problem.start, problem.used[:0], likely)
+    def _with_open_loop_start(self, problem: Problem, kalman: SigmaPointFilter) -> Problem:
+        """If some states run open-loop, return a problem that starts them where the initialiser has put them.
+
+        No reading can correct them later. They keep the prior's spread, and the prior is not refined.
+        """
+        assert problem.mixture
+        best = problem.mixture.best
+        if not kalman.open_loop:
+            return problem
+        start = PriorComponent(lambda: (Gaussian(best.linearisation.mean, best.prior.factor), best.beliefs[1]))
+        return problem.replace(mixture=GaussianMixture([start], problem.mixture.until))
 
 
 @dataclass(frozen=True)
-class UKF(_Unscented):
-    """Estimates states and parameters causally: over a log, or one sample at a time.
+class UKF(_Unscented, OnlineEstimator):
+    """The unscented Kalman filter, which estimates states and parameters causally: over a log, or sample by sample.
+
+    For a plant it is a Gaussian-sum filter during the first weeks, with adaptive process noise and an innovation gate.
 
     Attributes:
-        thorough: whether the first weeks' searches for the past are more frequent, and each made afresh.
+        blocks: the blocks of states that readings may correct. The others run open-loop. By default all are corrected.
+        feed: "reported" gives each logged value its stated error, and "known" gives it none. Gaps are always estimated.
+        radius: the distance of the sigma points from the mean, in standard deviations.
+        thorough: whether the prior is refined more often in the first weeks, and afresh each time.
+        limit, max_misfit, initialiser, progress: as for every `Estimator`.
+
+    Raises:
+        InputError: if a setting is out of its range.
+
+    Example:
+        >>> fit = ao.UKF().estimate(plant, log)
+        >>> fit.statistics["status"]
+        'filtered'
     """
 
-    thorough: bool = False
+    thorough: bool = setting(False, check_flag)
 
     method: ClassVar[str] = "ukf"
-    records: ClassVar[Schema] = ()
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        vars(self).update(thorough=check_flag(self.thorough, "thorough"))
+    def initial_state(self, problem: Problem) -> tuple[Problem, FilterBank]:
+        problem = initialise_causal(problem, self._get_initialiser(problem.system), self.progress)
+        kalman = self._make_filter(problem.model, problem.system)
+        return problem, FilterBank.from_problem(kalman, self._with_open_loop_start(problem, kalman), self.thorough)
 
-    def estimate(self, plant: Plant, log: Log) -> Estimate:
-        """Each row from the rows up to it. Only the prior looks ahead, at the first day."""
-        with single_threaded():
-            return self._estimated(*self.begin(plant, log))
+    def make_iterator(self, model: Model, system: System, live: bool) -> StepIterator:
+        kalman = self._make_filter(
+            model, system, gated=model.noise_policy.adaptive, adaptive=model.noise_policy.adaptive
+        )
 
-    def solve(self, problem: Problem) -> Estimate:
-        """As `estimate`, for a problem about any model, from its own prior."""
-        check_type(problem, "problem", Problem)
-        with single_threaded():
-            return self._estimated(problem, FilterBank.from_prior(self._filter(problem.plant, problem.model), problem))
+        def iterate(problem: Problem, bank: FilterBank, wanted: float) -> Iterator[tuple[FilterBank, StepReport]]:
+            problem = self._with_feed_errors(problem)
+            for done in run_bank(kalman, self._get_initialiser(system), problem, bank):
+                yield done.bank, make_report(kalman, problem, done)
 
-    def start(self, plant: Plant, log: Log, *, late: str | timedelta = LATE) -> Run:
-        """Go through a log of at least one row, and wait for more. A reading may come up to `late` after its time."""
-        return Run.start(self, plant, log, late)
+        return iterate
 
-    def begin(self, plant: Plant, log: Log, pool: bool = True) -> tuple[Problem, FilterBank]:
-        """The problem of a log, and the bank before its first row."""
-        problem, found, days = first_look(plant, log, pool, self.progress)
-        forward = self._filter(plant, problem.model)
-        if forward.open_loop:
-            return problem, FilterBank(
-                problem.start, (Hypothesis(self._open_loop_start(forward, problem, found[0])),), days
-            )
-        return problem, FilterBank.of(forward, problem, found, days, self.thorough)
+    def _solve(self, problem: Problem) -> Estimate:
+        return super()._solve(self._with_feed_errors(problem))
 
-    def follower(self, plant: Plant | None, model: Model) -> StepIterator:
-        forward = self._filter(plant, model)
+    def _summarise(self, problem: Problem, last: FilterBank, reports: Sequence[StepReport]) -> dict[str, Any]:
+        return super()._summarise(problem, last, reports) | {"evidence": last.hypotheses[0].state.evidence}
 
-        def follow(problem: Problem, bank: FilterBank, wanted: float) -> Iterator[tuple[FilterBank, StepReport]]:
-            fed = self._as_fed(problem)
-            return ((done.bank, report(forward, fed, done)) for done in run_bank(forward, fed, bank))
 
-        return follow
+class _SmootherPass(NamedTuple):
+    """The smoother's result from one component of the prior."""
 
-    def _filter(self, plant: Plant | None, model: Model) -> SigmaPointFilter:
-        rule, rest = SigmaPointRule(self.radius, curved=True), self._open_loop(plant, model)
-        return replace(tracking_filter(plant, model), rule=rule, open_loop=rest)
-
-    def _estimated(self, problem: Problem, bank: FilterBank) -> Estimate:
-        followed = self.follower(problem.plant, problem.model)(problem, bank, -math.inf)
-        last, reports = collected(followed, problem, partial(self.progress, "filtering"))
-        statistics = {"status": "filtered", "steps": len(reports), "evidence": last.hypotheses[0].state.evidence}
-        fit = make_causal_estimate(self.method, self._as_fed(problem), reports, statistics, self.limit)
-        return fit.check_fit(self.max_misfit)
+    evidence: float
+    path: list[Moments]
+    incidents: list[Incident]
 
 
 @dataclass(frozen=True)
 class UKFSmoother(_Unscented):
-    """Estimates states and parameters from a whole log: the filter forward, then Rauch–Tung–Striebel back."""
+    """The unscented Rauch–Tung–Striebel smoother, which estimates each row from the whole log.
 
-    def estimate(self, plant: Plant, log: Log) -> Estimate:
-        """Each row from all rows."""
-        with single_threaded():
-            return self.conclude(explained(plant, log, self.progress))
+    It filters forward and smooths back from each plausible component of the prior, and weighs them by their evidence.
+    The method is that of Särkkä (2008, Unscented Rauch–Tung–Striebel smoother, IEEE Trans. Autom. Control 53).
 
-    def conclude(self, problem: Problem) -> Estimate:
-        """As `estimate`, for a log that has been `explained` already."""
-        with single_threaded():
-            forward, found = self._filter(problem), problem.pasts
-            if forward.open_loop:
-                return self._smoothed(forward, problem, [self._open_loop_start(forward, problem, found[0])])
-            rivals = (one.beliefs for one in found if one.neg_log_evidence < found[0].neg_log_evidence + _RIVAL)
-            tracks = [forward.initial_state(prior, problem.start, problem.used, likely) for prior, likely in rivals]
-            return self._smoothed(forward, problem, tracks)
+    Attributes:
+        blocks, feed, radius: as for `UKF`.
+        limit, max_misfit, initialiser, progress: as for every `Estimator`.
 
-    def solve(self, problem: Problem) -> Estimate:
-        """As `estimate`, for a problem about any model, from its own prior."""
-        check_type(problem, "problem", Problem)
-        with single_threaded():
-            forward = self._filter(problem)
-            return self._smoothed(forward, problem, [forward.initial_state(problem.prior, problem.start, problem.used)])
+    Raises:
+        InputError: if a setting is out of its range.
 
-    def _filter(self, problem: Problem) -> SigmaPointFilter:
-        rest = self._open_loop(problem.plant, problem.model)
-        return SigmaPointFilter(problem.model, SigmaPointRule(self.radius, curved=True), open_loop=rest)
+    Example:
+        >>> fit = ao.UKFSmoother().estimate(plant, log)
+        >>> fit.statistics["status"]
+        'smoothed'
+    """
 
-    def _smoothed(self, forward: SigmaPointFilter, problem: Problem, tracks: list[FilterState]) -> Estimate:
-        forward, problem = replace(forward, for_smoother=True), self._as_fed(problem)
-        passes: list[tuple[float, list[Moments], list[Incident]]] = []
-        lost = []
-        for track in tracks:
+    method: ClassVar[str] = "ukf-smoother"
+
+    def _solve(self, problem: Problem) -> Estimate:
+        kalman = self._make_filter(problem.model, problem.system)
+        problem = self._with_feed_errors(problem)
+        mixture = self._with_open_loop_start(problem, kalman).mixture
+        assert mixture
+        components = mixture.select_plausible(_MARGIN)
+        passes = []
+        for component in components:
             try:
-                passes.append(self._pass(forward, problem, track))
+                passes.append(self._smooth(kalman, problem, component))
             except SolverError:
-                if track is tracks[-1] and not passes:
+                if component is components[-1] and not passes:
                     raise
-                lost.append(dropped(0.0))
-        evidences, paths, incidents = zip(*sorted(passes, key=lambda one: -one[0]), strict=True)
-        path = [Moments.collapse(at, evidence_weights(list(evidences))) for at in zip(*paths, strict=True)]
-        statistics: dict[str, Any] = {"status": "smoothed", "steps": len(path) - 1, "evidence": evidences[0]}
-        trajectory, spread = stack_moments(problem.model, path)
-        fit = Estimate(
-            "ukf-smoother", problem, trajectory, problem.inflate(spread), statistics, self.limit, lost + incidents[0]
-        )
+        evidences, paths, incidents = zip(*sorted(passes, key=lambda done: -done.evidence), strict=True)
+        weights = evidence_weights(evidences)
+        path = [Moments.collapse(parts, weights) for parts in zip(*paths, strict=True)]
+        trajectory, uncertainty = problem.model.stack_moments(path)
+        statistics = {"status": "smoothed", "steps": len(path) - 1, "evidence": evidences[0]}
+        events = [failure_incident(0.0)] * (len(components) - len(passes)) + incidents[0]
+        fit = Estimate(self.method, problem, trajectory, problem.inflate(uncertainty), statistics, self.limit, events)
         return fit.check_fit(self.max_misfit)
 
-    def _pass(
-        self, forward: SigmaPointFilter, problem: Problem, track: FilterState
-    ) -> tuple[float, list[Moments], list[Incident]]:
-        evidence, incidents = 0.0, []
+    def _smooth(self, kalman: SigmaPointFilter, problem: Problem, component: PriorComponent) -> _SmootherPass:
+        prior, linearisation = component.beliefs
+        state = kalman.initial_state(prior, problem.start, problem.used, linearisation)
+        prior = state.belief[problem.model.layout.point]  # Its mean has been drawn into the trust region.
+        kalman = replace(kalman, for_smoother=True)
+        incidents: list[Incident] = []
 
-        def watched() -> Iterator[StepResult]:
-            nonlocal evidence
-            for stage in report_progress(forward.run(problem, track), problem, partial(self.progress, "smoothing")):
-                evidence = stage.state.evidence
-                incidents.extend(stage.incidents)
-                yield stage
+        def filter_forward() -> Iterator[StepResult]:
+            nonlocal state
+            for result in report_progress(kalman.run(problem, state), problem, partial(self.progress, "smoothing")):
+                state = result.state
+                incidents.extend(result.incidents)
+                yield result
 
-        path = smooth_backward(forward, track.belief[: forward.layout.errors], watched())
-        return evidence, path, incidents
+        path = smooth_backward(kalman, prior, filter_forward())
+        return _SmootherPass(state.evidence, path, incidents)

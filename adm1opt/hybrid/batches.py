@@ -12,8 +12,7 @@ from adm1opt.dae.data import Readings, Schedule
 from adm1opt.dae.equations import NUMPY, Dae, Equations, Ops, Values
 from adm1opt.dae.terms import Term
 from adm1opt.errors import InputError
-from adm1opt.estimators.collocation.discretised import DiscretisedProblem
-from adm1opt.estimators.collocation.guess import Guess
+from adm1opt.estimators.collocation.discretised import DiscretisedProblem, Guess
 from adm1opt.inference.gaussian import Gaussian
 from adm1opt.inference.mesh import POINTS, Mesh
 from adm1opt.inference.model import Instrument, Model

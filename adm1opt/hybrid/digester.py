@@ -10,18 +10,20 @@ from adm1opt.adm1da.processes import PROCESSES
 from adm1opt.adm1da.species import TITRATOR_OUTPUTS, UNITS
 from adm1opt.arguments import check_function, check_mapping, check_type
 from adm1opt.dae.terms import Network, Term
-from adm1opt.digester.setup import explained, with_initial_guess
+from adm1opt.digester.setup import build_problem, get_default_initialiser
 from adm1opt.digester.unknowns import build_estimation_model
 from adm1opt.errors import InputError, SolverError, check_names
 from adm1opt.estimators.collocation.bounds import Bounds, check_bounded, check_bounds
 from adm1opt.estimators.collocation.discretised import DiscretisedProblem
-from adm1opt.estimators.collocation.estimator import Collocation
+from adm1opt.estimators.collocation.estimator import Collocation, discretise
 from adm1opt.hybrid.learning import Learning
 from adm1opt.hybrid.training import check_misfit, check_training, train
+from adm1opt.inference.initialiser import initialise, with_initial_guess
 from adm1opt.inference.problem import Problem
 from adm1opt.logs.log import Log
 from adm1opt.plant.plant import Plant
 from adm1opt.runtime import Progress, silent, single_threaded
+from adm1opt.schema.units import parse_days
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +66,9 @@ def learn(
         for name, own in factors.items()
     }
     with single_threaded():
-        problems = [with_initial_guess(explained(plant, log, progress), progress) for log in logs]
+        problems = [build_problem(plant, log) for log in logs]
+        problems = [initialise(problem, get_default_initialiser(problem.system), progress) for problem in problems]
+        problems = [with_initial_guess(problem, progress) for problem in problems]
         cases = [_case(plant, problem, limits) for problem in problems]
         progress("training", None)
         try:
@@ -91,4 +95,4 @@ def _case(plant: Plant, problem: Problem, bounds: Bounds) -> DiscretisedProblem:
     """With tight random walks, though the smoother may have needed loose ones: the terms must follow the log."""
     problem = replace(problem, model=build_estimation_model(plant, problem.readings))
     check_bounded(problem.model, bounds)
-    return Collocation().discretise(problem)
+    return discretise(problem, parse_days(Collocation().element, "element"))

@@ -16,8 +16,8 @@ from adm1opt.estimators.collocation.bounds import Bounds, add_bounds
 from adm1opt.estimators.collocation.discretised import DiscretisedProblem
 from adm1opt.estimators.collocation.transcription import Transcription
 from adm1opt.hybrid.fitting import fitted
-from adm1opt.nlp.ipopt import BuiltIn, Outcome, attempts
-from adm1opt.nlp.program import define
+from adm1opt.nlp.ipopt import BuiltInSolver, SolveOutcome, solve_with_rescue
+from adm1opt.nlp.program import update_substituted
 
 _PASSES = 3  # of smoothing. Each takes a term's size from the last
 _WANDER = 1.0  # how far a free term may wander over a batch, in units of its size
@@ -98,7 +98,7 @@ class Joint:
             x, y = stacked(self.courses(), self.terms[name].inputs), stacked(self.courses(), [name])[:, 0]
             self.terms[name] = fitted(self.terms[name], x, y, _TOLERANCE * (y.std() + 1e-3 * np.abs(y).max()), seed)
 
-    def train(self) -> Outcome:
+    def train(self) -> SolveOutcome:
         outcome = self.solve(self.solver(self._weighted(self.terms)), "training")
         for name, term in self.terms.items():
             weights = [pyo.value(own) for own in self._weights[name]]
@@ -118,7 +118,7 @@ class Joint:
         """For each case, every output by node, and the last parameters."""
         found = []
         for part in self.parts:
-            (y, inputs, parameters), dae = part.at_nodes(), part.model.dae
+            (y, inputs, parameters), dae = part.get_node_values(), part.model.dae
             outputs = dae.equations(
                 dict(zip(dae.variables + dae.inputs, np.hstack([y, inputs]).T, strict=True)), NUMPY
             )[2]
@@ -126,19 +126,19 @@ class Joint:
             found.append({name: own + 0 * y[:, 0] for name, own in outputs.items()} | last)
         return found
 
-    def solver(self, costs: Sequence[Scalar]) -> BuiltIn:
+    def solver(self, costs: Sequence[Scalar]) -> BuiltInSolver:
         """With further `costs`."""
         self.pyomo.del_component("objective")
         self.pyomo.objective = pyo.Objective(expr=sum([*self.costs, *costs]))
-        return BuiltIn(self.pyomo, self._definitions)
+        return BuiltInSolver(self.pyomo, self._definitions)
 
-    def solve(self, solver: BuiltIn, stage: str, profile: str = "hybrid") -> Outcome:
-        if not (outcome := attempts(solver, profile, {})[-1]).converged:
+    def solve(self, solver: BuiltInSolver, stage: str, profile: str = "hybrid") -> SolveOutcome:
+        if not (outcome := solve_with_rescue(solver, profile, {})[-1]).converged:
             raise SolverError(
                 f"IPOPT failed in {stage} ({outcome.status}).\n"
                 "Check the equations, the bounds, the known starts and the stated noise."
             )
-        define(self._definitions)
+        update_substituted(self._definitions)
         return outcome
 
     @property

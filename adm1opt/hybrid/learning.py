@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from adm1opt.adm1da.species import unit_of
+from adm1opt.adm1da.species import get_unit
 from adm1opt.arguments import check_number
 from adm1opt.dae.terms import Formula, Term
-from adm1opt.errors import InputError, check_names, require
+from adm1opt.errors import InputError, check_names, require_extra
 from adm1opt.files import StrPath
 
 
@@ -23,20 +23,20 @@ class Learning:
 
     def law(self, name: str, tolerance: float = 0.05) -> Formula:
         """The shortest formula that is within a share `tolerance` of a term, RMS, along the fitted courses."""
-        require("laws", "sparse regression", "sklearn")
+        require_extra("laws", "sparse regression", "sklearn")
         from adm1opt.hybrid.laws import sparsest
 
         return sparsest(self._term(name), pd.concat(self.tables), check_number(tolerance, "tolerance", above=0))
 
     def export(self, name: str, path: StrPath) -> None:
         """Write a term as an ONNX file, which `Surrogate.load` reads."""
-        require("omlt", "an export", "omlt", "onnx", "onnxruntime")
+        require_extra("omlt", "an export", "omlt", "onnx", "onnxruntime")
         from adm1opt.surrogates.surrogate import Surrogate
         from adm1opt.surrogates.tracing import ONNX, Tensor
 
         term = self._term(name)
         ranges = zip(term.inputs, term.ranges, strict=True)
-        inputs = {own: {"unit": unit_of(own), "low": low, "high": high} for own, (low, high) in ranges}
+        inputs = {own: {"unit": get_unit(own), "low": low, "high": high} for own, (low, high) in ranges}
         value = term({own: Tensor(own) for own in inputs}, ONNX)
         Surrogate.traced(inputs, {name: value}, {"method": self.statistics["method"]}).save(path)
 

@@ -23,7 +23,7 @@ from adm1opt.arguments import (
 from adm1opt.dae.backends import casadi_ops, pyomo_ops
 from adm1opt.dae.equations import Dae, Equations, Ops, Values
 from adm1opt.dae.terms import Term
-from adm1opt.errors import InputError, check_names, suggest
+from adm1opt.errors import InputError, check_names, suggest_name
 from adm1opt.estimators.collocation.bounds import Bounds, check_bounds
 from adm1opt.hybrid.batches import Batch, Solved
 from adm1opt.hybrid.learning import Learning
@@ -185,7 +185,7 @@ class Hybrid:
             outputs = self.dae.equations(v, casadi_ops()).outputs
         except KeyError as error:
             raise InputError(
-                f"the equations use {error}, which is not named: {suggest(str(error.args[0]), names)}"
+                f"the equations use {error}, which is not named: {suggest_name(str(error.args[0]), names)}"
             ) from None
         except (PyomoException, TypeError) as error:
             raise InputError(

@@ -1,18 +1,20 @@
-"""What a causal estimator tells after each step, and the estimate that a log's reports make."""
+"""What a causal estimator reports after each step, and the estimate that a record's reports make."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from adm1opt.arrays import Array
+from adm1opt.arrays import Array, Bool, Float
 from adm1opt.dae.data import Readings
 from adm1opt.inference.estimate import Estimate
 from adm1opt.inference.kalman import Incident
+from adm1opt.inference.layout import Moments
 from adm1opt.inference.model import Model
-from adm1opt.inference.problem import Moments, Problem, stack_moments
+from adm1opt.inference.problem import Problem
 
 
 class Solve(NamedTuple):
@@ -20,7 +22,8 @@ class Solve(NamedTuple):
 
     Attributes:
         status: "solved", "rescued", "predicted" after a failure, or "filtered" between solves.
-        window: its length in days.
+        iterations, seconds: what IPOPT took.
+        window: the window's length in days.
     """
 
     status: str
@@ -34,40 +37,43 @@ class StepReport:
     """The estimate at one time, and how the readings that ended then compared with their predictions.
 
     Attributes:
-        expected: (2, instruments), the mean and standard deviation of each one's reading in this row, before the row.
-        innovations: the same for each reading that was `due`, just before it was used.
-        used: which of those were not set aside.
-        nis: the normalised innovation squared of the used ones.
+        expected: the mean and standard deviation of each instrument's reading in this row, before the row is used.
+        due: the readings that ended.
+        innovations: the mean and standard deviation that were predicted for each, just before it was used.
+        used: which of them were not set aside.
+        nis: the normalised innovation squared of those.
         lost: whether the estimate has ceased to follow a sensor.
-        process_noise_std: the diffusion that the estimator now assumes.
-        solve: from moving-horizon estimation.
+        process_noise_std: the process noise that the estimator now assumes.
+        solve: from moving-horizon estimation, how the solve went.
         outside: from the observer, whether an input is beyond its training.
-        inflation: the factor that earlier misses have put on each of `innovations`' standard deviations.
+        inflation: the factor that earlier misses have put on each standard deviation of `innovations`.
     """
 
     time: float
     moments: Moments
-    expected: Array
+    expected: Float[Array, "2 instruments"]
     due: Readings
-    innovations: tuple[Array, Array]
-    used: Array
+    innovations: tuple[Float[Array, "due"], Float[Array, "due"]]
+    used: Bool[Array, "due"]
     nis: float
     lost: bool
-    process_noise_std: Array
+    process_noise_std: Float[Array, "point"]
     incidents: list[Incident]
     solve: Solve | None = None
     outside: bool | None = None
-    inflation: Array | float = 1.0
+    inflation: Float[Array, "due"] | float = 1.0
 
 
-def causal_columns(model: Model, rows: list[list[StepReport]]) -> dict[str, Array]:
-    """What a causal method adds to the result table. A row takes the reports since the row before it."""
-    expected, columns = np.array([row[-1].expected for row in rows]), {}
+def make_causal_columns(model: Model, rows: Sequence[Sequence[StepReport]]) -> dict[str, Float[Array, "rows"]]:
+    """Return the columns that a causal method adds to a result table. A row has the reports since the row before."""
+    expected = np.array([row[-1].expected for row in rows])
+    columns = {}
     for j, sensor in enumerate(model.instruments):
         if sensor.logged:
             columns[f"{sensor.name}_predicted"], columns[f"{sensor.name}_predicted_std"] = expected[:, :, j].T
-    if (solved := solves([row[-1] for row in rows])) is not None:  # without seconds, so that a table repeats
-        columns |= {name: solved[name].to_numpy() for name in ("status", "iterations")}
+    if solves := [row[-1].solve for row in rows if row[-1].solve]:  # Seconds are left out, so that a table repeats.
+        columns["status"] = np.array([solve.status for solve in solves], dtype=object)
+        columns["iterations"] = np.array([solve.iterations for solve in solves])
     if rows[0][-1].outside is not None:
         columns["outside"] = np.array([int(any(report.outside for report in row)) for row in rows])
     return columns | {
@@ -77,38 +83,36 @@ def causal_columns(model: Model, rows: list[list[StepReport]]) -> dict[str, Arra
     }
 
 
-def solves(rows: Sequence[StepReport], times: pd.Index | None = None) -> pd.DataFrame | None:
-    """From each row's last report, if the method solves anything."""
-    return pd.DataFrame([row.solve for row in rows], times) if rows[0].solve else None
-
-
-def innovations(problem: Problem, reports: Sequence[StepReport]) -> pd.DataFrame:
-    """Each reading by the start of its period: `sensor`, `value`, `predicted`, `std`, `sigmas`, `used`, `widening`."""
-    start, sensor, value, predicted, std, used = (
-        np.concatenate(parts)
-        for parts in zip(
-            *((r.due.start, r.due.sensor, r.due.value, *r.innovations, r.used) for r in reports), strict=True
-        )
-    )
-    names = np.array([instrument.name for instrument in problem.model.instruments], dtype=object)[sensor]
+def tabulate_innovations(problem: Problem, reports: Sequence[StepReport]) -> pd.DataFrame:
+    """Return each reading beside its prediction, by the start of its period."""
+    parts = [
+        (r.due.start, r.due.sensor, r.due.value, *r.innovations, r.used, np.full(len(r.due), r.inflation))
+        for r in reports
+    ]
+    start, sensor, value, predicted, std, used, inflation = map(np.concatenate, zip(*parts, strict=True))
+    names = np.array(problem.model.instrument_names, dtype=object)[sensor]
     columns = {"sensor": names, "value": value, "predicted": predicted, "std": std}
-    widening = np.concatenate([report.inflation * np.ones(len(report.due)) for report in reports])
-    judged = {"sigmas": (value - predicted) / std, "used": used, "widening": widening}
-    return pd.DataFrame(columns | judged, problem.to_times(start))
+    columns |= {"sigmas": (value - predicted) / std, "used": used, "widening": inflation}
+    return pd.DataFrame(columns, problem.to_times(start))
 
 
 def make_causal_estimate(
-    method: str, problem: Problem, every: Iterable[StepReport], statistics: Mapping[str, Any], limit: float
+    method: str, problem: Problem, reports: Sequence[StepReport], statistics: Mapping[str, Any], limit: float
 ) -> Estimate:
-    """From a report for each step of a problem's grid."""
-    reports, model = list(every), problem.model
-    ends = np.searchsorted(problem.grid, problem.times).tolist()
-    rows = [reports[first:last] for first, last in zip([0, *ends], ends, strict=False)]
+    """Make an estimate from a report for each step of a problem's grid."""
+    rows = [reports[first:last] for first, last in pairwise([0, *np.searchsorted(problem.grid, problem.times)])]
     first = Moments(problem.prior.mean, problem.prior.variance, problem.prior.covariance)
-    trajectory, spread = stack_moments(model, [first, *(report.moments for report in reports)])
-    compared = innovations(problem, reports)
-    problem = replace(problem, readings=problem.readings.set_aside(np.flatnonzero(~compared["used"])))
-    incidents = [incident for report in reports for incident in report.incidents]
-    solved = solves([row[-1] for row in rows], problem.to_times(problem.times))
-    told = incidents, causal_columns(model, rows), compared, reports[-1].process_noise_std, solved
-    return Estimate(method, problem, trajectory, spread, statistics, limit, *told)
+    innovations = tabulate_innovations(problem, reports)
+    solves = [row[-1].solve for row in rows]
+    return Estimate(
+        method,
+        problem.replace(readings=problem.readings.set_aside(np.flatnonzero(~innovations["used"]))),
+        *problem.model.stack_moments([first, *(report.moments for report in reports)]),
+        statistics,
+        limit,
+        events=[incident for report in reports for incident in report.incidents],
+        extra_columns=make_causal_columns(problem.model, rows),
+        innovations=innovations,
+        process_noise_std=reports[-1].process_noise_std,
+        solves=pd.DataFrame(solves, problem.to_times(problem.times)) if solves[0] else None,
+    )

@@ -1,47 +1,81 @@
-"""A problem without readings, followed by many drawn members.
+"""Monte Carlo forecasts: a problem without readings, followed by an ensemble of drawn members.
 
-Near a tipping point some digesters sour and others recover. A Gaussian that is renewed at every step stays on the edge
-between them, and its variance grows without bound. Members each take their own way.
+Near a tipping point some members tip and others recover. A Gaussian that is renewed at every step stays on the edge
+between them, and its variance grows without bound. Members each take their own way. They are drawn in antithetic pairs
+(Hammersley and Morton 1956, Math. Proc. Cambridge Philos. Soc. 52).
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
-from adm1opt.arrays import Array
+from adm1opt.arrays import Array, Float
 from adm1opt.errors import SolverError
-from adm1opt.inference.problem import Moments, Problem, iterate_steps
-from adm1opt.inference.unscented import Layout, propagate
+from adm1opt.inference.kalman import Incident
+from adm1opt.inference.layout import Moments
+from adm1opt.inference.problem import Problem
+from adm1opt.inference.unscented import propagate
 
 MEMBERS = 400
-_FEWEST = 0.9 * MEMBERS
+_MIN_MEMBERS = 0.9 * MEMBERS  # A forecast fails if fewer can be integrated.
 
 
-def members(problem: Problem, walks: Array) -> Iterator[Array]:
-    """(members, point + errors + outputs) after each step, without those that could not be integrated."""
-    model, layout, rng = problem.model, Layout.of(problem.model), np.random.default_rng(0)
+class EnsembleSummary(NamedTuple):
+    """What the members did in each step: their moments, and the share of them that was above the alarm's limit."""
 
-    def normals(count: int) -> Array:
+    path: list[Moments]
+    alarms: list[float]
+    incidents: list[Incident]
+
+
+def run_ensemble(problem: Problem, process_noise_std: Float[Array, "point"], limit: float) -> EnsembleSummary:
+    """Follow a problem's controls from its prior.
+
+    The moments are the members' median, and the variance that has their 1σ interval.
+
+    Raises:
+        SolverError: if too many members cannot be integrated.
+    """
+    model = problem.model
+    summary = EnsembleSummary([], [], [])
+    threshold = np.log(limit) if model.alarm in model.dae.positive else limit
+    fewest = MEMBERS
+    for rows in _propagate_members(problem, process_noise_std):
+        low, median, high = np.quantile(rows, ndtr([-1, 0, 1]), axis=0)
+        covariance = np.atleast_2d(np.cov(rows[:, model.layout.point], rowvar=False))
+        summary.path.append(Moments(median, ((high - low) / 2) ** 2, covariance))
+        if model.alarm:
+            watched = rows[:, model.layout.outputs][:, model.output_names.index(model.alarm)]
+            summary.alarms.append(float(np.mean(watched > threshold)))
+        fewest = min(fewest, len(rows))
+    if fewest < MEMBERS:
+        detail = f"{MEMBERS - fewest} of {MEMBERS} members could not be integrated"
+        summary.incidents.append(Incident(problem.times[-1], "dropped", detail))
+    return summary
+
+
+def _propagate_members(problem: Problem, noise: Float[Array, "point"]) -> Iterator[Float[Array, "members reported"]]:
+    """Yield the members after each step, without those that could not be integrated."""
+    model = problem.model
+    rng = np.random.default_rng(0)
+
+    def draw_normals(count: int) -> Float[Array, "members count"]:
         half = rng.normal(size=(MEMBERS // 2, count))
         return np.vstack([half, -half])
 
-    points = problem.prior.mean + normals(problem.prior.factor.shape[1]) @ problem.prior.factor.T
-    errors, record, near = np.zeros((MEMBERS, len(model.controls))), None, None
-    for step in iterate_steps(problem):
-        errors, record = np.where(step.record == record, errors, step.rel_std * normals(errors.shape[1])), step.record
-        points = points + walks * np.sqrt(step.width) * normals(len(walks))
+    points = problem.prior.mean + draw_normals(problem.prior.factor.shape[1]) @ problem.prior.factor.T
+    errors = np.zeros((MEMBERS, len(model.controls)))
+    record = y_guess = None
+    for step in problem.iterate_steps():
+        errors = np.where(step.record == record, errors, step.rel_std * draw_normals(errors.shape[1]))
+        record = step.record
+        points = points + noise * np.sqrt(step.width) * draw_normals(len(noise))
         with np.errstate(all="ignore"):
-            rows, near = propagate(model, step, np.hstack([points, errors]), near)
-        points, whole = rows[:, : layout.errors], np.isfinite(rows).all(axis=1)
-        if whole.sum() < _FEWEST:
-            raise SolverError(
-                f"the model cannot follow the planned feed past {problem.to_times(np.array([step.start]))[0]}"
-            )
-        yield rows[whole, : layout.instruments]
-
-
-def summarised(rows: Array, size: int) -> Moments:
-    """The median, and the variance that has the members' 1σ interval. The first `size` entries are the point."""
-    low, middle, high = np.quantile(rows, ndtr([-1, 0, 1]), axis=0)
-    return Moments(middle, ((high - low) / 2) ** 2, np.cov(rows[:, :size], rowvar=False))
+            rows, y_guess = propagate(model, step, np.hstack([points, errors]), y_guess)
+        points = rows[:, model.layout.point]
+        if (finite := np.isfinite(rows).all(axis=1)).sum() < _MIN_MEMBERS:
+            time = problem.to_times(np.array([step.start]))[0]
+            raise SolverError(f"the model cannot follow the planned feed past {time}")
+        yield rows[finite, model.layout.reported]

@@ -1,7 +1,7 @@
 """The result of any estimator, labelled by time and name."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -9,44 +9,52 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from adm1opt.adm1da.analyses import CRITICAL_FOS_TAC
-from adm1opt.adm1da.species import STATES
-from adm1opt.arrays import Array
-from adm1opt.dae.data import Quality
-from adm1opt.digester.indicators import compute_indicators
-from adm1opt.errors import InputError, SolverError, check_names, suggest
-from adm1opt.files import StrPath, write_table
-from adm1opt.inference.diagnostics import compare_readings, require_fit, summarise_misfit
-from adm1opt.inference.gaussian import Gaussian, first_differences, sigma_points
+from adm1opt.arrays import Array, Bool, Float, Int
+from adm1opt.dae.data import Quality, Readings
+from adm1opt.errors import InputError, SolverError, check_names, suggest_name
+from adm1opt.files import StrPath
+from adm1opt.inference.diagnostics import check_misfit, compare_readings, summarise_misfit
+from adm1opt.inference.ensemble import run_ensemble
+from adm1opt.inference.gaussian import Gaussian
 from adm1opt.inference.kalman import Incident, inflation_incident
-from adm1opt.inference.problem import Problem, Trajectory, Uncertainty
+from adm1opt.inference.layout import Moments, Trajectory, Uncertainty, apply_log
+from adm1opt.inference.problem import INSTANT, Problem
 from adm1opt.inference.rts import smooth
-from adm1opt.plant.plant import Plant
-from adm1opt.plant.resample import expand_rows
+from adm1opt.results import write_table
 from adm1opt.runtime import single_threaded
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from adm1opt.logs.log import Log
-    from adm1opt.logs.sheets import Source
-
-INFORMED = 0.9  # a parameter counts as informed once its standard deviation is below this share of the prior's
+INFORMED = 0.9  # A parameter counts as informed once its standard deviation is below this share of the prior's.
+_FORECAST_DAYS = 7
 
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """States, outputs and parameters with their uncertainty. `estimate[name]` is a column of `table`.
+    """States, outputs and parameters over time, with their uncertainty. `estimate[name]` is a column of `table`.
 
     Attributes:
         method: the estimator's name.
+        problem: what was estimated.
+        trajectory, uncertainty: the estimate as arrays over the problem's grid.
         statistics: how the solve went.
-        limit: the value of `alarm_quantity` that `alarm_probability` is about.
-        events: what the estimator had to deal with.
+        limit: the value of `alarm_quantity` that the column `alarm_probability` is about.
+        events: what the estimator had to deal with. `incidents` has them as a table.
         extra_columns: further columns of the table, or better figures for some.
         innovations: from a causal method, each reading beside its prediction.
-        process_noise_std: the diffusion that a forecast should assume, if not the model's.
+        process_noise_std: the process noise that a forecast should assume, if not the model's.
         solves: from moving-horizon estimation, how each row's solve went.
+
+    Raises:
+        SolverError: if the estimate is not finite.
+
+    Example:
+        >>> fit = ao.UKF().estimate(plant, log)
+        >>> list(fit.table[["pH", "pH_std", "alarm_probability"]].shape)
+        [49, 3]
+        >>> fit.forecast(feed={"maize": 16}, days=1).method
+        'forecast'
     """
 
     method: str
@@ -54,11 +62,11 @@ class Estimate:
     trajectory: Trajectory = field(repr=False)
     uncertainty: Uncertainty = field(repr=False)
     statistics: Mapping[str, Any]
-    limit: float = field(default=CRITICAL_FOS_TAC, repr=False)
+    limit: float = field(repr=False)
     events: Sequence[Incident] = field(default=(), repr=False)
-    extra_columns: Mapping[str, Array] = field(default_factory=dict, repr=False)
+    extra_columns: Mapping[str, Float[Array, "times"]] = field(default_factory=dict, repr=False)
     innovations: pd.DataFrame | None = field(default=None, repr=False)
-    process_noise_std: Array | None = field(default=None, repr=False)
+    process_noise_std: Float[Array, "point"] | None = field(default=None, repr=False)
     solves: pd.DataFrame | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
@@ -67,72 +75,54 @@ class Estimate:
 
     def __getitem__(self, name: str) -> pd.Series:
         if name not in self.table:
-            raise KeyError(f"no column {name!r}: {suggest(name, self.table.columns)}")
+            raise KeyError(f"no column {name!r}: {suggest_name(name, self.table.columns)}")
         return self.table[name]
 
     @cached_property
     def times(self) -> pd.Index:
-        """The log's times, without those that were pooled; or, for a problem without a log, days."""
-        log, days = self.problem.log, self.problem.times
-        return log.times[np.searchsorted(log.days, days)] if log else self.problem.to_times(days)
+        """The log's times, without those that were pooled. For a problem that has no dates, they are days."""
+        labels = self.problem.system.label_rows(self.problem.times)
+        return self.problem.to_times(self.problem.times) if labels is None else labels
 
     @cached_property
     def values(self) -> pd.DataFrame:
-        """Every state and output, by time."""
-        return self._by_output(self.trajectory.outputs)
+        """Every state and output by time, each in its own unit."""
+        return self._label_outputs(self.trajectory.outputs)
 
     @cached_property
     def std(self) -> pd.DataFrame:
-        """Their standard deviations."""
-        return self._by_output(
-            half_width(self.trajectory.outputs, self.uncertainty.outputs, self.problem.model.positive_outputs)
-        )
+        """The standard deviations of `values`. For a positive quantity, that is half its 1σ interval."""
+        positive = self.problem.model.positive_outputs
+        return self._label_outputs(half_width(self.trajectory.outputs, self.uncertainty.outputs, positive))
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """The result table: values, what operators watch, and `NAME_std`."""
-        table = make_result_table(self.problem, self.values, self._by_output(self.uncertainty.outputs), self.limit)
-        return pd.concat([table, pd.DataFrame(self._feeds, self.times)], axis=1).assign(**self.extra_columns)
+        """The result table: the values, what operators watch, `NAME_std`, and the estimated feeds."""
+        table = make_result_table(self.problem, self.values, self._label_outputs(self.uncertainty.outputs), self.limit)
+        feeds = pd.DataFrame(self.problem.system.compute_feed_columns(self._inputs), self.times)
+        return pd.concat([table, feeds], axis=1).assign(**self.extra_columns)
 
     @property
-    def alarm_quantity(self) -> str:
-        """The column that alarms are about: `FOS_TAC_titrated` where the plant titrates, and else `FOS_TAC`."""
-        return self.problem.plant.alarm_quantity if self.problem.plant else "FOS_TAC"
-
-    def probability(self, name: str, above: float) -> pd.Series:
-        """That a state or output is above a value, by time."""
-        check_names([name], self.values.columns, "quantity")
-        return _exceedance(self.problem, self.values[name], self._by_output(self.uncertainty.outputs)[name], above)
+    def alarm_quantity(self) -> str | None:
+        """The column that alarms are about. For a plant it is `FOS_TAC`, or `FOS_TAC_titrated` where it titrates."""
+        return self.problem.model.alarm
 
     @cached_property
     def narrowing(self) -> pd.Series:
-        """Each state's and output's standard deviation over what that would be without any reading, RMS over time."""
-        # Readings are events of the grid, so their times must stay when they go.
-        blind = replace(self.problem, readings=self.problem.readings[:0], times=self.problem.grid[1:])
+        """Each state's and output's standard deviation over what it would be without any reading, RMS over time."""
+        # Readings add their times to the grid, so those times must stay when the readings go.
+        blind = self.problem.replace(readings=self.problem.readings[:0], times=self.problem.grid[1:])
         with single_threaded():
-            _, unread = smooth(blind, self.trajectory)
-        read, prior = (
-            (self._by_output(own.outputs) ** 2).mean() for own in (self.uncertainty, self.problem.inflate(unread))
-        )
-        return (((read + 1e-24) / (prior + 1e-24)) ** 0.5).clip(upper=1).rename("narrowing")
+            unread = self.problem.inflate(smooth(blind, self.trajectory)[1])
+        posterior, prior = ((self._label_outputs(each.outputs) ** 2).mean() for each in (self.uncertainty, unread))
+        return (((posterior + 1e-24) / (prior + 1e-24)) ** 0.5).clip(upper=1).rename("narrowing")
 
     @cached_property
     def incidents(self) -> pd.DataFrame:
         """What the estimator had to deal with, by time: its `kind`, and the `detail` in words."""
-        wider = [inflation_incident(0.0, name) for name in self.problem.inflation]
-        listed = pd.DataFrame([*wider, *self.events], columns=list(Incident._fields))
+        widened = [inflation_incident(0.0, name) for name in self.problem.inflation]
+        listed = pd.DataFrame([*widened, *self.events], columns=list(Incident._fields))
         return listed.drop(columns="day").set_axis(self.problem.to_times(listed["day"].to_numpy(dtype=float)))
-
-    def forecast(
-        self, plan: "Log | Source | None" = None, *, feed: Mapping[str, float] | None = None, days: float | None = None
-    ) -> "Estimate":
-        """What will happen under a `plan`, a table of feeds like the log's, or else under `feed` for `days` (7).
-
-        `feed` is in each feed's own unit, per day for an amount. Those that it does not name go on as of late.
-        """
-        from adm1opt.digester.forecast import forecast
-
-        return forecast(self, plan, feed, days)
 
     @cached_property
     def parameters(self) -> pd.DataFrame:
@@ -140,27 +130,28 @@ class Estimate:
 
         `narrowing` is its standard deviation over what that would be without any reading.
         """
-        model, states = self.problem.model, len(self.problem.model.dae.states)
-        spread = np.sqrt(np.diag(self.uncertainty.points[self._rows[-1]]))[states:]
-        unread = np.sqrt(
-            self.problem.prior.variance + model.process_noise_std**2 * (self.problem.times[-1] - self.problem.start)
-        )[states:]
+        model = self.problem.model
+        rows = model.layout.parameters
+        std = np.sqrt(np.diag(self.uncertainty.points[self._rows[-1]]))[rows]
+        days = self.problem.times[-1] - self.problem.start
+        unread = np.sqrt(self.problem.prior.variance + model.process_noise_std**2 * days)[rows]
         value = self.parameter_paths.iloc[-1].to_numpy(dtype=float)
         columns = {
             "value": value,
-            "std": half_width(value, spread, model.logarithmic[states:]),
+            "std": half_width(value, std, model.logarithmic[rows]),
             "prior": model.nominal,
-            "prior_std": half_width(model.nominal, unread, model.logarithmic[states:]),
+            "prior_std": half_width(model.nominal, unread, model.logarithmic[rows]),
+            "narrowing": std / unread,
+            "informed": std < INFORMED * unread,
         }
-        columns |= {"narrowing": spread / unread, "informed": spread < INFORMED * unread}
         return pd.DataFrame(columns, pd.Index(model.parameter_names, name="parameter"))
 
     @cached_property
     def parameter_paths(self) -> pd.DataFrame:
         """The parameters by time, since they may drift."""
         model = self.problem.model
-        values = model.to_physical(self.trajectory.points[self._rows])
-        return pd.DataFrame(values[:, len(model.dae.states) :], self.times, list(model.parameter_names))
+        values = model.get_parameters(self.trajectory.points[self._rows])
+        return pd.DataFrame(values, self.times, list(model.parameter_names))
 
     @property
     def uninformed(self) -> list[str]:
@@ -169,35 +160,11 @@ class Estimate:
 
     @cached_property
     def correlation(self) -> pd.DataFrame:
-        """Between the parameters at the last time."""
-        states = len(self.problem.model.dae.states)
-        covariance = self.uncertainty.points[self._rows[-1], states:, states:]
-        std, names = np.sqrt(np.diag(covariance)), self.parameters.index
-        return pd.DataFrame(covariance / np.outer(std, std), names, names)
-
-    def covariance(self, time: Any = None, names: Sequence[str] | None = None) -> pd.DataFrame:
-        """Between states, outputs or parameters in their own units, to first order.
-
-        By default at the last time, and between the states and the parameters.
-        """
-        model, solver = self.problem.model, self.problem.model.integrator
-        known = [*solver.output_names, *model.parameter_names]
-        chosen = (
-            [*(STATES if self.problem.plant else solver.output_names), *model.parameter_names]
-            if names is None
-            else list(names)
-        )
-        check_names(chosen, known, "quantity")
-        (place,) = self.times.get_indexer(self.times[-1:] if time is None else pd.Index([time], dtype=self.times.dtype))
-        if place < 0:
-            raise InputError(f"{time} is not one of the log's times, or was pooled; see the estimate's `times`")
-        row = self._rows[place]
-        belief = Gaussian.nearest(self.trajectory.points[row], self.uncertainty.points[row])
-        points = sigma_points(belief.mean, belief.factor, 1e-3)
-        controls = self.problem.steps.values[row - 1]
-        y, parameters = model.decode(points, controls)
-        factor = first_differences(np.hstack([solver.outputs(y, model.inputs(controls, parameters)), parameters]), 1e-3)
-        return pd.DataFrame(factor @ factor.T, known, known).loc[chosen, chosen]
+        """The correlations between the parameters at the last time."""
+        rows = self.problem.model.layout.parameters
+        covariance = self.uncertainty.points[self._rows[-1], rows, rows]
+        std = np.sqrt(np.diag(covariance))
+        return pd.DataFrame(covariance / np.outer(std, std), self.parameters.index, self.parameters.index)
 
     @cached_property
     def readings(self) -> pd.DataFrame:
@@ -206,7 +173,7 @@ class Estimate:
 
     @cached_property
     def set_aside(self) -> pd.DataFrame:
-        """As `readings`, for those that were not used, and with the `reason`."""
+        """Like `readings`, for those that were not used, and with the `reason`."""
         aside = self.problem.readings[self.problem.readings.quality != Quality.GOOD]
         return compare_readings(self.problem, self.trajectory, aside).assign(reason=aside.reasons)
 
@@ -215,81 +182,218 @@ class Estimate:
         """For each sensor, the RMS residual in its own unit (`rms`) and over its noise (`sigmas`), and the `count`."""
         return summarise_misfit(self.readings)
 
+    def probability(self, name: str, above: float) -> pd.Series:
+        """Work out the probability that a state or output is above a value.
+
+        Args:
+            name: a column of `values`.
+            above: the value, in that quantity's unit.
+
+        Returns:
+            The probability at each time.
+
+        Raises:
+            InputError: if there is no such quantity.
+        """
+        check_names([name], self.values.columns, "quantity")
+        return _exceedance(self.problem, self.values[name], self._label_outputs(self.uncertainty.outputs)[name], above)
+
+    def covariance(self, time: Any = None, names: Sequence[str] | None = None) -> pd.DataFrame:
+        """Work out the covariance between states, outputs or parameters, to first order.
+
+        Args:
+            time: one of `times`. By default it is the last.
+            names: the quantities. By default they are the states and the parameters.
+
+        Returns:
+            A square table, in the products of the quantities' own units.
+
+        Raises:
+            InputError: if a name is unknown, or the time is not one of `times`.
+        """
+        model = self.problem.model
+        known = [*model.output_names, *model.parameter_names]
+        chosen = [*self.problem.system.states, *model.parameter_names] if names is None else list(names)
+        check_names(chosen, known, "quantity")
+        (place,) = self.times.get_indexer(self.times[-1:] if time is None else pd.Index([time], dtype=self.times.dtype))
+        if place < 0:
+            raise InputError(f"{time} is not one of the log's times, or was pooled; see the estimate's `times`")
+        row = self._rows[place]
+        belief = Gaussian.nearest(self.trajectory.points[row], self.uncertainty.points[row])
+        controls = self.problem.steps.values[row - 1 : row]
+        y, parameters = model.decode(belief.mean[None], controls)
+        factor = model.output_jacobian(y, controls, parameters)[0] @ belief.factor
+        return pd.DataFrame(factor @ factor.T, known, known).loc[chosen, chosen]
+
+    def forecast(
+        self, plan: Any = None, *, feed: Mapping[str, float] | None = None, days: float | None = None
+    ) -> "Estimate":
+        """Forecast what will happen after the last row, with an ensemble that is drawn from this estimate.
+
+        Args:
+            plan: a table of feeds like the log's: a file, a DataFrame or a `Log`. For a user's own model it is a
+                `Schedule`, in the problem's days.
+            feed: in place of a plan, constant rates by name. Each is in its feed's own unit, per day for an amount.
+                Feeds that are not named go on as they have lately.
+            days: how long that feed lasts. The default is 7, and the most is 366.
+
+        Returns:
+            An estimate with a row for each row of the plan that is not past, or else for each hour.
+
+        Raises:
+            InputError: if the plan cannot be read or lies in the past, or is given together with `feed` or `days`.
+            SolverError: if this estimate has lost track of the readings, or the model cannot follow the plan.
+        """
+        if plan is not None and (feed is not None or days is not None):
+            raise InputError("give a forecast either a plan, or a feed and days, not both")
+        self.check_not_lost()
+        past = self.problem
+        # The grid goes on beyond the last row if that holds an average.
+        arguments = plan, {} if feed is None else feed, _FORECAST_DAYS if days is None else days
+        start, schedule, times = past.system.plan_controls(
+            past.schedule, past.grid[self._rows[-1] :], past.zero, *arguments
+        )
+        first = self._get_moments(int(np.searchsorted(past.grid, start)))
+        prior = Gaussian.nearest(first.mean[past.model.layout.point], first.covariance)
+        system = past.system.without_data()
+        problem = Problem(
+            past.model, prior, schedule, Readings.merge(), start, times, None, past.zero, system, trusted=True
+        )
+        noise = past.model.process_noise_std if self.process_noise_std is None else self.process_noise_std
+        with single_threaded():
+            path, alarms, incidents = run_ensemble(problem, noise, self.limit)
+
+        # A row at the start itself is this estimate's, and it needs a step before it.
+        known = [first]
+        if times[0] == start:
+            known.append(first)
+            problem = problem.replace(start=start - INSTANT)
+        columns = {}
+        if alarm := past.model.alarm:
+            entry = past.model.layout.outputs.start + past.model.output_names.index(alarm)
+            threshold = np.log(self.limit) if alarm in past.model.dae.positive else self.limit
+            now = ndtr((first.mean[entry] - threshold) / (np.sqrt(first.variance[entry]) + 1e-300))
+            columns["alarm_probability"] = np.append([now] * len(known), alarms)[np.searchsorted(problem.grid, times)]
+        path_arrays = past.model.stack_moments(known + path)
+        return Estimate("forecast", problem, *path_arrays, {"status": "forecast"}, self.limit, incidents, columns)
+
+    def fitted_plant(self) -> Any:
+        """Put the fitted parameters into the plant.
+
+        Returns:
+            The `Plant` with those values as its own. Its `save` writes it as a plant file.
+
+        Raises:
+            InputError: if this estimate is not of a plant.
+        """
+        values = {str(name): float(value) for name, value in self.parameters["value"].items()}
+        return self.problem.system.with_parameters(values)
+
+    def to_csv(self, path: StrPath) -> None:
+        """Write `table` as a CSV file, with a row for every time of the log.
+
+        Args:
+            path: the file. An old one is replaced only once the new one is whole.
+
+        Raises:
+            InputError: if the file cannot be written.
+        """
+        write_table(self.problem.system.expand_rows(self.table, causal=self.innovations is not None), path)
+
+    def plot(self, names: Sequence[str] | None = None, truth: pd.DataFrame | None = None) -> "Figure":
+        """Plot some quantities over time, each with its 2σ band and its readings.
+
+        Args:
+            names: columns of `table`. By default they are the main outputs.
+            truth: for a twin, the true values by time.
+
+        Returns:
+            A matplotlib figure with a panel for each name.
+
+        Raises:
+            KeyError: if a name is no column.
+        """
+        from adm1opt.plots import Panel, plot_panels
+
+        model = self.problem.model
+        panels = []
+        for name in [names] if isinstance(names, str) else names or self.problem.system.key_outputs:
+            sensors = [sensor for sensor in model.instruments if sensor.output == name and len(self.problem.used)]
+            readings = [self.readings["value"][self.readings["sensor"] == s.name] / s.scale for s in sensors]
+            true = truth[name].reindex(self.times) if truth is not None and name in truth else None
+            band = self[name], self.std.get(name), name in model.dae.positive
+            limit = self.limit if name == model.alarm else None
+            panels.append(Panel(self.problem.system.describe(name), *band, readings, true, limit))
+        return plot_panels(panels)
+
     def check_fit(self, max_misfit: float, once: float = np.inf) -> Self:
-        """This estimate, unless it misses a sensor by over `max_misfit` standard deviations, RMS, or `once` by more."""
+        """Return this estimate, unless it misses the readings.
+
+        Raises:
+            SolverError: if it misses a sensor by more than `max_misfit` standard deviations, RMS, or by `once` at all.
+        """
         readings = self.readings
         if self.innovations is not None:
-            # A filter's path has not yet seen the average that it is held against. Its innovations allow for that.
+            # A filter's path has not yet seen the average that it is compared with. Its innovations allow for that.
             used = self.innovations.query("used")
             surprise = ((used["sigmas"] * used["widening"]) ** 2).groupby(used["sensor"]).mean() ** 0.5
             readings = readings[readings["sensor"].isin(surprise.index[surprise > max_misfit])]
-        require_fit(readings, max_misfit, self.problem.source, once)
+        check_misfit(readings, max_misfit, once, self.problem.source)
         return self
 
-    def fitted_plant(self) -> Plant:
-        """The plant with the fitted parameters as its own. `.save(path)` writes it as a plant file."""
-        if self.problem.plant is None:
-            raise InputError("this estimate is not of a plant")
-        return self.problem.plant.with_values(
-            {str(name): float(value) for name, value in self.parameters["value"].items()}
-        )
-
-    def to_csv(self, path: StrPath) -> None:
-        """Write `table`, with a row for every time of the log."""
-        write_table(expand_rows(self.table, self.problem.log, held=self.innovations is not None), path)
-
-    def plot(self, names: Sequence[str] | None = None, truth: pd.DataFrame | None = None) -> "Figure":
-        """Each of `names` with its 2σ band, the readings of it and, for a twin, its `truth`."""
-        from adm1opt.inference.plots import plot_estimate
-
-        return plot_estimate(self, [names] if isinstance(names, str) else names, truth)
+    def check_not_lost(self) -> None:
+        """Raise `SolverError` if the estimate had lost track of the readings at its last row."""
+        if self.extra_columns.get("lost", [0])[-1]:
+            raise SolverError(
+                f"{self.problem.source}: the estimate has lost track of the readings, so it cannot forecast"
+            )
 
     @cached_property
-    def _rows(self) -> Array:
+    def _rows(self) -> Int[Array, "times"]:
+        """The position of each time in the grid."""
         return np.searchsorted(self.problem.grid, self.problem.times)
 
-    @cached_property
-    def _feeds(self) -> dict[str, Array]:
-        """Each feed's true rate up to each row, in its own unit."""
-        problem, steps, columns = self.problem, self._rows - 1, {}
-        for j, (name, feed) in enumerate(problem.plant.feeds.items() if problem.plant else ()):
-            level, variance = feed.level, self.uncertainty.errors[steps, j] ** 2
-            if f"{name}.level" in problem.model.point_names:
-                k = problem.model.point_names.index(f"{name}.level")
-                level = np.exp(self.trajectory.points[self._rows, k])
-                variance = variance + self.uncertainty.points[self._rows, k, k]  # too wide, if anything
-            rate = problem.steps.values[steps, j] * np.exp(self.trajectory.errors[steps, j]) * level / feed.to_m3
-            columns[f"{name}_estimated"], columns[f"{name}_estimated_std"] = rate, rate * np.sinh(np.sqrt(variance))
-        return columns
+    @property
+    def _inputs(self) -> dict[str, tuple[Float[Array, "times"], Float[Array, "times"]]]:
+        """The value of each control and parameter up to each row, and its variance. A positive one's is relative."""
+        model = self.problem.model
+        steps = self._rows - 1
+        controls = self.problem.steps.values[steps] * np.exp(self.trajectory.errors[steps])
+        values = np.hstack([controls, model.get_parameters(self.trajectory.points[self._rows])])
+        variances = np.diagonal(self.uncertainty.points, axis1=1, axis2=2)[self._rows, model.layout.parameters]
+        variances = np.hstack([self.uncertainty.errors[steps] ** 2, variances])
+        return dict(zip(model.controls + model.parameter_names, zip(values.T, variances.T, strict=True), strict=True))
 
-    def _by_output(self, steps: Array) -> pd.DataFrame:
-        return pd.DataFrame(steps[self._rows - 1], self.times, list(self.problem.model.integrator.output_names))
+    def _get_moments(self, k: int) -> Moments:
+        """Return the belief at position `k` of the grid."""
+        outputs = apply_log(self.trajectory.outputs[k - 1], self.problem.model.positive_outputs)
+        mean = np.concatenate([self.trajectory.points[k], self.trajectory.errors[k - 1], outputs])
+        std = np.concatenate([self.uncertainty.errors[k - 1], self.uncertainty.outputs[k - 1]])
+        return Moments(mean, np.append(np.diag(self.uncertainty.points[k]), std**2), self.uncertainty.points[k])
+
+    def _label_outputs(self, steps: Float[Array, "steps outputs"]) -> pd.DataFrame:
+        return pd.DataFrame(steps[self._rows - 1], self.times, list(self.problem.model.output_names))
 
 
 def make_result_table(problem: Problem, values: pd.DataFrame, spread: pd.DataFrame, limit: float) -> pd.DataFrame:
-    """`values`, what operators watch, and `NAME_std`. A positive quantity's `spread` is that of its logarithm."""
-    watched = {}
-    if problem.plant:
-        watched = compute_indicators(problem.plant, problem.schedule, problem.times, values["Q_ch4"].to_numpy())
-        ratio = problem.plant.alarm_quantity
-        watched["alarm_probability"] = _exceedance(problem, values[ratio], spread[ratio], limit).to_numpy()
+    """Add what operators watch, and `NAME_std`, to the values. A positive quantity's `spread` is its logarithm's."""
+    watched = problem.system.compute_indicators(problem.schedule, problem.times, values)
+    if alarm := problem.model.alarm:
+        watched["alarm_probability"] = _exceedance(problem, values[alarm], spread[alarm], limit).to_numpy()
     positive = spread.columns.isin(problem.model.dae.positive)
     std = half_width(values[spread.columns].to_numpy(), spread.to_numpy(), positive)
     added = pd.DataFrame(watched, values.index), pd.DataFrame(std, values.index, spread.columns).add_suffix("_std")
     return pd.concat([values, *added], axis=1)
 
 
+def half_width(
+    value: Float[Array, "... n"], std: Float[Array, "... n"], log: Bool[Array, "n"]
+) -> Float[Array, "... n"]:
+    """Return half the 1σ interval. Where `std` is of a logarithm and large, the first-order figure is too narrow."""
+    return np.where(log, value * np.sinh(np.minimum(std, 5.0)), std)
+
+
 def _exceedance(problem: Problem, value: pd.Series, spread: pd.Series, above: float) -> pd.Series:
     with np.errstate(divide="ignore"):
         excess = np.log(value / max(above, 0.0)) if value.name in problem.model.dae.positive else value - above
     return pd.Series(ndtr(excess / (spread + 1e-300)), value.index, name=value.name)
-
-
-def check_limit(limit: float) -> None:
-    if not 0 < limit < np.inf:
-        raise InputError(f"limit should be a FOS/TAC above 0, not {limit}")
-
-
-def half_width(value: Array, spread: Array, logarithmic: Array) -> Array:
-    """Half the 1σ interval. For a logarithm with a large σ, the first-order figure would be too narrow."""
-    return np.where(logarithmic, value * np.sinh(np.minimum(spread, 5.0)), spread)

@@ -1,47 +1,69 @@
-"""Gaussians in square-root form. No covariance is ever formed and subtracted, so none can lose its definiteness."""
+"""Gaussians in square-root form, and mixtures of them.
 
-from collections.abc import Sequence
+No covariance is ever formed and then subtracted from, so none can lose its definiteness.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import lapack
 
 from adm1opt.arguments import check_array, check_entries
-from adm1opt.arrays import Array
+from adm1opt.arrays import Array, Float, Int
 from adm1opt.errors import InputError
 
-_ROUNDING = 1e-6  # how far a correlation may be from a valid one
-_NONE = np.zeros(0, dtype=int)
+_ROUNDING = 1e-6  # How far a correlation may be from a valid one.
+_NO_ROWS = np.zeros(0, dtype=int)
 
 
 class Update(NamedTuple):
-    """A Gaussian after some readings.
+    """The result of conditioning a Gaussian on some readings.
 
     Attributes:
+        belief: the conditioned Gaussian.
         gain: a matrix K such that the covariance has shrunk by K·Kᵀ.
-        nis, density: the readings' normalised innovation squared, and their log density.
+        nis: the readings' normalised innovation squared.
+        density: the logarithm of their density.
     """
 
     belief: "Gaussian"
-    gain: Array
+    gain: Float[Array, "n readings"]
     nis: float
     density: float
 
 
 @dataclass(frozen=True)
 class Gaussian:
-    """`mean + factor @ e` for a standard normal `e`. The factor may have any number of columns."""
+    """The distribution of `mean + factor @ e`, for a standard normal vector `e`.
 
-    mean: Array
-    factor: Array
+    Attributes:
+        mean: the mean. In a prior, a positive quantity enters as its logarithm.
+        factor: a square root of the covariance, with any number of columns.
+
+    Example:
+        >>> ao.Gaussian.of([1.0, 2.0], np.diag([4.0, 9.0])).variance
+        array([4., 9.])
+    """
+
+    mean: Float[Array, "n"]
+    factor: Float[Array, "n columns"]
 
     @classmethod
-    def of(cls, mean: Array, covariance: Array) -> Self:
-        """Make a Gaussian from its (n,) mean and (n, n) covariance. An entry with a variance of zero is known exactly.
+    def of(cls, mean: Float[Array, "n"], covariance: Float[Array, "n n"]) -> Self:
+        """Make a Gaussian from its mean and covariance.
+
+        Args:
+            mean: a vector, in any units.
+            covariance: a matrix, in the products of those units. An entry with a variance of zero is known exactly.
+
+        Returns:
+            The Gaussian.
 
         Raises:
-            InputError: the shapes differ, or the covariance is not symmetric and positive semidefinite.
+            InputError: if the shapes differ, or the covariance is not symmetric and positive semidefinite.
         """
         mean = _check_mean(mean)
         covariance = check_array(covariance, "covariance")
@@ -63,106 +85,144 @@ class Gaussian:
                 raise InputError("covariance should be positive semidefinite, but has a negative eigenvalue")
         return cls(mean, np.ascontiguousarray(factor))
 
-    def validate(self) -> Self:
-        """Return this Gaussian as arrays of floats, or raise `InputError`. A filter makes too many to check each."""
-        mean, factor = _check_mean(self.mean), check_array(self.factor, "factor")
-        if factor.ndim != 2 or len(factor) != len(mean):
-            raise InputError(f"factor should be a matrix with {len(mean)} rows, but has the shape {factor.shape}")
-        return type(self)(mean, factor)
-
     @classmethod
-    def nearest(cls, mean: Array, covariance: Array) -> Self:
-        """As `of`, for a covariance that rounding may have left singular. Each entry keeps its own precision."""
+    def nearest(cls, mean: Float[Array, "n"], covariance: Float[Array, "n n"]) -> Self:
+        """Make a Gaussian from a covariance that rounding may have left indefinite. Each entry keeps its precision."""
         std = np.sqrt(covariance.diagonal().clip(min=1e-300))
         variances, axes = np.linalg.eigh((covariance / np.outer(std, std)).clip(-1, 1))
         return cls(mean, std[:, None] * axes * np.sqrt(variances.clip(min=0)))
 
     @classmethod
-    def collapse(cls, parts: Sequence[Self], weights: Array) -> Self:
-        """The Gaussian with the mean and covariance of a mixture."""
+    def collapse(cls, parts: Sequence[Self], weights: Float[Array, "parts"]) -> Self:
+        """Return the Gaussian that has the mean and covariance of a mixture."""
         if len(parts) == 1:
             return parts[0]
         mean = weights @ np.array([part.mean for part in parts])
-        columns = (np.column_stack([part.factor, part.mean - mean]) for part in parts)
-        return cls(mean, np.hstack([np.sqrt(weight) * own for weight, own in zip(weights, columns, strict=True)]))
+        factors = (np.column_stack([part.factor, part.mean - mean]) for part in parts)
+        return cls(mean, np.hstack([np.sqrt(weight) * factor for weight, factor in zip(weights, factors, strict=True)]))
+
+    def validate(self) -> Self:
+        """Return this Gaussian as arrays of floats, or raise `InputError`. A filter makes too many to check each."""
+        mean = _check_mean(self.mean)
+        factor = check_array(self.factor, "factor")
+        if factor.ndim != 2 or len(factor) != len(mean):
+            raise InputError(f"factor should be a matrix with {len(mean)} rows, but has the shape {factor.shape}")
+        return type(self)(mean, factor)
 
     @property
-    def covariance(self) -> Array:
+    def covariance(self) -> Float[Array, "n n"]:
+        """The covariance matrix."""
         return self.factor @ self.factor.T
 
     @property
-    def variance(self) -> Array:
+    def variance(self) -> Float[Array, "n"]:
+        """The variance of each entry."""
         return np.einsum("ij,ij->i", self.factor, self.factor)
 
-    def __getitem__(self, rows: Array | slice) -> Self:
+    def __getitem__(self, rows: Int[Array, "k"] | slice) -> Self:
         return type(self)(self.mean[rows], self.factor[rows])
 
-    def add_noise(self, std: Array) -> Self:
-        """With independent noise added to each entry, and a lower-triangular factor."""
-        size = len(self.mean)
-        upper = lapack.dtpqrt(0, min(size, 16), np.diag(std).T, self.factor.T)[0]
+    def add_noise(self, std: Float[Array, "n"]) -> Self:
+        """Return this Gaussian with independent noise added to each entry. Its factor is lower triangular."""
+        upper = lapack.dtpqrt(0, min(len(self.mean), 16), np.diag(std).T, self.factor.T)[0]
         return type(self)(self.mean, upper.T)
 
     def triangularise(self) -> Self:
-        """The same Gaussian, with a square, lower-triangular factor."""
+        """Return the same Gaussian with a square, lower-triangular factor."""
         return self.add_noise(np.zeros(len(self.mean)))
 
     def pad(self, count: int) -> Self:
-        """With `count` more entries, which are exactly zero."""
+        """Return this Gaussian with `count` more entries, which are exactly zero."""
         return type(self)(np.pad(self.mean, (0, count)), np.pad(self.factor, ((0, count), (0, 0))))
 
-    def condition(self, rows: Array, values: Array, std: Array, withheld: Array = _NONE) -> Update:
-        """Condition on independent noisy readings of some entries (Andrews' update).
+    def condition(
+        self, rows: Int[Array, "k"], values: Float[Array, "k"], std: Float[Array, "k"], held: Int[Array, "h"] = _NO_ROWS
+    ) -> Update:
+        """Condition on independent, noisy readings of some entries.
 
-        The entries `withheld` keep their mean and their covariance among themselves (Schmidt's update).
+        This is the update of Andrews (1968, A square root formulation of the Kalman covariance equations, AIAA J. 6).
+
+        Args:
+            rows: the entries that were read.
+            values, std: the readings and their standard deviations, in the entries' units.
+            held: entries that keep their mean and their covariance among themselves, as in the Schmidt–Kalman filter.
         """
         if not len(rows):
             return Update(self, np.zeros((len(self.mean), 0)), 0.0, 0.0)
         seen = self[rows]
-        spread = seen.add_noise(std).factor
-        spread = spread * np.sign(spread.diagonal())
-        whitened = lower_solve(spread, np.column_stack([values - seen.mean, seen.factor]))
-        innovation, gain = whitened[:, 0], self.factor @ whitened[:, 1:].T
+        root = seen.add_noise(std).factor
+        root = root * np.sign(root.diagonal())
+        whitened = lower_solve(root, np.column_stack([values - seen.mean, seen.factor]))
+        innovation = whitened[:, 0]
+        gain = self.factor @ whitened[:, 1:].T
         mean = self.mean + gain @ innovation
-        factor = self.factor - gain @ lower_solve(spread + np.diag(std), seen.factor)
-        if len(withheld):
+        factor = self.factor - gain @ lower_solve(root + np.diag(std), seen.factor)
+        if len(held):
             unused = np.zeros_like(gain)
-            mean[withheld], unused[withheld] = self.mean[withheld], gain[withheld]
+            unused[held] = gain[held]
+            mean[held] = self.mean[held]
             factor = np.hstack([factor, unused])
         nis = float(innovation @ innovation)
-        return Update(
-            Gaussian(mean, factor), gain, nis, -nis / 2 - np.log(np.sqrt(2 * np.pi) * spread.diagonal()).sum()
-        )
+        return Update(Gaussian(mean, factor), gain, nis, -nis / 2 - np.log(np.sqrt(2 * np.pi) * root.diagonal()).sum())
 
 
-def _check_mean(mean: Array) -> Array:
+def _check_mean(mean: Float[Array, "n"]) -> Float[Array, "n"]:
     mean = np.atleast_1d(check_array(mean, "mean"))
     if mean.ndim != 1:
         raise InputError(f"mean should be a vector, but has the shape {mean.shape}")
     return mean
 
 
-def lower_solve(lower: Array, right: Array) -> Array:
+def lower_solve(lower: Float[Array, "n n"], right: Float[Array, "n ..."]) -> Float[Array, "n ..."]:
+    """Solve a linear system whose matrix is lower triangular."""
     return lapack.dtrtrs(lower.T, right, lower=0, trans=1)[0]
 
 
-def sigma_points(centre: Array, factor: Array, radius: float) -> Array:
-    """The centre, then a point `radius` standard deviations along each column, then their mirror images."""
-    return centre + radius * np.vstack([np.zeros(len(centre)), factor.T, -factor.T])
+@dataclass(frozen=True)
+class PriorComponent:
+    """One Gaussian of a prior that has several. It is built on first use, since many are never needed.
 
-
-def first_differences(images: Array, radius: float) -> Array:
-    """From a function's values at `sigma_points`: its change per standard deviation along each column."""
-    count = len(images) // 2
-    return (images[1 : count + 1] - images[count + 1 :]).T / (2 * radius)
-
-
-def second_differences(images: Array, radius: float) -> tuple[Array, Array]:
-    """From the same values: the unscented mean less the centre's value, and a factor of what `slopes` leaves out.
-
-    This is the scaled transform with β = α², whose covariance is the spread about the centre's value. So no weight in
-    it is negative, at any radius, and there is no downdate that could fail.
+    Attributes:
+        build: returns the `prior` and the `linearisation`.
+        log_evidence: the logarithm of the first readings' density under it.
+        label, latent: what an initialiser needs to refine it later: a name, and a belief about its own variables.
     """
-    count = len(images) // 2
-    halves = (images[1 : count + 1] + images[count + 1 :]).T / 2 - images[:1].T
-    return halves.sum(axis=1) / radius**2, halves / radius
+
+    build: Callable[[], tuple[Gaussian, Gaussian | None]]
+    log_evidence: float = 0.0
+    label: str = ""
+    latent: Gaussian | None = None
+
+    @cached_property
+    def beliefs(self) -> tuple[Gaussian, Gaussian | None]:
+        """The prior, and the linearisation."""
+        return self.build()
+
+    @property
+    def prior(self) -> Gaussian:
+        """The belief about the model's point before any reading."""
+        return self.beliefs[0]
+
+    @property
+    def linearisation(self) -> Gaussian:
+        """The part of the prior that the first readings single out, or the prior itself if that is narrow enough.
+
+        Estimators linearise there, because the mean of a wide prior can be physically impossible.
+        """
+        return self.beliefs[1] or self.prior
+
+
+class GaussianMixture(NamedTuple):
+    """A prior with several components, the most probable first. They were found from the readings up to day `until`."""
+
+    components: Sequence[PriorComponent]
+    until: float = -np.inf
+
+    @property
+    def best(self) -> PriorComponent:
+        """The most probable component."""
+        return self.components[0]
+
+    def select_plausible(self, margin: float) -> list[PriorComponent]:
+        """Return the components whose log evidence is within `margin` of the best."""
+        return [component for component in self.components if component.log_evidence > self.best.log_evidence - margin]

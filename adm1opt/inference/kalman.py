@@ -1,4 +1,9 @@
-"""A square-root sigma-point filter, as a pure function from one track to the next."""
+"""A square-root sigma-point Kalman filter, as a pure function from one state to the next.
+
+It follows van der Merwe and Wan (2001, The square-root unscented Kalman filter for state and parameter estimation,
+Proc. ICASSP). While the belief is too wide for its own sigma points, the model is linearised over a narrower one, as in
+García-Fernández et al. (2015, Posterior linearization filter, IEEE Trans. Signal Process. 63).
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,24 +12,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adm1opt.arrays import Array
+from adm1opt.arrays import Array, Bool, Float, Int
 from adm1opt.dae.data import SPIKE_SIGMAS, Readings
 from adm1opt.errors import SolverError
 from adm1opt.inference.adaptive_noise import InnovationMonitor
 from adm1opt.inference.gaussian import Gaussian, Update
+from adm1opt.inference.layout import Moments, Trajectory
 from adm1opt.inference.model import Model
-from adm1opt.inference.problem import Moments, Problem, Step, Trajectory, iterate_steps
+from adm1opt.inference.problem import Problem, Step
 from adm1opt.inference.robust import InnovationGate
-from adm1opt.inference.unscented import EKF, Layout, SigmaPointRule, statistical_linearisation
+from adm1opt.inference.unscented import EKF, SigmaPointRule, statistical_linearisation
 
-_JITTER = 1e-7  # of each entry's own spread, which keeps factors invertible
-_MOST_SHIFT = 1.5  # of a logarithm in one update. Beyond it, a linear update says little about where the truth lies
-_NOTABLE = 1.2  # the widening that is reported
-_LEASH = 4.0  # how far a logarithm may be from its guide's
+_JITTER = 1e-7  # Each entry gets this share of its own spread as noise, which keeps factors invertible.
+_MAX_SHIFT = 1.5  # Of a logarithm in one update. Beyond it, a linear update says little about where the truth lies.
+_TRUST_RADIUS = 4.0  # How far a logarithm may be from that of the linearisation.
+_REPORTED_INFLATION = 1.2
 
 
 class Incident(NamedTuple):
-    """Something that an estimator had to deal with."""
+    """Something that an estimator had to deal with: its day, a word for its kind, and a sentence."""
 
     day: float
     kind: str
@@ -32,11 +38,21 @@ class Incident(NamedTuple):
 
 
 def spike_incident(day: float, sensor: str, sigmas: float) -> Incident:
+    """Describe a reading that was rejected."""
     return Incident(day, "spike", f"{sensor} was {abs(sigmas):.0f} sigma from its prediction, and was set aside")
 
 
 def inflation_incident(day: float, sensor: str) -> Incident:
+    """Describe a sensor for whose sake the bands are widened."""
     return Incident(day, "widened", f"{sensor} is missed by more than expected, so the bands are widened")
+
+
+def make_failure(problem: Problem, step: Step) -> SolverError:
+    """Make the error for a step through which the model cannot be integrated."""
+    return SolverError(
+        f"{problem.source}: the model cannot follow the readings past day {max(step.start, 0):.2f}; "
+        "check them there, and the units of feeds and sensors"
+    )
 
 
 @dataclass(frozen=True)
@@ -44,17 +60,17 @@ class FilterState:
     """All that a filter carries from one step to the next.
 
     Attributes:
-        belief: over the point, the controls' errors and the unfinished running means.
-        linearisation: a narrower belief.
-        record: of the reported controls that those errors belong to.
+        belief: about the point, the controls' errors and the unfinished running means.
+        linearisation: a narrower belief on which the sigma points are placed, while `belief` is too wide for them.
+        record: the counts of the reported controls that those errors belong to.
         y_guess: the DAE's variables near the mean.
         evidence: the log density of all readings so far.
     """
 
     belief: Gaussian
     linearisation: Gaussian | None
-    record: Array
-    y_guess: Array | None
+    record: Int[Array, "controls"]
+    y_guess: Float[Array, "variables"] | None
     gate: InnovationGate
     monitor: InnovationMonitor
     evidence: float = 0.0
@@ -65,12 +81,13 @@ class StepResult:
     """One step of a filter.
 
     Attributes:
+        state: the filter's state after it.
         carried, start: the belief that went into it, before and after its process noise.
         predicted, update: the belief after it, before and after its readings.
-        sigmas: how far each reading that was due lay from its prediction.
-        rejected: which of them are spikes.
+        sigmas: the normalised innovation of each reading that was due.
+        rejected: which of those are spikes.
         inflation: the factor by which earlier misses have widened each sensor's predictions.
-        noise_inflation: the factor that a robust loss has put on each one's noise.
+        noise_inflation: the factor that the robust loss has put on each reading's noise.
     """
 
     step: Step
@@ -79,173 +96,183 @@ class StepResult:
     start: Gaussian
     predicted: Gaussian
     update: Update
-    sigmas: Array
-    rejected: Array
-    inflation: Array
-    noise_inflation: Array
+    sigmas: Float[Array, "due"]
+    rejected: Bool[Array, "due"]
+    inflation: Float[Array, "sensors"]
+    noise_inflation: Float[Array, "due"]
     incidents: list[Incident]
 
 
 @dataclass(frozen=True, eq=False)
 class SigmaPointFilter:
-    """The settings of a filter.
+    """A filter for one model.
 
     Attributes:
-        walks: (levels, point), the diffusions among which it moves as the readings demand. By default the model's.
-            With them, it also widens the predictions of a sensor that it keeps missing.
+        rule: where the sigma points lie. The default makes it an extended Kalman filter.
+        gated: whether it rejects spikes.
+        robust: whether a reading that is short of being a spike counts the less the further off it is.
+        adaptive: whether it moves among the model's levels of process noise, and widens the predictions of a sensor
+            that it keeps missing.
         open_loop: the coordinates and outputs that readings must not correct. Their uncertainty still counts.
-        for_smoother: whether beliefs end with the standard normals ξ that their step began from, as a smoother needs.
-        robust: whether, short of being a spike, a reading counts the less the further off it is.
+        for_smoother: whether beliefs end with the standard normal variables that their step began from.
     """
 
     model: Model
     rule: SigmaPointRule = EKF
-    skip_spikes: bool = False
-    walks: Array | None = None
+    gated: bool = False
+    robust: bool = False
+    adaptive: bool = False
     open_loop: frozenset[str] = frozenset()
     for_smoother: bool = False
-    robust: bool = False
 
     @cached_property
-    def layout(self) -> Layout:
-        return Layout.of(self.model)
-
-    @cached_property
-    def open_rows(self) -> Array:
-        model = self.model
-        names = (*model.point_names, *[""] * len(model.controls), *model.integrator.output_names)
+    def open_rows(self) -> Int[Array, "open"]:
+        """The entries of a belief that readings must not correct."""
+        names = (*self.model.point_names, *[""] * len(self.model.controls), *self.model.output_names)
         return np.flatnonzero([name in self.open_loop for name in names])
 
+    @cached_property
+    def levels(self) -> Float[Array, "levels point"]:
+        """The levels of process noise among which it moves."""
+        return self.model.process_noise_levels[: None if self.adaptive else 1]
+
     def initial_state(
-        self, prior: Gaussian, time: float, known: Readings, guide: Gaussian | None = None
+        self, prior: Gaussian, time: float, known: Readings, linearisation: Gaussian | None = None
     ) -> FilterState:
-        """A track from beliefs about the point. `known` are the readings that may be counted in advance."""
-        controls, sensors = len(self.model.controls), len(self.model.instruments)
-        watches = InnovationGate.initial(known, sensors), InnovationMonitor.initial(sensors, time)
-        prior = self._leashed(prior, guide) if guide else prior
-        return FilterState(prior.pad(controls), guide and guide.pad(controls), np.full(controls, -1), None, *watches)
+        """Return the state at `time` from beliefs about the point. The gate may count the `known` readings at once."""
+        controls = len(self.model.controls)
+        gate = InnovationGate.initial(known, len(self.model.instruments))
+        monitor = InnovationMonitor.initial(len(self.model.instruments), time)
+        if linearisation:
+            prior = self._clip_to_trust_region(prior, linearisation)
+            linearisation = linearisation.pad(controls)
+        return FilterState(prior.pad(controls), linearisation, np.full(controls, -1), None, gate, monitor)
 
-    def run(self, problem: Problem, track: FilterState, around: Trajectory | None = None) -> Iterator[StepResult]:
-        """Follow a problem from its start, with sigma points `around` a trajectory if one is given."""
-        for k, step in enumerate(iterate_steps(problem)):
+    def run(self, problem: Problem, state: FilterState, around: Trajectory | None = None) -> Iterator[StepResult]:
+        """Filter a problem from its start, with the sigma points `around` a trajectory if one is given.
+
+        Raises:
+            SolverError: if a step cannot be integrated.
+        """
+        for k, step in enumerate(problem.iterate_steps()):
             centre = None if around is None else np.concatenate([around.points[k], around.errors[k]])
-            if (stage := self.step(track, step, centre)) is None:
-                raise self.make_failure(problem, step)
-            yield stage
-            track = stage.state
+            if (result := self.step(state, step, centre)) is None:
+                raise make_failure(problem, step)
+            yield result
+            state = result.state
 
-    @staticmethod
-    def make_failure(problem: Problem, step: Step) -> SolverError:
-        return SolverError(
-            f"{problem.source}: the model cannot follow the readings past day {max(step.start, 0):.2f}; "
-            "check them there, and the units of feeds and sensors"
-        )
+    def get_moments(self, belief: Gaussian) -> Moments:
+        """Return what an estimate keeps of a belief after a step."""
+        reported = belief[self.model.layout.reported]
+        return Moments(reported.mean.copy(), reported.variance, belief[self.model.layout.point].covariance)
 
-    def moments(self, belief: Gaussian) -> Moments:
-        shown = belief[: self.layout.instruments]
-        return Moments(shown.mean.copy(), shown.variance, belief[: self.layout.errors].covariance)
-
-    def step(self, track: FilterState, step: Step, centre: Array | None = None) -> StepResult | None:
-        """None if not even the centre can be integrated."""
-        carried, start = self._disturbed(track.belief, track, step)
-        about = self._disturbed(track.linearisation, track, step)[1] if track.linearisation else start
+    def step(self, state: FilterState, step: Step, centre: Float[Array, "carried"] | None = None) -> StepResult | None:
+        """Predict through a step, and update with its readings. Return None if it cannot be integrated."""
+        carried, start = self._add_process_noise(state.belief, state, step)
+        about = self._add_process_noise(state.linearisation, state, step)[1] if state.linearisation else start
         if centre is not None:
             about = Gaussian(np.concatenate([centre, start.mean[len(centre) :]]), start.factor)
-        if (mapped := statistical_linearisation(self.model, step, about, self.rule, track.y_guess)) is None:
+        if (transition := statistical_linearisation(self.model, step, about, self.rule, state.y_guess)) is None:
             return None
-        predicted, guide = mapped.of(start), mapped.of(about) if track.linearisation else None
+        predicted = transition(start)
         if self.for_smoother:
-            own = np.eye(len(start.mean), predicted.factor.shape[1])
-            predicted = Gaussian(np.append(predicted.mean, np.zeros(len(own))), np.vstack([predicted.factor, own]))
+            normals = np.eye(len(start.mean), predicted.factor.shape[1])
+            predicted = Gaussian(np.pad(predicted.mean, (0, len(normals))), np.vstack([predicted.factor, normals]))
 
-        # The guide knows more, so it is the one that judges readings.
-        rows, due = self.layout.rows(step), step.readings[step.due]
-        sensors, values = due.sensor, due.value
-        seen = (guide or predicted)[rows]
-        noise = self.model.reading_std(due, seen.mean)
-        std = np.sqrt(seen.variance + noise**2)
-        sigmas = (values - seen.mean) / std
-        learned = track.monitor.inflation ** (self.walks is not None)
-        gate, held, widening = track.gate.update(
-            step.end, sensors, sigmas / learned[sensors] * self.skip_spikes, self.robust
-        )
-        doubts = np.sqrt(1 + (widening**2 - 1) * (std / noise) ** 2)
-        noise = noise * doubts
-        update, tempering = self._tempered(guide or predicted, rows[~held], values[~held], noise[~held])
-        if guide:
-            guide = update.belief
-            update = predicted.condition(rows[~held], values[~held], tempering * noise[~held], self.open_rows)
-            update = update._replace(belief=self._leashed(update.belief, guide))
-        restlessness, biased = track.monitor.update(step.end, sensors[~held], sigmas[~held], len(self.levels))
+        # The linearisation knows more than a wide belief, so it is the one that judges the readings.
+        judge = transition(about) if state.linearisation else predicted
+        due = step.readings[step.due]
+        rows = step.find_read_rows(self.model.layout)
+        expected = judge[rows]
+        noise = self.model.reading_std(due, expected.mean)
+        std = np.sqrt(expected.variance + noise**2)
+        sigmas = (due.value - expected.mean) / std
+        inflation = state.monitor.inflation if self.adaptive else np.ones(len(self.model.instruments))
+        gated = sigmas / inflation[due.sensor] if self.gated else np.zeros(len(due))
+        gate, rejected, softening = state.gate.update(step.end, due.sensor, gated, self.robust)
+        noise_inflation = np.sqrt(1 + (softening**2 - 1) * (std / noise) ** 2)
+
+        used = ~rejected
+        noise = (noise * noise_inflation)[used]
+        update, tempering = self._update_tempered(judge, rows[used], due.value[used], noise)
+        kept = step.find_carried_rows(self.model.layout)
+        linearisation = None
+        if state.linearisation:
+            narrow = update.belief
+            update = predicted.condition(rows[used], due.value[used], tempering * noise, self.open_rows)
+            update = update._replace(belief=self._clip_to_trust_region(update.belief, narrow))
+            linearisation = narrow[kept]
+        monitor, biased = state.monitor.update(step.end, due.sensor[used], sigmas[used], len(self.levels))
 
         # So that no model gains by missing a reading, a spike counts as if on the gate's edge, and the rest in full.
-        evidence = (
-            track.evidence + update.density - np.sum(SPIKE_SIGMAS**2 / 2 + np.log(np.sqrt(2 * np.pi) * std[held]))
-        )
-        evidence -= np.sum((1 - widening**-2.0) * sigmas**2 / 2 - np.log(widening))
-        kept = np.append(np.arange(self.layout.outputs), self.layout.unfinished(step))
+        spikes = np.sum(SPIKE_SIGMAS**2 / 2 + np.log(np.sqrt(2 * np.pi) * std[rejected]))
+        softened = np.sum((1 - softening**-2.0) * sigmas**2 / 2 - np.log(softening))
+        evidence = state.evidence + update.density - spikes - softened
         after = FilterState(
-            update.belief[kept], guide and guide[kept], step.record, mapped.near, gate, restlessness, evidence
+            update.belief[kept], linearisation, step.record, transition.y_guess, gate, monitor, evidence
         )
-        incidents = self._incidents(step, track, mapped.radius, tempering, held, sigmas, biased)
-        if self.walks is not None:
-            begun = np.flatnonzero((learned < _NOTABLE) & (restlessness.inflation >= _NOTABLE))
-            incidents += [inflation_incident(step.end, self.model.instruments[j].name) for j in begun]
-        return StepResult(step, after, carried, start, predicted, update, sigmas, held, learned, doubts, incidents)
 
-    def _disturbed(self, belief: Gaussian, track: FilterState, step: Step) -> tuple[Gaussian, Gaussian]:
-        """A belief without the errors of controls that have been reported anew, and that with a step's noise."""
-        size, renewed = self.layout.errors, np.flatnonzero(step.record != track.record)
+        names = self.model.instrument_names
+        incidents = self._describe_update(step.end, transition.radius, tempering)
+        incidents += [spike_incident(step.end, names[due.sensor[i]], sigmas[i]) for i in np.flatnonzero(rejected)]
+        if self.adaptive:
+            incidents += self._describe_adaptation(step.end, state.monitor, monitor, biased)
+        return StepResult(
+            step, after, carried, start, predicted, update, sigmas, rejected, inflation, noise_inflation, incidents
+        )
+
+    def _add_process_noise(self, belief: Gaussian, state: FilterState, step: Step) -> tuple[Gaussian, Gaussian]:
+        """Return a belief without the errors of controls that are reported anew, and then with the step's noise."""
+        layout = self.model.layout
+        renewed = np.flatnonzero(step.record != state.record)
+        rows = layout.errors.start + renewed
         carried = Gaussian(belief.mean.copy(), belief.factor.copy())
-        carried.mean[size + renewed] = carried.factor[size + renewed] = 0
+        carried.mean[rows] = carried.factor[rows] = 0
         noise = _JITTER * np.sqrt(carried.variance) + 1e-150
-        noise[:size] = np.hypot(noise[:size], self.levels[track.monitor.level] * np.sqrt(step.width))
-        noise[size + renewed] += step.rel_std[renewed]
+        noise[layout.point] = np.hypot(noise[layout.point], self.levels[state.monitor.level] * np.sqrt(step.width))
+        noise[rows] += step.rel_std[renewed]
         return carried, carried.add_noise(noise)
 
-    def _tempered(self, belief: Gaussian, rows: Array, values: Array, noise: Array) -> tuple[Update, float]:
-        """An update, and the factor by which its readings' noise was raised to keep it within reach."""
-        tempering, logs = 1.0, np.flatnonzero(self.model.logarithmic)
+    def _update_tempered(
+        self, belief: Gaussian, rows: Int[Array, "n"], values: Float[Array, "n"], noise: Float[Array, "n"]
+    ) -> tuple[Update, float]:
+        """Return an update, and the factor by which the readings' noise was raised to keep it within `_MAX_SHIFT`."""
+        tempering = 1.0
+        logs = np.flatnonzero(self.model.logarithmic)
         while True:
             update = belief.condition(rows, values, tempering * noise, self.open_rows)
-            if self.rule is EKF or not (np.abs(update.belief.mean[logs] - belief.mean[logs]) > _MOST_SHIFT).any():
+            if self.rule is EKF or not (np.abs(update.belief.mean[logs] - belief.mean[logs]) > _MAX_SHIFT).any():
                 return update, tempering
             tempering *= 1.5
 
-    def _leashed(self, belief: Gaussian, guide: Gaussian) -> Gaussian:
-        """A belief is linearised at its guide, so a mean far from there is no digester at all. It is drawn back.
+    def _clip_to_trust_region(self, belief: Gaussian, linearisation: Gaussian) -> Gaussian:
+        """Draw a mean back towards the linearisation, far from which it is not physically possible.
 
         A smoother reports no such mean, and needs it as it is.
         """
         if self.for_smoother:
             return belief
-        away = belief.mean - guide.mean
-        excess = np.abs(away[np.flatnonzero(self.model.logarithmic)]).max(initial=0) / _LEASH
-        return Gaussian(guide.mean + away / excess, belief.factor) if excess > 1 else belief
+        away = belief.mean - linearisation.mean
+        excess = np.abs(away[np.flatnonzero(self.model.logarithmic)]).max(initial=0) / _TRUST_RADIUS
+        return Gaussian(linearisation.mean + away / excess, belief.factor) if excess > 1 else belief
 
-    def _incidents(
-        self,
-        step: Step,
-        before: FilterState,
-        radius: float,
-        tempering: float,
-        held: Array,
-        sigmas: Array,
-        biased: Array,
-    ) -> list[Incident]:
-        names, found = [sensor.name for sensor in self.model.instruments], []
+    def _describe_update(self, day: float, radius: float, tempering: float) -> list[Incident]:
+        found = {}
         if radius < self.rule.radius:
-            found.append(("narrowed", f"sigma points would integrate only within {radius:.2g} standard deviations"))
+            found["narrowed"] = f"sigma points would integrate only within {radius:.2g} standard deviations"
         if tempering > 1:
-            found.append(("tempered", f"readings far from the prediction were given {tempering:.2g} times their noise"))
-        for j, distance in zip(step.readings.sensor[step.due[held]], sigmas[held], strict=True):
-            found.append(spike_incident(step.end, names[j], distance)[1:])
-        if len(biased) and self.walks is not None:
-            kind = "loosened" if before.monitor.level + 1 < len(self.levels) else "biased"
-            found.append((kind, f"{', '.join(names[j] for j in biased)} kept to one side of the prediction"))
-        return [Incident(step.end, *incident) for incident in found]
+            found["tempered"] = f"readings far from the prediction were given {tempering:.2g} times their noise"
+        return [Incident(day, kind, detail) for kind, detail in found.items()]
 
-    @cached_property
-    def levels(self) -> Array:
-        """`walks`, or the one level of the model."""
-        return self.model.process_noise_std[None] if self.walks is None else self.walks
+    def _describe_adaptation(
+        self, day: float, before: InnovationMonitor, after: InnovationMonitor, biased: Int[Array, "k"]
+    ) -> list[Incident]:
+        names = self.model.instrument_names
+        found = []
+        if len(biased):
+            kind = "loosened" if after.level > before.level else "biased"
+            found.append(
+                Incident(day, kind, f"{', '.join(names[j] for j in biased)} kept to one side of the prediction")
+            )
+        widened = np.flatnonzero((before.inflation < _REPORTED_INFLATION) & (after.inflation >= _REPORTED_INFLATION))
+        return found + [inflation_incident(day, names[j]) for j in widened]

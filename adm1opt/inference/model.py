@@ -1,9 +1,10 @@
 """The model as estimators see it: a DAE, what drives it, what is unknown in it, and how it is observed."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import casadi as ca
 import numpy as np
@@ -17,22 +18,33 @@ from adm1opt.arguments import (
     check_number,
     check_type,
 )
-from adm1opt.arrays import Array
-from adm1opt.dae.backends import casadi_ops
+from adm1opt.arrays import Array, Bool, Float, Int
 from adm1opt.dae.data import Readings
-from adm1opt.dae.equations import Dae, Scalar, Values
-from adm1opt.errors import InputError, check_names, suggest
-from adm1opt.integrate.integrator import Integrator, get_integrator
+from adm1opt.dae.equations import Dae, ExplicitForm, Scalar, Values
+from adm1opt.errors import InputError, check_names, suggest_name
+from adm1opt.inference.adaptive_noise import NoisePolicy
+from adm1opt.inference.layout import Layout, Moments, Trajectory, Uncertainty, apply_log, undo_log
+from adm1opt.integrate.integrator import Inputs, Integrator, RowFunction, Variables, get_integrator
 from adm1opt.integrate.kernel import call, compile_when_busy
+
+Points = Float[Array, "*rows point"]
+Controls = Float[Array, "*rows controls"]
+Parameters = Float[Array, "*rows parameters"]
 
 
 @dataclass(frozen=True)
 class Parameter:
-    """An unknown of the model. For a positive one, `std` and `drift` apply to its logarithm.
+    """An unknown constant of a model, with its prior.
 
     Attributes:
-        value, std: what is known before any reading.
-        drift: the standard deviation of its random walk after one day.
+        name: the DAE's input that it gives, or an instrument's `NAME.gain` or `NAME.offset`.
+        value: its value before any reading, in its own unit.
+        std: the standard deviation of that value. For a positive parameter it is that of the logarithm.
+        drift: the standard deviation of its random walk after one day, in the same terms as `std`.
+        positive: whether it is estimated as a logarithm.
+
+    Raises:
+        InputError: if a number is not finite, a spread is negative, or a positive parameter is not above 0.
     """
 
     name: str
@@ -54,12 +66,20 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Instrument:
-    """A sensor on one output. Parameters named `NAME.gain` and `NAME.offset` take the place of those fields.
+    """A sensor on one output. It reads `gain × scale × output + offset`, with Gaussian noise.
 
     Attributes:
+        name: its name in results. Parameters called `NAME.gain` and `NAME.offset` take the place of those fields.
+        output: the DAE's output that it reads.
+        std, rel_std: its noise, in its own unit and as a share of the reading. They add in quadrature.
+        scale: its unit's worth of one unit of the output.
+        gain, offset: its calibration. The offset is in its own unit.
         averaged: whether its readings may be means over a period.
-        logged: false for one that stands for prior knowledge.
-        wander: the part of its error that lasts, as a multiple of the output `NAME.wander`.
+        logged: false for one that only stands for prior knowledge, and so gets no column in results.
+        wander: the part of its error that lasts, in its own unit. It multiplies the output `NAME.wander`.
+
+    Raises:
+        InputError: if a number is not finite, or a spread is negative.
     """
 
     name: str
@@ -85,60 +105,83 @@ class Instrument:
 
     @property
     def outputs(self) -> list[str]:
-        """Those that it reads."""
-        return [self.output, *[f"{self.name}.wander"] * bool(self.wander)]
+        """The names of the outputs that it reads."""
+        return [self.output, f"{self.name}.wander"] if self.wander else [self.output]
 
     def read(self, outputs: Values, parameters: Values) -> Scalar:
-        """The reading without its noise, in the sensor's own unit."""
+        """Return the reading without its noise, in its own unit, from the outputs and parameters by name."""
         gain = parameters.get(f"{self.name}.gain", self.gain)
-        shown = gain * self.scale * outputs[self.output] + parameters.get(f"{self.name}.offset", self.offset)
-        return shown + self.wander * outputs[self.outputs[-1]] if self.wander else shown
+        reading = gain * self.scale * outputs[self.output] + parameters.get(f"{self.name}.offset", self.offset)
+        return reading + self.wander * outputs[self.outputs[-1]] if self.wander else reading
 
-    def noise(self, level: Array) -> Array:
-        """The standard deviation of a reading about its true `level`."""
-        return _noise(self.std, self.rel_std, level)
+    def noise(self, level: Float[Array, "..."]) -> Float[Array, "..."]:
+        """Return the standard deviation of readings about their true `level`, in its own unit."""
+        return _combine_noise(self.std, self.rel_std, level)
 
 
-def _noise(std: Scalar, rel_std: Scalar, level: Array) -> Array:
+def _combine_noise(std: Scalar, rel_std: Scalar, level: Float[Array, "..."]) -> Float[Array, "..."]:
     return np.hypot(std, rel_std * level)
 
 
-def apply_shift(value: Array, shift: Array, positive: Array) -> Array:
-    """Where `positive`, the shift is one of the logarithm."""
+def apply_shift(value: Float[Array, "..."], shift: Float[Array, "..."], positive: Scalar) -> Float[Array, "..."]:
+    """Add a shift to values or, where they are `positive`, to their logarithms."""
     return np.where(positive, value * np.exp(shift * positive), value + shift)
 
 
-def _by_name(controls: Values, parameters: Values) -> Values:
+def _bind_by_name(controls: Values, parameters: Values) -> Values:
     return {**controls, **parameters}
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A DAE bound to one system.
+    """A DAE with its controls, its unknown parameters, its instruments and its process noise.
 
-    Estimators work on *points*: the DAE's coordinates, then the parameters, each as a logarithm if it is positive.
+    Estimators work on the augmented state, or *point*: the DAE's coordinates, and then the parameters, each as a
+    logarithm if it is positive. `point_names` lists its entries.
 
     Attributes:
-        controls: the inputs that a schedule gives.
-        bind: the DAE's inputs from the controls and parameters, in plain arithmetic.
-        noise: for each of the DAE's coordinates, its random walk after one day; relative if it is positive. The noise
-            of a state with a stand-in acts on the stand-in, and may be given under either name.
+        dae: the equations.
+        controls: the names of the inputs that a `Schedule` gives.
+        parameters: the unknown constants.
+        instruments: the sensors. Readings refer to them by position.
+        bind: a function that gives the DAE's inputs from the controls and the parameters by name, in plain arithmetic.
+            By default each control and parameter is the input of its name.
+        noise: for each of the DAE's coordinates, the standard deviation of its random walk after one day. It is
+            relative for a positive one. A state that has a stand-in shares its noise, under either name.
+        noise_policy: how far estimators may doubt that noise and the readings. By default they take both as stated.
+        alarm: the output whose chance of exceeding an estimator's `limit` is reported as `alarm_probability`.
+        explicit: a closed-form solution of the algebraic equations, if there is one.
         default_controls: the values of the last controls, for rows that give only the others.
-        untraced: whether it will be asked for its inputs too seldom to pay for tracing `bind`.
+        untraced: whether `bind` is called directly, because it is needed too seldom to pay for tracing it.
+
+    Raises:
+        InputError: if a name is given twice, or `noise` names no state.
+
+    Example:
+        >>> def tank(v, ops):
+        ...     return ao.Equations(rates={"c": v["feed"] - v["k"] * v["c"]}, outputs={"c": v["c"]})
+        >>> dae = ao.Dae(("c",), ("feed", "k"), tank)
+        >>> model = ao.Model(dae, ["feed"], [ao.Parameter("k", 0.3, std=1)], [ao.Instrument("probe", "c", std=0.02)])
+        >>> model.point_names
+        ('c', 'k')
     """
 
     dae: Dae
     controls: tuple[str, ...] = ()
     parameters: tuple[Parameter, ...] = ()
     instruments: tuple[Instrument, ...] = ()
-    bind: Callable[[Values, Values], Values] = _by_name
+    bind: Callable[[Values, Values], Values] = _bind_by_name
     noise: Mapping[str, float] = field(default_factory=dict)
+    noise_policy: NoisePolicy = field(default_factory=NoisePolicy)
+    alarm: str | None = None
+    explicit: ExplicitForm | None = None
     default_controls: tuple[float, ...] = ()
     untraced: bool = False
 
     def __post_init__(self) -> None:
         dae = check_type(self.dae, "dae", Dae)
         check_function(self.bind, "bind")
+        check_type(self.noise_policy, "noise_policy", NoisePolicy)
         vars(self).update(
             controls=check_items(self.controls, "controls", str),
             parameters=check_items(self.parameters, "parameters", Parameter),
@@ -147,24 +190,26 @@ class Model:
         )
         check_distinct((*self.controls, *self.parameter_names), "the controls and parameters")
         check_distinct((*dae.variables, *self.parameter_names), "the variables and parameters")
-        check_distinct((sensor.name for sensor in self.instruments), "the instruments")
+        check_distinct(self.instrument_names, "the instruments")
         check_names(self.noise, dict.fromkeys((*dae.states, *dae.coordinates)), "state in noise")
+        check_names(sorted(self.noise_policy.exempt), self.point_names, "entry in the noise policy's exempt")
         for name, std in self.noise.items():
             check_number(std, f"noise of {name}", least=0)
             if dae.stand_ins.get(name) in self.noise:
                 raise InputError(f"noise names both {name} and its stand-in {dae.stand_ins[name]}; give it once")
 
     def check_equations(self) -> None:
-        """Raise `InputError` unless the DAE gets all its inputs and has every output that an instrument reads.
+        """Raise `InputError` unless the DAE gets all its inputs and has every output that is asked of it.
 
         This traces the equations, so it is left to the `Problem` that the model goes into.
         """
-        if self.bind is _by_name:
-            calibration = [f"{sensor.name}.{key}" for sensor in self.instruments for key in ("gain", "offset")]
+        if self.bind is _bind_by_name:
+            calibration = [f"{name}.{key}" for name in self.instrument_names for key in ("gain", "offset")]
             check_names(self.parameter_names, (*self.dae.inputs, *calibration), "parameter")
         self._trace_inputs()
         for sensor in self.instruments:
-            check_names(sensor.outputs, self.integrator.output_names, f"output for the instrument {sensor.name}:")
+            check_names(sensor.outputs, self.output_names, f"output for the instrument {sensor.name}:")
+        check_names([] if self.alarm is None else [self.alarm], self.output_names, "output for the alarm:")
         y = np.array([[self.dae.algebraics.get(name) or 1.0 for name in self.dae.variables]])
         for (state, name), gain in self.state_gains(y, np.ones((1, len(self.controls))), self.nominal[None]).items():
             if name in self.controls and abs(gain[0]) > 1e-12:
@@ -172,62 +217,91 @@ class Model:
 
     @property
     def integrator(self) -> Integrator:
+        """The DAE's compiled functions."""
         return get_integrator(self.dae)
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        """The names of the DAE's outputs."""
+        return self.integrator.output_names
 
     @cached_property
     def parameter_names(self) -> tuple[str, ...]:
+        """The names of the parameters."""
         return tuple(parameter.name for parameter in self.parameters)
 
     @cached_property
-    def nominal(self) -> Array:
-        return np.array([parameter.value for parameter in self.parameters])
+    def instrument_names(self) -> tuple[str, ...]:
+        """The names of the instruments."""
+        return tuple(sensor.name for sensor in self.instruments)
 
     @cached_property
     def point_names(self) -> tuple[str, ...]:
+        """The names of the entries of the augmented state, which a `Problem`'s prior is about."""
         return self.dae.coordinates + self.parameter_names
 
     @cached_property
-    def logarithmic(self) -> Array:
-        """Which entries of a point are logarithms."""
-        return np.array(
-            [name in self.dae.positive for name in self.dae.coordinates] + [p.positive for p in self.parameters]
-        )
+    def layout(self) -> Layout:
+        """Where each quantity lies in a belief."""
+        parts = (self.dae.states, self.parameters, self.controls, self.output_names, self.instruments)
+        return Layout.from_sizes(*map(len, parts))
 
     @cached_property
-    def positive_outputs(self) -> Array:
-        return np.array([name in self.dae.positive for name in self.integrator.output_names], dtype=bool)
+    def nominal(self) -> Float[Array, "parameters"]:
+        """The parameters' values before any reading."""
+        return np.array([parameter.value for parameter in self.parameters])
+
+    @cached_property
+    def logarithmic(self) -> Bool[Array, "point"]:
+        """Which entries of a point are logarithms."""
+        coordinates = [name in self.dae.positive for name in self.dae.coordinates]
+        return np.array(coordinates + [parameter.positive for parameter in self.parameters])
+
+    @cached_property
+    def positive_variables(self) -> Bool[Array, "variables"]:
+        """Which of the DAE's variables are positive."""
+        return np.array([name in self.dae.positive for name in self.dae.variables])
+
+    @cached_property
+    def positive_outputs(self) -> Bool[Array, "outputs"]:
+        """Which outputs are positive."""
+        return np.array([name in self.dae.positive for name in self.output_names], dtype=bool)
 
     @cached_property
     def has_averages(self) -> bool:
+        """Whether any instrument may give means over a period."""
         return any(sensor.averaged for sensor in self.instruments)
 
     @cached_property
-    def process_noise_std(self) -> Array:
-        """The random walk of each entry of a point after one day."""
+    def process_noise_levels(self) -> Float[Array, "scales point"]:
+        """Each entry's random walk after one day, at each of the noise policy's scales."""
         pairs = zip(self.dae.states, self.dae.coordinates, strict=True)
-        walks = [self.noise.get(coordinate, self.noise.get(state, 0.0)) for state, coordinate in pairs]
-        return np.array(walks + [parameter.drift for parameter in self.parameters], dtype=float)
+        stated = [self.noise.get(coordinate, self.noise.get(state, 0.0)) for state, coordinate in pairs]
+        exempt = [name in self.noise_policy.exempt for name in self.point_names]
+        scales = np.where(exempt, 1.0, np.array(self.noise_policy.scales)[:, None])
+        return scales * (stated + [parameter.drift for parameter in self.parameters])
 
-    def state_gains(self, y: Array, controls: Array, parameters: Array) -> dict[tuple[str, str], Array]:
-        """Give the derivatives of the states that have stand-ins by a point's entries and the controls, at some rows.
+    @property
+    def process_noise_std(self) -> Float[Array, "point"]:
+        """Each entry's random walk after one day, at the noise policy's first scale."""
+        return self.process_noise_levels[0]
 
-        Process noise moves a point. A state that is no entry of it then moves as the algebraic equations demand.
+    @property
+    def idle_controls(self) -> Float[Array, "controls"]:
+        """The controls when each is at its default or, if it has none, at zero."""
+        return np.append(np.zeros(len(self.controls) - len(self.default_controls)), self.default_controls)
 
-        Returns:
-            For each state and each name on which it depends, a (rows,) array. What is positive counts as a logarithm.
-        """
-        if not self.dae.stand_ins:
-            return {}
-        keys, function = self._state_gains
-        return dict(zip(keys, call(function, y, controls, parameters).T, strict=True))
+    def with_noise_scale(self, scale: float) -> Self:
+        """Return this model with a factor on its process noise. Its policy may still choose a larger one."""
+        return replace(self, noise_policy=self.noise_policy.start_at(scale))
 
-    def draw_parameters(self, normals: Array) -> Array:
-        """Rows of parameters from their priors, given rows of standard normals."""
-        spread = normals * [parameter.std for parameter in self.parameters]
-        return apply_shift(self.nominal, spread, self.logarithmic[len(self.dae.states) :])
+    def draw_parameters(self, normals: Parameters) -> Parameters:
+        """Turn standard normal numbers into draws from the parameters' priors."""
+        shift = normals * [parameter.std for parameter in self.parameters]
+        return apply_shift(self.nominal, shift, self.logarithmic[self.layout.parameters])
 
-    def inputs(self, controls: Array, parameters: Array) -> Array:
-        """(..., inputs) from (..., controls) and (..., parameters), whose leading axes broadcast."""
+    def inputs(self, controls: Controls, parameters: Parameters) -> Float[Array, "*rows inputs"]:
+        """Return the DAE's inputs. The leading axes of the controls and parameters are broadcast."""
         if controls.shape[-1] < len(self.controls):
             rest = np.broadcast_to(self.default_controls, (*controls.shape[:-1], len(self.default_controls)))
             controls = np.concatenate([controls, rest], axis=-1)
@@ -237,44 +311,71 @@ class Model:
         rows = (np.broadcast_to(a, (*shape, a.shape[-1])).reshape(math.prod(shape), -1) for a in (controls, parameters))
         return self._bind(*rows).reshape(*shape, len(self.dae.inputs))
 
-    @property
-    def idle_controls(self) -> Array:
-        """The controls when nothing is fed."""
-        return np.append(np.zeros(len(self.controls) - len(self.default_controls)), self.default_controls)
+    def encode(self, y: Variables, parameters: Parameters) -> Points:
+        """Return the points for rows of the DAE's variables and of parameters."""
+        return apply_log(np.hstack([y[:, self._coordinates], parameters]), self.logarithmic)
 
-    def encode(self, y: Array, parameters: Array) -> Array:
-        """Points from rows of the DAE's variables and of parameters."""
-        values = np.hstack([y[:, self._coordinates], parameters])
-        return np.log(values, out=values, where=self.logarithmic)
-
-    def to_physical(self, points: Array) -> Array:
-        """Points with their logarithms undone."""
-        return np.exp(points, out=points.copy(), where=self.logarithmic)
-
-    def decode(self, points: Array, controls: Array, y_guess: Array | None = None) -> tuple[Array, Array]:
-        """The DAE's variables and the parameters at `points`. A row of variables `near` them speeds this up."""
+    def decode(self, points: Points, controls: Controls, y_guess: Scalar = None) -> tuple[Variables, Parameters]:
+        """Return the DAE's variables and the parameters at some points. A guess of the variables speeds this up."""
         values = self.to_physical(points)
-        y, parameters = np.empty((len(points), len(self.dae.variables))), values[:, len(self.dae.states) :]
+        parameters = values[:, self.layout.parameters]
+        y = np.empty((len(points), len(self.dae.variables)))
         y[:] = [self.dae.algebraics.get(name, 1.0) for name in self.dae.variables] if y_guess is None else y_guess
-        y[:, self._coordinates] = values[:, : len(self.dae.states)]
+        y[:, self._coordinates] = values[:, self.layout.states]
         return self.integrator.solve_algebraic(y, self.inputs(controls, parameters)), parameters
 
-    def read(self, outputs: Array, parameters: Array) -> Array:
-        """(rows, instruments): what each would show for rows of outputs and parameters."""
-        named = dict(zip(self.integrator.output_names, outputs.T, strict=True))
+    def to_physical(self, points: Points) -> Points:
+        """Return points with their logarithms undone."""
+        return undo_log(points, self.logarithmic)
+
+    def get_parameters(self, points: Points) -> Parameters:
+        """Return the parameters of some points, in their own units."""
+        return self.to_physical(points)[..., self.layout.parameters]
+
+    def read(self, outputs: Float[Array, "rows outputs"], parameters: Parameters) -> Float[Array, "rows instruments"]:
+        """Return what each instrument would read without noise."""
+        named = dict(zip(self.output_names, outputs.T, strict=True))
         values = dict(zip(self.parameter_names, parameters.T, strict=True))
         return np.array([sensor.read(named, values) for sensor in self.instruments]).reshape(-1, len(outputs)).T
 
-    def instrument_std(self, sensors: Array, levels: Array) -> Array:
-        """The standard deviation of readings by the instruments at the positions `sensors`."""
-        return _noise(self._errors[0, sensors], self._errors[1, sensors], levels)
+    def instrument_std(self, sensors: Int[Array, "n"], levels: Float[Array, "n"]) -> Float[Array, "n"]:
+        """Return the noise of the instruments at the positions `sensors`, about some true levels."""
+        return _combine_noise(self._stated_errors[0, sensors], self._stated_errors[1, sensors], levels)
 
-    def reading_std(self, readings: Readings, levels: Array) -> Array:
-        """The standard deviation of each of some readings about its true level."""
+    def reading_std(self, readings: Readings, levels: Float[Array, "n"]) -> Float[Array, "n"]:
+        """Return the noise of some readings about their true levels."""
         return readings.combine_std(self.instrument_std(readings.sensor, levels))
 
+    def stack_moments(self, path: Sequence[Moments]) -> tuple[Trajectory, Uncertainty]:
+        """Join the moments at every time of a grid. Of the first, only the point counts."""
+        layout = self.layout
+        means = np.array([moments.mean for moments in path[1:]])
+        std = np.sqrt(np.array([moments.variance for moments in path[1:]]).clip(min=0))
+        points = np.vstack([path[0].mean[layout.point], means[:, layout.point]])
+        return (
+            Trajectory(points, means[:, layout.errors], undo_log(means[:, layout.outputs], self.positive_outputs)),
+            Uncertainty(np.array([m.covariance for m in path]), std[:, layout.errors], std[:, layout.outputs]),
+        )
+
+    def output_jacobian(self, y: Variables, controls: Controls, parameters: Parameters) -> Float[Array, "rows _ point"]:
+        """Return the derivatives of the outputs, and then of the parameters, by the entries of the point."""
+        return call(self._output_jacobian, y, controls, parameters).reshape(len(y), -1, len(self.point_names))
+
+    def state_gains(
+        self, y: Variables, controls: Controls, parameters: Parameters
+    ) -> dict[tuple[str, str], Float[Array, "rows"]]:
+        """Return the derivatives of the states that have stand-ins by the point's entries and the controls.
+
+        Process noise moves the point. A state that is no entry of it then moves as the algebraic equations demand.
+        The result has a key for each such state and each name on which it depends. What is positive is a logarithm.
+        """
+        if not self.dae.stand_ins:
+            return {}
+        keys, function = self._state_gains
+        return dict(zip(keys, call(function, y, controls, parameters).T, strict=True))
+
     @cached_property
-    def _errors(self) -> Array:
+    def _stated_errors(self) -> Float[Array, "2 instruments"]:
         return np.array([[s.std for s in self.instruments], [s.rel_std for s in self.instruments]])
 
     @cached_property
@@ -282,53 +383,70 @@ class Model:
         return [self.dae.variables.index(name) for name in self.dae.coordinates]
 
     @cached_property
-    def _bind(self) -> Callable[[Array, Array], Array]:
+    def _bind(self) -> RowFunction:
         if self.untraced:
             return self._bind_untraced
-        *given, inputs = self._trace_inputs()
-        return compile_when_busy(ca.Function("bind", given, [inputs]))
+        *arguments, inputs = self._trace_inputs()
+        return compile_when_busy(ca.Function("bind", arguments, [inputs]))
+
+    def _bind_untraced(self, controls: Controls, parameters: Parameters) -> Inputs:
+        inputs = np.empty((len(controls), len(self.dae.inputs)))
+        for column, values in zip(inputs.T, self._bind_columns(controls.T, parameters.T), strict=True):
+            column[:] = values
+        return inputs
+
+    def _bind_columns(self, controls: Iterable[Scalar], parameters: Iterable[Scalar]) -> list[Scalar]:
+        named = dict(zip(self.parameter_names, parameters, strict=True))
+        inputs = self.bind(dict(zip(self.controls, controls, strict=True)), named)
+        return [inputs[name] for name in self.dae.inputs]
 
     def _trace_inputs(self) -> tuple[ca.SX, ca.SX, ca.SX]:
-        """Give symbols for the controls and the parameters, and the DAE's inputs in terms of them."""
+        """Return symbols for the controls and the parameters, and the DAE's inputs in terms of them."""
         controls = ca.SX.sym("control", len(self.controls))
         parameters = ca.SX.sym("parameter", len(self.parameters))
         try:
-            bound = self._bound(ca.vertsplit(controls), ca.vertsplit(parameters))
+            inputs = self._bind_columns(ca.vertsplit(controls), ca.vertsplit(parameters))
         except KeyError as error:
-            hint = suggest(str(error.args[0]), (*self.controls, *self.parameter_names))
+            hint = suggest_name(str(error.args[0]), (*self.controls, *self.parameter_names))
             raise InputError(f"the model needs {error}, which no control, parameter or bind gives; {hint}") from None
-        return controls, parameters, ca.densify(ca.vertcat(ca.SX(0, 1), *bound))
+        return controls, parameters, ca.densify(ca.vertcat(ca.SX(0, 1), *inputs))
+
+    def _differentiate(self, function: Callable[[ca.SX, ca.SX, ca.SX], ca.SX]) -> tuple[list[ca.SX], ca.SX]:
+        """Differentiate a function of the variables, inputs and parameters by the point and then by the controls.
+
+        The variables that are no coordinates follow by the implicit function theorem.
+
+        Returns:
+            Symbols for the variables, the controls and the parameters, and the Jacobian in terms of them.
+        """
+        y = ca.SX.sym("y", len(self.dae.variables))
+        controls, parameters, inputs = self._trace_inputs()
+        free = ca.vertcat(y[self._coordinates], parameters, controls)
+        result = function(y, inputs, parameters)
+        jacobian = ca.jacobian(result, free)
+        if self.dae.algebraics:
+            implied = y[[i for i in range(y.numel()) if i not in self._coordinates]]
+            residuals = self.integrator.rhs_function(y, inputs)[len(self.dae.states) :]
+            slopes = -ca.inv(ca.jacobian(residuals, implied)) @ ca.jacobian(residuals, free)
+            jacobian += ca.jacobian(result, implied) @ slopes
+        logarithmic = np.pad(self.logarithmic, (0, len(self.controls)))
+        by_logarithm = [x if log else 1 for x, log in zip(ca.vertsplit(free), logarithmic, strict=True)]
+        return [y, controls, parameters], jacobian @ ca.diag(ca.vertcat(*by_logarithm))
+
+    @cached_property
+    def _output_jacobian(self) -> ca.Function:
+        symbols, jacobian = self._differentiate(lambda y, u, p: ca.vertcat(self.integrator.output_function(y, u), p))
+        return ca.Function("outputs", symbols, [ca.densify(jacobian[:, self.layout.point].T)])
 
     @cached_property
     def _state_gains(self) -> tuple[list[tuple[str, str]], ca.Function]:
-        """The keys and values of `state_gains`, by the implicit function theorem."""
-        dae, y = self.dae, ca.SX.sym("y", len(self.dae.variables))
-        controls, parameters, inputs = self._trace_inputs()
-        named = dict(zip(dae.variables + dae.inputs, ca.vertsplit(ca.vertcat(y, inputs)), strict=True))
-        equations = dae.equations(named, casadi_ops())
-        residuals = ca.vertcat(*(equations.residuals[name] for name in dae.algebraics))
-        implied = [name for name in dae.variables if name not in dae.coordinates]
-        given, names = ca.vertcat(y[self._coordinates], parameters, controls), self.point_names + self.controls
-        logarithmic = np.pad(self.logarithmic, (0, len(self.controls)))
-        by_implied = ca.jacobian(residuals, ca.vertcat(*(named[name] for name in implied)))
-        slopes = -ca.inv(by_implied) @ ca.jacobian(residuals, given)
-        gains = {}
-        for i, j in zip(*slopes.sparsity().get_triplet(), strict=True):
-            if (state := implied[i]) in dae.stand_ins:
-                gain = slopes[i, j] * given[j] if logarithmic[j] else slopes[i, j]
-                gains[state, names[j]] = gain / named[state] if state in dae.positive else gain
-        return list(gains), ca.Function("gains", [y, controls, parameters], [ca.vertcat(ca.SX(0, 1), *gains.values())])
-
-    def _bind_untraced(self, controls: Array, parameters: Array) -> Array:
-        inputs = np.empty((len(controls), len(self.dae.inputs)))
-        for column, own in zip(inputs.T, self._bound(controls.T, parameters.T), strict=True):
-            column[:] = own
-        return inputs
-
-    def _bound(self, controls: Iterable[Scalar], parameters: Iterable[Scalar]) -> list[Scalar]:
-        named = (
-            dict(zip(self.controls, controls, strict=True)),
-            dict(zip(self.parameter_names, parameters, strict=True)),
-        )
-        inputs = self.bind(*named)
-        return [inputs[name] for name in self.dae.inputs]
+        """The keys of `state_gains`, and a function that gives its values."""
+        states = [name for name in self.dae.states if name in self.dae.stand_ins]
+        rows = [self.dae.states.index(name) for name in states]
+        symbols, jacobian = self._differentiate(lambda y, u, p: y[rows])
+        names = self.point_names + self.controls
+        gains = {
+            (states[i], names[j]): jacobian[i, j] / (symbols[0][rows[i]] if states[i] in self.dae.positive else 1)
+            for i, j in zip(*ca.sparsify(jacobian).sparsity().get_triplet(), strict=True)
+        }
+        return list(gains), ca.Function("gains", symbols, [ca.vertcat(ca.SX(0, 1), *gains.values())])

@@ -1,12 +1,18 @@
 """How the types that estimators share are stored. Each format's schema begins with these records."""
 
+from collections.abc import Mapping, Sequence
+
 from adm1opt.archive import Record
 from adm1opt.dae.data import Readings, Schedule
+from adm1opt.errors import InputError
+from adm1opt.files import StrPath
 from adm1opt.inference.adaptive_noise import InnovationMonitor
+from adm1opt.inference.causal import Solve, StepReport
 from adm1opt.inference.gaussian import Gaussian
 from adm1opt.inference.gaussian_sum import FilterBank, Hypothesis
 from adm1opt.inference.kalman import FilterState, Incident
-from adm1opt.inference.problem import Moments
+from adm1opt.inference.layout import Moments
+from adm1opt.inference.model import Model
 from adm1opt.inference.robust import InnovationGate
 
 RECORDS = (
@@ -17,14 +23,34 @@ RECORDS = (
     Record("Incident", Incident, "day kind detail"),
     Record("SpikeGate", InnovationGate, "expected met in_a_row"),
     Record("Restlessness", InnovationMonitor, "level bias misfit since scatter"),
+    Record("Track", FilterState, "belief guide:linearisation record near:y_guess gate restlessness:monitor evidence"),
+    Record("Hypothesis", Hypothesis, "track:state kind:label draw:latent"),
+    Record("Bank", FilterBank, "time hypotheses explained:initialised_until thorough"),
+    Record("Solve", Solve, "status iterations seconds window"),
     Record(
-        "Track",
-        FilterState,
-        "belief record gate evidence",
-        guide="linearisation",
-        near="y_guess",
-        restlessness="monitor",
+        "Report",
+        StepReport,
+        "time moments expected due innovations used nis lost walks:process_noise_std incidents solve outside "
+        "widening:inflation",
     ),
-    Record("Hypothesis", Hypothesis, "kind draw", track="state"),
-    Record("Bank", FilterBank, "time hypotheses explained thorough"),
 )
+
+
+def list_axis_names(model: Model) -> dict[str, tuple[str, ...]]:
+    """Return the names along the axes of a model's stored arrays. A file keeps them under `names`."""
+    return {
+        "point": model.point_names,
+        "variables": model.dae.variables,
+        "controls": model.controls,
+        "outputs": model.output_names,
+        "instruments": model.instrument_names,
+    }
+
+
+def check_axis_names(stored: Mapping[str, Sequence[str]], model: Model, path: StrPath) -> None:
+    """Raise `InputError` unless a file's arrays are laid out as a model's are. Files of format 1 store no names."""
+    for axis, names in list_axis_names(model).items():
+        if tuple(stored.get(axis, names)) != names:
+            odd = sorted({*names} ^ {*stored[axis]})
+            difference = f"only one of them has {odd[0]}" if odd else "their order differs"
+            raise InputError(f"{path}: its {axis} are not those of the model: {difference}")

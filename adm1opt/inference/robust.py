@@ -1,4 +1,4 @@
-"""Telling a spike from news."""
+"""Defences against outliers: a filter's innovation gate, and a median filter for where there is no prediction."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -6,62 +6,73 @@ from typing import Self
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from adm1opt.arrays import Array
+from adm1opt.arrays import Array, Bool, Float, Int
 from adm1opt.dae.data import SPIKE_SIGMAS, Readings
 from adm1opt.inference.model import Model
 
-_LONGEST = 2  # readings in a row; a sensor that goes on disagreeing is believed
-_FEWEST = 20  # readings that a sensor must have; one of a few may be the only witness of something
-_FEWEST_ROBUST = 4  # from this many on, a robust estimator holds back one reading in a row
-_OFTEN = 4  # readings a day, at which it does so from the second on
-_KNEE = 4.0  # standard deviations, beyond which a robust loss levels off
-_NEIGHBOURS = 5
+_MAX_IN_A_ROW = 2  # A sensor that disagrees more often than this in a row is believed.
+_MIN_READINGS = 20  # A sensor with fewer has none rejected, since any of them may be the only sign of a real change.
+# A robust estimator may reject one reading in a row from this many on.
+_MIN_READINGS_ROBUST = 4
+_READINGS_A_DAY = 4  # Of a sensor that is read this often, it may do so from the second on.
+_KNEE = 4.0  # In standard deviations. Beyond it, the robust loss levels off.
+_NEIGHBOURS = 5  # The width of the median filter.
 
 
 @dataclass(frozen=True)
 class InnovationGate:
-    """Holds back readings that are far from a filter's prediction, as it meets them in order.
+    """Decides whether a large innovation is an outlier or a real change, for readings that come in order.
+
+    This is the validation gate of Bar-Shalom, Li and Kirubarajan (2001, Estimation with Applications to Tracking and
+    Navigation), with a limit of ours on the rejections in a row.
 
     Attributes:
-        expected, met: for each sensor, how many readings were known beforehand, and how many have come.
-        in_a_row: how many of its latest were far off.
+        expected: how many readings of each sensor were known beforehand.
+        met: how many have come.
+        in_a_row: how many of its latest were outside the gate.
     """
 
-    expected: Array
-    met: Array
-    in_a_row: Array
+    expected: Int[Array, "sensors"]
+    met: Int[Array, "sensors"]
+    in_a_row: Int[Array, "sensors"]
 
     @classmethod
     def initial(cls, known: Readings, sensors: int) -> Self:
+        """Make a gate that has seen no reading, but knows that the `known` ones will come."""
         return cls(np.bincount(known.sensor, minlength=sensors), *np.zeros((2, sensors), dtype=int))
 
-    def update(self, day: float, sensors: Array, sigmas: Array, robust: bool) -> tuple[Self, Array, Array]:
-        """The gate after readings that are `sigmas` from their predictions, and which of them it holds back.
+    def update(
+        self, day: float, sensors: Int[Array, "n"], sigmas: Float[Array, "n"], robust: bool
+    ) -> tuple[Self, Bool[Array, "n"], Float[Array, "n"]]:
+        """Judge some sensors' normalised innovations.
 
-        Last comes the factor by which to widen each of the others' innovations. If `robust`, it turns the square into
-        the bounded loss c² − c⁴/2z² beyond a knee c.
+        Returns:
+            The gate after them, which of them it rejects, and a factor on the standard deviation of each. If `robust`,
+            that factor turns the square z²/2 into the bounded loss c² − c⁴/2z² beyond a knee c. Otherwise it is 1.
         """
-        far, in_a_row = np.abs(sigmas) > SPIKE_SIGMAS, self.in_a_row.copy()
-        in_a_row[sensors] = far * (in_a_row[sensors] + 1)
+        outside = np.abs(sigmas) > SPIKE_SIGMAS
+        in_a_row = self.in_a_row.copy()
+        in_a_row[sensors] = outside * (in_a_row[sensors] + 1)
         met = self.met + np.bincount(sensors, minlength=len(self.met))
         count = np.maximum(self.expected, met)[sensors]
-        longest = np.where(count >= _FEWEST, _LONGEST, robust & (count >= np.clip(_OFTEN * day, 2, _FEWEST_ROBUST)))
-        widening = np.where(robust & ~far & (longest > 0), np.maximum(sigmas**2 / _KNEE**2, 1), 1)
-        return type(self)(self.expected, met, in_a_row), far & (in_a_row[sensors] <= longest), widening
+        early = robust & (count >= np.clip(_READINGS_A_DAY * day, 2, _MIN_READINGS_ROBUST))
+        allowed = np.where(count >= _MIN_READINGS, _MAX_IN_A_ROW, early)
+        factor = np.where(robust & ~outside & (allowed > 0), np.maximum(sigmas**2 / _KNEE**2, 1), 1)
+        return type(self)(self.expected, met, in_a_row), outside & (in_a_row[sensors] <= allowed), factor
 
 
-def find_outliers(model: Model, readings: Readings) -> Array:
-    """Which readings stand far out from their neighbours, for where there is no prediction to judge by."""
-    kept = np.ones(len(readings), bool)
+def find_outliers(model: Model, readings: Readings) -> Bool[Array, "readings"]:
+    """Return which readings stand far out from the median of their neighbours.
+
+    This is a Hampel filter (Pearson 2002, Outliers in process modeling and identification, IEEE Trans. Control Syst.
+    Technol. 10). Its scale is the instrument's noise or, if that is larger, the readings' own scatter.
+    """
+    outlying = np.zeros(len(readings), bool)
     for j in np.flatnonzero(np.bincount(readings.sensor) >= 2 * _NEIGHBOURS):
-        own = np.flatnonzero(readings.sensor == j)
-        usual = np.median(
-            sliding_window_view(
-                np.pad(readings.value[own], _NEIGHBOURS // 2, "median", stat_length=_NEIGHBOURS), _NEIGHBOURS
-            ),
-            1,
-        )
-        excess = np.abs(readings.value[own] - usual)
-        scatter = np.maximum(model.instruments[j].noise(usual), np.quantile(excess, 0.9, method="lower"))
-        kept[own] = excess <= SPIKE_SIGMAS * scatter
-    return ~kept
+        rows = np.flatnonzero(readings.sensor == j)
+        padded = np.pad(readings.value[rows], _NEIGHBOURS // 2, "median", stat_length=_NEIGHBOURS)
+        median = np.median(sliding_window_view(padded, _NEIGHBOURS), 1)
+        excess = np.abs(readings.value[rows] - median)
+        scatter = np.maximum(model.instruments[j].noise(median), np.quantile(excess, 0.9, method="lower"))
+        outlying[rows] = ~(excess <= SPIKE_SIGMAS * scatter)
+    return outlying

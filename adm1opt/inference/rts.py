@@ -1,123 +1,129 @@
-"""A square-root Rauch–Tung–Striebel smoother over a filter's stages.
+"""A square-root Rauch–Tung–Striebel smoother (1965, AIAA J. 3) over the steps of a filter.
 
-With `TANGENT` sigma points it is the extended smoother. Around a given trajectory it is then one Gauss–Newton step, and
-its covariances are the Laplace approximation there.
+Over an extended Kalman filter it is the extended smoother. Around a given trajectory it is then one Gauss–Newton step
+(Bell 1994, SIAM J. Optim. 4), and its covariances are the Laplace approximation there.
+
+Every step starts from standard normal variables ξ. The backward pass carries what later readings say about them.
 """
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
+from typing import TypeVar
 
 import numpy as np
 
-from adm1opt.arrays import Array
+from adm1opt.arrays import Array, Float
 from adm1opt.inference.gaussian import Gaussian, lower_solve
 from adm1opt.inference.kalman import SigmaPointFilter, StepResult
-from adm1opt.inference.problem import Moments, Problem, Trajectory, Uncertainty, stack_moments
+from adm1opt.inference.layout import Moments, Trajectory, Uncertainty
+from adm1opt.inference.problem import Problem
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
 class _Link:
-    """What the backward pass needs of one grid time.
-
-    Every step starts from standard normal variables ξ.
+    """What the backward pass needs of one time of the grid.
 
     Attributes:
-        shift, shrunk: the mean of the ξ of the step that ends here, and the K by which its readings narrowed them.
-        gain, own_gain: the covariance of the reported entries, and of that ξ, with the ξ of the next step.
+        moments: the filter's estimate.
+        xi_mean, xi_gain: the mean of the ξ of the step that ends here, and the K by which its readings narrowed them.
+        cross, xi_cross: the covariance of the reported entries, and of that ξ, with the ξ of the next step.
     """
 
     moments: Moments
-    shift: Array
-    shrunk: Array
-    gain: Array
-    own_gain: Array
-
-
-def smooth_backward(forward: SigmaPointFilter, prior: Gaussian, stages: Iterable[StepResult]) -> list[Moments]:
-    """Smooth back over the stages of a `linked` filter that began at `prior`."""
-    path, size = [], forward.layout.errors
-    for link, shift, narrowed in _hindsight(list(_links(forward, prior, stages))):
-        (mean, variance, covariance), gain = link.moments, link.gain
-        withheld = np.zeros_like(gain)
-        rows = forward.open_rows[forward.open_rows < len(gain)]
-        withheld[rows] = gain[rows]
-        removed, restored = gain @ narrowed, withheld @ narrowed if len(rows) else withheld
-        path.append(
-            Moments(
-                mean + (gain - withheld) @ shift,
-                variance - np.einsum("ij,ij->i", removed - restored, gain),
-                covariance - removed[:size] @ gain[:size].T + (restored[:size] @ withheld[:size].T if len(rows) else 0),
-            )
-        )
-    return path[::-1]
-
-
-def score_jumps(
-    forward: SigmaPointFilter, prior: Gaussian, stages: Iterable[StepResult], directions: Array
-) -> tuple[Array, Array]:
-    """How the readings would take a jump of the point along each column of `directions`, at the start of each step.
-
-    Returns:
-        Both (steps, directions): a jump of size s adds `score`·s − `information`·s²/2 to the log evidence.
-    """
-    probes = []
-
-    def probed() -> Iterator[StepResult]:
-        for stage in stages:
-            padding = len(stage.start.mean) - len(directions)
-            probes.append(lower_solve(stage.start.factor, np.pad(directions, ((0, padding), (0, 0)))))
-            yield stage
-
-    told = islice(_hindsight(list(_links(forward, prior, probed()))), 1, None)
-    found = [
-        (shift @ probe, np.einsum("ij,ij->j", probe, narrowed @ probe))
-        for (_, shift, narrowed), probe in zip(told, reversed(probes), strict=True)
-    ]
-    score, information = np.array(found[::-1]).swapaxes(0, 1)
-    return score, information.clip(min=0)
-
-
-def _hindsight(links: list[_Link]) -> Iterator[tuple[_Link, Array, Array]]:
-    """Use up `links` from the last. With each comes what later readings say about the next step's ξ.
-
-    Its mean is the first array, and its covariance I less the second.
-    """
-    shift, narrowed = np.zeros(0), np.zeros((0, 0))
-    while links:
-        link = links.pop()
-        yield link, shift, narrowed
-        shift = link.shift + link.own_gain @ shift
-        narrowed = link.shrunk @ link.shrunk.T + link.own_gain @ narrowed @ link.own_gain.T
+    xi_mean: Float[Array, "xi"]
+    xi_gain: Float[Array, "xi readings"]
+    cross: Float[Array, "reported next"]
+    xi_cross: Float[Array, "xi next"]
 
 
 def smooth(
     problem: Problem, around: Trajectory | None = None, advance: Callable[[float], None] = lambda done: None
 ) -> tuple[Trajectory, Uncertainty]:
-    """The extended smoother. `advance` is told the share of the work that is done."""
-    forward = SigmaPointFilter(problem.model, for_smoother=True)
-    stages = forward.run(problem, forward.initial_state(problem.prior, problem.start, problem.used), around)
-    return stack_moments(
-        problem.model, smooth_backward(forward, problem.prior, report_progress(stages, problem, advance))
-    )
+    """Run the extended smoother, `around` a trajectory if one is given. `advance` is told the share that is done."""
+    kalman = SigmaPointFilter(problem.model, for_smoother=True)
+    results = kalman.run(problem, kalman.initial_state(problem.prior, problem.start, problem.used), around)
+    path = smooth_backward(kalman, problem.prior, report_progress(results, problem, advance))
+    return problem.model.stack_moments(path)
 
 
-def report_progress(
-    stages: Iterable[StepResult], problem: Problem, advance: Callable[[float], None]
-) -> Iterator[StepResult]:
-    """The same stages, while `advance` is told the share of them that is done."""
-    for count, stage in enumerate(stages, 2):
+def report_progress(steps: Iterable[Item], problem: Problem, advance: Callable[[float], None]) -> Iterator[Item]:
+    """Yield an item for each step of a problem, and tell `advance` the share of them that is done."""
+    for count, item in enumerate(steps, 2):
         advance(count / len(problem.grid))
-        yield stage
+        yield item
 
 
-def _links(forward: SigmaPointFilter, prior: Gaussian, stages: Iterable[StepResult]) -> Iterator[_Link]:
-    def link(mixing: Array) -> _Link:
-        gain, own_gain = (belief.factor[rows] @ mixing.T for rows in (slice(forward.layout.instruments), own))
-        return _Link(forward.moments(belief), belief.mean[own].copy(), shrunk[own].copy(), gain, own_gain)
+def smooth_backward(kalman: SigmaPointFilter, prior: Gaussian, results: Iterable[StepResult]) -> list[Moments]:
+    """Return the smoothed moments at each time of the grid, from the steps of a filter that began at `prior`."""
+    path = []
+    point = kalman.model.layout.point
+    for link, shift, reduction in _pass_backward(list(_make_links(kalman, prior, results))):
+        mean, variance, covariance = link.moments
+        cross = link.cross
+        removed = cross @ reduction
+        variance_change = np.einsum("ij,ij->i", removed, cross)
+        covariance = covariance - removed[point] @ cross[point].T
+        if len(rows := kalman.open_rows[kalman.open_rows < len(cross)]):
+            # Entries that run open-loop keep their means, and their covariances among themselves.
+            withheld = np.zeros_like(cross)
+            withheld[rows] = cross[rows]
+            covariance += withheld[point] @ reduction @ withheld[point].T
+            variance_change[rows] = 0
+            cross = cross - withheld
+        path.append(Moments(mean + cross @ shift, variance - variance_change, covariance))
+    return path[::-1]
 
-    belief, shrunk, own = prior, np.zeros((0, 0)), slice(0)
-    for stage in stages:
-        yield link(lower_solve(stage.start.factor, stage.carried.factor))
-        belief, shrunk, own = stage.update.belief, stage.update.gain, slice(-len(stage.start.mean), None)
-    yield link(np.zeros((0, belief.factor.shape[1])))
+
+def score_jumps(
+    kalman: SigmaPointFilter, prior: Gaussian, results: Iterable[StepResult], directions: Float[Array, "point k"]
+) -> tuple[Float[Array, "steps k"], Float[Array, "steps k"]]:
+    """Work out how the readings would take a jump of the point along each direction, at the start of each step.
+
+    Returns:
+        The score and the information: a jump of size s adds score·s − information·s²/2 to the log evidence.
+    """
+    probes = []
+
+    def record_probes() -> Iterator[StepResult]:
+        for result in results:
+            padding = len(result.start.mean) - len(directions)
+            probes.append(lower_solve(result.start.factor, np.pad(directions, ((0, padding), (0, 0)))))
+            yield result
+
+    backward = islice(_pass_backward(list(_make_links(kalman, prior, record_probes()))), 1, None)
+    found = [
+        (shift @ probe, np.einsum("ij,ij->j", probe, reduction @ probe))
+        for (_, shift, reduction), probe in zip(backward, reversed(probes), strict=True)
+    ]
+    score, information = np.array(found[::-1]).swapaxes(0, 1)
+    return score, information.clip(min=0)
+
+
+def _make_links(kalman: SigmaPointFilter, prior: Gaussian, results: Iterable[StepResult]) -> Iterator[_Link]:
+    def make_link(to_next: Float[Array, "next columns"]) -> _Link:
+        cross = belief.factor[kalman.model.layout.reported] @ to_next.T
+        xi_cross = belief.factor[xi] @ to_next.T
+        return _Link(kalman.get_moments(belief), belief.mean[xi].copy(), gain[xi].copy(), cross, xi_cross)
+
+    belief = prior
+    gain = np.zeros((0, 0))
+    xi = slice(0)
+    for result in results:
+        yield make_link(lower_solve(result.start.factor, result.carried.factor))
+        belief, gain, _, _ = result.update
+        xi = slice(-len(result.start.mean), None)
+    yield make_link(np.zeros((0, belief.factor.shape[1])))
+
+
+def _pass_backward(links: list[_Link]) -> Iterator[tuple[_Link, Float[Array, "next"], Float[Array, "next next"]]]:
+    """Use up the links from the last. With each come the smoothed mean of the next ξ, and I less their covariance."""
+    shift = np.zeros(0)
+    reduction = np.zeros((0, 0))
+    while links:
+        link = links.pop()
+        yield link, shift, reduction
+        shift = link.xi_mean + link.xi_cross @ shift
+        reduction = link.xi_gain @ link.xi_gain.T + link.xi_cross @ reduction @ link.xi_cross.T

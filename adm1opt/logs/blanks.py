@@ -11,10 +11,10 @@ import pandas as pd
 from adm1opt.arrays import Array, Bool, Float, Int
 from adm1opt.logs.numbers import ABSENT, UNKNOWN
 from adm1opt.logs.periods import LONG_STEP, has_recurring_pauses, is_regular, median_step
-from adm1opt.logs.remarks import Fate, Remarks, RowMask, number_tables
-from adm1opt.logs.tables import Table, plain_columns
+from adm1opt.logs.remarks import Remarks, RowMask, RowStatus, number_tables
+from adm1opt.logs.tables import Table, list_value_columns
 from adm1opt.schema.sections import Feed
-from adm1opt.times import DAY
+from adm1opt.times import MICROSECONDS_PER_DAY
 
 NEGATIVE_CAUSE = "is negative, which a feed cannot be"
 _HELD_NOTE = 'is blank, and its last rate was held; set blank = "zero" on that feed if none was fed'
@@ -23,7 +23,7 @@ _HELD_NOTE = 'is blank, and its last rate was held; set blank = "zero" on that f
 _NOISE_SHARE = 0.02
 _NOISE_SHARE_OF_LARGEST = 0.002
 # A table whose rows are this far apart is kept by hand, and a blank in it means none. A logger's blank is a dropout.
-_MIN_HAND_KEPT_STEP = DAY // 4
+_MIN_HAND_KEPT_STEP = MICROSECONDS_PER_DAY // 4
 _DUE_SHARE = 0.9  # of the usual step, after which the next value is due. It may come a little early.
 _MIN_PATTERN_ROWS = 3  # Fewer rows show no pattern.
 _MIN_REPEATS = 2  # of an unchanged rate, which show that its author does not list only changes
@@ -150,7 +150,7 @@ def _infer_blank_rates(
     if fed.sum() < 2:
         return no_rows, no_rows
     interval = median_step(times[fed])
-    is_daily = interval < LONG_STEP * DAY  # or faster
+    is_daily = interval < LONG_STEP * MICROSECONDS_PER_DAY  # or faster
     is_routine = is_daily and is_regular(times[fed])
     is_hand_kept = median_step(times) >= _MIN_HAND_KEPT_STEP
     is_restated = _is_restated(feed, table)
@@ -184,7 +184,7 @@ def _infer_blank_rates(
     until = _time_since(-times[::-1], settled[::-1])[::-1]
     in_pause = np.logical_or.accumulate(settled) & (since + until > LONG_STEP * interval)
     if is_routine:
-        missed = missed | in_pause & (since >= _DUE_SHARE * max(interval, DAY))
+        missed = missed | in_pause & (since >= _DUE_SHARE * max(interval, MICROSECONDS_PER_DAY))
     if missed.any() and has_recurring_pauses(times[settled]):
         remarks.ask_about(cells, missed, f"is blank on the same days each week; {_advise(feed)}")
     else:
@@ -208,12 +208,12 @@ def drop_unfilled_rows(
         if not unfilled.all():
             rows = pd.Series(unfilled, table.values.index, name="the row")
             remarks.note_cells(rows, unfilled, "is dated ahead of the data, and was left out")
-        kept.append(table.keep(~unfilled, Fate.AHEAD, remarks))
+        kept.append(table.keep(~unfilled, RowStatus.AHEAD, remarks))
     return kept
 
 
 def _find_unfilled_rows(table: Table, feeds: Collection[Feed], sensor_columns: Collection[str]) -> RowMask:
-    values = table.values[plain_columns(table.values.columns)]
+    values = table.values[list_value_columns(table.values.columns)]
     if values.empty:
         return np.zeros(len(values), bool)
     filled = values.notna().any(axis=1).to_numpy()

@@ -38,7 +38,7 @@ class Increments(NamedTuple):
     resolution: float
 
 
-def is_counter(values: pd.Series, stated: bool | None, obvious: bool) -> bool:
+def is_counter(values: pd.Series, stated: bool | None, trust_rises: bool) -> bool:
     """Tell whether a column of amounts is a counter.
 
     Args:
@@ -56,7 +56,7 @@ def is_counter(values: pd.Series, stated: bool | None, obvious: bool) -> bool:
     share = rises / max(int(np.count_nonzero(changes)), 1)
     if rises < _MIN_RISES or share < (_MIN_SAWTOOTH_SHARE if rises >= _MANY_RISES else _MIN_RISING_SHARE):
         return False
-    if obvious and rises >= _MANY_RISES and share >= _MIN_RISING_SHARE:
+    if trust_rises and rises >= _MANY_RISES and share >= _MIN_RISING_SHARE:
         return True
     raise InputError(
         f"{values.index[0][0]}: {values.name} keeps rising, as a counter does; "

@@ -11,7 +11,7 @@ import pandas as pd
 from dateutil import parser
 
 from adm1opt.arrays import Array, Bool, Float
-from adm1opt.logs.remarks import Remarks, refuse, split_by_table
+from adm1opt.logs.remarks import Remarks, refuse_cells, split_by_table
 from adm1opt.schema.columns import LogFormat
 
 _Days = Float[Array, "dates"]  # dates as days since 1970, with NaN for a text that is no date
@@ -68,7 +68,7 @@ def read_dates(texts: pd.Series, form: LogFormat, remarks: Remarks) -> pd.Dateti
         by_order["mdy"] = np.where(["." in text for text in distinct], by_order["dmy"], by_order["mdy"])
     dates, *as_good = _find_best_orders(by_order)
     for other in as_good:
-        refuse(texts, _differ(dates, other)[codes], f"can be read in two ways; {_ORDER_ADVICE}")
+        refuse_cells(texts, _differ(dates, other)[codes], f"can be read in two ways; {_ORDER_ADVICE}")
     # The order that reads most dates may still be wrong, if a few dates or one file's are written the other way.
     for other in (by_order[order] for order in by_order if order != "ymd"):
         if _is_likelier(other, dates):
@@ -81,7 +81,7 @@ def read_dates(texts: pd.Series, form: LogFormat, remarks: Remarks) -> pd.Dateti
                 in_file = pd.unique(codes[rows])
                 if _is_likelier(other[in_file], dates[in_file]):
                     cause = f"is in another order than the other files' dates; fix them or {_ORDER_ADVICE}"
-                    refuse(texts.iloc[rows], ~np.isnan(dates[codes[rows]]), cause)
+                    refuse_cells(texts.iloc[rows], ~np.isnan(dates[codes[rows]]), cause)
     if form.check_dates:
         swapped = _find_swapped(normalised, dates)
         cause = "seems to have had day and month swapped by a spreadsheet, which left the later days as text"

@@ -16,7 +16,7 @@ from adm1opt.logs.remarks import Remarks
 from adm1opt.logs.tables import Table, join_column
 from adm1opt.schema.conditions import Condition
 from adm1opt.schema.sections import Feed
-from adm1opt.times import DAY, to_days
+from adm1opt.times import MICROSECONDS_PER_DAY, to_days
 
 Controls = Mapping[str, Feed | Condition]
 
@@ -88,7 +88,7 @@ def build_schedule(
     }
     end = max([last, *(feed.end for feed in logged.values())])
     if end <= first:
-        end = first + DAY
+        end = first + MICROSECONDS_PER_DAY
     functions = []
     for name, control in controls.items():
         if isinstance(control, Condition):
@@ -101,7 +101,7 @@ def build_schedule(
                 raise EmptyLog(f"{source}: feed {name!r} has no value for the time in use; {advice}")
             functions.append(_fill_gaps(flow, end))
         else:
-            days = np.arange(first, end, DAY)
+            days = np.arange(first, end, MICROSECONDS_PER_DAY)
             usual = np.full(len(days), (control.usual or 0.0) * control.to_m3)
             functions.append(_StepFunction(days, usual, np.zeros(len(days), bool)))
 
@@ -119,7 +119,7 @@ def build_schedule(
 def _read_feed(feed: Feed, table: Table, controls: Controls, remarks: Remarks) -> _LoggedFeed:
     times = table.instants
     cells = table.values[feed.source.name]
-    if feed.is_amount and is_counter(cells, feed.counter, obvious=False):
+    if feed.is_amount and is_counter(cells, feed.counter, trust_rises=False):
         remarks.reject_cells(cells, cells.to_numpy() < 0, NEGATIVE_CAUSE)
         starts, ends, amounts, _ = read_counter(cells.mask(cells < 0), times, is_steady=False)
         spans = _Spans(starts, ends)
@@ -172,7 +172,7 @@ def _is_kept_regularly(table: Table, feeds: Sequence[Feed], has_sensors: bool) -
     if has_sensors or not (dosed | changed).all():
         return is_regular(times)
     is_steady = len(times) >= _MIN_REGULAR_ROWS and regularity(times) >= _MIN_REGULARITY
-    return is_steady and np.median(usual_steps(times)) < LONG_STEP * DAY
+    return is_steady and np.median(usual_steps(times)) < LONG_STEP * MICROSECONDS_PER_DAY
 
 
 def _sum_flows(feed: _LoggedFeed, is_amount: bool, first: int, end: int) -> _StepFunction:
@@ -203,7 +203,9 @@ def _fill_gaps(flow: _StepFunction, end: int) -> _StepFunction:
     until = np.where(known_days[:-1] > 0, known_days[:-1], min(WEEK, known_days[-1]))
     since = np.maximum(until - WEEK, 0)
     means = (np.interp(until, known_days, volume) - np.interp(since, known_days, volume)) / (until - since)
-    starts = _merge_times(starts, *(np.arange(starts[gap], ends[gap], DAY) for gap in np.flatnonzero(~known)))
+    starts = _merge_times(
+        starts, *(np.arange(starts[gap], ends[gap], MICROSECONDS_PER_DAY) for gap in np.flatnonzero(~known))
+    )
     steps = flow.locate(starts)
     return _StepFunction(starts, np.where(known, values, means)[steps], known[steps])
 
@@ -211,11 +213,11 @@ def _fill_gaps(flow: _StepFunction, end: int) -> _StepFunction:
 def _hold_condition(condition: Condition, table: Table, first: int, end: int) -> _StepFunction:
     """Hold each possible value of a condition until the next. If most are impossible, the unit must be wrong."""
     cells = table.values[condition.source.name]
-    values = condition.converted(cells.to_numpy())
+    values = condition.convert(cells.to_numpy())
     possible = ~np.isnan(values)
     positive = cells[cells > 0]  # Zeros and negative codes say nothing of the unit.
     if len(positive) > 2 and possible[cells > 0].mean() < 0.5:
-        low, high = (np.array(condition.possible) - condition.shift) / condition.gain
+        low, high = (np.array(condition.limits) - condition.shift) / condition.gain
         raise InputError(
             f"{positive.index[0][0]}: {condition.column} is about {positive.median():.4g}, but the plant file allows "
             f"{low:.3g} to {high:.3g}; check its unit there"
@@ -224,7 +226,7 @@ def _hold_condition(condition: Condition, table: Table, first: int, end: int) ->
     if condition.stamp == "end":
         times = np.append(first, times)[:-1]
     starts = _merge_times(np.array([first]), times[times < end])
-    held = np.append(condition.rest, values[possible])[np.searchsorted(times, starts, "right")]
+    held = np.append(condition.default, values[possible])[np.searchsorted(times, starts, "right")]
     return _StepFunction(starts, held, np.ones(len(starts), bool))
 
 

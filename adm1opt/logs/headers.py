@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from adm1opt.logs.cells import TEXT
-from adm1opt.schema.columns import LogFormat, plain
+from adm1opt.schema.columns import LogFormat, normalise_name
 
 Row = Sequence[Any]
 
@@ -19,9 +19,9 @@ class HeaderFinder:
     """A finder of headers, which knows them by the wanted headings and by the time columns of a `[log]` table."""
 
     def __init__(self, wanted: Collection[str], form: LogFormat) -> None:
-        self._renamed = {plain(old): new for old, new in form.rename.items()}
-        self._wanted = {*map(plain, wanted), *self._renamed}
-        self._time_names = {plain(names[0]) for names in (form.time, *form.other_times) if names}
+        self._renamed = {normalise_name(old): new for old, new in form.rename.items()}
+        self._wanted = {*map(normalise_name, wanted), *self._renamed}
+        self._time_names = {normalise_name(names[0]) for names in (form.time, *form.other_times) if names}
 
     def score(self, row: Row) -> tuple[int, int]:
         """Rate how much a row looks like the header: by the wanted names in it, and then by its number of words."""
@@ -33,7 +33,7 @@ class HeaderFinder:
         cells = ["" if pd.isna(cell) else str(cell).strip() for cell in row]
         while cells and not cells[-1]:
             cells.pop()
-        return tuple(self._renamed.get(plain(cell), cell) for cell in cells)
+        return tuple(self._renamed.get(normalise_name(cell), cell) for cell in cells)
 
     def has_time(self, row: Row) -> bool:
         """Tell whether a row names a time column."""
@@ -104,8 +104,10 @@ def has_figures(row: Row) -> bool:
 def _has_moved_names(row: Sequence[str], header: Sequence[str]) -> bool:
     """Tell whether a row has one of a header's names in another place than the header does."""
     names = _collect_names(header)
-    return any(plain(new) in names - {plain(old)} for new, old in zip_longest(row, header, fillvalue=""))
+    return any(
+        normalise_name(new) in names - {normalise_name(old)} for new, old in zip_longest(row, header, fillvalue="")
+    )
 
 
 def _collect_names(row: Row) -> set[str]:
-    return {plain(cell) for cell in row if isinstance(cell, str)} - {""}
+    return {normalise_name(cell) for cell in row if isinstance(cell, str)} - {""}

@@ -16,7 +16,7 @@ from adm1opt.logs.feeding import Controls, build_schedule
 from adm1opt.logs.merging import compare_sources, join_series
 from adm1opt.logs.numbers import LIMIT
 from adm1opt.logs.periods import find_periods, is_regular
-from adm1opt.logs.remarks import Fate, Remarks
+from adm1opt.logs.remarks import Remarks, RowStatus
 from adm1opt.logs.sheets import Source
 from adm1opt.logs.tables import Table, join_column, join_times, read_tables
 from adm1opt.schema.columns import LogFormat
@@ -55,7 +55,7 @@ class Log:
     source: str
     gaps: tuple[tuple[pd.Timestamp, pd.Timestamp], ...]
     remarks: Remarks = field(repr=False)
-    _rows: "Rows" = field(repr=False)
+    _rows: "LogTables" = field(repr=False)
 
     @property
     def notes(self) -> list[str]:
@@ -80,7 +80,7 @@ class Log:
             >>> float(first_day.days[-1])
             1.0
         """
-        return self._rows.between(start, end)
+        return self._rows.to_log(start, end)
 
     def cells(self, column: str) -> pd.Series:
         """Return a column's values as they were read.
@@ -96,7 +96,7 @@ class Log:
             return pd.Series(dtype=float)
         return join_column(column, self._rows.tables).values[column]
 
-    def skipped(self, condition: str) -> int:
+    def count_skipped(self, condition: str) -> int:
         """Count the values of a logged condition that are impossible, and so were not used.
 
         Args:
@@ -108,31 +108,33 @@ class Log:
         Raises:
             KeyError: If the plant has no such condition.
         """
-        control = self._rows.feeds[condition]
+        control = self._rows.controls[condition]
         assert isinstance(control, Condition)
-        return int(np.isnan(control.converted(self.cells(control.source.name).dropna().to_numpy())).sum())
+        return int(np.isnan(control.convert(self.cells(control.source.name).dropna().to_numpy())).sum())
 
 
-class Rows(NamedTuple):
+class LogTables(NamedTuple):
     """A log's tables of numbers, with the plant's controls and sensors by which they are to be interpreted."""
 
     tables: Sequence[Table]
-    feeds: Controls
+    controls: Controls
     sensors: Mapping[str, Sensor]
     source: str
     remarks: Remarks
 
-    def between(self, start: Moment, end: Moment) -> Log:
+    def to_log(self, start: Moment, end: Moment) -> Log:
         """Interpret the rows from `start` to `end`, both included, as readings and a schedule of feeds."""
         remarks = self.remarks.copy()
-        tables = [table.keep(select_between(table.times, start, end), Fate.OUTSIDE, remarks) for table in self.tables]
+        tables = [
+            table.keep(select_between(table.times, start, end), RowStatus.OUTSIDE, remarks) for table in self.tables
+        ]
         rows = self._replace(tables=tables, remarks=remarks.copy())  # as it is now, since the log may be cut again
         times = join_times(tables).rename("time").unique().sort_values()
         if times.empty:
             window = "".join(f" {word} {time}" for word, time in (("from", start), ("up to", end)) if time is not None)
             raise EmptyLog(f"{self.source}: has no rows{window}")
         for table in tables:
-            remarks.count(table.values.index, Fate.USED)
+            remarks.count(table.values.index, RowStatus.USED)
         instants = to_instants(times)
         first = instants[0]
         parts = [
@@ -142,22 +144,22 @@ class Rows(NamedTuple):
         ]
         readings = Readings.merge(*parts)
         last = (first + to_microseconds(readings.end)).max(initial=instants[-1])
-        feed, gap_edges = build_schedule(self.feeds, tables, first, last, self.source, remarks)
+        feed, gap_edges = build_schedule(self.controls, tables, first, last, self.source, remarks)
         bounds = times[0] + pd.to_timedelta(gap_edges.ravel() - first, unit="us")
         gaps = tuple(zip(bounds[::2], bounds[1::2], strict=True))
         days = to_days(instants - first)
         return Log(times, days, feed, readings, tuple(self.sensors), self.source, gaps, remarks, rows)
 
 
-def read_rows(
+def read_log_tables(
     sources: Sequence[Source],
     form: LogFormat,
-    feeds: Controls,
+    controls: Controls,
     sensors: Mapping[str, Sensor],
     window: tuple[Moment, Moment],
     with_readings: bool,
     remarks: Remarks | None = None,
-) -> Rows:
+) -> LogTables:
     """Read the columns that a plant file names. This is the first half of `Plant.read_log`.
 
     Args:
@@ -171,17 +173,17 @@ def read_rows(
     """
     remarks = remarks or Remarks()
     measured = [sensor.source for sensor in sensors.values()]
-    needed = [control.source for control in feeds.values() if control.logged] + (measured if with_readings else [])
+    needed = [control.source for control in controls.values() if control.logged] + (measured if with_readings else [])
     tables, source = read_tables(sources, form, needed, [] if with_readings else measured, window, remarks)
     columns = {column.name: column for column in needed}
     tables = compare_sources(join_series(tables, columns, remarks), columns.values(), remarks)
     # In a plan, and in a log of feeds alone that is simulated, an empty row asks for a result at its time.
-    is_plan = all(isinstance(feed, Feed) and feed.gaps is False for feed in feeds.values())
+    is_plan = all(isinstance(feed, Feed) and feed.gaps is False for feed in controls.values())
     sensor_columns = {column.name for column in measured}
     if with_readings or (not is_plan and any(table.columns & sensor_columns for table in tables)):
-        substrates = [feed for feed in feeds.values() if isinstance(feed, Feed)]
+        substrates = [feed for feed in controls.values() if isinstance(feed, Feed)]
         tables = drop_unfilled_rows(tables, substrates, sensor_columns, remarks)
-    return Rows(tables, feeds, sensors, source, remarks)
+    return LogTables(tables, controls, sensors, source, remarks)
 
 
 def _read_sensor(sensor: Sensor, position: int, table: Table, first: int, remarks: Remarks) -> Readings:
@@ -192,7 +194,7 @@ def _read_sensor(sensor: Sensor, position: int, table: Table, first: int, remark
     stamp = sensor.stamp
     # A value below a detection limit, or a rounded count, may be anywhere in an interval of some width.
     values, widths = table.values.reindex(columns=[name, name + LIMIT]).to_numpy(float).T
-    if sensor.is_amount and is_counter(cells, sensor.counter, obvious=True):
+    if sensor.is_amount and is_counter(cells, sensor.counter, trust_rises=True):
         starts, ends, values, resolution = read_counter(cells, table.instants, is_steady=True)
         stamp = "end"
         widths = np.full(len(values), resolution * 2**0.5)  # The counts at both ends are rounded.

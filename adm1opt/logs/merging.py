@@ -11,10 +11,10 @@ import pandas as pd
 
 from adm1opt.arrays import Array, Int
 from adm1opt.logs.numbers import ABSENT
-from adm1opt.logs.remarks import Remarks, RowMask, number_tables, place
+from adm1opt.logs.remarks import Remarks, RowMask, describe_row, number_tables
 from adm1opt.logs.sheets import advise_on_choice
-from adm1opt.logs.tables import Table, find_conflicts, join_times, plain_columns, stack_tables
-from adm1opt.schema.columns import Column, plain
+from adm1opt.logs.tables import Table, find_conflicts, join_times, list_value_columns, stack_tables
+from adm1opt.schema.columns import Column, normalise_name
 from adm1opt.times import to_instants
 
 _MIN_SWITCHES = 4  # from one file to the other and back, so that a single odd sample proves nothing
@@ -35,8 +35,8 @@ def join_series(tables: Sequence[Table], columns: Mapping[str, Column], remarks:
 
 
 def _is_same_series(table: Table, other: Table, columns: Mapping[str, Column]) -> bool:
-    headings = set(map(plain, table.header))
-    others = set(map(plain, other.header))
+    headings = set(map(normalise_name, table.header))
+    others = set(map(normalise_name, other.header))
     if 2 * len(headings & others) <= max(len(headings), len(others)) or table.times.empty or other.times.empty:
         return False
     if any(columns[name].is_located for name in table.columns ^ other.columns if name in columns):
@@ -57,7 +57,7 @@ def _find_file_spans(table: Table) -> Int[Array, "2 files"]:
 
 def _join_parts(parts: Sequence[Table], columns: Mapping[str, Column], remarks: Remarks) -> Table:
     """Join the parts of a series. Where one lacks a column that another has, note it and mark its cells `ABSENT`."""
-    part_with = {name: part for part in parts for name in plain_columns(part.values.columns)}
+    part_with = {name: part for part in parts for name in list_value_columns(part.values.columns)}
     values = []
     for part in parts:
         lacking = [name for name in part_with if name not in part.values]
@@ -66,7 +66,7 @@ def _join_parts(parts: Sequence[Table], columns: Mapping[str, Column], remarks: 
             new = set(part.header) - set(part_with[name].header) - {column.heading for column in columns.values()}
             advice = f"; if it is one of {', '.join(map(repr, sorted(new)))}, say so in [log] rename" if new else ""
             remarks.note(
-                f"{place(part.values.index[0])} and on: has no column {name!r}, "
+                f"{describe_row(part.values.index[0])} and on: has no column {name!r}, "
                 f"unlike {part_with[name].values.index[0][0]}{advice}"
             )
     return stack_tables(parts, values, remarks)

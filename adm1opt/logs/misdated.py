@@ -10,10 +10,10 @@ import pandas as pd
 from adm1opt.arrays import Array, Int
 from adm1opt.logs.periods import LONG_PAUSE, LONG_STEP, is_regular, longest_pause
 from adm1opt.logs.remarks import RowMask, split_by_table
-from adm1opt.times import DAY, to_instants
+from adm1opt.times import MICROSECONDS_PER_DAY, to_instants
 
-_MONTH = 30.44 * DAY
-_YEAR = 366 * DAY
+_MONTH = 30.44 * MICROSECONDS_PER_DAY
+_YEAR = 366 * MICROSECONDS_PER_DAY
 _MIN_ROWS = 5  # Fewer rows show no pattern. This many near a row's time show that it was only entered out of order.
 _MIN_ROWS_FOR_DAYS = 13  # Fewer rows show only a mistyped month or year, not a mistyped day.
 _MIN_SHORT_STEPS = 3  # that show in which direction a file is ordered
@@ -54,7 +54,7 @@ def _find_excursions(instants: Int[Array, "rows"], clusters: Int[Array, "rows"],
         ahead = np.sign(directions.mean()) * (instants[row + 1 :][: _MAX_EXCURSION_ROWS + 1] - instants[row])
         resumes = (ahead >= 0) & (ahead <= pause * (1 + np.arange(len(ahead)) / LONG_PAUSE))
         count = resumes.argmax()
-        if not resumes.any() and 0 < ahead[0] + _YEAR <= DAY + LONG_STEP * usual_step:
+        if not resumes.any() and 0 < ahead[0] + _YEAR <= MICROSECONDS_PER_DAY + LONG_STEP * usual_step:
             count = np.append(following != following[0], True).argmax()  # They all bear last year's number.
         misdated[row + 1 :][:count] = following[:count] != clusters[row]
     return misdated
@@ -86,7 +86,9 @@ def _is_mistyped(time: pd.Timestamp, neighbour: pd.Timestamp, pause: float) -> b
     if abs(months) > 12:
         return True
     usual_step = pause / LONG_PAUSE
-    if abs(months) < 12 and usual_step >= LONG_STEP * DAY:  # Another month may fit weekly rows by chance.
+    if (
+        abs(months) < 12 and usual_step >= LONG_STEP * MICROSECONDS_PER_DAY
+    ):  # Another month may fit weekly rows by chance.
         return False
     corrections = [time - pd.DateOffset(months=months)]
     if time.day <= 12 and time.month != time.day:

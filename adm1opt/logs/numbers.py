@@ -15,9 +15,9 @@ import pyarrow.compute as pc  # type: ignore[import-untyped]
 from adm1opt.arrays import Array, Float
 from adm1opt.errors import InputError
 from adm1opt.logs.cells import TEXT, UNCALCULATED, UNCALCULATED_CAUSE
-from adm1opt.logs.remarks import Remarks, RowMask, refuse
+from adm1opt.logs.remarks import Remarks, RowMask, refuse_cells
 from adm1opt.schema.columns import LogFormat
-from adm1opt.schema.units import factor
+from adm1opt.schema.units import conversion_factor
 
 # A column of values may have marker columns beside it. Their names are its own with one of these marks at the end,
 # which no heading can contain, and they are NaN where they do not apply.
@@ -75,7 +75,7 @@ class _ParsedCells(NamedTuple):
             ambiguous = abs(self.comma) < abs(self.point)
             if not point_is_decimal:
                 ambiguous |= abs(self.point) < abs(self.comma)
-            refuse(cells, ambiguous, 'can be read in two ways; set [log] decimal to "." or ","')
+            refuse_cells(cells, ambiguous, 'can be read in two ways; set [log] decimal to "." or ","')
 
 
 def strip_mark(name: object) -> str:
@@ -83,18 +83,18 @@ def strip_mark(name: object) -> str:
     return str(name).partition("\0")[0]
 
 
-def missing_codes(form: LogFormat) -> list[float]:
+def parse_missing_codes(form: LogFormat) -> list[float]:
     """Return the numbers that stand for an unknown value."""
     return [float(code) for code in form.missing if re.fullmatch(r"-?\d+\.?\d*", code, re.ASCII)]
 
 
-def as_text(column: pd.Series) -> pd.Series:
+def to_text(column: pd.Series) -> pd.Series:
     """Return cells as trimmed text, which is empty where they hold no value."""
     text, _ = _trim_cells(column, ())
     return text.to_pandas(types_mapper=lambda _: TEXT).set_axis(column.index).rename(column.name)
 
 
-def as_numbers(column: pd.Series, form: LogFormat) -> Float[Array, "rows"]:
+def to_numbers(column: pd.Series, form: LogFormat) -> Float[Array, "rows"]:
     """Return cells as floats, with NaN for any that is not a number. Nothing is refused."""
     parsed = _parse_cells(column, form, "")
     return parsed.choose(set(form.decimal or parsed.count_marks()))
@@ -109,7 +109,7 @@ def read_column(column: pd.Series, sample: pd.DataFrame, form: LogFormat) -> Flo
     return parsed.choose(marks)
 
 
-def holds_numbers(cells: pd.DataFrame, form: LogFormat) -> RowMask:
+def has_numbers(cells: pd.DataFrame, form: LogFormat) -> RowMask:
     """Tell for each row whether any of its cells is a number, with or without a unit, or a formula."""
     found = np.zeros(len(cells), bool)
     for name in cells:
@@ -173,7 +173,7 @@ def _parse_cells(column: pd.Series, form: LogFormat, unit: str | None) -> _Parse
             values[:, rest] = _parse_with_units(text.filter(rest), unit)
         if column.dtype == object:  # A cell that is stored as a number has no decimal mark.
             values = np.where([isinstance(cell, Real) for cell in column], values[0], values)
-    coded = np.isin(values, missing_codes(form)).any(axis=0)
+    coded = np.isin(values, parse_missing_codes(form)).any(axis=0)
     filled &= ~coded
     point, comma = np.where(filled, values, np.nan)
     return _ParsedCells(point, comma, filled, below_limit & filled, unknown | coded)
@@ -217,8 +217,8 @@ def _parse_with_units(text: pa.Array, unit: str | None) -> Float[Array, "2 rows"
             if spelling.replace(" ", "") == ("%" if unit is None else unit.replace(" ", "")):
                 factors[i] = 1.0
             elif spelling and unit == _ANY_UNIT:
-                factor(spelling, "m3")  # This raises unless it is a unit.
+                conversion_factor(spelling, "m3")  # This raises unless it is a unit.
                 factors[i] = 1.0
             elif spelling and unit is not None:
-                factors[i] = factor(spelling, unit) or np.nan
+                factors[i] = conversion_factor(spelling, unit) or np.nan
     return _parse_text(pc.struct_field(parts, "number").fill_null("")) * factors[written.indices.to_numpy()]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from adm1opt.arrays import Array, Int
-from adm1opt.times import DAY
+from adm1opt.times import MICROSECONDS_PER_DAY
 
 LONG_STEP = 1.5  # A step of more than this many usual steps has left out a row.
 LONG_PAUSE = 10  # A step of more than this many usual steps casts doubt on a date.
@@ -46,15 +46,15 @@ def has_recurring_pauses(times: Int[Array, "rows"]) -> bool:
     long = np.diff(times) > LONG_STEP * usual
     ends = times[1:][long]
     slack = usual[long] // 2
-    later = ends + np.array([[DAY], [7 * DAY]])
+    later = ends + np.array([[MICROSECONDS_PER_DAY], [7 * MICROSECONDS_PER_DAY]])
     recurs = np.searchsorted(ends, later + slack) > np.searchsorted(ends, later - slack)
     return bool(long.any() and recurs.any(axis=0).mean() >= 0.5)
 
 
-def longest_pause(ticks: Int[Array, "rows"]) -> float:
+def longest_pause(times: Int[Array, "rows"]) -> float:
     """Return the longest step that casts no doubt on a date: a day, or ten usual steps. Times may be in any order."""
-    steps = np.abs(np.diff(ticks))
-    return max(DAY, LONG_PAUSE * float(np.median(steps[steps > 0]))) if steps.any() else np.inf
+    steps = np.abs(np.diff(times))
+    return max(MICROSECONDS_PER_DAY, LONG_PAUSE * float(np.median(steps[steps > 0]))) if steps.any() else np.inf
 
 
 def find_periods(
@@ -72,7 +72,7 @@ def find_periods(
         starts, ends = find_periods(-times[::-1], "start", has_gaps, period)
         return -ends[::-1], -starts[::-1]
     if period or len(times) < 2:
-        return times, times + (period // timedelta(microseconds=1) if period else DAY)
+        return times, times + (period // timedelta(microseconds=1) if period else MICROSECONDS_PER_DAY)
     steps = np.diff(times)
     usual = usual_steps(times)
     return times, times + np.append(np.where(has_gaps & (steps > LONG_STEP * usual), usual, steps), usual[-1])

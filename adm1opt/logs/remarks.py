@@ -16,7 +16,7 @@ RowMask = Bool[Array, "rows"]
 MAX_NOTES = 20  # about one kind of fault, so that a broken file does not flood the user
 
 
-class Fate(StrEnum):
+class RowStatus(StrEnum):
     """What became of a row of a file."""
 
     USED = "used"
@@ -48,12 +48,12 @@ class Remarks:
     tolerant: bool = False
     running: bool = False
     notes: dict[str, str] = field(default_factory=dict)
-    rows: Counter[tuple[str, Fate]] = field(default_factory=Counter)
-    unused: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    row_counts: Counter[tuple[str, RowStatus]] = field(default_factory=Counter)
+    unused_headings: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     def copy(self) -> Self:
         """Return remarks to which more can be added without changing these."""
-        return replace(self, notes=dict(self.notes), rows=Counter(self.rows))
+        return replace(self, notes=dict(self.notes), row_counts=Counter(self.row_counts))
 
     def note(self, text: str, key: str = "") -> None:
         """Add a note, or replace the one that has the same key. The text is its own key by default."""
@@ -62,7 +62,7 @@ class Remarks:
     def note_cells(self, cells: pd.Series, selected: RowMask, text: str) -> None:
         """Add one note about the selected cells of a column, if there are any."""
         if selected.any():
-            first = place(cells.index[int(selected.argmax())])
+            first = describe_row(cells.index[int(selected.argmax())])
             self.note(f"{first}{count_others(selected)}: {cells.name} {text}", key=f"{first}: {cells.name} {text}")
 
     def reject(self, message: str, key: str = "") -> None:
@@ -74,7 +74,7 @@ class Remarks:
     def reject_cells(self, cells: pd.Series, faulty: RowMask, cause: str) -> None:
         """Reject the first faulty cell or, if `tolerant`, the first of each of the latest runs of faulty cells."""
         if not self.tolerant:
-            refuse(cells, faulty, cause)
+            refuse_cells(cells, faulty, cause)
         elif faulty.any():
             for row in np.flatnonzero(np.diff(faulty.astype(int), prepend=0) > 0)[-MAX_NOTES:]:
                 cell = _describe_cell(cells, row)
@@ -91,12 +91,12 @@ class Remarks:
         if doubtful.any():
             self.ask(_describe_cell(cells, doubtful.argmax()) + question)
 
-    def count(self, labels: pd.Index, status: Fate) -> None:
+    def count(self, labels: pd.Index, status: RowStatus) -> None:
         """Record what became of the rows with these labels."""
         assert isinstance(labels, pd.MultiIndex)
         for table, count in zip(labels.levels[0], np.bincount(labels.codes[0]).tolist(), strict=False):
             if count:
-                self.rows[table, status] += count
+                self.row_counts[table, status] += count
 
 
 def number_tables(labels: pd.Index) -> Int[Array, "rows"]:
@@ -110,7 +110,7 @@ def split_by_table(labels: pd.Index) -> list[Int[Array, "_"]]:
     return np.split(np.arange(len(labels)), np.flatnonzero(np.diff(number_tables(labels))) + 1)
 
 
-def place(label: Any) -> str:
+def describe_row(label: Any) -> str:
     """Return a row's table and number, as a message begins with them."""
     return f"{label[0]}, row {label[1]}"
 
@@ -120,7 +120,7 @@ def count_others(selected: RowMask) -> str:
     return f" and {selected.sum() - 1:,} more" if selected.sum() > 1 else ""
 
 
-def refuse(cells: pd.Series, faulty: RowMask, cause: str) -> None:
+def refuse_cells(cells: pd.Series, faulty: RowMask, cause: str) -> None:
     """Raise an `InputError` about the first faulty cell, if there is one."""
     if faulty.any():
         raise InputError(_describe_cell(cells, faulty.argmax()) + cause)
@@ -128,4 +128,4 @@ def refuse(cells: pd.Series, faulty: RowMask, cause: str) -> None:
 
 def _describe_cell(cells: pd.Series, row: Any) -> str:
     cell = cells.iloc[row]
-    return f"{place(cells.index[row])}: {cells.name} {'' if pd.isna(cell) else str(cell).strip()!r:.60} "
+    return f"{describe_row(cells.index[row])}: {cells.name} {'' if pd.isna(cell) else str(cell).strip()!r:.60} "

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from adm1opt.arrays import Array, Int
-from adm1opt.errors import InputError, suggest
+from adm1opt.errors import InputError, suggest_name
 from adm1opt.files import StrPath
 from adm1opt.logs.cells import (
     TEXT,
@@ -28,8 +28,8 @@ from adm1opt.logs.cells import (
     sum_unpacked_bytes,
 )
 from adm1opt.logs.headers import HeaderFinder, Row, has_figures, read_titles
-from adm1opt.logs.remarks import Fate, Remarks, RowMask, count_others
-from adm1opt.schema.columns import LogFormat, plain
+from adm1opt.logs.remarks import Remarks, RowMask, RowStatus, count_others
+from adm1opt.schema.columns import LogFormat, normalise_name
 from adm1opt.schema.documents import decode, read_bytes
 
 Source = StrPath | pd.DataFrame
@@ -45,7 +45,7 @@ _MAX_TABLES = 100  # A file with more headers repeats one on each page, and is o
 
 
 @dataclass(frozen=True)
-class Growing(os.PathLike[str]):
+class GrowingFile(os.PathLike[str]):
     """A file that is still being written. If it is text, a last line without its end is not read yet."""
 
     path: Path
@@ -76,10 +76,10 @@ class Sheet:
     captions: pd.Series
     point_is_decimal: bool = True
     title: str = ""
-    above: Mapping[str, str] = field(default_factory=dict)
+    text_above: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
-    def join(cls, sheets: Sequence[Self]) -> Self:
+    def from_sheets(cls, sheets: Sequence[Self]) -> Self:
         """Put sheets with the same wanted columns one below the other."""
         filled = [sheet for sheet in sheets if len(sheet.cells)] or sheets[:1]
         return cls(
@@ -88,7 +88,7 @@ class Sheet:
             pd.concat([sheet.cells for sheet in filled]),
             pd.concat([sheet.captions for sheet in filled], ignore_index=True),
             all(sheet.point_is_decimal for sheet in sheets),
-            above=sheets[0].above,
+            text_above=sheets[0].text_above,
         )
 
     @property
@@ -118,7 +118,7 @@ def read_sheets(
         return reader.read_parquet(content, str(path))
     if suffix in (".xls", ".xlsb", ".ods", ".zip", ".gz"):
         raise InputError(f"{path}: {suffix} files cannot be read; save the table as .csv, .xlsx or .parquet")
-    return reader.read_csv(drop_unfinished_line(content) if isinstance(source, Growing) else content, str(path))
+    return reader.read_csv(drop_unfinished_line(content) if isinstance(source, GrowingFile) else content, str(path))
 
 
 def name_sources(sources: Sequence[Source]) -> list[str]:
@@ -127,23 +127,23 @@ def name_sources(sources: Sequence[Source]) -> list[str]:
     return [frame.format(i) if isinstance(item, pd.DataFrame) else str(item) for i, item in enumerate(sources, 1)]
 
 
-def whole_sheet(source: str) -> str:
+def strip_table_number(source: str) -> str:
     """Return the name of the file or worksheet that a table is in, without the table's number."""
     return re.sub(r", table \d+$", "", source)
 
 
 def advise_on_choice(source: str, other: str) -> str:
     """Return the advice on how to say which of two tables has the column that is meant."""
-    if whole_sheet(source) == whole_sheet(other):
+    if strip_table_number(source) == strip_table_number(other):
         return "move one table to a file or sheet of its own, and name the right one in the plant file"
     return "say which is meant with file or sheet on it in the plant file"
 
 
 def describe_missing_column(column: str, sheets: Sequence[Sheet]) -> str:
     """Return the end of a message about a missing column, with the nearest of the headings that are not in use."""
-    used = {plain(name) for sheet in sheets for name in sheet.cells.columns}
-    spare = [name for sheet in sheets for name in sheet.header if plain(name) not in used]
-    return f"no column {column!r}" + (f"; {suggest(column, spare)}" if spare else "")
+    used = {normalise_name(name) for sheet in sheets for name in sheet.cells.columns}
+    spare = [name for sheet in sheets for name in sheet.header if normalise_name(name) not in used]
+    return f"no column {column!r}" + (f"; {suggest_name(column, spare)}" if spare else "")
 
 
 @dataclass(frozen=True)
@@ -158,7 +158,7 @@ class _SheetReader:
     def read_frame(self, frame: pd.DataFrame, name: str) -> list[Sheet]:
         """Read a DataFrame, whose time may be its index."""
         _check_size(name, *frame.shape)
-        if not set(map(plain, self.form.time)) <= {plain(str(column)) for column in frame.columns}:
+        if not set(map(normalise_name, self.form.time)) <= {normalise_name(str(column)) for column in frame.columns}:
             if isinstance(frame.index, pd.DatetimeIndex | pd.TimedeltaIndex):
                 frame = frame.rename_axis(self.form.time[0])
             if any(frame.index.names):
@@ -184,7 +184,7 @@ class _SheetReader:
             if sum_unpacked_bytes(content) > MAX_BYTES:
                 raise InputError(f"{name}: unpacks to more than the limit of {MAX_BYTES / 1e6:g} MB")
             for title, rows in read_worksheets(content):
-                if self.form.sheets and plain(title) not in map(plain, self.form.sheets):
+                if self.form.sheets and normalise_name(title) not in map(normalise_name, self.form.sheets):
                     skipped.append(repr(title))
                     continue
                 worksheets[title] = []
@@ -251,7 +251,7 @@ class _SheetReader:
         if grid.empty:
             return [self._make_sheet(name, (), grid, numbers)]
         headers = self.finder.find_all(grid)
-        self.remarks.rows[name, Fate.HEADER] += len(titles) + len(headers)
+        self.remarks.row_counts[name, RowStatus.HEADER] += len(titles) + len(headers)
         starts = list(headers)
         if len(starts) > _MAX_TABLES:
             starts = [0, *(row for before, row in pairwise(starts) if headers[row] != headers[before])]
@@ -266,7 +266,7 @@ class _SheetReader:
             below = grid.iloc[start + 1 : end]
             body = below if len(rows) == len(below) else grid.iloc[rows]  # A slice saves a copy.
             sheet = self._make_sheet(table, headers[start], body, numbers[rows])
-            sheets.append(replace(sheet, above=read_titles(titles, headers[start])))
+            sheets.append(replace(sheet, text_above=read_titles(titles, headers[start])))
             if end < len(grid):  # The last rows may be the next table's titles.
                 last = below.tail(_MAX_TITLE_ROWS).astype(TEXT).fillna("")
                 titles = [row for row in last.to_numpy(object).tolist() if any(row) and not has_figures(row)]
@@ -292,7 +292,7 @@ class _SheetReader:
             else:
                 rows = f"{name}, row {numbers[short][0]}{count_others(short)}"
                 self.remarks.note(f"{rows}: lacks its last cells, taken as empty")
-        self.remarks.rows[name, Fate.FAULTY] += int(faulty.sum())
+        self.remarks.row_counts[name, RowStatus.FAULTY] += int(faulty.sum())
         return faulty
 
     def _make_sheet(self, name: str, header: Row, body: pd.DataFrame, numbers: Int[Array, "rows"]) -> Sheet:
@@ -300,7 +300,7 @@ class _SheetReader:
         headings = self.finder.read_headings(map(str, header))
         positions = {}
         for column in self.wanted:
-            alike = [i for i, heading in enumerate(headings) if plain(heading) == plain(column)]
+            alike = [i for i, heading in enumerate(headings) if normalise_name(heading) == normalise_name(column)]
             found = [i for i in alike if headings[i] == column] or alike
             if len(found) > 1:
                 raise InputError(f"{name}: columns {found[0] + 1} and {found[1] + 1} are both named {column!r}")

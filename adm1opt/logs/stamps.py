@@ -14,10 +14,10 @@ import pyarrow as pa  # type: ignore[import-untyped]
 from adm1opt.arrays import Array, Float
 from adm1opt.logs.cells import UNCALCULATED, UNCALCULATED_CAUSE
 from adm1opt.logs.dates import read_clocks, read_dates, read_offset
-from adm1opt.logs.numbers import as_numbers, as_text, holds_numbers, read_column
-from adm1opt.logs.remarks import Fate, Remarks, RowMask, refuse
-from adm1opt.schema.columns import ELAPSED, LogFormat, plain
-from adm1opt.times import DAY, to_instants
+from adm1opt.logs.numbers import has_numbers, read_column, to_numbers, to_text
+from adm1opt.logs.remarks import Remarks, RowMask, RowStatus, refuse_cells
+from adm1opt.schema.columns import ELAPSED_SECONDS, LogFormat, normalise_name
+from adm1opt.times import MICROSECONDS_PER_DAY, to_instants
 
 _STAMP = (
     r"(?i)^(?P<date>.*?)(?:(?:T|[ ,_-]+)(?P<clock>\d\d?:[0-5]?\d(?::(?:[0-5]?\d|60)(?:[.,]\d+)?)?)"
@@ -70,7 +70,7 @@ def read_times(
     elif is_elapsed(cells, form):
         times = _read_elapsed(cells, form)
     else:
-        pattern = None if form.time_format in ELAPSED else form.time_format
+        pattern = None if form.time_format in ELAPSED_SECONDS else form.time_format
         stamps = _join_time_columns(cells, form, has_pattern=bool(pattern))
         times = _read_pattern(stamps, pattern) if pattern else _read_free_text(stamps, form, remarks)
     times = _keep(times, np.asarray((times.year >= 1900) & (times.year < 2200))).as_unit("us")
@@ -99,29 +99,29 @@ def _classify_untimed_rows(
     cells: pd.DataFrame, stamps: pd.Series, captions: list[str], form: LogFormat, remarks: Remarks
 ) -> None:
     """Count rows without a time as totals, or as empty if they hold no number. Reject the others."""
-    texts = as_text(stamps)
+    texts = to_text(stamps)
     pairs = zip(texts, captions, strict=True)
     matches = [_TOTAL_LABEL.fullmatch(text or caption) or _SUM_LABEL.fullmatch(caption) for text, caption in pairs]
     total = np.array(matches, bool)
-    faulty = holds_numbers(cells.drop(columns=list(form.time), errors="ignore"), form) & ~total
+    faulty = has_numbers(cells.drop(columns=list(form.time), errors="ignore"), form) & ~total
     uncalculated = texts.str.contains(UNCALCULATED, regex=False).to_numpy(bool)
     remarks.reject_cells(stamps, faulty & uncalculated, UNCALCULATED_CAUSE)
     formats = '"excel", "unix" or a pattern such as "%Y%m%d%H%M"'
-    if holds_numbers(stamps[faulty].head(1).to_frame(), form).any():
+    if has_numbers(stamps[faulty].head(1).to_frame(), form).any():
         formats = f'"days" or "hours" for the time since a start, or {formats}'
     advice = f"correct or remove the row, or set [log] time_format ({formats}) or date_order"
     remarks.reject_cells(stamps, faulty & ~uncalculated, f"is not a date and time; {advice}")
-    remarks.count(cells.index[total], Fate.TOTAL)
-    remarks.count(cells.index[faulty], Fate.FAULTY)
-    remarks.count(cells.index[~total & ~faulty], Fate.EMPTY)
+    remarks.count(cells.index[total], RowStatus.TOTAL)
+    remarks.count(cells.index[faulty], RowStatus.FAULTY)
+    remarks.count(cells.index[~total & ~faulty], RowStatus.EMPTY)
 
 
 def _join_time_columns(cells: pd.DataFrame, form: LogFormat, has_pattern: bool) -> pd.Series:
     """Join the time columns into one text. They are date and clock, or year, month, day and the clock or its parts."""
     names = list(form.time)
-    if sorted(map(plain, names[:3])) == ["day", "month", "year"]:
-        names[:3] = sorted(names[:3], key=plain, reverse=True)  # year, month, day
-    parts = [as_text(cells[name]) for name in names]
+    if sorted(map(normalise_name, names[:3])) == ["day", "month", "year"]:
+        names[:3] = sorted(names[:3], key=normalise_name, reverse=True)  # year, month, day
+    parts = [to_text(cells[name]) for name in names]
     if len(parts) == 1:
         return parts[0]
     parts[-1] = _restore_end_of_day(parts[-1])
@@ -202,13 +202,13 @@ def _find_ends_of_day(local: pd.DatetimeIndex) -> RowMask:
     """Find the midnights that end a day's rising times and bear its date. A spreadsheet exports 24:00 so."""
     found = np.zeros(len(local), bool)
     rows = np.flatnonzero(local.notna())
-    days, clocks = np.divmod(to_instants(local[rows]), DAY)
+    days, clocks = np.divmod(to_instants(local[rows]), MICROSECONDS_PER_DAY)
     if len(rows) > 2 and (np.diff(days) >= 0).all():
         same_day = np.diff(days) == 0
         after_rise = same_day[:-1] & (np.diff(clocks)[:-1] > 0) & same_day[1:]
         last_midnight = after_rise & (clocks[2:] == 0) & ~np.append(same_day[2:], False)
         # In rows that are merely out of order, other times go back too. Autumn's repeated hour does not count.
-        if np.sum(same_day & (np.diff(clocks) < -DAY // 24)) == last_midnight.sum():
+        if np.sum(same_day & (np.diff(clocks) < -MICROSECONDS_PER_DAY // 24)) == last_midnight.sum():
             found[rows[2:]] = last_midnight
     return found
 
@@ -235,10 +235,13 @@ def is_elapsed(cells: pd.DataFrame, form: LogFormat) -> bool:
     if len(form.time) > 1 or sample.dtype.kind in "Mm":
         return len(form.time) == 1 and sample.dtype.kind == "m"
     unit = _find_unit(form)
-    if unit not in ELAPSED or not (abs(as_numbers(sample, form)) * ELAPSED[unit] < _MAX_ELAPSED_SECONDS).any():
+    if (
+        unit not in ELAPSED_SECONDS
+        or not (abs(to_numbers(sample, form)) * ELAPSED_SECONDS[unit] < _MAX_ELAPSED_SECONDS).any()
+    ):
         return False
     # No count has a leading zero, as the day and month in 01.05 have.
-    return bool(form.time_format) or not as_text(sample).str.match(r"0\d[.,]").any()
+    return bool(form.time_format) or not to_text(sample).str.match(r"0\d[.,]").any()
 
 
 def _read_elapsed(cells: pd.DataFrame, form: LogFormat) -> pd.DatetimeIndex:
@@ -252,12 +255,12 @@ def _read_elapsed(cells: pd.DataFrame, form: LogFormat) -> pd.DatetimeIndex:
     if unit == "days" and form.time_format is None and np.nanmax(counts) <= 31:
         new_month = np.append(False, (np.diff(counts) < -20) & (counts[1:] == 1))
         advice = 'give whole dates, or set [log] time_format = "days" if it counts days since a start'
-        refuse(column, new_month, f"begins again, as the day of a month does; {advice}")
-    return start + _to_durations(counts * ELAPSED[unit], _MAX_ELAPSED_SECONDS)
+        refuse_cells(column, new_month, f"begins again, as the day of a month does; {advice}")
+    return start + _to_durations(counts * ELAPSED_SECONDS[unit], _MAX_ELAPSED_SECONDS)
 
 
 def _find_unit(form: LogFormat) -> str:
     """Return `time_format`, or else the last unit that the time column's heading names, or else an empty text."""
-    words = re.findall(r"[^\W\d]+", plain(form.time[0]))
+    words = re.findall(r"[^\W\d]+", normalise_name(form.time[0]))
     named = (unit for word in reversed(words) for unit, pattern in _UNIT_WORDS.items() if re.fullmatch(pattern, word))
     return form.time_format or next(named, "")

@@ -7,8 +7,8 @@ import pandas as pd
 
 from adm1opt.adm1da.species import GASES, STATES
 from adm1opt.errors import InputError
-from adm1opt.logs.numbers import holds_numbers, read_numbers
-from adm1opt.logs.remarks import Remarks, refuse
+from adm1opt.logs.numbers import has_numbers, read_numbers
+from adm1opt.logs.remarks import Remarks, refuse_cells
 from adm1opt.logs.sheets import Source, describe_missing_column, read_sheets
 from adm1opt.logs.stamps import read_times
 from adm1opt.schema.columns import LogFormat
@@ -48,16 +48,16 @@ def read_state(source: Source, form: LogFormat | None = None, time: pd.Timestamp
     headings = {state: headings[state] for state in (*STATES, "ash") if state in headings}
     columns = list(headings.values())
     form = LogFormat(decimal=None if sheet.point_is_decimal else form.decimal, zone=form.zone)
-    cells = sheet.cells[holds_numbers(sheet.cells[columns], form)]
+    cells = sheet.cells[has_numbers(sheet.cells[columns], form)]
     if len(cells) > 1 and "time" in cells:
         cells = _select_row(cells, read_times(cells, form), time, sheet.name)
     if len(cells) != 1:
         raise InputError(f"{sheet.name}: a state is one row of numbers, but there are {len(cells)} and no time column")
     values = read_numbers(cells[columns], form, sheet.point_is_decimal, Remarks(), {})
     for state, heading in headings.items():
-        refuse(cells[heading], values[heading].isna().to_numpy(), "is empty")
+        refuse_cells(cells[heading], values[heading].isna().to_numpy(), "is empty")
         if state != "S_an":
-            refuse(cells[heading], values[heading].to_numpy() < 0, "is negative, which only S_an can be")
+            refuse_cells(cells[heading], values[heading].to_numpy() < 0, "is negative, which only S_an can be")
     return {state: float(values[heading].iloc[0]) for state, heading in headings.items()}
 
 

@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 
 from adm1opt.arrays import Array, Bool, Int
-from adm1opt.errors import EmptyLog, InputError, suggest
+from adm1opt.errors import EmptyLog, InputError, suggest_name
 from adm1opt.logs.misdated import find_misdated
 from adm1opt.logs.numbers import LIMIT, read_numbers, strip_mark
-from adm1opt.logs.remarks import MAX_NOTES, Fate, Remarks, RowMask, number_tables, place
+from adm1opt.logs.remarks import MAX_NOTES, Remarks, RowMask, RowStatus, describe_row, number_tables
 from adm1opt.logs.sheets import Sheet, Source, advise_on_choice, describe_missing_column, name_sources, read_sheets
 from adm1opt.logs.stamps import is_elapsed, read_times
-from adm1opt.schema.columns import Column, LogFormat, plain
-from adm1opt.schema.units import factor
+from adm1opt.schema.columns import Column, LogFormat, normalise_name
+from adm1opt.schema.units import conversion_factor
 from adm1opt.times import Moment, select_between, to_instants
 
 _MAX_SUMMARY_ROWS = 20  # A longer table without times is data whose time column was not found.
@@ -40,7 +40,7 @@ class Table:
     header: tuple[str, ...] = ()
 
     @classmethod
-    def joined(cls, tables: Sequence["Table"]) -> "Table":
+    def from_tables(cls, tables: Sequence["Table"]) -> "Table":
         """Return the rows of all these tables, in the columns that they share."""
         if len(tables) == 1:
             return tables[0]
@@ -53,7 +53,7 @@ class Table:
         """Each row's time in microseconds."""
         return to_instants(self.times)
 
-    def keep(self, rows: RowMask, status: Fate, remarks: Remarks) -> "Table":
+    def keep(self, rows: RowMask, status: RowStatus, remarks: Remarks) -> "Table":
         """Return the table with only these rows, and count the others under `status`."""
         if rows.all():
             return self
@@ -74,7 +74,7 @@ class Table:
             return table
         agreeing = table.values.mask(find_conflicts(table.times, table.values, remarks))
         merged = agreeing.groupby(table.instants).bfill()
-        return replace(table, values=merged).keep(~table.times.duplicated(), Fate.MERGED, remarks)
+        return replace(table, values=merged).keep(~table.times.duplicated(), RowStatus.MERGED, remarks)
 
 
 def stack_tables(tables: Sequence[Table], values: Sequence[pd.DataFrame], remarks: Remarks) -> Table:
@@ -85,7 +85,7 @@ def stack_tables(tables: Sequence[Table], values: Sequence[pd.DataFrame], remark
 
 def join_column(column: str, tables: Sequence[Table]) -> Table:
     """Join the tables that have a column. There must be at least one."""
-    return Table.joined([table for table in tables if column in table.values])
+    return Table.from_tables([table for table in tables if column in table.values])
 
 
 def join_times(tables: Sequence[Table]) -> pd.DatetimeIndex:
@@ -93,7 +93,7 @@ def join_times(tables: Sequence[Table]) -> pd.DatetimeIndex:
     return pd.DatetimeIndex(tables[0].times.append([table.times for table in tables[1:]]))
 
 
-def plain_columns(names: Iterable[str]) -> list[str]:
+def list_value_columns(names: Iterable[str]) -> list[str]:
     """Return the names of the columns that hold values, and leave out the marker columns."""
     return [name for name in names if name == strip_mark(name)]
 
@@ -110,8 +110,8 @@ def find_conflicts(times: pd.DatetimeIndex, values: pd.DataFrame, remarks: Remar
         if earlier.index[0][0] != label[0]:
             advice += f". If {name} means different things there, {advise_on_choice(earlier.index[0][0], label[0])}"
         remarks.reject(
-            f"{place(label)}: {name} is {cells.iloc[row]:.15g} at {times[row].isoformat()}, "
-            f"but {earlier.iloc[0]:.15g} in {place(earlier.index[0])}; remove one{advice}"
+            f"{describe_row(label)}: {name} is {cells.iloc[row]:.15g} at {times[row].isoformat()}, "
+            f"but {earlier.iloc[0]:.15g} in {describe_row(earlier.index[0])}; remove one{advice}"
         )
     return conflicts
 
@@ -154,9 +154,11 @@ def read_tables(
             groups[frozenset(sheet.cells), sheet.point_is_decimal].append(sheet)
         all_sheets += found
     for sheet in all_sheets:
-        used = {plain(columns[name].heading) for name in sheet.cells.columns}
-        remarks.unused[sheet.name] = tuple(heading for heading in sheet.header if plain(heading) not in used)
-    sheets = [Sheet.join(group) for group in groups.values()]
+        used = {normalise_name(columns[name].heading) for name in sheet.cells.columns}
+        remarks.unused_headings[sheet.name] = tuple(
+            heading for heading in sheet.header if normalise_name(heading) not in used
+        )
+    sheets = [Sheet.from_sheets(group) for group in groups.values()]
     for name, column in to_read.items():
         if not any(name in sheet.cells for sheet in sheets):
             if column.is_located:
@@ -179,7 +181,7 @@ def _take_columns(sheet: Sheet, file: str, columns: Mapping[str, Column]) -> She
     taken = {
         name: column.heading
         for name, column in columns.items()
-        if column.heading in sheet.cells and column.may_be_in(file, sheet.title)
+        if column.heading in sheet.cells and column.is_allowed_in(file, sheet.title)
     }
     return replace(sheet, cells=sheet.cells[list(taken.values())].set_axis(list(taken), axis=1))
 
@@ -190,7 +192,7 @@ def _select_sheets(sheets: list[Sheet], form: LogFormat, is_only_source: bool, r
     If none has, the widest is checked instead. It is also kept if there is no other source, so that the error can name
     the column that is missing.
     """
-    time_columns = {sheet: form.of_table(sheet.cells.columns).time for sheet in sheets}
+    time_columns = {sheet: form.with_time_columns(sheet.cells.columns).time for sheet in sheets}
     timed = {sheet for sheet in sheets if time_columns[sheet][0] in sheet.cells}
     used = [sheet for sheet in sheets if set(sheet.cells) - set(time_columns[sheet])]
     if timed.intersection(used):
@@ -203,12 +205,12 @@ def _select_sheets(sheets: list[Sheet], form: LogFormat, is_only_source: bool, r
         # A first time column that holds whole time stamps needs no further ones.
         if lacking and not (sheet in timed and sheet.cells[time_columns[sheet][0]].dtype.kind == "M"):
             keys = "[log] time, or [log] sheets" if len(sheets) > 1 else "[log] time"
-            advice = suggest(lacking[0], sheet.header)
+            advice = suggest_name(lacking[0], sheet.header)
             raise InputError(f"{sheet.name}: no time column {lacking[0]!r} (set {keys}); {advice}")
     kept = checked if is_only_source else used
     for sheet in sheets:
         if len(sheet.cells) and sheet not in kept:
-            remarks.count(sheet.cells.index, Fate.UNUSED)
+            remarks.count(sheet.cells.index, RowStatus.UNUSED)
             if sheet in timed:
                 remarks.note(f"{sheet.name}: has times, but none of the plant file's columns, and is not used")
     return kept
@@ -222,7 +224,7 @@ def _is_summary(sheet: Sheet, sheets: Sequence[Sheet]) -> bool:
 
 def _read_all_times(sheets: Sequence[Sheet], form: LogFormat, remarks: Remarks) -> dict[Sheet, pd.DatetimeIndex]:
     """Read each sheet's times, check that they can be compared, and put them in the zone of the first that has one."""
-    forms = {sheet: form.of_table(sheet.cells.columns) for sheet in sheets}
+    forms = {sheet: form.with_time_columns(sheet.cells.columns) for sheet in sheets}
     if len(sheets) > 1 and not form.time_zero:
         elapsed = {is_elapsed(sheet.cells, forms[sheet]): sheet.name for sheet in sheets if len(sheet.cells)}
         if len(elapsed) > 1:
@@ -253,7 +255,7 @@ def _find_unit_factors(
             unit = columns[name].unit if name in columns else None
             if unit and isinstance(cell, str) and (text := cell.strip("[]() "))[:1].isalpha():
                 with suppress(ValueError):
-                    if size := factor(text, unit):
+                    if size := conversion_factor(text, unit):
                         stated[name, unit].append((sheet.cells.index[0], text, size))
     factors = {}
     for (name, unit), found in stated.items():
@@ -263,7 +265,9 @@ def _find_unit_factors(
                 if any(other != size for *_, other in found):
                     outcome = f"and was converted to {unit}"
                     factors[label[0], name] = size
-                remarks.note(f"{place(label)}: {name} is said to be in {text}, {outcome}", key=f"{name} in {text}")
+                remarks.note(
+                    f"{describe_row(label)}: {name} is said to be in {text}, {outcome}", key=f"{name} in {text}"
+                )
     return factors
 
 
@@ -277,16 +281,16 @@ def _read_table(
     remarks: Remarks,
 ) -> Table:
     """Read the numbers in those of a sheet's rows that lie in the window and are not misdated."""
-    time_columns = form.of_table(sheet.cells.columns).time
+    time_columns = form.with_time_columns(sheet.cells.columns).time
     labels = sheet.cells.index
     kept = select_between(times, *window)
-    remarks.count(labels[~kept & times.notna()], Fate.OUTSIDE)
+    remarks.count(labels[~kept & times.notna()], RowStatus.OUTSIDE)
     if form.check_dates:
         misdated = kept.copy()
         misdated[kept] = find_misdated(times[kept], labels[kept])
         advice = "is far from the rows beside it; correct its date or, if it is right, set [log] check_dates = false"
         remarks.reject_cells(sheet.cells[time_columns[0]], misdated, advice)
-        remarks.count(labels[misdated], Fate.FAULTY)
+        remarks.count(labels[misdated], RowStatus.FAULTY)
         kept &= ~misdated
     times = times[kept]
 

@@ -21,7 +21,7 @@ from adm1opt.dae.equations import Dae, Equations, Scalar, Values
 from adm1opt.errors import InputError
 
 
-def add_slopes(b: Any, dae: Dae, t: Any) -> None:
+def add_derivatives(b: Any, dae: Dae, t: Any) -> None:
     """Add the scaled states `x` and their derivatives `dxdt`."""
     b.x = pyo.Var(dae.states, t)
     b.dxdt = DerivativeVar(b.x, wrt=t)
@@ -35,14 +35,14 @@ def add_elements(b: Any, dae: Dae, count: int, points: int) -> None:
     """
     b.t = ContinuousSet(initialize=range(count + 1))
     b.elements = pyo.RangeSet(0, count - 1)
-    add_slopes(b, dae, b.t)
+    add_derivatives(b, dae, b.t)
     # Pyomo scans all elements for each equation that it writes, which is quadratic in their number.
-    b.t.get_lower_element_boundary = element_at
+    b.t.get_lower_element_boundary = find_element
     pyo.TransformationFactory("dae.collocation").apply_to(b, nfe=count, ncp=points, scheme="LAGRANGE-RADAU")
     del b.t.get_lower_element_boundary
 
 
-def element_at(t: float) -> int:
+def find_element(t: float) -> int:
     """Return the element that holds a normalised time. An edge belongs to the element that it ends."""
     return max(math.ceil(t) - 1, 0)
 
@@ -75,7 +75,7 @@ def add_equations(
     @cache
     def equations(time: float) -> Equations:
         ops = replace(pyomo_ops(), share=lambda name, term: b.term.add((name, time), term))
-        return dae.equations({**inputs(time), **at(b.value, dae.variables, time)}, ops)
+        return dae.equations({**inputs(time), **select_entries(b.value, dae.variables, time)}, ops)
 
     b.term = pyo.Expression(pyo.Any)
     b.output = pyo.Expression(outputs, t, rule=lambda b, name, time: equations(time).outputs[name])
@@ -91,6 +91,6 @@ def check_original(block: Any, original: Any) -> None:
         raise InputError(f"{block.name} is a copy, and cannot be discretised; discretise first, and then clone")
 
 
-def at(component: Any, names: Iterable[str], index: float) -> dict[str, Scalar]:
+def select_entries(component: Any, names: Iterable[str], index: float) -> dict[str, Scalar]:
     """Return by name the entries that a component has at one time or element."""
     return {name: component[name, index] for name in names}

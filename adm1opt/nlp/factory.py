@@ -25,10 +25,10 @@ from adm1opt.errors import InputError, SolverError, check_names
 from adm1opt.files import StrPath
 from adm1opt.nlp.ipopt import (
     Options,
-    Outcome,
+    SolveOutcome,
     check_options,
     make_nlpsol,
-    profile,
+    read_profile,
     read_version,
     run_nlpsol,
     translate_options,
@@ -167,7 +167,7 @@ class Ipopt:
         started = time.perf_counter()
         keywords = {name: value for name, value in file_options.items() if name not in _FILE_ARGUMENTS}
         scale = _configure_writer(self.config.writer_config, {**keywords, **(writer_config or {})}).scale_model
-        merged = {**profile("general"), "print_level": 5 if tee else 0}
+        merged = {**read_profile("general"), "print_level": 5 if tee else 0}
         for layer in (self.options, solver_options or {}, options or {}, _split_options(options_string)):
             merged |= translate_options(check_options(layer))
         if timelimit is not None:
@@ -213,14 +213,14 @@ def _split_options(text: str) -> Options:
     return {name: value for name, _, value in pairs}
 
 
-def _solve_program(model: Any, program: Program, options: Options, scale: bool) -> tuple[Outcome, _Vectors]:
+def _solve_program(model: Any, program: Program, options: Options, scale: bool) -> tuple[SolveOutcome, _Vectors]:
     """Return the outcome, and `x` with its multipliers `lam_x` and `lam_g`, in the model's units and CasADi's signs."""
     arguments = {name: np.array(values, dtype=float) for name, values in program.read_arguments().items()}
     if cause := _presolve(program, arguments):
-        return Outcome(False, f"{_INFEASIBLE}: {cause}"), {}
+        return SolveOutcome(False, f"{_INFEASIBLE}: {cause}"), {}
     if not program.variables:
         nothing = {"x": np.zeros(0), "lam_x": np.zeros(0), "lam_g": np.zeros(len(program.constraints))}
-        return Outcome(True, "solve succeeded"), nothing
+        return SolveOutcome(True, "solve succeeded"), nothing
 
     exported = defaultdict(ComponentMap, active_export_suffix_generator(model))
 
@@ -301,7 +301,7 @@ def _scale_functions(
     return scaled
 
 
-def _make_results(program: Program, outcome: Outcome, seconds: float) -> SolverResults:
+def _make_results(program: Program, outcome: SolveOutcome, seconds: float) -> SolverResults:
     """Return Pyomo's account of a solve, as yet without the solution."""
     results = SolverResults()
     results.problem.number_of_variables = len(program.variables)

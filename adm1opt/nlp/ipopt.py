@@ -20,7 +20,7 @@ from pyomo.common.errors import ApplicationError
 from adm1opt.arguments import check_mapping
 from adm1opt.errors import InputError
 from adm1opt.files import read_shipped
-from adm1opt.nlp.program import Program, define
+from adm1opt.nlp.program import Program, update_substituted
 from adm1opt.runtime import refresh_libraries, single_threaded
 
 Options = Mapping[str, float | int | str]
@@ -33,7 +33,7 @@ _CASADI_OPTIONS = {"print_time": False, "show_eval_warnings": False, "no_nlp_gra
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SolveOutcome:
     """How a solve went.
 
     Attributes:
@@ -49,7 +49,7 @@ class Outcome:
     seconds: float = 0.0
 
 
-class BuiltIn:
+class BuiltInSolver:
     """A solver that runs in this process. Build it once, and solve again after values, bounds or parameters change.
 
     The variables of the constraints in `substitute` (see `Program`) are neither read nor written.
@@ -59,7 +59,7 @@ class BuiltIn:
         self._program = Program(model, substitute)
         self._solvers: dict[tuple[Any, ...], ca.Function] = {}
 
-    def solve(self, options: Options) -> Outcome:
+    def solve(self, options: Options) -> SolveOutcome:
         """Solve from the model's present values, and write the solution into it if there is one."""
         started = time.perf_counter()
         key = tuple(options.items())
@@ -72,7 +72,7 @@ class BuiltIn:
         return replace(outcome, seconds=time.perf_counter() - started)
 
 
-class Executable:
+class ExecutableSolver:
     """A solver that passes an NL file to a `program` with IPOPT's options, such as `ipopt` or `pounce`.
 
     It substitutes nothing, so the variables of the `definitions` get a starting value before each solve.
@@ -83,34 +83,34 @@ class Executable:
         self._path = find_executable(program)
         self._definitions = definitions
 
-    def solve(self, options: Options) -> Outcome:
+    def solve(self, options: Options) -> SolveOutcome:
         """Solve from the model's present values, and write the solution into it if there is one."""
         started = time.perf_counter()
-        define(self._definitions)
+        update_substituted(self._definitions)
         solver = pyo.SolverFactory("ipopt", executable=self._path)
         with tempfile.TemporaryDirectory() as scratch:
             log = Path(scratch, "solver.log")
             try:
                 results = solver.solve(self._model, options=dict(options), load_solutions=False, logfile=str(log))
             except ApplicationError as error:
-                return Outcome(False, str(error), 0, time.perf_counter() - started)
+                return SolveOutcome(False, str(error), 0, time.perf_counter() - started)
             iterations = re.search(r"Number of Iterations\W*(\d+)", log.read_text(errors="replace"))
         converged = pyo.check_optimal_termination(results)
         if converged:
             self._model.solutions.load_from(results)
         status = str(results.solver.termination_condition)
-        return Outcome(converged, status, int(iterations[1]) if iterations else 0, time.perf_counter() - started)
+        return SolveOutcome(converged, status, int(iterations[1]) if iterations else 0, time.perf_counter() - started)
 
 
-def solver_for(model: Any, program: str | None, definitions: Sequence[Any] = ()) -> BuiltIn | Executable:
+def make_solver(model: Any, program: str | None, definitions: Sequence[Any] = ()) -> BuiltInSolver | ExecutableSolver:
     """Return a solver with the executable `program` or, if that is None, with the built-in IPOPT."""
-    return Executable(model, program, definitions) if program else BuiltIn(model, definitions)
+    return ExecutableSolver(model, program, definitions) if program else BuiltInSolver(model, definitions)
 
 
-def attempts(solver: BuiltIn | Executable, first: str, options: Options) -> list[Outcome]:
+def solve_with_rescue(solver: BuiltInSolver | ExecutableSolver, first: str, options: Options) -> list[SolveOutcome]:
     """Solve with the profile `first` and, if that fails, with "rescue". `options` override both."""
-    outcome = solver.solve({**profile(first), **options})
-    return [outcome] if outcome.converged else [outcome, solver.solve({**profile("rescue"), **options})]
+    outcome = solver.solve({**read_profile(first), **options})
+    return [outcome] if outcome.converged else [outcome, solver.solve({**read_profile("rescue"), **options})]
 
 
 def find_executable(program: str) -> str:
@@ -124,7 +124,7 @@ def find_executable(program: str) -> str:
     raise InputError(f"the solver {program!r} is not an executable file, and is not on the PATH{hint}")
 
 
-def profile(name: str) -> Options:
+def read_profile(name: str) -> Options:
     """Return a named set of options from `solvers/ipopt.toml`."""
     profiles = read_shipped("solvers", "ipopt")
     return profiles["common"] | profiles[name]
@@ -167,7 +167,7 @@ def make_nlpsol(functions: Mapping[str, ca.Function], options: Options) -> ca.Fu
     return solver
 
 
-def run_nlpsol(solver: ca.Function, arguments: Mapping[str, Any]) -> tuple[Outcome, dict[str, ca.DM]]:
+def run_nlpsol(solver: ca.Function, arguments: Mapping[str, Any]) -> tuple[SolveOutcome, dict[str, ca.DM]]:
     """Run CasADi's IPOPT, and return the outcome, without its time, and the last iterate."""
     with single_threaded():
         solution = solver(**arguments)
@@ -175,7 +175,7 @@ def run_nlpsol(solver: ca.Function, arguments: Mapping[str, Any]) -> tuple[Outco
     status = statistics["return_status"]
     if status == "NonIpopt_Exception_Thrown":  # This is how CasADi passes on a Ctrl-C.
         raise KeyboardInterrupt
-    return Outcome(status in _CONVERGED, status.replace("_", " ").lower(), statistics["iter_count"]), solution
+    return SolveOutcome(status in _CONVERGED, status.replace("_", " ").lower(), statistics["iter_count"]), solution
 
 
 @cache

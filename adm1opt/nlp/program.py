@@ -128,13 +128,13 @@ class Program:
             raise InputError(f"IPOPT solves for continuous variables only, and {discrete[0]} is not one")
         self.functions = self._assemble(f, g)
 
-    def numbers(self) -> list[float]:
+    def read_parameters(self) -> list[float]:
         """Read the present values of the `parameters`."""
         return [number.value if type(number) is ParamData else value(number) for number in self.parameters]
 
     def read_arguments(self) -> dict[str, list[float]]:
         """Read the start, the parameters and the bounds from the model as it now stands, under CasADi's names."""
-        arguments = {"x0": [v.value or 0.0 for v in self.variables], "p": self.numbers()}
+        arguments = {"x0": [v.value or 0.0 for v in self.variables], "p": self.read_parameters()}
         for name, bounds in (
             ("x", [(v.value, v.value) if v.fixed else v.bounds for v in self.variables]),
             ("g", [row.to_bounded_expression(evaluate_bounds=True)[::2] for row in self.constraints]),
@@ -255,14 +255,14 @@ def _check_solvable(model: Any) -> None:
         raise InputError(f"IPOPT cannot hold the active {kind.__name__} {unknown[kind][0].name}; {remedy}deactivate it")
 
 
-def structure(model: Any, substitute: Sequence[Any]) -> list[Any]:
+def list_structure(model: Any, substitute: Sequence[Any]) -> list[Any]:
     """List the objects that a `Program` is made from. It stays valid while this list holds the very same objects."""
     _check_solvable(model)
     expressions = [row.expr for row in model.component_data_objects((Constraint, Objective), active=True)]
     return expressions + [_is_definition(row) for component in substitute for row in component.values()]
 
 
-def define(components: Sequence[Any]) -> None:
+def update_substituted(components: Sequence[Any]) -> None:
     """Set the variables that a `Program` would substitute to the values of their expressions."""
     for row in _find_definitions(components):
         variable, expression = row.expr.args
@@ -280,7 +280,7 @@ def _is_definition(row: Any) -> bool:
     return bool(is_free and row.active and row.equality)
 
 
-def share_terms(block: Any) -> None:
+def mark_shared_terms(block: Any) -> None:
     """Mark a block whose constraints have most of their terms in common, so that they are recorded on one tape."""
     block._shares_terms = True
 

@@ -4,47 +4,55 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
+import numpy as np
+
 from adm1opt.archive import Archive, Record
+from adm1opt.arguments import check_type
 from adm1opt.dae.data import Readings
+from adm1opt.digester.setup import LEAD
+from adm1opt.digester.system import DigesterSystem
+from adm1opt.digester.unknowns import CAUSAL_NOISE_SCALE, build_estimation_model
 from adm1opt.errors import InputError
 from adm1opt.files import StrPath
-from adm1opt.inference.causal import Solve, StepReport
+from adm1opt.inference.causal import StepReport
 from adm1opt.inference.gaussian import Gaussian
-from adm1opt.inference.records import RECORDS
+from adm1opt.inference.model import Model
+from adm1opt.inference.records import RECORDS, check_axis_names, list_axis_names
+from adm1opt.inference.system import System
 from adm1opt.online.feeder import Feeder
 from adm1opt.online.journal import Journal
-from adm1opt.online.protocol import UNSAVED, OnlineMethod
+from adm1opt.online.protocol import OnlineMethod
 from adm1opt.plant.plant import Plant
 from adm1opt.plant.pressure import migrate_plant
 from adm1opt.plant.tail import RetainedRows
 
-_FILE = Archive("checkpoint", 2)
-
 
 @dataclass(frozen=True)
 class RunConfig:
-    """What is settled when a run starts.
+    """What is fixed when a run starts.
 
     Attributes:
-        first, zone: the first row's time in ISO 8601, and the name of its time zone if it has one.
+        first, zone: the time of day 0 in ISO 8601 and the name of its time zone, as far as the run has them.
         late: the days that a reading may be late.
-        opening: the readings by which the model was chosen.
+        opening: the first day's readings, from which a plant's model is built.
+        prior, start: the belief before the first row, and its day.
     """
 
-    first: str
+    first: str | None
     zone: str | None
     late: float
     opening: Readings
     prior: Gaussian
+    start: float = -LEAD
 
 
 @dataclass(frozen=True)
 class RunHistory:
-    """What a run has done.
+    """What a run has been told, and what it has worked out.
 
     Attributes:
-        states: at some of the rows: the last, ever fewer before it, and one from before any late reading can be.
-        reports: since the row before the last.
+        states: the estimator's, at some rows: the last, ever fewer before it, and one from before any late reading.
+        reports: those since the row before the last.
     """
 
     journal: Journal
@@ -52,76 +60,114 @@ class RunHistory:
     reports: tuple[StepReport, ...]
 
 
+_FILE = Archive("checkpoint", 2)
 _SCHEMA = (
     *RECORDS,
-    Record("Basis", RunConfig, "first zone late opening prior"),
+    Record("Basis", RunConfig, "first zone late opening prior start"),
     Record("Done", RunHistory, "journal states reports"),
     Record("Journal", Journal, "feeder readings times waiting"),
-    Record("Feeder", Feeder, "schedule row waiting told renewal"),
+    Record("Feeder", Feeder, "schedule row waiting told:last_told renewal"),
     Record("Kept", RetainedRows, "columns instants values"),
-    Record(
-        "Report",
-        StepReport,
-        "time moments expected due innovations used nis lost incidents solve outside",
-        walks="process_noise_std",
-        widening="inflation",
-    ),
-    Record("Solve", Solve, "status iterations seconds window"),
 )
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """`kept` are the latest rows of files that are being followed."""
+    """A run as data. `retained` are the latest rows of the files that are being followed."""
 
-    tracker: OnlineMethod
-    plant: Plant
-    basis: RunConfig
-    done: RunHistory
-    kept: tuple[RetainedRows, ...] = ()
+    estimator: OnlineMethod
+    model: Model
+    system: System
+    config: RunConfig
+    history: RunHistory
+    retained: tuple[RetainedRows, ...] = ()
 
     def write(self, path: StrPath) -> None:
-        tracker = self.tracker
-        settings = {"settings": _settings(tracker), "unsaved": [n for n in _unsaved(tracker) if getattr(tracker, n)]}
-        content = {"plant": self.plant.to_dict(), "basis": self.basis, "done": self.done, "kept": self.kept}
-        _FILE.write(path, {"method": tracker.method} | settings | content, (*_SCHEMA, *tracker.records))
+        """Write the checkpoint file. A plant is stored in it, but a user's own model is code, and is not."""
+        content = {
+            "method": self.estimator.method,
+            "settings": _get_stored_settings(self.estimator),
+            "unsaved": list(_get_code_settings(self.estimator)),
+            "names": list_axis_names(self.model),
+            "basis": self.config,
+            "done": self.history,
+            "kept": self.retained,
+        }
+        if isinstance(self.system, DigesterSystem):
+            content["plant"] = self.system.plant.to_dict()
+        else:
+            content["rel_std"] = [channel.rel_std for channel in self.system.controls.values()]
+        _FILE.write(path, content, (*_SCHEMA, *self.estimator.records))
 
     @classmethod
-    def read(cls, path: StrPath, trackers: Callable[[str], Any], unsaved: Mapping[str, Any]) -> Self:
-        """`trackers` gives a method's class, and `unsaved` are the settings that no file holds."""
-        with _FILE.open(path, lambda method: (*_SCHEMA, *trackers(method).records)) as saved:
-            kind = trackers(saved["method"])
-            for name in unsaved.keys() - _unsaved(kind):
-                raise InputError(f"{path}: resume takes no {name} for {kind.method}")
-            for name in set(saved.get("unsaved", ())) - unsaved.keys():
-                raise InputError(f"{path}: its run had {name}, which no file holds; give the same, or None to `resume`")
-            tracker = kind(**saved["settings"], **{name: unsaved.get(name) for name in _unsaved(kind)})
-            plant = (migrate_plant if saved["format"] == 1 else Plant.from_dict)(saved["plant"], source=str(path))
-            return cls(tracker, plant, saved["basis"], saved["done"], saved.get("kept", ()))
+    def read(
+        cls, path: StrPath, get_class: Callable[[str], Any], given: Mapping[str, Any], model: Model | None
+    ) -> Self:
+        """Read a checkpoint file.
+
+        Args:
+            get_class: gives the estimator's class for a method's name.
+            given: the settings that can run code, which no file holds.
+            model: the model, if the run is not a plant's.
+        """
+        with _FILE.open(path, lambda method: (*_SCHEMA, *get_class(method).records)) as saved:
+            kind = get_class(saved["method"])
+            if surplus := given.keys() - {field.name for field in fields(kind) if field.metadata.get("runs_code")}:
+                raise InputError(f"{path}: resume takes no {min(surplus)} for {kind.method}")
+            if lacking := set(saved.get("unsaved", ())) - given.keys():
+                raise InputError(
+                    f"{path}: its run had {min(lacking)}, which no file holds; give the same, or None to `resume`"
+                )
+            system: System
+            if "plant" in saved:
+                if model is not None:
+                    raise InputError(f"{path}: is of a plant's run, so resume takes no model")
+                plant = (migrate_plant if saved["format"] == 1 else Plant.from_dict)(saved["plant"], source=str(path))
+                model = build_estimation_model(plant, saved["basis"].opening, CAUSAL_NOISE_SCALE)
+                check_axis_names(saved.get("names", {}), model, path)
+                system = DigesterSystem.from_plant(plant)
+            else:
+                model = check_type(
+                    model, f"{path}: no file holds a model of your own, so the model given to resume", Model
+                )
+                model.check_equations()
+                check_axis_names(saved["names"], model, path)
+                system = System.from_model(model, np.array(saved["rel_std"]))
+            estimator = kind(**saved["settings"], **given)
+            return cls(estimator, model, system, saved["basis"], saved["done"], saved.get("kept", ()))
 
     @classmethod
-    def read_for(cls, path: StrPath, tracker: OnlineMethod, plant: Plant, late: float, advice: str) -> Self:
-        """It must be of this estimator, but for its limits, and of this plant. `advice` ends the message if not."""
+    def read_matching(cls, path: StrPath, estimator: OnlineMethod, plant: Plant, late: float, advice: str) -> Self:
+        """Read a checkpoint that must be of this plant and of this estimator, whose `max_` settings may differ.
 
-        def same(method: str) -> type:
-            if method != tracker.method:
+        Raises:
+            InputError: if it is of another. The message ends with the `advice`.
+        """
+
+        def get_class(method: str) -> type:
+            if method != estimator.method:
                 raise InputError(f"{path}: is of a run with the method {method}; {advice}")
-            return type(tracker)
+            return type(estimator)
 
-        old = cls.read(path, same, {name: own for name in _unsaved(tracker) if (own := getattr(tracker, name))})
-        if old.plant == (migrated := migrate_plant(plant.to_dict(), plant.source)):  # the run began in format 1
+        old = cls.read(path, get_class, _get_code_settings(estimator), None)
+        assert isinstance(old.system, DigesterSystem)
+        if old.system.plant == (migrated := migrate_plant(plant.to_dict(), plant.source)):  # It began in format 1.
             plant = migrated
-        was, given = _settings(old.tracker) | {"plant": old.plant}, _settings(tracker) | {"plant": plant}
-        for name in (name for name in was if was[name] != given[name] and not name.startswith("max_")):
-            raise InputError(f"{path}: is of a run with another {name}; {advice}")
-        return replace(old, tracker=tracker, plant=plant, basis=replace(old.basis, late=late))
+        stored = _get_stored_settings(old.estimator) | {"plant": old.system.plant}
+        given = _get_stored_settings(estimator) | {"plant": plant}
+        if changed := [name for name in stored if stored[name] != given[name] and not name.startswith("max_")]:
+            raise InputError(f"{path}: is of a run with another {changed[0]}; {advice}")
+        config = replace(old.config, late=late)
+        return replace(old, estimator=estimator, system=DigesterSystem.from_plant(plant), config=config)
 
 
-def _unsaved(tracker: Any) -> list[str]:
-    return [setting.name for setting in fields(tracker) if setting.metadata == UNSAVED]
+def _get_code_settings(estimator: OnlineMethod) -> dict[str, Any]:
+    """Return the settings that can run code and are in use."""
+    names = [field.name for field in fields(estimator) if field.metadata.get("runs_code")]
+    return {name: value for name in names if (value := getattr(estimator, name))}
 
 
-def _settings(tracker: OnlineMethod) -> dict[str, Any]:
-    """Those that a checkpoint holds."""
-    names = {setting.name for setting in fields(tracker) if setting.compare} - {"progress", *_unsaved(tracker)}
-    return {name: getattr(tracker, name) for name in sorted(names)}
+def _get_stored_settings(estimator: OnlineMethod) -> dict[str, Any]:
+    """Return the settings that a checkpoint holds."""
+    names = {field.name for field in fields(estimator) if field.compare and not field.metadata.get("runs_code")}
+    return {name: getattr(estimator, name) for name in sorted(names - {"progress"})}

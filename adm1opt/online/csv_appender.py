@@ -1,74 +1,82 @@
-"""A result table on disk that is only ever added to."""
+"""A result table on disk that is only ever added to, and that outlasts a kill at any moment."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 import pandas as pd
 
 from adm1opt.errors import InputError
-from adm1opt.files import format_csv
 from adm1opt.online.now import Now
+from adm1opt.results import format_csv
 
-_TAIL = 1 << 20  # bytes, which hold many rows
+_TAIL_BYTES = 1 << 20  # This much of the file's end holds many rows.
 
 
 class CsvAppender:
-    """Knows the time of its last whole row. What a kill has left of another is cut off before the next is added."""
+    """Appends rows to a CSV file. What a kill has left of a row is cut off before the next is added."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.empty = path, not (path.exists() and path.stat().st_size)
-        self._header, self._last, self._size = b"", "", 0
+        self.path = path
+        self.empty = not (path.exists() and path.stat().st_size)
+        self._header = b""
+        self._size = 0  # Up to the end of the last whole line.
+        self._last_time = ""
         if not self.empty:
-            with self._opened("rb") as file:
-                self._last = self._read(file)
+            with self._open("rb") as file:
+                self._last_time = self._scan(file)
 
-    def reaches(self, now: Now) -> bool:
+    def has_row(self, now: Now) -> bool:
+        """Return whether the file reaches up to an estimate's time."""
         try:
-            return bool(self._last) and pd.Timestamp(self._last) >= now.time
+            return bool(self._last_time) and pd.Timestamp(self._last_time) >= now.time
         except (ValueError, TypeError):
             raise InputError(f"{self.path}: its last line does not begin with a time of this run") from None
 
-    def add(self, now: Now) -> bool:
-        """Write a row, unless it is there already."""
-        if self.reaches(now):
+    def append(self, now: Now) -> bool:
+        """Write an estimate's row unless it is there already, and return whether it was written."""
+        if self.has_row(now):
             return False
-        table = now.estimate.table
-        header, row = format_csv(table.iloc[:0]).encode(), format_csv(table, header=False).encode()
-        with self._opened("a+b") as file:
-            if file.seek(0, os.SEEK_END) != self._size:  # it has been cut short, edited or moved away
-                self._read(file)
+        header = format_csv(now.estimate.table.iloc[:0]).encode()
+        row = format_csv(now.estimate.table, header=False).encode()
+        with self._open("a+b") as file:
+            if file.seek(0, os.SEEK_END) != self._size:  # It has been cut short, edited or moved away.
+                self._scan(file)
                 file.truncate(self._size)
             if self._header not in (b"", header.rstrip()):
                 raise InputError(f"{self.path}: no longer has the columns that this run writes; move it away")
             self._size += file.write(row if self._size else header + row)
-        self._header, self._last = header.rstrip(), now.time.isoformat()
+        self._header = header.rstrip()
+        self._last_time = now.time.isoformat()
         return True
 
     def sync(self) -> None:
         """Make the rows outlast a power cut."""
-        with self._opened("ab") as file:
+        with self._open("ab") as file:
             os.fsync(file.fileno())
 
-    def _read(self, file: BinaryIO) -> str:
-        """Take note of the header and of where the last whole line ends. Returns that line's time, if it is a row."""
+    def _scan(self, file: IO[bytes]) -> str:
+        """Note the header and the end of the last whole line. Return that line's time, if it is a row."""
         file.seek(0)
-        header = file.readline(_TAIL)
-        while header.count(b'"') % 2 and (more := file.readline(_TAIL)):  # a quoted name may have several lines
+        header = file.readline(_TAIL_BYTES)
+        while header.count(b'"') % 2 and (more := file.readline(_TAIL_BYTES)):  # A quoted name may have several lines.
             header += more
-        skipped = file.seek(max(file.seek(0, os.SEEK_END) - _TAIL, 0))
-        whole = file.read().rpartition(b"\n")[0]
-        self._header, self._size = (header.rstrip(), skipped + len(whole) + 1) if whole else (b"", 0)
-        if self._size < len(header):  # the header itself was cut short
-            self._header, self._size = b"", 0
-        return whole.rpartition(b"\n")[2].partition(b",")[0].decode(errors="replace") * (self._size > len(header))
+        skipped = file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
+        lines = file.read().rpartition(b"\n")[0]
+        size = skipped + len(lines) + 1
+        has_header = bool(lines) and size >= len(header)  # The header itself may have been cut short.
+        self._header = header.rstrip() if has_header else b""
+        self._size = size if has_header else 0
+        return (
+            lines.rpartition(b"\n")[2].partition(b",")[0].decode(errors="replace") if self._size > len(header) else ""
+        )
 
     @contextmanager
-    def _opened(self, mode: str) -> Iterator[BinaryIO]:
+    def _open(self, mode: str) -> Iterator[IO[bytes]]:
         try:
             with self.path.open(mode) as file:
-                yield file  # type: ignore[misc]
+                yield file
         except OSError as error:
             raise InputError(f"{self.path}: cannot be written: {error.strerror or error}") from error

@@ -1,10 +1,10 @@
-"""Keep up with log files that grow, unattended."""
+"""Following log files as they grow, unattended."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from datetime import timedelta
+from itertools import chain
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -19,10 +19,10 @@ from adm1opt.online.protocol import LATE, OnlineMethod
 from adm1opt.online.run import Run
 from adm1opt.plant.plant import Plant
 from adm1opt.plant.tail import LogSnapshot
-from adm1opt.schema.units import parse_days, parse_span
+from adm1opt.schema.units import parse_days, parse_duration_argument
 from adm1opt.times import Moment
 
-_SAVE_SECONDS = 30.0  # between checkpoints, while there is a backlog
+_SAVE_SECONDS = 30.0  # The time between checkpoints while there is a backlog.
 
 
 def follow(
@@ -37,121 +37,132 @@ def follow(
     once: bool = False,
     tell: Callable[[str], None] = lambda message: None,
 ) -> Iterator[Now]:
-    """Append an estimate to `out` for each row of growing log files, and yield it. Call it again to resume.
+    """Append an estimate to a CSV file for each row of some growing log files. Call it again to resume.
 
     Args:
-        checkpoint: by default `out` with `.checkpoint` added to its name.
-        start: where a new run begins. A resumed one goes on from where it was.
-        interval: between looks at the files.
-        once: end when the rows that are there have been done.
+        estimator: a causal one: `UKF`, `MHE` or `Observer`.
+        plant: the plant.
+        logs: its log files.
+        out: the CSV file of results.
+        checkpoint: the run's checkpoint file. By default it is `out` with `.checkpoint` added to its name.
+        start: the time at which a new run begins. A resumed one goes on from where it was.
+        late: how long after its time a reading may still come, such as "14d".
+        interval: the time between looks at the files, such as "1s".
+        once: whether to end when the rows that are there have been done.
         tell: gets a sentence whenever the run has to wait, to leave something out, or to interpret a cell.
+
+    Yields:
+        The estimate of each row that is written.
+
+    Raises:
+        InputError: if a file is wrong at the start, another run is writing `out`, or the checkpoint is of another
+            plant or estimator. Later faults of the logs are told, and waited out.
+        SolverError: if the model cannot follow a row.
+
+    Example:
+        >>> len(list(ao.follow(ao.UKF(), plant, "log.csv", out="state.csv", once=True)))
+        49
     """
-    paths, saved = [Path(log) for log in logs], Path(checkpoint or f"{out}.checkpoint")
-    pause = parse_span(interval, "interval").total_seconds()
+    paths = [Path(log) for log in logs]
+    saved = Path(checkpoint or f"{out}.checkpoint")
+    pause = parse_duration_argument(interval, "interval").total_seconds()
     check_outputs([Path(out), saved], paths)
-    with _alone(Path(out)):
-        keeper = _Keeper(CsvAppender(Path(out)), saved)
-        run, before = keeper.resumed(estimator, plant, late), None
-        told: set[str] = set()
-        for _ in _changes(paths, None if once else pause):
+    with _lock(Path(out)):
+        results = CsvAppender(Path(out))
+        run = _resume(results, saved, estimator, plant, late)
+        before = None
+        known_notes: set[str] = set()
+        for _ in _wait_for_changes(paths, None if once else pause):
             try:
-                done = run.now.time if run else None
-                look = LogSnapshot.at(plant, paths, run.first if run else start, run.kept if run else (), done)
-                log = look.log()
-                for key in [key for key in log.remarks.notes if key not in told]:
-                    tell(log.remarks.notes[key])
-                told = set(log.remarks.notes)
-                run = run or keeper.begun(Run.start(estimator, plant, log, late, rows=1))
-                for message in _remarks(run, look, before, paths if once else paths[1:]):
+                position = (run.first, run.retained, run.now.time) if run else (start, (), None)
+                snapshot = LogSnapshot.from_files(plant, paths, *position)
+                log = snapshot.to_log()
+                for note in [note for key, note in log.remarks.notes.items() if key not in known_notes]:
+                    tell(note)
+                known_notes = set(log.remarks.notes)
+                if run is None:
+                    run = Run.start(estimator, estimator.setup(plant, log, pool=False), late, rows=1)
+                    run.save(saved)  # The checkpoint comes first, so that a result without one is never ours.
+                for message in _list_warnings(run, snapshot, before, paths if once else paths[1:]):
                     tell(message)
-                run.kept = look.kept(run.earliest - timedelta(days=WEEK))
-                yield from keeper.recorded(run, run.catch_up(log))
-                before = look
+                run.retained = snapshot.retain_rows(run.earliest - timedelta(days=WEEK))
+                yield from _record(run, chain([run.now], run.catch_up(log)), results, saved)
+                before = snapshot
             except InputError as error:
-                # Once it is under way, a file that is being rewritten must not end the run.
+                # Once the run is under way, a file that is being rewritten must not end it.
                 if once or not (before or isinstance(error, EmptyLog)):
                     raise
                 tell(f"{error}\nWaiting for the file to change.")
 
 
-@dataclass(frozen=True)
-class _Keeper:
-    """Rows reach the disk before the checkpoint does. After a kill, those in between are worked out but not written."""
+def _resume(
+    results: CsvAppender, saved: Path, estimator: OnlineMethod, plant: Plant, late: str | timedelta
+) -> Run | None:
+    """Return the run that wrote the results so far, or None if there are neither results nor a checkpoint."""
+    out = results.path
+    if not saved.exists():
+        if not results.empty:
+            raise InputError(f"{out}: exists, but its checkpoint {saved} does not; remove it, or name another")
+        return None
+    advice = f"remove {out} and {saved} to start again, or choose other names"
+    run = Run(Checkpoint.read_matching(saved, estimator, plant, parse_days(late, "late"), advice))
+    if not (run.now.time == run.first or results.has_row(run.now)):
+        raise InputError(f"{out}: lacks rows up to {run.now.time.isoformat()}, where {saved} is; {advice}")
+    return run
 
-    ledger: CsvAppender
-    saved: Path
 
-    def resumed(self, estimator: OnlineMethod, plant: Plant, late: str | timedelta) -> Run | None:
-        out, saved = self.ledger.path, self.saved
-        afresh = f"remove {out} and {saved} to start again, or choose other names"
-        if not saved.exists():
-            if not self.ledger.empty:
-                raise InputError(f"{out}: exists, but its checkpoint {saved} does not; remove it, or name another")
-            return None
-        run = Run(Checkpoint.read_for(saved, estimator, plant, parse_days(late, "late"), afresh))
-        if not (run.now.time == run.first or self.ledger.reaches(run.now)):
-            raise InputError(f"{out}: lacks rows up to {run.now.time.isoformat()}, where {saved} is; {afresh}")
-        return run
+def _record(run: Run, estimates: Iterator[Now], results: CsvAppender, saved: Path) -> Iterator[Now]:
+    """Write and yield each estimate that is new, and save the run now and then.
 
-    def begun(self, run: Run) -> Run:
-        """The checkpoint comes first, so that a result without one is never ours."""
-        run.save(self.saved)
-        return run
-
-    def recorded(self, run: Run, nows: Iterator[Now]) -> Iterator[Now]:
-        if self.ledger.add(now := run.now):
+    Rows reach the disk before the checkpoint does. After a kill, those in between are worked out again but not written.
+    """
+    due = time.monotonic() + _SAVE_SECONDS
+    for now in chain(estimates, [None]):
+        if now and results.append(now):
             yield now
-        due = time.monotonic() + _SAVE_SECONDS
-        for now in nows:
-            if self.ledger.add(now):
-                yield now
-            if time.monotonic() > due:
-                self._save(run)
-                due = time.monotonic() + _SAVE_SECONDS
-        self._save(run)
-
-    def _save(self, run: Run) -> None:
-        self.ledger.sync()
-        run.save(self.saved)
+        if now is None or time.monotonic() > due:
+            results.sync()
+            run.save(saved)
+            due = time.monotonic() + _SAVE_SECONDS
 
 
-def _remarks(run: Run, look: LogSnapshot, before: LogSnapshot | None, resting: Sequence[Path]) -> Iterator[str]:
-    """What is left out or held back. No further writing is expected to the `resting` files for now."""
-    source = look.rows.source
-    if before and (count := look.news(before, run.earliest)):
+def _list_warnings(run: Run, snapshot: LogSnapshot, before: LogSnapshot | None, idle: Sequence[Path]) -> Iterator[str]:
+    """Say what is left out or held back. No further writing to the `idle` files is expected for now."""
+    source = snapshot.rows.source
+    if before and (count := snapshot.count_changes(before, run.earliest)):
         yield f"{source}: {count} new or changed value(s) from before {run.earliest} come too late, and are left out"
-    if look.doubtful:
-        yield f"{source}: the row at {look.doubtful} follows a long pause; waiting for further rows to bear it out"
-    for path in (path for path in resting if path.suffix.lower() not in (".xlsx", ".xlsm", ".parquet", ".pq")):
+    if held := snapshot.held_back_from:
+        yield f"{source}: the row at {held} follows a long pause; waiting for further rows to bear it out"
+    for path in (path for path in idle if path.suffix.lower() not in (".xlsx", ".xlsm", ".parquet", ".pq")):
         with suppress(OSError), path.open("rb") as file:
             file.seek(-1, 2)
             if file.read() not in b"\n\r\0":
                 yield f"{path}: its last line has no line end, so it is waited for"
 
 
-def _changes(paths: Sequence[Path], pause: float | None) -> Iterator[None]:
-    """At once, and then whenever a file has changed. Without a `pause`, only at once."""
+def _wait_for_changes(paths: Sequence[Path], pause: float | None) -> Iterator[None]:
+    """Yield at once, and then whenever a file has changed. Without a `pause` between looks, yield only once."""
     seen = None
     while True:
-        if (stamps := [_stamp(path) for path in paths]) != seen:
-            seen = stamps
+        if (signatures := [_read_signature(path) for path in paths]) != seen:
+            seen = signatures
             yield
         if pause is None:
             return
         time.sleep(pause)
 
 
-def _stamp(path: Path) -> tuple[int, ...]:
+def _read_signature(path: Path) -> tuple[int, ...]:
     try:
         status = path.stat()
-    except OSError:  # reading it will say why
+    except OSError:  # Reading the file will say what is wrong.
         return ()
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 @contextmanager
-def _alone(out: Path) -> Iterator[None]:
-    """The system lifts the lock when its process ends, however that happens."""
+def _lock(out: Path) -> Iterator[None]:
+    """Keep other runs from writing a file. The system lifts the lock when the process ends, however that happens."""
     target = out.resolve()
     try:
         held = FileLock(target.with_name(f".{target.name}.lock")).acquire(blocking=False)

@@ -1,7 +1,7 @@
 """A run's latest estimate, labelled by name."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -9,67 +9,90 @@ import numpy as np
 import pandas as pd
 
 from adm1opt.dae.data import Readings
-from adm1opt.inference.causal import Solve, StepReport, causal_columns, innovations
+from adm1opt.errors import InputError
+from adm1opt.inference.causal import Solve, StepReport, make_causal_columns, tabulate_innovations
 from adm1opt.inference.estimate import Estimate
-from adm1opt.inference.problem import INSTANT, Problem, stack_moments
-from adm1opt.logs.log import Log
-from adm1opt.logs.sheets import Source
+from adm1opt.inference.problem import INSTANT, Problem
 
 
 @dataclass(frozen=True, eq=False)
 class Now:
-    """The estimate after a run's last row. `now[name]` is a cell of the row that a result table would have."""
+    """The estimate after a run's last row. `now[name]` is a cell of the row that a result table would have.
+
+    Get one from `Run.step` or `Run.now`. Each part is worked out when it is first asked for.
+    """
 
     _method: str = field(repr=False)
-    _posed: Callable[[], Problem] = field(repr=False)
-    _reports: list[StepReport] = field(repr=False)  # since the row before
+    _make_problem: Callable[[], Problem] = field(repr=False)
+    _reports: tuple[StepReport, ...] = field(repr=False)  # Those since the row before.
     _limit: float = field(repr=False)
 
     def __repr__(self) -> str:
-        status = f", {self.solve.status}" if self.solve else ""
-        ratio = self.estimate.alarm_quantity
-        return f"Now({self.time.isoformat()}, {ratio}={self[ratio]:.3g} ± {self.std[ratio]:.2g}{status})"
+        parts = [self.time.isoformat() if isinstance(self.time, pd.Timestamp) else f"day {self.time:g}"]
+        if name := self.estimate.alarm_quantity:
+            parts.append(f"{name}={self[name]:.3g} ± {self.std[name]:.2g}")
+        return f"Now({', '.join([*parts, self.solve.status] if self.solve else parts)})"
 
     def __getitem__(self, name: str) -> Any:
         return float(self.values[name]) if name in self.values else self.estimate[name].item()
 
     @cached_property
-    def time(self) -> pd.Timestamp:
+    def estimate(self) -> Estimate:
+        """The same as an `Estimate` of one row."""
+        last = self._reports[-1]
+        model = self._problem.model
+        return Estimate(
+            self._method,
+            self._problem.replace(start=last.time - INSTANT, times=np.array([last.time]), readings=Readings.merge()),
+            *model.stack_moments([last.moments] * 2),
+            statistics={},
+            limit=self._limit,
+            events=[incident for report in self._reports for incident in report.incidents],
+            extra_columns=make_causal_columns(model, [self._reports]),
+            process_noise_std=last.process_noise_std,
+        )
+
+    @cached_property
+    def time(self) -> Any:
+        """The row's time: a `Timestamp` or, for a problem that has no dates, its day."""
         return self.estimate.times[0]
 
     @cached_property
     def values(self) -> pd.Series:
-        """Every state and output."""
+        """Every state and output, each in its own unit."""
         return self.estimate.values.iloc[0]
 
     @cached_property
     def std(self) -> pd.Series:
-        """Their standard deviations."""
+        """The standard deviations of `values`."""
         return self.estimate.std.iloc[0]
 
     @property
     def row(self) -> pd.Series:
-        """The whole row."""
+        """The whole row of the result table."""
         return self.estimate.table.iloc[0]
 
     @property
     def parameters(self) -> pd.DataFrame:
+        """The estimated parameters, as in `Estimate.parameters`."""
         return self.estimate.parameters
 
     @property
     def alarm_probability(self) -> float:
-        """That FOS/TAC is above the limit. Where the plant titrates, that is the titrator's FOS/TAC."""
-        return float(self.estimate.probability(self.estimate.alarm_quantity, above=self._limit).iloc[0])
+        """The probability that FOS/TAC, or the `alarm` of a user's own model, is above the estimator's `limit`."""
+        if not (name := self.estimate.alarm_quantity):
+            raise InputError("this model has no alarm; name an output as the Model's alarm")
+        return float(self.estimate.probability(name, above=self._limit).iloc[0])
 
     @property
     def nis(self) -> float:
-        """The normalised innovation squared. It should be about the number of used `innovations`."""
+        """The normalised innovation squared. It should be about the number of `innovations` that were used."""
         return sum(report.nis for report in self._reports)
 
     @cached_property
     def innovations(self) -> pd.DataFrame:
-        """Each reading that ended since the row before, beside its prediction."""
-        return innovations(self._problem, self._reports)
+        """Each reading that has ended since the row before, beside its prediction."""
+        return tabulate_innovations(self._problem, self._reports)
 
     @property
     def incidents(self) -> pd.DataFrame:
@@ -83,26 +106,25 @@ class Now:
 
     @property
     def solve(self) -> Solve | None:
-        """From moving-horizon estimation: this row's `status`, `iterations`, `seconds` and `window`."""
+        """From moving-horizon estimation, this row's `status`, `iterations`, `seconds` and `window`."""
         return self._reports[-1].solve
 
     def forecast(
-        self, plan: Log | Source | None = None, *, feed: Mapping[str, float] | None = None, days: float | None = None
+        self, plan: Any = None, *, feed: Mapping[str, float] | None = None, days: float | None = None
     ) -> Estimate:
-        """As `Estimate.forecast`."""
+        """Forecast what will happen after this row.
+
+        Args:
+            plan, feed, days: as for `Estimate.forecast`.
+
+        Returns:
+            The forecast, as an estimate.
+
+        Raises:
+            InputError, SolverError: as for `Estimate.forecast`.
+        """
         return self.estimate.forecast(plan, feed=feed, days=days)
 
     @cached_property
     def _problem(self) -> Problem:
-        return self._posed()
-
-    @cached_property
-    def estimate(self) -> Estimate:
-        """The same as an `Estimate` of one row."""
-        last, model = self._reports[-1], self._problem.model
-        row = replace(self._problem, start=last.time - INSTANT, times=np.array([last.time]), readings=Readings.merge())
-        incidents = [incident for report in self._reports for incident in report.incidents]
-        path, columns = stack_moments(model, [last.moments] * 2), causal_columns(model, [self._reports])
-        return Estimate(
-            self._method, row, *path, {}, self._limit, incidents, columns, process_noise_std=last.process_noise_std
-        )
+        return self._make_problem()

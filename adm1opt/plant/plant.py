@@ -15,17 +15,17 @@ from adm1opt.adm1da.species import TITRATOR_OUTPUTS
 from adm1opt.arrays import Array, Float
 from adm1opt.errors import check_names
 from adm1opt.files import StrPath, write_text
-from adm1opt.logs.log import Log, read_rows
+from adm1opt.logs.log import Log, read_log_tables
 from adm1opt.logs.sheets import Source
-from adm1opt.schema.columns import LogFormat, plain
+from adm1opt.schema.columns import LogFormat, normalise_name
 from adm1opt.schema.conditions import TEMPERATURE, Condition
 from adm1opt.schema.documents import (
     Positive,
     Section,
-    blame,
     check_format,
     lower_keys,
     merge_tables,
+    prefix_errors,
     read_toml,
     respell_keys,
 )
@@ -103,7 +103,7 @@ class Plant(Section):
             >>> ao.Plant.from_dict({"digester": digester, "feeds": feeds, "sensors": {"pH": {}}}).sensors["pH"].std
             0.05
         """
-        with blame(source):
+        with prefix_errors(source):
             # The format comes first, since a newer one may have keys that are unknown here.
             check_format(lower_keys(data).get("format", FORMAT), FORMAT)
             tables = respell_keys(data, ["format", *cls.model_fields], "key")
@@ -150,7 +150,7 @@ class Plant(Section):
             >>> len(plant.read_log("log.csv", sensors=False).readings)
             0
         """
-        return read_rows(sources, self.log, self.controls, self.sensors, (start, end), sensors).between(start, end)
+        return read_log_tables(sources, self.log, self.controls, self.sensors, (start, end), sensors).to_log(start, end)
 
     def updated(self, **tables: Any) -> Self:
         """Return a copy with some keys changed.
@@ -245,12 +245,12 @@ class Plant(Section):
         Raises:
             InputError: if a feed is unknown, or a rate is negative or not finite.
         """
-        with blame(self.source):
+        with prefix_errors(self.source):
             check_names(feed, self.feeds, "feed")
             rates = Phase(days=1, feed=dict(feed)).feed
         return np.array([rates.get(name, 0.0) * entry.to_m3 for name, entry in self.feeds.items()])
 
-    def scale_of(self, sensor: str) -> float:
+    def sensor_scale(self, sensor: str) -> float:
         """Return the factor between a sensor's unit and the model's.
 
         Args:
@@ -261,7 +261,7 @@ class Plant(Section):
         """
         return self.sensors[sensor].scale * self.sensors[sensor].gas_correction(self.digester)
 
-    def quantity_of(self, sensor: str, read: Float[Array, "..."]) -> Float[Array, "..."]:
+    def to_quantity(self, sensor: str, read: Float[Array, "..."]) -> Float[Array, "..."]:
         """Convert a sensor's readings to the quantity that it measures.
 
         Args:
@@ -271,7 +271,7 @@ class Plant(Section):
         Returns:
             The quantity in the model's unit, with the sensor's `gain` and `offset` undone.
         """
-        return (read - self.sensors[sensor].offset) / (self.scale_of(sensor) * self.sensors[sensor].gain)
+        return (read - self.sensors[sensor].offset) / (self.sensor_scale(sensor) * self.sensors[sensor].gain)
 
     @property
     def source(self) -> str:
@@ -340,7 +340,7 @@ class Plant(Section):
 
     def _find_keys(self, name: str) -> tuple[str, ...]:
         paths = self._key_paths
-        with blame(self.source):
+        with prefix_errors(self.source):
             check_names([name], paths, "parameter")
         return paths[name]
 
@@ -387,9 +387,9 @@ class Plant(Section):
     def _check_across_tables(self) -> Self:
         if not self.feeds:
             raise ValueError("feeds: a plant needs at least one")
-        with blame("estimate"):
+        with prefix_errors("estimate"):
             check_names([*self.estimate.parameters, *self.estimate.std], [*self.estimable, "kinetics"], "parameter")
-        with blame("prior.history"):
+        with prefix_errors("prior.history"):
             check_names([name for phase in self.prior.history for name in phase.feed], self.feeds, "feed")
         quantities = [("prior.state", name) for name in self.prior.state]
         quantities += [(f"learned.{process}", name) for process, term in self.learned.items() for name in term.inputs]
@@ -401,6 +401,6 @@ class Plant(Section):
         for name, entry in (*self.controls.items(), *self.sensors.items()):
             if name.strip().startswith(("=", "+", "-", "@")):
                 raise ValueError(f"{name}: a name heads result columns, so it cannot begin like a spreadsheet formula")
-            if plain(entry.column) in map(plain, self.log.time):
+            if normalise_name(entry.column) in map(normalise_name, self.log.time):
                 raise ValueError(f"{name}: column {entry.column!r} is the log's time")
         return self

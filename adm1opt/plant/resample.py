@@ -25,7 +25,7 @@ _SNAP_SPACINGS = 3  # a mean's start or end moves to a row that is within this m
 _CHUNK_ROWS = 20_000  # of an expanded result, to limit the memory that it takes
 
 
-class Events(NamedTuple):
+class LogArrays(NamedTuple):
     """What an estimator takes from a log: the times of its rows in days, its inputs and its readings."""
 
     times: Float[Array, "rows"]
@@ -33,7 +33,7 @@ class Events(NamedTuple):
     readings: Readings
 
 
-def pool_rows(plant: Plant, events: Events) -> Events:
+def pool_rows(plant: Plant, events: LogArrays) -> LogArrays:
     """Replace the rows of each `[log] pool` period that has many by the last one, with the means up to it."""
     times, schedule, readings = events
     period = plant.log.pool // timedelta(microseconds=1)
@@ -48,10 +48,10 @@ def pool_rows(plant: Plant, events: Events) -> Events:
         _pool_readings(readings[readings.sensor == j], sensor, period, rows)
         for j, sensor in enumerate(plant.sensors.values())
     )
-    return Events(rows, _pool_schedule(schedule, np.union1d(edges[~is_dropped], rows)), Readings.merge(*pooled))
+    return LogArrays(rows, _pool_schedule(schedule, np.union1d(edges[~is_dropped], rows)), Readings.merge(*pooled))
 
 
-def expand_rows(table: pd.DataFrame, log: Log | None, held: bool) -> Iterator[pd.DataFrame]:
+def expand_rows(table: pd.DataFrame, log: Log | None, hold: bool) -> Iterator[pd.DataFrame]:
     """Yield a result at every time of its log, in chunks. Between its rows it is interpolated, or else held."""
     if log is None or len(log.times) == len(table):
         yield table
@@ -63,7 +63,7 @@ def expand_rows(table: pd.DataFrame, log: Log | None, held: bool) -> Iterator[pd
         before = np.searchsorted(days, log.days[rows], "right") - 1
         chunk = table.iloc[before].set_axis(log.times[rows])
         elapsed = log.days[rows] - days[before]
-        if held:  # what belongs to one row's readings is not repeated
+        if hold:  # what belongs to one row's readings is not repeated
             per_row = [name for name in table.columns if name.startswith("NIS") or name == "iterations"]
             yield chunk.assign(**{name: chunk[name] * (elapsed <= 0) for name in per_row})
         else:

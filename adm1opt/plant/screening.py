@@ -73,8 +73,8 @@ def screen_readings(plant: Plant, readings: Readings, hindsight: bool = False) -
     for j, (name, sensor) in enumerate(plant.sensors.items()):
         rows = np.flatnonzero(readings.sensor == j)
         raw = readings.value[rows]
-        value = plant.quantity_of(name, raw)
-        scale = plant.scale_of(name) * sensor.gain
+        value = plant.to_quantity(name, raw)
+        scale = plant.sensor_scale(name) * sensor.gain
         low, high = possible_range(plant, sensor.measures)
         margin = SPIKE_SIGMAS * sensor.std / scale
         quality = np.where((value < low - margin) | (value > high + margin), Quality.IMPOSSIBLE, Quality.GOOD)
@@ -113,7 +113,7 @@ def group_episodes(aside: pd.DataFrame) -> pd.DataFrame:
     return episodes.reset_index(keys).sort_values("first", kind="stable", ignore_index=True)
 
 
-def needed_from(readings: Readings, time: float) -> float:
+def find_history_start(readings: Readings, time: float) -> float:
     """Return the time from which screened readings must be kept, for those after `time` to be judged as before.
 
     That is a week before `time`, or before the last good reading of a sensor that has had a fault.

@@ -13,16 +13,16 @@ from jaxtyping import Complex
 
 from adm1opt.arrays import Array, Float, Int
 from adm1opt.errors import EmptyLog, InputError
-from adm1opt.logs.log import Log, Rows, read_rows
+from adm1opt.logs.log import Log, LogTables, read_log_tables
 from adm1opt.logs.periods import LONG_STEP, longest_pause
 from adm1opt.logs.remarks import Remarks
-from adm1opt.logs.sheets import Growing
-from adm1opt.logs.tables import Table, plain_columns
+from adm1opt.logs.sheets import GrowingFile
+from adm1opt.logs.tables import Table, list_value_columns
 from adm1opt.plant.plant import Plant
-from adm1opt.times import DAY, Moment, to_instants
+from adm1opt.times import MICROSECONDS_PER_DAY, Moment, to_instants
 
-_MAX_USUAL_PAUSE = 4 * DAY  # a weekend with a holiday is no sign of a wrong date
-_PAUSE_PER_ROW = 14 * DAY  # each further row after a long pause confirms this much of it
+_MAX_USUAL_PAUSE = 4 * MICROSECONDS_PER_DAY  # a weekend with a holiday is no sign of a wrong date
+_PAUSE_PER_ROW = 14 * MICROSECONDS_PER_DAY  # each further row after a long pause confirms this much of it
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class RetainedRows:
             times = times.tz_localize("UTC").tz_convert(zone)
         rows = pd.MultiIndex.from_product([["an earlier file"], range(1, len(times) + 1)])
         earlier = Table(times, pd.DataFrame(self.values[is_earlier], rows, list(self.columns)), table.columns)
-        return Table.joined([earlier, table]) if len(table.times) else earlier
+        return Table.from_tables([earlier, table]) if len(table.times) else earlier
 
 
 @dataclass(frozen=True)
@@ -64,30 +64,32 @@ class LogSnapshot:
         done: the time of the last row that has been estimated, if there is one.
     """
 
-    rows: Rows
+    rows: LogTables
     done: pd.Timestamp | None = None
 
     @classmethod
-    def at(
+    def from_files(
         cls, plant: Plant, paths: Sequence[Path], start: Moment, kept: Sequence[RetainedRows], done: pd.Timestamp | None
     ) -> Self:
         """Read the files from `start` on, and put before each table the rows retained from earlier snapshots."""
-        read = partial(read_rows, [*map(Growing, paths)], plant.log, plant.controls, plant.sensors, (start, None), True)
+        read = partial(
+            read_log_tables, [*map(GrowingFile, paths)], plant.log, plant.controls, plant.sensors, (start, None), True
+        )
         rows = read(Remarks(tolerant=True, running=done is not None))
         if done is None and rows.tables[0].times.empty:
             rows = read(Remarks())  # if no row at all can be read, the plant file is at fault, and this says how
-        retained = {frozenset(plain_columns(part.columns)): part for part in kept}
+        retained = {frozenset(list_value_columns(part.columns)): part for part in kept}
         tables = []
         for table in rows.tables:
             if done and len(table.times) and bool(table.times.tz) != bool(done.tz):
                 raise InputError(f"{rows.source}: only one of it and the run so far has UTC offsets; set [log] zone")
-            if part := retained.get(frozenset(plain_columns(table.values.columns))):
+            if part := retained.get(frozenset(list_value_columns(table.values.columns))):
                 table = part.prepend_to(table, table.times.tz or (done.tz if done else None))
             tables.append(table)
         return cls(rows._replace(tables=tables), done)
 
     @property
-    def doubtful(self) -> pd.Timestamp | None:
+    def held_back_from(self) -> pd.Timestamp | None:
         """The time from which the first table's new rows may be misdated and are held back, if there is one.
 
         Such rows follow a long pause and are too few to confirm it, or they follow a gap and lie in the future. In a
@@ -107,20 +109,20 @@ class LogSnapshot:
         is_leap = is_future[1:] & ~is_future[:-1] & (steps > LONG_STEP * np.median(steps))
         return next((time for time in times[1:][is_unconfirmed | is_leap] if not self.done or time > self.done), None)
 
-    def log(self) -> Log:
+    def to_log(self) -> Log:
         """Return the log up to the first table's last row that is not held back. No other table may run ahead of it."""
         times = self.rows.tables[0].times
         if times.empty:
             raise EmptyLog(f"{self.rows.source}: has no rows in its first table")
-        if held_back := self.doubtful:
+        if held_back := self.held_back_from:
             times = times[times < held_back]
-        return self.rows.between(None, times[-1])
+        return self.rows.to_log(None, times[-1])
 
-    def kept(self, since: pd.Timestamp) -> tuple[RetainedRows, ...]:
+    def retain_rows(self, since: pd.Timestamp) -> tuple[RetainedRows, ...]:
         """Return each table's rows from `since` on, to be retained for later snapshots."""
         return tuple(RetainedRows.from_table(table, since) for table in self.rows.tables if len(table.times))
 
-    def news(self, earlier: Self, before: pd.Timestamp) -> int:
+    def count_changes(self, earlier: Self, before: pd.Timestamp) -> int:
         """Count the cells from `before` a time that are new or changed since an `earlier` snapshot."""
         old = earlier._collect_cells(before)
         new = self._collect_cells(before)
@@ -131,7 +133,7 @@ class LogSnapshot:
         columns: dict[str, Complex[Array, "_"]] = {}
         for table in self.rows.tables:
             if len(table.times):
-                for name in plain_columns(table.values.columns):
+                for name in list_value_columns(table.values.columns):
                     cells = (table.values[name].to_numpy() + 1j * to_instants(table.times))[table.times < before]
                     columns[name] = np.append(columns.get(name, []), cells[~np.isnan(cells)])
         return columns

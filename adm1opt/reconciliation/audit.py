@@ -4,6 +4,7 @@ A fault bends the search for the digester's past, and so hides from a filter tha
 therefore undone in turn, and each gets a search and a filter of its own.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -11,8 +12,10 @@ import numpy as np
 import pandas as pd
 
 from adm1opt.dae.data import Quality
-from adm1opt.digester.history_search import PriorComponent, revise
-from adm1opt.digester.setup import OPENING
+from adm1opt.digester.setup import get_default_initialiser
+from adm1opt.errors import SolverError
+from adm1opt.inference.gaussian import PriorComponent
+from adm1opt.inference.initialiser import RECORD_DAYS
 from adm1opt.inference.problem import Problem
 from adm1opt.inference.robust import find_outliers
 from adm1opt.reconciliation.glr import Jump, JumpTest, Pass
@@ -70,17 +73,18 @@ def audit(problem: Problem, progress: Progress = silent) -> Audit:
     hearing, faults = JumpTest(problem), list[Fault]()
     known: tuple[Jump, ...] = ()
     progress("checking the log against the model", None)
-    past, passes = problem.pasts[0], hearing.passes(problem.pasts[0], known)
+    assert problem.mixture
+    past, passes = problem.mixture.components[0], hearing.passes(problem.mixture.components[0], known)
     while len(faults) < _MOST_FAULTS and (shortlist := _shortlist(hearing, passes)):
         progress("trying likely faults", None)
         trials = [trial for jump in shortlist if (trial := _tried(hearing, past, known, jump))]
         if not trials:
             break
         best, *rest = sorted(trials, key=lambda trial: -trial.jump.evidence)
-        innocent = max(one.evidence for one in (*passes, *(one for trial in trials for one in trial.passes)))
+        innocent = max(one.null_evidence for one in (*passes, *(one for trial in trials for one in trial.passes)))
         if PROVEN < best.jump.evidence - innocent < _PLAIN:
-            others = (one for other in problem.pasts[1:] for one in hearing.passes(other, known))
-            innocent = max([innocent, *(one.evidence for one in others)])
+            others = (one for other in problem.mixture.components[1:] for one in hearing.passes(other, known))
+            innocent = max([innocent, *(one.null_evidence for one in others)])
         if (odds := best.jump.evidence - innocent) < PROVEN:
             break
         close = (hearing.suspects[t.jump.suspect] for t in rest if t.jump.evidence > best.jump.evidence - _RIVAL)
@@ -93,7 +97,7 @@ def audit(problem: Problem, progress: Progress = silent) -> Audit:
         passes = hearing.passes(past, known) or passes
     names, last = (
         np.array([s.name for s in problem.model.instruments]),
-        max(passes, key=lambda one: one.evidence, default=None),
+        max(passes, key=lambda one: one.null_evidence, default=None),
     )
     used, aside = problem.used, problem.readings[~np.isin(problem.readings.quality, (Quality.GOOD, Quality.REPEATED))]
     innovations = pd.DataFrame(
@@ -107,7 +111,7 @@ def _shortlist(hearing: JumpTest, passes: list[Pass]) -> list[Jump]:
     """The jumps that are worth a trial. Each suspect is heard at the roughness that suits it."""
     if not passes:
         return []
-    innocent = max(one.evidence for one in passes)
+    innocent = max(one.null_evidence for one in passes)
     each = (max(own, key=lambda jump: jump.evidence) for own in zip(*(one.jumps for one in passes), strict=True))
     ranked = sorted(each, key=lambda jump: -jump.evidence)
     least = innocent + max(_SUSPICIOUS, _NEARLY * (ranked[0].evidence - innocent) - _RIVAL)
@@ -119,9 +123,10 @@ def _shortlist(hearing: JumpTest, passes: list[Pass]) -> list[Jump]:
 def _tried(hearing: JumpTest, past: PriorComponent, known: tuple[Jump, ...], jump: Jump) -> _Trial | None:
     """The same suspect's jump, as a filter judges it that is linearised where the jump has happened."""
     problem, jump = hearing.problem, jump._replace(size=float(np.clip(jump.size, -LARGEST, LARGEST)))
-    days = min(OPENING, problem.schedule.edges[-1])
+    days = min(RECORD_DAYS, problem.schedule.edges[-1])
     if hearing.suspects[jump.suspect].kind != "model" and problem.grid[jump.step] < days:
-        past = next(iter(revise(_undone(hearing, (*known, jump)), days, {}, afresh=True)), past)
+        with suppress(SolverError):
+            past = get_default_initialiser(problem.system).refine(_undone(hearing, (*known, jump)), days, {}).best
     for _ in range(_REFINEMENTS):
         if not (passes := hearing.passes(past, known, jump)):
             return None

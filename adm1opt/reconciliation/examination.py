@@ -8,6 +8,7 @@ from typing import Self
 
 import pandas as pd
 
+from adm1opt.digester.system import get_log
 from adm1opt.inference.estimate import Estimate
 from adm1opt.reconciliation.disagreement import Distance
 from adm1opt.reconciliation.physics import Physics
@@ -35,7 +36,7 @@ class Checks:
         witness = given.at(pd.DatetimeIndex(reference.times))
         if witness.table.empty:
             return None
-        log = reference.problem.log
+        log = get_log(reference.problem)
         aligned = len(witness.table) == len(reference.times) and len(given.table) in (
             len(witness.table),
             log and len(log.times),

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from adm1opt.adm1da.species import GAS_FLOWS, explain_name
+from adm1opt.digester.system import get_log, get_plant
 from adm1opt.inference.problem import Problem
 from adm1opt.plant.plant import Plant
 from adm1opt.reconciliation.audit import Audit, Fault
@@ -61,7 +62,7 @@ def of_log(audit: Audit, problem: Problem, faithful: list[Checks]) -> list[Findi
 
 def _of_set_aside(audit: Audit, problem: Problem) -> list[Finding]:
     """That a fault was dealt with does not make its sensor sound."""
-    found, logged = [], problem.log.readings if problem.log else problem.readings
+    found, logged = [], log.readings if (log := get_log(problem)) else problem.readings
     for j, sensor in enumerate(problem.model.instruments):
         own = audit.set_aside[audit.set_aside["sensor"] == sensor.name]
         if len(own) >= max(_MANY_ASIDE, _ASIDE_SHARE * (total := np.sum(logged.sensor == j))):
@@ -144,7 +145,6 @@ def _in_turn(faults: tuple[Fault, ...]) -> list[tuple[Fault, float | None]]:
 
 
 def _of_fault(fault: Fault, problem: Problem, until: float | None) -> Finding:
-    assert problem.plant
     suspect, (since, first, last) = fault.suspect, problem.to_times(np.array([fault.day, *fault.span]))
     names, start = listed(suspect.names, 6), f"From {'the start' if fault.day == 0 else when(since)}"
     if last - first > pd.Timedelta(days=1):
@@ -152,10 +152,10 @@ def _of_fault(fault: Fault, problem: Problem, until: float | None) -> Finding:
     if until is not None:
         start += f" until {when(problem.to_times(np.array([until]))[0])}"
     if suspect.kind == "sensor":
-        sensor, many = problem.plant.sensors[suspect.names[0]], len(suspect.names) > 1
+        sensor, many = get_plant(problem).sensors[suspect.names[0]], len(suspect.names) > 1
         size = f"{abs(fault.factor - 1):.0%}"
         if sensor.measures == "pH":
-            read = problem.used.value[problem.used.sensor == list(problem.plant.sensors).index(suspect.names[0])]
+            read = problem.used.value[problem.used.sensor == list(get_plant(problem).sensors).index(suspect.names[0])]
             size = f"{abs(1 - 1 / fault.factor) * read[-1]:.2f}"
         text = (
             f"{start}, {names} {'read' if many else 'reads'} about {size} too {'high' if fault.factor > 1 else 'low'}."
@@ -202,7 +202,7 @@ def _of_misfit(missed: pd.DataFrame, every: list[str]) -> Finding:
 
 def other_plant(one: Checks, plant: Plant) -> str | None:
     """Where a method's plant differs from the one that it is held against."""
-    own = one.witness.fit.problem.plant if one.witness.fit else None
+    own = get_plant(one.witness.fit.problem) if one.witness.fit else None
     keys = list(_differences(own.model_dump(), plant.model_dump())) if own else []
     return f"{one.witness.name} was given another plant: see {listed(keys, 3)}." if keys else None
 

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from adm1opt.arrays import Array
-from adm1opt.digester.history_search import PriorComponent
-from adm1opt.digester.setup import CONVINCING
+from adm1opt.digester.system import get_plant
 from adm1opt.digester.unknowns import NOISE_SCALES, build_estimation_model
 from adm1opt.errors import SolverError
-from adm1opt.inference.gaussian import Gaussian
-from adm1opt.inference.kalman import SigmaPointFilter, StepResult
-from adm1opt.inference.problem import Problem, iterate_steps
+from adm1opt.inference.adaptive_noise import NoisePolicy
+from adm1opt.inference.gaussian import Gaussian, PriorComponent
+from adm1opt.inference.kalman import SigmaPointFilter, StepResult, make_failure
+from adm1opt.inference.problem import Problem
 from adm1opt.inference.rts import score_jumps
 from adm1opt.reconciliation.suspects import FaultHypothesis, directions, lacking, suspects_of
 
@@ -38,18 +38,18 @@ class Pass(NamedTuple):
     """A filter's way through a log.
 
     Attributes:
-        evidence: the log density of the readings, without any further jump.
+        null_evidence: the log density of the readings, without any further jump.
         jumps: the likeliest one of each suspect.
         sigmas: each reading's distance from its prediction, with the jump that was tried.
     """
 
-    evidence: float
+    null_evidence: float
     jumps: list[Jump]
     sigmas: Array
 
     @property
-    def best(self) -> float:
-        return max(self.evidence, *(jump.evidence for jump in self.jumps))
+    def evidence(self) -> float:
+        return max(self.null_evidence, *(jump.evidence for jump in self.jumps))
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,25 +67,22 @@ class JumpTest:
 
         The `known` jumps are taken as fact. Scores are linear, and exact only near the `tried` one.
         """
-        found: list[Pass] = []
-        for level, roughness in enumerate(NOISE_SCALES):
-            try:
-                found.append(self._pass(past, known, tried, roughness, CONVINCING * level))
-            except SolverError:
-                continue
-            if len(found) > 1 and found[-1].best < found[-2].best:
-                break
-        return found
+        try:
+            return NoisePolicy(NOISE_SCALES, adaptive=True).try_scales(partial(self._pass, past, known, tried))
+        except SolverError:
+            return []
 
     def _pass(
         self, past: PriorComponent, known: tuple[Jump, ...], tried: Jump | None, rough: float, price: float
     ) -> Pass:
         problem, extra = self.problem, lacking(self.problem, self.suspects)
-        assert problem.plant
-        model = build_estimation_model(problem.plant, problem.readings, rough, extra)
+        model = build_estimation_model(get_plant(problem), problem.readings, rough, extra)
         forward, along = SigmaPointFilter(model, for_smoother=True), directions(model, self.suspects)
         pinned = np.log([one.value for one in extra]), np.diag([one.std for one in extra])
-        prior, guide = (Gaussian(np.append(b.mean, pinned[0]), block_diag(b.factor, pinned[1])) for b in past.beliefs)
+        prior, guide = (
+            Gaussian(np.append(b.mean, pinned[0]), block_diag(b.factor, pinned[1]))
+            for b in (past.prior, past.linearisation)
+        )
         track, sigmas = forward.initial_state(prior, problem.start, problem.used, guide), []
 
         def moved(belief: Gaussian, made: tuple[Jump | None, ...], step: int) -> Gaussian:
@@ -97,7 +94,7 @@ class JumpTest:
 
         def stages() -> Iterator[StepResult]:
             nonlocal track
-            for k, step in enumerate(iterate_steps(problem)):
+            for k, step in enumerate(problem.iterate_steps()):
                 assert track.linearisation
                 track = replace(
                     track,
@@ -105,7 +102,7 @@ class JumpTest:
                     linearisation=moved(track.linearisation, (*known, tried), k),
                 )
                 if (stage := forward.step(track, step)) is None:
-                    raise forward.make_failure(problem, step)
+                    raise make_failure(problem, step)
                 track = stage.state
                 sigmas.append(stage.sigmas)
                 yield stage

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 
 from adm1opt.adm1da.balances import TankState
-from adm1opt.adm1da.conservation import accounts, digester_at
+from adm1opt.adm1da.conservation import compute_balances, evaluate_tank
 from adm1opt.adm1da.species import GAS_FLOWS, STATES
 from adm1opt.arrays import Array
 from adm1opt.digester.model import points_from_table
-from adm1opt.digester.unknowns import build_estimation_model, roughness_of
+from adm1opt.digester.system import get_plant
+from adm1opt.digester.unknowns import build_estimation_model
 from adm1opt.inference.estimate import Estimate
 from adm1opt.inference.model import Model
 from adm1opt.integrate.integrator import get_rtol
@@ -88,17 +89,15 @@ class Physics:
 def _model(witness: MethodResult, reference: Estimate) -> Model:
     """The plant's model, with the method's own random walks and whatever else of this plant it has estimated."""
     problem = reference.problem
-    assert problem.plant
     if witness.fit is None:
         return problem.model
-    own, known = witness.fit.problem.model, set(problem.plant.estimable) - set(problem.model.parameter_names)
+    own, known = witness.fit.problem.model, set(get_plant(problem).estimable) - set(problem.model.parameter_names)
     extra = [parameter for parameter in own.parameters if parameter.name in known]
-    return build_estimation_model(problem.plant, problem.readings, roughness_of(own), extra)
+    return build_estimation_model(get_plant(problem), problem.readings, own.noise_policy.scales[0], extra)
 
 
 def _course(witness: MethodResult, reference: Estimate, model: Model) -> Course:
     problem, fit = reference.problem, witness.fit
-    assert problem.plant
     feed, names = problem.schedule, list(model.parameter_names)
     rows = reference.times.get_indexer(witness.table.index)
     if fit:
@@ -114,9 +113,9 @@ def _course(witness: MethodResult, reference: Estimate, model: Model) -> Course:
     edges = np.append(days[0] - 1e-6, days)
     flows = np.diff(feed.integrate(edges), axis=0).clip(min=0) / np.diff(edges)[:, None]
     resolved = np.allclose(
-        flows, feed.regrid(edges).values, rtol=0.5, atol=1e-9 * flows[:, : len(problem.plant.feeds)].max()
+        flows, feed.regrid(edges).values, rtol=0.5, atol=1e-9 * flows[:, : len(get_plant(problem).feeds)].max()
     )
-    for j, (name, entry) in enumerate(problem.plant.feeds.items()):
+    for j, (name, entry) in enumerate(get_plant(problem).feeds.items()):
         if not fit and (rate := values.get(f"{name}_estimated")) is not None and rate.notna().all():
             level = parameters[:, names.index(f"{name}.level")] if f"{name}.level" in names else entry.level
             flows[:, j] = rate * entry.to_m3 / level
@@ -148,7 +147,7 @@ def _closure(model: Model, course: Course, witness: MethodResult) -> pd.DataFram
     wander = _SIGMAS * np.median(model.process_noise_std[: len(model.dae.states)]) / np.sqrt(days)
     raised = course.values.assign(**course.values[list(STATES)] * (1 + witness.causal * spread[list(STATES)] / days))
     before, after, doubted = (
-        accounts(_digester(model, own, steps), own["Q_gas"].to_numpy())
+        compute_balances(_digester(model, own, steps), own["Q_gas"].to_numpy())
         for own in (course.values[:-1], course.values[1:], raised[1:])
     )
     for name, (held, fed, drained, vented) in after.items():
@@ -169,4 +168,4 @@ def _closure(model: Model, course: Course, witness: MethodResult) -> pd.DataFram
 
 def _digester(model: Model, values: pd.DataFrame, inputs: Array) -> TankState:
     columns = {str(name): own.to_numpy() for name, own in values.items()}
-    return digester_at(columns, dict(zip(model.dae.inputs, inputs.T, strict=True)))
+    return evaluate_tank(columns, dict(zip(model.dae.inputs, inputs.T, strict=True)))

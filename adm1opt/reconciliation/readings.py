@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, ndtr
 
+from adm1opt.digester.system import get_plant
 from adm1opt.inference.estimate import Estimate
 from adm1opt.inference.problem import Problem
 from adm1opt.reconciliation.disagreement import onset
@@ -74,9 +75,10 @@ def _tested(sigmas: pd.Series) -> tuple[object, ...]:
 
 def _same_readings(own: Problem, problem: Problem) -> bool:
     """Whether a method was told of the same readings and errors, so that its own figures can stand."""
-    assert own.plant and problem.plant
-    first, second = (one.readings.value[one.readings.sensor < len(problem.plant.sensors)] for one in (own, problem))
-    return own.plant.sensors == problem.plant.sensors and np.array_equal(first, second)
+    first, second = (
+        one.readings.value[one.readings.sensor < len(get_plant(problem).sensors)] for one in (own, problem)
+    )
+    return get_plant(own).sensors == get_plant(problem).sensors and np.array_equal(first, second)
 
 
 def _from_table(table: pd.DataFrame, reference: Estimate) -> pd.DataFrame:

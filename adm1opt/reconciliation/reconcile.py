@@ -12,11 +12,15 @@ import numpy as np
 import pandas as pd
 
 from adm1opt.adm1da.analyses import CRITICAL_FOS_TAC
-from adm1opt.digester.setup import explained, with_initial_guess
+from adm1opt.arguments import check_number
+from adm1opt.digester.setup import build_problem, get_default_initialiser
+from adm1opt.digester.system import DigesterSystem, get_log, get_plant
 from adm1opt.errors import InputError, SolverError
-from adm1opt.estimators.registry import ONLINE, WHOLE_RECORD, check_method, estimator_class
+from adm1opt.estimators.base import Estimator, OnlineEstimator
+from adm1opt.estimators.registry import ONLINE, WHOLE_RECORD, check_method, get_estimator_class
 from adm1opt.files import StrPath, write_text
-from adm1opt.inference.estimate import Estimate, check_limit
+from adm1opt.inference.estimate import Estimate
+from adm1opt.inference.initialiser import initialise, with_initial_guess
 from adm1opt.inference.problem import Problem
 from adm1opt.inference.rts import smooth
 from adm1opt.logs.log import Log
@@ -69,9 +73,13 @@ def reconcile(
 
 def report(fit: Estimate, path: StrPath, log: Log | None = None, *, progress: Progress = silent) -> Reconciliation:
     """Check one estimate against its readings and the physics, and write its page. A loaded fit needs its `log`."""
-    if not (isinstance(fit, Estimate) and fit.problem.plant and (log := log or fit.problem.log)):
+    if not (
+        isinstance(fit, Estimate)
+        and isinstance(fit.problem.system, DigesterSystem)
+        and (log := log or get_log(fit.problem))
+    ):
         raise InputError("a report needs the estimate of a plant and, if that was loaded from a file, its log")
-    check = _checked(fit.problem.plant, log, {fit.method: fit}, None, progress)
+    check = _checked(get_plant(fit.problem), log, {fit.method: fit}, None, progress)
     write_text(check.page(), path)
     return check
 
@@ -82,15 +90,18 @@ def _checked(
     given = {name: one for name, one in methods.items() if isinstance(one, Estimate | pd.DataFrame | str | os.PathLike)}
     witnesses = {name: MethodResult.of(name, one, plant) for name, one in given.items()}
     fits = {name: one.fit for name, one in witnesses.items() if one.fit}
-    check_limit(limit := next((fit.limit for fit in fits.values()), CRITICAL_FOS_TAC) if limit is None else limit)
+    limit = check_number(
+        next((fit.limit for fit in fits.values()), CRITICAL_FOS_TAC) if limit is None else limit, "limit", above=0
+    )
     for name in (name for name in methods if name not in given):
         if methods[name] is None:
             check_method(name)
         elif isinstance(methods[name], type) or not hasattr(methods[name], "estimate"):
             raise InputError(f"{name} should be an estimator such as ao.UKF(), an estimate, or a result table")
     with single_threaded():
-        posed = (fit.problem for fit in fits.values() if fit.problem.pasts and _is_of(fit, plant, log))
-        problem = next(posed, None) or explained(plant, log, progress)
+        posed = (fit.problem for fit in fits.values() if fit.problem.mixture and _is_of(fit, plant, log))
+        problem = next(posed, None) or build_problem(plant, log)
+        problem = initialise(problem, get_default_initialiser(problem.system), progress)
     failed = {}
     for name in (name for name in methods if name not in given):
         try:
@@ -120,10 +131,10 @@ def _checked(
 
 def _estimated(name: str, estimator: Any, problem: Problem, limit: float, progress: Progress) -> Estimate:
     """Without an `estimator`, by the method of that `name`. The whole-record ones share one search for the past."""
-    estimator = estimator or estimator_class(name)(limit=limit, progress=partial(_told, progress, name))
-    if hasattr(estimator, "conclude"):
-        return estimator.conclude(problem)
-    return estimator.estimate(problem.plant, problem.log)
+    estimator = estimator or get_estimator_class(name)(limit=limit, progress=partial(_told, progress, name))
+    if isinstance(estimator, Estimator) and not (isinstance(estimator, OnlineEstimator) or estimator.initialiser):
+        return estimator.solve(problem)
+    return estimator.estimate(get_plant(problem), get_log(problem))
 
 
 def _elsewhen(witness: MethodResult, log: Log) -> str:
@@ -137,12 +148,12 @@ def _told(progress: Progress, name: str, stage: str, done: float | None) -> None
 
 
 def _smoothed(problem: Problem) -> Estimate:
-    return Estimate("smoother", problem, *smooth(problem, with_initial_guess(problem).guess), {})
+    return Estimate("smoother", problem, *smooth(problem, with_initial_guess(problem).guess), {}, CRITICAL_FOS_TAC)
 
 
 def _is_of(fit: Estimate, plant: Plant, log: Log) -> bool:
-    own = fit.problem.log
-    return fit.problem.plant == plant and own is not None and _content(own) == _content(log)
+    own = get_log(fit.problem)
+    return own is not None and get_plant(fit.problem) == plant and _content(own) == _content(log)
 
 
 def _content(log: Log) -> tuple[Any, ...]:
@@ -155,7 +166,7 @@ def _shared(fits: Any) -> tuple[Plant, Log]:
     if not (isinstance(fits, Mapping) and fits):
         raise InputError('reconcile needs a plant and its log, or estimates by name, as in {"nlp": fit, "ukf": other}')
     problems = (fit.problem for fit in fits.values() if isinstance(fit, Estimate))
-    if not (pairs := [(one.plant, one.log) for one in problems if one.plant and one.log]):
+    if not (pairs := [(get_plant(one), log) for one in problems if (log := get_log(one))]):
         raise InputError("no estimate here has a plant and a log of its own; call reconcile(plant, log, methods)")
     ((plant, _),) = Counter(plant for plant, _ in pairs).most_common(1)
     logs = [log for own, log in pairs if own == plant]

@@ -10,18 +10,20 @@ from typing import Any
 
 import pandas as pd
 
+from adm1opt.digester.system import get_log, get_plant
 from adm1opt.errors import SolverError
-from adm1opt.files import ResultFolder, StrPath
+from adm1opt.files import StrPath
 from adm1opt.inference.estimate import INFORMED, Estimate
 from adm1opt.plant.resample import expand_rows
 from adm1opt.plant.screening import group_episodes
-from adm1opt.provenance import provenance
+from adm1opt.provenance import read_provenance
 from adm1opt.reconciliation.audit import Audit
 from adm1opt.reconciliation.disagreement import Distance
 from adm1opt.reconciliation.examination import Checks
 from adm1opt.reconciliation.findings import Finding, listed
 from adm1opt.reconciliation.readings import tested
 from adm1opt.reconciliation.witness import COMPARED, MethodResult
+from adm1opt.results import ResultFolder
 
 FORMAT = 1
 FUSED, REPORT, VERDICT = "reconciled.csv", "report.html", "verdict.json"
@@ -131,7 +133,6 @@ class Reconciliation:
     def to_dict(self) -> dict[str, Any]:
         """The content of `verdict.json`."""
         problem, files = self.reference.problem, file_names(self.attempted)
-        assert problem.plant
         methods: dict[str, dict[str, Any]] = {
             name: {
                 "table": files.get(name) if name in self.estimates else None,
@@ -158,8 +159,8 @@ class Reconciliation:
             "set_aside": group_episodes(self.audit.set_aside).to_dict("records"),
             "narrowing": self.narrowing.to_dict(),
             "log": {"source": problem.source, "start": self.reference.times[0], "end": self.reference.times[-1]},
-            "plant": problem.plant.to_dict(),
-            "provenance": provenance(),
+            "plant": get_plant(problem).to_dict(),
+            "provenance": read_provenance(),
         }
 
     def page(self) -> str:
@@ -170,7 +171,7 @@ class Reconciliation:
 
     def save(self, folder: StrPath) -> None:
         """Write the fused table, one for each estimate, the report and the verdict, in place of an earlier check's."""
-        names, log = file_names(self.attempted), self.reference.problem.log
+        names, log = file_names(self.attempted), get_log(self.reference.problem)
         tables = {} if self.fused is None else {FUSED: self.table}
         tables |= {file: self.estimates[name].table for name, file in names.items() if name in self.estimates}
         files = {file: expand_rows(table, log, MethodResult(file, table).causal) for file, table in tables.items()}

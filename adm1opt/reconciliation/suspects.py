@@ -10,6 +10,7 @@ from adm1opt.adm1da.parameters import KINETICS
 from adm1opt.adm1da.species import GAS_FLOWS
 from adm1opt.arrays import Array
 from adm1opt.dae.data import Schedule
+from adm1opt.digester.system import get_plant
 from adm1opt.inference.model import Model, Parameter
 from adm1opt.inference.problem import Problem
 
@@ -58,8 +59,7 @@ class FaultHypothesis:
 
 def suspects_of(problem: Problem) -> list[FaultHypothesis]:
     """Each sensor, each feed and each of the kinetics; and all gas meters, or all feeds, at once."""
-    assert problem.plant
-    plant, used, found = problem.plant, problem.used, []
+    plant, used, found = get_plant(problem), problem.used, []
     scatter = {}
     for j, name in enumerate(plant.sensors):
         if level := np.abs(used.value[used.sensor == j]).sum() / max((used.sensor == j).sum(), 1):
@@ -86,10 +86,9 @@ def suspects_of(problem: Problem) -> list[FaultHypothesis]:
 
 def lacking(problem: Problem, suspects: list[FaultHypothesis]) -> tuple[Parameter, ...]:
     """The suspects' parameters that a problem holds fixed, each pinned at its value."""
-    assert problem.plant
     names = dict.fromkeys(name for suspect in suspects for name in suspect.parameters)
     return tuple(
-        Parameter(name, problem.plant.value(name), _PINNED)
+        Parameter(name, get_plant(problem).value(name), _PINNED)
         for name in names
         if name not in problem.model.parameter_names
     )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from adm1opt.digester.system import get_plant
 from adm1opt.inference.problem import Problem
 from adm1opt.reconciliation import findings
 from adm1opt.reconciliation.audit import Audit
@@ -28,7 +29,6 @@ def judged(
     faithful: list[str],
 ) -> Verdict:
     """`faithful` are the methods whose estimates are known to be of this plant and log."""
-    assert problem.plant
     found, notes = findings.of_log(audit, problem, [examined[name] for name in faithful]), []
     disputed = {name for pair, distance in pairs.items() if distance.far for name in pair}
     # A faulty log drags every method off its readings. A slight breach of the physics only settles a dispute.
@@ -38,7 +38,7 @@ def judged(
         if one.physics.broken or (not found and (len(one.missed) or (name in disputed and not one.physics.holds)))
     ]
     blamed = _fewest(blamed, examined, pairs)
-    own = [findings.of_method(examined[name], problem.plant) for name in blamed]
+    own = [findings.of_method(examined[name], get_plant(problem)) for name in blamed]
     rest = {pair: distance for pair, distance in pairs.items() if not set(pair) & set(blamed)}
     apart = {pair: distance for pair, distance in rest.items() if distance.far}
     if found:
@@ -48,13 +48,13 @@ def judged(
             )
         notes += [finding.text for finding in own]
     elif odd := odd_one(rest):
-        found, blamed = [*own, findings.of_odd_one(examined[odd], apart, problem.plant)], [*blamed, odd]
+        found, blamed = [*own, findings.of_odd_one(examined[odd], apart, get_plant(problem))], [*blamed, odd]
     else:
         found = [*own, *(findings.of_pair(pair, distance) for pair, distance in apart.items())]
     notes += [findings.of_strain(one) for name, one in examined.items() if name not in blamed and not one.physics.holds]
-    others = (findings.other_plant(one, problem.plant) for name, one in examined.items() if name not in blamed)
+    others = (findings.other_plant(one, get_plant(problem)) for name, one in examined.items() if name not in blamed)
     notes += filter(None, others)
-    if not found and (drifting := [name for name, feed in problem.plant.feeds.items() if feed.drift]):
+    if not found and (drifting := [name for name, feed in get_plant(problem).feeds.items() if feed.drift]):
         notes.append(f"The plant file lets {listed(drifting)} drift, and a wrong feed record can pass for that.")
     if len(aside := audit.set_aside):
         notes.append(f"{len(aside)} faulty reading(s) were set aside in all, the first at {when(aside.index[0])}.")

@@ -12,7 +12,7 @@ from adm1opt.adm1da.species import REPORTED, STRONG_IONS, UNITS
 from adm1opt.arrays import Array
 from adm1opt.errors import InputError
 from adm1opt.inference.estimate import Estimate
-from adm1opt.logs.remarks import place, refuse
+from adm1opt.logs.remarks import describe_row, refuse_cells
 from adm1opt.logs.sheets import Source
 from adm1opt.logs.tables import Table, read_tables
 from adm1opt.plant.plant import Plant
@@ -96,10 +96,10 @@ def _read_result(source: Source, plant: Plant) -> pd.DataFrame:
     if len(tables) > 1:
         raise InputError(f"{name}: has {len(tables)} tables, but a result is one")
     present = [column for column in dict.fromkeys(further) if column in tables[0].columns]
-    table = Table.joined(read_tables([source], form, present, (), everything)[0])
+    table = Table.from_tables(read_tables([source], form, present, (), everything)[0])
     for column, positive in zip(COMPARED, LOGARITHMIC, strict=True):
         values = table.values[column]
         for label in values.index[values.isna()][:1]:
-            raise InputError(f"{place(label)}: {column} is empty")
-        refuse(values, positive & (values <= 0).to_numpy(), "is not above 0, as any estimate of it is")
+            raise InputError(f"{describe_row(label)}: {column} is empty")
+        refuse_cells(values, positive & (values <= 0).to_numpy(), "is not above 0, as any estimate of it is")
     return table.values.set_axis(table.times.rename("time"))

@@ -7,10 +7,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from adm1opt.adm1da.species import STATES_BY_BLOCK
+from adm1opt.digester.system import get_plant
 from adm1opt.inference.estimate import INFORMED
-from adm1opt.inference.plots import label_axes
 from adm1opt.plant.screening import group_episodes
-from adm1opt.provenance import provenance
+from adm1opt.plots import label_axes
+from adm1opt.provenance import read_provenance
 from adm1opt.reports.figures import Shown, View, grid, sensor_units
 from adm1opt.reports.pages import render
 
@@ -32,14 +33,14 @@ def check_page(check: "Reconciliation") -> str:
         set_aside=group_episodes(check.audit.set_aside),
         blocks=STATES_BY_BLOCK,
         informed=INFORMED,
-        provenance=provenance(),
+        provenance=read_provenance(),
     )
 
 
 def _view(check: "Reconciliation") -> View | None:
     if not check.examined:
         return None
-    plant = check.reference.problem.plant
+    plant = get_plant(check.reference.problem)
     assert plant
     methods = {
         name: Shown(one.witness.table, one.left, check.estimates[name].parameters if name in check.estimates else None)

@@ -11,9 +11,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from adm1opt.adm1da.species import STATES_BY_BLOCK, STRONG_IONS, meaning, unit_of
-from adm1opt.inference.plots import BLUE, GREY, draw_band, draw_readings, draw_truth, label_axes, title_of
+from adm1opt.adm1da.species import STATES_BY_BLOCK, STRONG_IONS, get_plain_name, get_unit
+from adm1opt.digester.system import make_title
 from adm1opt.plant.plant import Plant
+from adm1opt.plots import BLUE, GREY, draw_band, draw_readings, draw_truth, label_axes
 
 RED = "#b3261e"
 WIDTH = 10.0  # inches
@@ -63,7 +64,7 @@ class View:
         axes.axhline(self.limit, color=RED, linewidth=1.2, label=f"alarm limit, {self.limit:g}")
         if axes.get_yscale() == "linear":
             axes.set_ylim(0, max(axes.get_ylim()[1], 1.1 * self.limit))
-        label_axes(axes, title_of(self.ratio), self.main.index)
+        label_axes(axes, make_title(self.ratio), self.main.index)
         return with_legend(figure)
 
     def sensors(self) -> Figure | None:
@@ -90,7 +91,7 @@ class View:
             figure, panels = grid(len(names), 3, 1.75)
             for name, axes in zip(names, panels, strict=True):
                 self._course(axes, name)
-                label_axes(axes, f"{name}: {meaning(name)}\n{unit_of(name)}", self.main.index, 8.5, 6)
+                label_axes(axes, f"{name}: {get_plain_name(name)}\n{get_unit(name)}", self.main.index, 8.5, 6)
             figures[block.replace("_", " ").capitalize()] = with_legend(figure)
         return figures
 
@@ -113,7 +114,9 @@ class View:
             axes.plot(self.kinetics.reindex(names) / prior["prior"], rows, "x", color="black", label="truth")
         axes.set(xscale="log", ylim=(len(names) - 0.5, -0.5), xlabel="factor on the plant file's value")
         axes.set_yticks(
-            rows, [name if meaning(name) == name else f"{meaning(name)}, {name}" for name in names], parse_math=False
+            rows,
+            [name if get_plain_name(name) == name else f"{get_plain_name(name)}, {name}" for name in names],
+            parse_math=False,
         )
         low, high = axes.get_xlim()
         ticks = [tick for tick in (_NEAR_ONE if high < 12 * low else 2.0 ** np.arange(-8, 9)) if low <= tick <= high]
@@ -136,7 +139,14 @@ class View:
         for method, one in self.methods.items():
             if method != self.label and name in one.table:
                 axes.plot(one.table[name], color=self._colours[method], linewidth=0.8, label=_label(method))
-        draw_band(axes, self.main[name], self.main.get(f"{name}_std"), name not in STRONG_IONS, _label(self.label))
+        draw_band(
+            axes,
+            self.main[name],
+            self.main.get(f"{name}_std"),
+            name not in STRONG_IONS,
+            self.limit if name == self.ratio else None,
+            _label(self.label),
+        )
         if name in self.truth:
             draw_truth(axes, self.truth[name])
         self._mark(axes)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from adm1opt.adm1da.species import meaning
+from adm1opt.adm1da.species import get_plain_name
 
 
 def render(template: str, **content: Any) -> str:
@@ -26,7 +26,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"image": _image, "number": _number, "meaning": meaning}
+    environment.filters |= {"image": _image, "number": _number, "meaning": get_plain_name}
     return environment
 
 

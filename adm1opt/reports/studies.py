@@ -8,8 +8,8 @@ from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 from pydantic_core import to_json
 
 from adm1opt.adm1da.species import REPORTED, STATES_BY_BLOCK
-from adm1opt.inference.plots import BLUE, GREY
-from adm1opt.provenance import provenance
+from adm1opt.plots import BLUE, GREY
+from adm1opt.provenance import read_provenance
 from adm1opt.reports.figures import Shown, View, grid, sensor_units, with_legend
 from adm1opt.reports.pages import render
 
@@ -33,7 +33,7 @@ def study_page(result: "StudyResult") -> str:
         example=example,
         view=example and _view(result, example),
         written=to_json(result.design.data, indent=2, fallback=str).decode(),
-        provenance=provenance(),
+        provenance=read_provenance(),
     )
 
 

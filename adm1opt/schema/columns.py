@@ -15,11 +15,16 @@ from adm1opt.errors import check_names
 from adm1opt.schema.documents import Duration, Section, Texts
 
 MIN_REL_STD = 0.02  # two files' values of a feed or of its content may always differ by this share
-ELAPSED = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}  # seconds in each unit of the time since a start
+ELAPSED_SECONDS = {
+    "days": 86400,
+    "hours": 3600,
+    "minutes": 60,
+    "seconds": 1,
+}  # seconds in each unit of the time since a start
 
 
 @lru_cache(maxsize=4096)
-def plain(name: str) -> str:
+def normalise_name(name: str) -> str:
     """Remove from a name the differences that a reader would not notice: letter case, stray spaces and underscores."""
     return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").strip("\ufeff").casefold().split())
 
@@ -52,12 +57,14 @@ class Column(NamedTuple):
         """Whether the plant file says which table has it."""
         return bool(self.files or self.sheets)
 
-    def may_be_in(self, file: str, sheet: str) -> bool:
+    def is_allowed_in(self, file: str, sheet: str) -> bool:
         """Return whether the column may be taken from this file and worksheet."""
         path = PurePath(file.casefold())
         patterns = [name.casefold().replace("\\", "/") for name in self.files]
         is_named = any(pattern in (path.name, path.stem) or path.match(pattern) for pattern in patterns)
-        return (is_named or not self.files) and (plain(sheet) in map(plain, self.sheets) or not self.sheets)
+        return (is_named or not self.files) and (
+            normalise_name(sheet) in map(normalise_name, self.sheets) or not self.sheets
+        )
 
 
 class ColumnSection(Section):
@@ -97,7 +104,7 @@ class LogFormat(Section):
     check_units: bool = True
     pool: Duration = timedelta(hours=1)
 
-    def of_table(self, columns: Collection[str]) -> Self:
+    def with_time_columns(self, columns: Collection[str]) -> Self:
         """Return a copy whose `time` is whichever of `time` and `other_times` a table with these columns has."""
         time = next((names for names in (self.time, *self.other_times) if names and names[0] in columns), self.time)
         return self.model_copy(update={"time": time})
@@ -112,7 +119,7 @@ class LogFormat(Section):
     @field_validator("time_format")
     @classmethod
     def _check_time_format(cls, pattern: str | None) -> str | None:
-        if pattern is not None and pattern not in ("excel", "unix", *ELAPSED):
+        if pattern is not None and pattern not in ("excel", "unix", *ELAPSED_SECONDS):
             codes = re.findall("%(.?)", pattern)
             if not codes or len(set(codes)) < len(codes) or not set(codes) <= set("aAbBdfHIjmMpSyYzZ"):
                 raise ValueError(

@@ -28,8 +28,8 @@ class Condition(NamedTuple):
 
     Attributes:
         gain, shift: its value is `gain` × the logged number + `shift`.
-        rest: its value before the first logged one, which is the plant file's.
-        possible: the lowest and the highest value that is accepted.
+        default: its value before the first logged one, which is the plant file's.
+        limits: the lowest and the highest value that is accepted.
         period, is_amount, logged: constants, by which a schedule can treat it as it treats a feed.
     """
 
@@ -38,8 +38,8 @@ class Condition(NamedTuple):
     rel_std: float
     gain: float
     shift: float
-    rest: float
-    possible: tuple[float, float]
+    default: float
+    limits: tuple[float, float]
     period: None = None
     is_amount: bool = False
     logged: bool = True
@@ -49,10 +49,10 @@ class Condition(NamedTuple):
         """The heading of its column."""
         return self.source.heading
 
-    def converted(self, cells: Float[Array, "..."]) -> Float[Array, "..."]:
+    def convert(self, cells: Float[Array, "..."]) -> Float[Array, "..."]:
         """Convert logged numbers. An impossible one, such as an error code or the zero of no sample, becomes NaN."""
         values = self.gain * cells + self.shift
-        low, high = self.possible
+        low, high = self.limits
         return np.where((values >= low) & (values <= high), values, np.nan)
 
 
@@ -102,8 +102,8 @@ class Content(_ConditionSection):
         cod = sum(contents.inlet[name] for name in ORGANIC)
         stated = {"TS": contents.volatile + contents.ash, "VS": contents.volatile, "COD": cod}[self.measures]
         unit = self.unit or ("kg/m3" if self.measures == "COD" else "%")
-        to_percent = units.factor(unit, "%")
-        to_kg_m3 = to_percent * contents.density / 100 if to_percent else units.factor(unit, "kg/m3")
+        to_percent = units.conversion_factor(unit, "%")
+        to_kg_m3 = to_percent * contents.density / 100 if to_percent else units.conversion_factor(unit, "kg/m3")
         if not (stated and to_kg_m3):
             raise ValueError(f"unit {unit!r} does not suit {self.measures}, or the substrate has none")
         source = self._to_column(unit, rel_std=max(self.rel_std, MIN_REL_STD))

@@ -161,7 +161,7 @@ def respell(name: Any, known: Collection[str], kind: str) -> str:
 
 
 @contextmanager
-def blame(source: object) -> Iterator[None]:
+def prefix_errors(source: object) -> Iterator[None]:
     """Turn a failed check into an `InputError` that begins with `source` and the key at fault."""
     try:
         yield

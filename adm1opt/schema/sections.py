@@ -27,8 +27,8 @@ from adm1opt.schema.documents import (
     RelativeError,
     Section,
     Texts,
-    blame,
     lower_keys,
+    prefix_errors,
     respell,
     respell_keys,
 )
@@ -53,7 +53,7 @@ _DIGESTATE_DENSITY = 1000.0  # kg/m³, as the model takes it
 Substrate = Annotated[
     str | substrates.Analysis,
     PlainValidator(lambda entry, info: substrates.resolve(entry, Path(info.context or "."))),
-    PlainSerializer(substrates.as_written),
+    PlainSerializer(substrates.to_entry),
 ]
 
 
@@ -72,7 +72,7 @@ class DigesterSection(Section):
     buffer_drift: NonNegative = 0.0
 
 
-class Logged(ColumnSection):
+class SeriesSection(ColumnSection):
     """The keys that feeds and sensors share, which say what a row of their column means."""
 
     period: Duration | None = None
@@ -80,7 +80,7 @@ class Logged(ColumnSection):
     counter: bool | None = None
 
 
-class Feed(Logged):
+class Feed(SeriesSection):
     """A `[feeds.NAME]` table: a substrate, and how its feeding is logged."""
 
     substrate: Substrate
@@ -103,12 +103,12 @@ class Feed(Logged):
     @cached_property
     def analysis(self) -> substrates.Analysis:
         """The substrate's analysis."""
-        return substrates.analysis_of(self.substrate)
+        return substrates.get_analysis(self.substrate)
 
     @cached_property
     def contents(self) -> substrates.Contents:
         """What a cubic metre of the substrate holds."""
-        return substrates.contents_of(self.analysis)
+        return substrates.compute_contents(self.analysis)
 
     @property
     def inlet(self) -> Mapping[str, float]:
@@ -140,14 +140,14 @@ class Feed(Logged):
         if self.counter:
             self._default(stamp="end")
         if self.content:
-            with blame("content"):
+            with prefix_errors("content"):
                 self.content.to_condition(self.contents)
         if not (self.logged or self.usual):
             raise ValueError("a feed that is not logged needs `usual`, a guess of its rate")
         return self
 
 
-class Sensor(Logged):
+class Sensor(SeriesSection):
     """A `[sensors.NAME]` table. `std`, `offset` and `wander` are in its `unit`; for a gas volume, in that per day."""
 
     measures: str
@@ -173,7 +173,9 @@ class Sensor(Logged):
         """Whether it gives a volume of gas for each period, and not a flow."""
         is_gas = self.measures in GAS_FLOWS
         # A flow is ruled out first, since m3/d is then recognised without the slow import of pint.
-        return is_gas and not units.factor(self.unit, "m3/d") and bool(units.factor(self.unit, "m3"))
+        return (
+            is_gas and not units.conversion_factor(self.unit, "m3/d") and bool(units.conversion_factor(self.unit, "m3"))
+        )
 
     @cached_property
     def scale(self) -> float:
@@ -190,7 +192,7 @@ class Sensor(Logged):
             if "%" not in unit:  # shares of the mass such as g/kg and ppm are allowed, but not % itself
                 sizes["%"] = _DIGESTATE_DENSITY / 100
         for kind, size in sizes.items():
-            if factor := units.factor(unit, kind):
+            if factor := units.conversion_factor(unit, kind):
                 return 1 / (factor * size)
         raise ValueError(f"unit {self.unit!r} does not suit {self.measures}, which is in {model_unit or 'no unit'}")
 
@@ -306,7 +308,7 @@ def _parse_term(entry: Any) -> Term:
         kind = str(lower_keys(entry).get("kind", "")).strip().lower()
         check_names([kind], Term.kinds, "kind")
         table = respell_keys(entry, ["kind", *(field.name for field in fields(Term.kinds[kind]))], "key")
-        with blame(kind):
+        with prefix_errors(kind):
             entry = TypeAdapter(Term.kinds[kind]).validate_python(table)
     if not (isinstance(entry, Term) and entry.weights):
         raise ValueError("should be a trained term")

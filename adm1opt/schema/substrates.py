@@ -9,15 +9,15 @@ from pydantic import Field, TypeAdapter
 
 from adm1opt.adm1da import feedstock
 from adm1opt.adm1da.analyses import volatile_solids
-from adm1opt.adm1da.feedstock import ORIGINAL, Concentrations, Weender, with_potential
+from adm1opt.adm1da.feedstock import ORIGINAL_ADM1_STATES, Concentrations, Weender, with_methane_potential
 from adm1opt.adm1da.species import TOTALS
 from adm1opt.errors import check_names
 from adm1opt.files import read_shipped
 from adm1opt.schema.documents import (
     Number,
     Section,
-    blame,
     lower_keys,
+    prefix_errors,
     read_toml,
     read_xml,
     read_yaml,
@@ -29,7 +29,7 @@ Analysis = Weender | Concentrations
 
 _READERS = {".toml": read_toml, ".yaml": read_yaml, ".yml": read_yaml, ".xml": read_xml}
 _WEENDER_DEFAULTS = {field.name: field.default for field in fields(Weender)}
-_INLET_STATES = (*TOTALS, *ORIGINAL)
+_INLET_STATES = (*TOTALS, *ORIGINAL_ADM1_STATES)
 # Files may carry these keys, as PyADM1ODE's do, but the inlet does not depend on them.
 _IGNORED = ("name", "id", "description", "source", "BGP", "BMP", "Temp", "MP_CH", "MP_PR", "MP_LI", "MP_AC")
 _NUMBERS = TypeAdapter(dict[str, Number])
@@ -61,19 +61,21 @@ class _MethanePotential(Section):
     def to_analysis(self) -> Weender:
         """Return the analysis of the substrate that it is like, adjusted to these figures."""
         like = self.like or ("cattle_manure" if self.TS_percent < _MAX_SLURRY_TS else "maize_silage_milk_ripeness")
-        check_names([like], analyses(), "substrate")
-        pattern = _parse_weender(library()[like])
-        return with_potential(pattern, 10 * self.TS_percent, self.VS_percent_of_TS / 100, self.methane_L_per_kg_VS)
+        check_names([like], read_analyses(), "substrate")
+        pattern = _parse_weender(read_library()[like])
+        return with_methane_potential(
+            pattern, 10 * self.TS_percent, self.VS_percent_of_TS / 100, self.methane_L_per_kg_VS
+        )
 
 
-def analyses() -> dict[str, Any]:
+def read_analyses() -> dict[str, Any]:
     """Return the figures of the library's substrates that have a Weender analysis, which are all but the additives."""
     return read_shipped("models", "substrates") | read_shipped("models", "typical_substrates")
 
 
-def library() -> dict[str, Any]:
+def read_library() -> dict[str, Any]:
     """Return the figures of all substrates in the library, by name."""
-    return analyses() | read_shipped("models", "additives")
+    return read_analyses() | read_shipped("models", "additives")
 
 
 def resolve(entry: Any, folder: Path) -> str | Analysis:
@@ -85,10 +87,10 @@ def resolve(entry: Any, folder: Path) -> str | Analysis:
     if not isinstance(entry, str | Path):
         raise ValueError(f"should be a library name, a file name or a table of figures, not {entry!r:.60}")
     path = _find_file(entry, folder)
-    return read_substrate(path) if path else respell(entry, library(), "substrate")
+    return read_substrate(path) if path else respell(entry, read_library(), "substrate")
 
 
-def as_written(substrate: str | Analysis) -> str | dict[str, Any]:
+def to_entry(substrate: str | Analysis) -> str | dict[str, Any]:
     """Return a substrate as a plant file states it. This is the inverse of `resolve`."""
     if isinstance(substrate, str):
         return substrate
@@ -98,12 +100,12 @@ def as_written(substrate: str | Analysis) -> str | dict[str, Any]:
     return table
 
 
-def analysis_of(substrate: str | Analysis) -> Analysis:
+def get_analysis(substrate: str | Analysis) -> Analysis:
     """Return a substrate's analysis, from the library if it is given by name."""
-    return _parse_analysis(library()[substrate]) if isinstance(substrate, str) else substrate
+    return _parse_analysis(read_library()[substrate]) if isinstance(substrate, str) else substrate
 
 
-def contents_of(analysis: Analysis) -> Contents:
+def compute_contents(analysis: Analysis) -> Contents:
     """Compute what a cubic metre of a substrate holds."""
     if isinstance(analysis, Concentrations):
         return Contents(analysis.inlet, analysis.density, analysis.ash, volatile_solids(analysis.inlet))
@@ -114,10 +116,10 @@ def contents_of(analysis: Analysis) -> Contents:
 
 def read_substrate(path: Path) -> Analysis:
     """Read the analysis in a YAML, TOML or XML file."""
-    with blame(path):
+    with prefix_errors(path):
         check_names([path.suffix.lower()], _READERS, "file type")
     figures = _READERS[path.suffix.lower()](path)
-    with blame(path):
+    with prefix_errors(path):
         return _parse_analysis(figures)
 
 

@@ -66,7 +66,7 @@ _SECONDS = {"w": 604800, "d": 86400, "h": 3600, "min": 60, "s": 1}
 
 
 @cache
-def factor(unit: str, target: str) -> float | None:
+def conversion_factor(unit: str, target: str) -> float | None:
     """Return how many of `target` make one `unit`, or None if they measure different things.
 
     Raises:
@@ -84,7 +84,7 @@ def parse_feed_unit(unit: str, density: float) -> tuple[float, bool]:
     to_m3 = {"t/d": 1000 / density, "m3/d": 1.0, "t": 1000 / density, "m3": 1.0}
     # These four are recognised without the slow import of pint.
     for kind in [unit] if unit in to_m3 else to_m3:
-        if size := factor(unit, kind):
+        if size := conversion_factor(unit, kind):
             return size * to_m3[kind], kind in ("t", "m3")
     raise ValueError(f"unit {unit!r} is neither a mass or volume (kg, m3) nor one per time (t/d, m3/h)")
 
@@ -183,7 +183,7 @@ def parse_duration(value: Any) -> timedelta:
     raise ValueError(f'should be a duration from a second to a year, such as "15min" or "1d", not {value!r:.60}')
 
 
-def parse_span(value: Any, argument: str) -> timedelta:
+def parse_duration_argument(value: Any, argument: str) -> timedelta:
     """Read a duration that is an argument of a Python call. An `InputError` names that `argument`."""
     try:
         return parse_duration(value)
@@ -193,7 +193,7 @@ def parse_span(value: Any, argument: str) -> timedelta:
 
 def parse_days(value: Any, argument: str) -> float:
     """Read a duration that is an argument of a Python call, in days."""
-    return parse_span(value, argument) / timedelta(days=1)
+    return parse_duration_argument(value, argument) / timedelta(days=1)
 
 
 def format_duration(length: timedelta) -> str:

@@ -43,7 +43,7 @@ def raw_sensor(plant: Plant, log: Log, truth: pd.DataFrame) -> pd.DataFrame:
     for j, (name, sensor) in reversed(list(enumerate(plant.sensors.items()))):
         if len(own := log.readings[log.readings.sensor == j]):
             latest = own.value[(np.searchsorted(own.arrival, log.days, "right") - 1).clip(min=0)]
-            columns[sensor.measures] = plant.quantity_of(name, latest)
+            columns[sensor.measures] = plant.to_quantity(name, latest)
     # Without an estimator, a titrator's figures are taken for those of the true acids.
     for titrated, true in zip(TITRATOR_OUTPUTS, ("VFA", "FOS_TAC"), strict=True):
         if titrated in columns:

@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from adm1opt.errors import check_names
 from adm1opt.files import StrPath, read_shipped
-from adm1opt.schema.documents import blame, check_format, merge_tables, read_toml
+from adm1opt.schema.documents import check_format, merge_tables, prefix_errors, read_toml
 from adm1opt.schema.units import parse_duration
 from adm1opt.studies.candidates import Candidate, candidates_of
 from adm1opt.studies.sections import MOST_RUNS, Settings
@@ -48,7 +48,7 @@ class Study:
     @classmethod
     def from_dict(cls, data: Mapping[str, Any], folder: StrPath = ".", *, source: str = "study") -> Self:
         """Make a study from tables shaped like the file. Other files are looked for in `folder`."""
-        with blame(source):
+        with prefix_errors(source):
             check_format(data.get("format", FORMAT), FORMAT)
             check_names(data, ["format", "sweep", *Settings.model_fields], "key")
             fixed, axes = {k: v for k, v in data.items() if k not in ("format", "sweep")}, _axes(data.get("sweep", {}))
@@ -67,7 +67,7 @@ class Study:
 
 def _axes(sweep: Any) -> dict[tuple[str, ...], list[Any]]:
     """The values of each swept key."""
-    with blame("sweep"):
+    with prefix_errors("sweep"):
         if not isinstance(sweep, Mapping):
             raise ValueError("should be a table")
         axes: dict[tuple[str, ...], list[Any]] = {}
@@ -103,7 +103,7 @@ def _point(fixed: dict[str, Any], swept: dict[tuple[str, ...], Any], folder: Pat
             value = {key: value}
         data = merge_tables(data, value)
     if (preset := data.get("preset")) is not None:
-        with blame("preset"):
+        with prefix_errors("preset"):
             check_names(
                 [name := str(preset).strip().lower()], presets := read_shipped("models", "study_presets"), "preset"
             )
@@ -119,7 +119,7 @@ def _point(fixed: dict[str, Any], swept: dict[tuple[str, ...], Any], folder: Pat
 
 def _giving_way(preset: dict[str, Any], data: dict[str, Any]) -> dict[str, Any]:
     """A preset without the errors that the file states anew, and read no more often than the file's step allows."""
-    with blame("step"):
+    with prefix_errors("step"):
         step = parse_duration(data.get("step", "1h"))
     sensors = {}
     for name, own in preset["sensors"].items():

@@ -10,8 +10,9 @@ import pandas as pd
 
 from adm1opt.adm1da.species import STATES, STATES_BY_BLOCK
 from adm1opt.arrays import Array
-from adm1opt.files import ResultFolder, StrPath
-from adm1opt.provenance import provenance
+from adm1opt.files import StrPath
+from adm1opt.provenance import read_provenance
+from adm1opt.results import ResultFolder
 from adm1opt.studies.design import Study
 from adm1opt.studies.runs import SCORED, Record
 from adm1opt.studies.wins import conclusions, win_rates
@@ -118,7 +119,7 @@ class StudyResult:
             for one in self.design.points
         ]
         told = {"verdict": self.verdict, "study": self.design.data, "seeds": list(self.design.seeds), "points": points}
-        return {"format": FORMAT, **told, "provenance": provenance()}
+        return {"format": FORMAT, **told, "provenance": read_provenance()}
 
     def page(self) -> str:
         """The report, as one self-contained HTML page."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from adm1opt.errors import InputError
 from adm1opt.files import StrPath, make_folder, write_json
-from adm1opt.provenance import provenance
+from adm1opt.provenance import read_provenance
 from adm1opt.runtime import Progress, silent
 from adm1opt.studies.design import Study
 from adm1opt.studies.result import FILES, FOLDER, StudyResult
@@ -38,7 +38,9 @@ def study(
     if out:
         FOLDER.check(out, FILES)
     jobs = {
-        (point.label, name, seed): Job(point.setup, candidate, seed, seed == design.seeds[0], provenance()["source"])
+        (point.label, name, seed): Job(
+            point.setup, candidate, seed, seed == design.seeds[0], read_provenance()["source"]
+        )
         for seed in design.seeds
         for point in design.points
         for name, candidate in point.candidates.items()

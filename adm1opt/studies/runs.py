@@ -15,12 +15,12 @@ from adm1opt.adm1da.species import REPORTED, STATES
 from adm1opt.errors import InputError, SolverError
 from adm1opt.inference.estimate import Estimate
 from adm1opt.plant.resample import expand_rows
-from adm1opt.provenance import provenance
+from adm1opt.provenance import read_provenance
 from adm1opt.runtime import single_threaded
 from adm1opt.studies.baselines import BASELINES
 from adm1opt.studies.candidates import Candidate
 from adm1opt.studies.setups import Setup
-from adm1opt.twins.score import alarms, coverage, nrmse, ratio_error
+from adm1opt.twins.score import count_alarms, coverage, fos_tac_rmse, nrmse
 from adm1opt.twins.world import World
 
 FORMAT = 1
@@ -44,16 +44,16 @@ class Job:
     @cached_property
     def key(self) -> str:
         """Jobs with the same key give the same figures."""
-        made = FORMAT, self.source, provenance()["versions"]
+        made = FORMAT, self.source, read_provenance()["versions"]
         content = *made, self.setup.described(), self.candidate[:2], self.seed, self.example
         return hashlib.sha256(to_json(content)).hexdigest()[:24]
 
 
 def run(job: Job) -> Record:
     """A solver's failure is a result. Any other error is raised."""
-    if provenance()["source"] != job.source:
+    if read_provenance()["source"] != job.source:
         raise OtherCode("a worker has another version of adm1opt than this machine; install the same one there")
-    record: Record = {"format": FORMAT, "provenance": provenance()}
+    record: Record = {"format": FORMAT, "provenance": read_provenance()}
     with _ONE_AT_A_TIME:
         try:
             with single_threaded():
@@ -68,7 +68,7 @@ def run(job: Job) -> Record:
                     table = BASELINES[job.candidate.method](plant, log, world.truth)
                 return record | _scored(table, world.truth, job.setup.limit, time.thread_time() - started)
             fit = job.candidate.estimator.estimate(plant, log)
-            table = pd.concat(expand_rows(fit.table, log, held=fit.innovations is not None))
+            table = pd.concat(expand_rows(fit.table, log, hold=fit.innovations is not None))
             record |= _scored(table, world.truth, job.setup.limit, time.thread_time() - started)
         except SolverError as error:
             return record | failure(error)
@@ -97,8 +97,8 @@ def _scored(table: pd.DataFrame, truth: pd.DataFrame, limit: float, seconds: flo
     record: Record = {"nrmse": errors, "figures": {"seconds": seconds}}
     if table["FOS_TAC"].notna().all():
         record["figures"]["fos_tac_rmse"], record["alarms"] = (
-            ratio_error(table, truth),
-            alarms(table, truth, limit).tolist(),
+            fos_tac_rmse(table, truth),
+            count_alarms(table, truth, limit).tolist(),
         )
     return record
 

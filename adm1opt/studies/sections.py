@@ -9,10 +9,19 @@ from adm1opt.adm1da.analyses import CRITICAL_FOS_TAC
 from adm1opt.adm1da.parameters import KINETICS_STD
 from adm1opt.adm1da.processes import PROCESSES
 from adm1opt.adm1da.species import STATES, STRONG_IONS, UNITS
-from adm1opt.digester.setup import MAX_DAYS, MAX_TIMES
+from adm1opt.digester.plans import MAX_DAYS, MAX_TIMES
 from adm1opt.errors import check_names
 from adm1opt.schema import units
-from adm1opt.schema.documents import Duration, NonNegative, Number, Positive, RelativeError, Section, Texts, blame
+from adm1opt.schema.documents import (
+    Duration,
+    NonNegative,
+    Number,
+    Positive,
+    RelativeError,
+    Section,
+    Texts,
+    prefix_errors,
+)
 from adm1opt.twins.scenarios import HISTORIES, MODES
 from adm1opt.twins.world import DAY
 
@@ -101,7 +110,7 @@ class Settings(Section):
             ("sensors", self.sensors, UNITS, "quantity"),
             ("assumed.sensors", self.assumed.sensors, UNITS, "quantity"),
         ):
-            with blame(key):
+            with prefix_errors(key):
                 check_names(names, known, kind)
         if not self.candidates:
             raise ValueError("candidates: a study needs at least one, such as ukf = {}")

@@ -15,9 +15,9 @@ from adm1opt.arrays import Array
 from adm1opt.errors import check_names
 from adm1opt.files import read_shipped
 from adm1opt.plant.plant import Plant
-from adm1opt.schema.documents import blame
+from adm1opt.schema.documents import prefix_errors
 from adm1opt.studies.sections import NEVER, Noise, SensorType, Settings
-from adm1opt.twins.world import DAY, SUBSTEPS, Nature, World
+from adm1opt.twins.world import DAY, SUBSTEPS, World, WorldSettings
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Setup:
     true: Plant
     metered: Plant
     told: Plant
-    nature: Nature
+    nature: WorldSettings
     modes: tuple[str, ...]
     every: dict[str, timedelta]
     correlation: float
@@ -46,7 +46,7 @@ class Setup:
         plain = _plant(settings, folder).with_plain_log().updated(prior=None)
         metered, every = _metered(plain, settings)
         mismatch, warm_up = settings.mismatch, settings.warm_up and settings.warm_up / DAY
-        with blame("mismatch"):
+        with prefix_errors("mismatch"):
             check_names(mismatch.strength, plain.feeds, "feed")
             feeds = {name: {"strength": plain.feeds[name].strength * f} for name, f in mismatch.strength.items()}
             bare = plain.updated(sensors=None, estimate=None)
@@ -55,7 +55,7 @@ class Setup:
             ).without_conditions()
         inhibitions = tuple((process, *item) for process, own in mismatch.inhibition.items() for item in own.items())
         drawn = settings.history, settings.kinetics_std, warm_up, inhibitions
-        nature = Nature(settings.days, settings.step, SUBSTEPS, *drawn)  # type: ignore[arg-type]
+        nature = WorldSettings(settings.days, settings.step, SUBSTEPS, *drawn)  # type: ignore[arg-type]
         correlation = settings.titration.correlation if settings.titration else 0.0
         return cls(
             bare, true, metered, _told(metered, settings), nature, settings.modes, every, correlation, settings.limit
@@ -80,7 +80,7 @@ class Setup:
                 return self.correlation * stream(acids, count) + np.sqrt(1 - self.correlation**2) * stream(key, count)
             return stream(key, count)
 
-        return self.world(seed).logged(self.metered, self.every, normals)
+        return self.world(seed).make_log(self.metered, self.every, normals)
 
     def described(self) -> dict[str, Any]:
         """All that a run's figures depend on, besides its seed and candidate."""
@@ -89,8 +89,8 @@ class Setup:
 
 
 @lru_cache(maxsize=4)
-def _world(plant: Plant, true: Plant, mode: str, seed: int, nature: Nature) -> World:
-    return World.drawn(plant, mode, seed, nature, true)[0]
+def _world(plant: Plant, true: Plant, mode: str, seed: int, nature: WorldSettings) -> World:
+    return World.draw(plant, mode, seed, nature, true)[0]
 
 
 def _plant(settings: Settings, folder: Path) -> Plant:
@@ -142,7 +142,7 @@ def _told(plant: Plant, settings: Settings) -> Plant:
     estimate: dict[str, Any] = {} if assumed.drift is None else {"drift": assumed.drift}
     if std := assumed.kinetics_std or settings.kinetics_std * ("kinetics_std" in settings.model_fields_set):
         estimate["std"] = dict.fromkeys(KINETICS, std)
-    with blame("assumed"):
+    with prefix_errors("assumed"):
         return plant.updated(sensors=sensors, feeds=_dosing(plant, assumed.dosing), estimate=estimate)
 
 

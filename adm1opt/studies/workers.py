@@ -10,7 +10,7 @@ from typing import Any
 
 import loky
 
-from adm1opt.errors import InputError, require
+from adm1opt.errors import InputError, require_extra
 from adm1opt.runtime import Progress
 from adm1opt.studies.runs import Job, Record, run
 
@@ -41,7 +41,7 @@ def locally(jobs: Sequence[Job], workers: int | None) -> Outcomes:
 
 def on_cluster(jobs: Sequence[Job], cluster: Any, progress: Progress) -> Outcomes:
     """`cluster` is a Dask client, a cluster, or its scheduler's address."""
-    require("dask", "a cluster", "distributed")
+    require_extra("dask", "a cluster", "distributed")
     import distributed
 
     with ExitStack() as stack:

@@ -12,7 +12,7 @@ from adm1opt.surrogates.tracing import ONNX, Tensor, through
 from adm1opt.surrogates.training import SurrogateTrainer
 
 if TYPE_CHECKING:
-    from adm1opt.estimators.pinn.fit import PINNFit
+    from adm1opt.estimators.pinn.estimator import PINNFit
 
 Scaling = Mapping[str, Mapping[str, Any]]
 _SHARPNESS = 40  # a joint's tanh is ±1 to rounding half a step away
@@ -37,23 +37,23 @@ def of_pinn(fit: "PINNFit") -> tuple[dict[str, Scalar], Scaling]:
 
     One window hands over to the next half way through the step after their joint, so each row keeps its value.
     """
-    from adm1opt.estimators.pinn.network import predicted, variables
+    from adm1opt.estimators.pinn.network import list_network_outputs, to_variables
 
     model, grid, t = fit.problem.model, fit.problem.grid, Tensor("t")
-    names, blended, begun = predicted(model.dae), [], 1.0
+    names, blended, begun = list_network_outputs(model), [], 1.0
     for piece in fit.windows:
         own, ended = piece.network, 0.0
         layers = Layer(1 / own.widths[None], -own.centres / own.widths, "tanh"), Layer(own.weights, own.bias)
         if piece is not fit.windows[-1]:
             half = (grid[np.searchsorted(grid, piece.until + 1e-9)] - piece.until) / 2
             ended = (1 + ONNX.tanh((t - piece.until - half) * (_SHARPNESS / 2 / half))) / 2
-        values, share = [*through(Perceptron(layers), [t]), *piece.parameters(model).tolist()], begun - ended
+        values, share = [*through(Perceptron(layers), [t]), *piece.get_parameters(model).tolist()], begun - ended
         blended.append([share * value for value in values])
         begun = ended
     z = dict(zip((*names, *model.parameter_names), map(_total, zip(*blended, strict=True)), strict=True))
     parameters = {name: z.pop(name) for name in model.parameter_names}
     inputs = model.bind(dict(zip(model.controls, model.idle_controls.tolist(), strict=True)), parameters)
-    outputs = model.dae.equations({**inputs, **variables(model.dae, z, inputs, ONNX)}, ONNX).outputs
+    outputs = model.dae.equations({**inputs, **to_variables(model, z, inputs, ONNX)}, ONNX).outputs
     kept = {name: outputs[name] for name in (*REPORTED, *TITRATOR_OUTPUTS, *names) if name in outputs}
     return kept | parameters, {
         name: {"offset": 0.0, "factor": 1.0, "log": name in model.dae.positive} for name in names

@@ -18,7 +18,7 @@ from adm1opt.dae.backends import pyomo_ops
 from adm1opt.dae.equations import Ops, Scalar
 from adm1opt.dae.perceptron import Perceptron
 from adm1opt.errors import InputError, check_names
-from adm1opt.nlp.program import share_terms
+from adm1opt.nlp.program import mark_shared_terms
 from adm1opt.surrogates.graph import Backend, Graph
 
 _FORMULATIONS = ("reduced", "full", "integer")
@@ -72,7 +72,7 @@ def _build(block: Any, network: Perceptron, inputs: list[Scalar], formulation: s
         definition.add_edge(*edge)
     if formulation == "reduced":
         block.build_formulation(nn.ReducedSpaceNNFormulation(definition))
-        share_terms(block)
+        mark_shared_terms(block)
     else:
         kinks = {"relu": ComplementarityReLUActivation()} if formulation == "full" else None
         block.build_formulation(nn.FullSpaceNNFormulation(definition, activation_constraints=kinks))
@@ -84,7 +84,7 @@ def _build(block: Any, network: Perceptron, inputs: list[Scalar], formulation: s
         _start(x := layer(x), own.z)
         if formulation == "full":
             _unbound(own, layer.activation)
-            share_terms(own)
+            mark_shared_terms(own)
         elif layer.activation == "relu":
             _start(1.0 * (before > 0), own.q_relu)
     _start(x, block.scaled_outputs, block.outputs)

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, model_validator
 from adm1opt.errors import InputError
 from adm1opt.files import StrPath, replace_atomically
 from adm1opt.plant.pressure import migrate_plant
-from adm1opt.schema.documents import Number, blame, check_format, read_bytes
+from adm1opt.schema.documents import Number, check_format, prefix_errors, read_bytes
 from adm1opt.surrogates.graph import Graph
 
 FORMAT = 2
@@ -84,7 +84,7 @@ def read(
     ) as error:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"{path}: is not an ONNX file, or is damaged: {cause:.150}") from error
-    with blame(path):
+    with prefix_errors(path):
         graph = Graph.of(model)
         stored = next((json.loads(own.value) for own in model.metadata_props if own.key == _KEY), None)
         with np.errstate(all="ignore"):

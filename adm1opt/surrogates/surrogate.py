@@ -9,15 +9,16 @@ import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 
-from adm1opt.adm1da.species import unit_of
+from adm1opt.adm1da.species import get_unit
 from adm1opt.arguments import check_count, check_function, check_items, check_mapping, check_number
 from adm1opt.dae.equations import Values
+from adm1opt.digester.system import get_plant
 from adm1opt.embedding.inputs import Range, add_inputs, is_series
 from adm1opt.embedding.resimulation import Origin
 from adm1opt.embedding.snapshot import MEAN, Snapshot
 from adm1opt.errors import InputError, SolverError, check_names
 from adm1opt.files import StrPath
-from adm1opt.provenance import provenance
+from adm1opt.provenance import read_provenance
 from adm1opt.runtime import Progress, silent, single_threaded
 from adm1opt.surrogates import storage
 from adm1opt.surrogates.exporting import of_course, of_pinn
@@ -96,7 +97,7 @@ class Surrogate:
             raise InputError("only a PINN's fit is a network; from any other estimate, see Surrogate.train")
         (outputs, scaling), days = of_pinn(fit), fit.problem.times
         inputs = {"t": {"unit": "d", "low": 0.0, "high": float(days[-1])}}
-        made = {"method": "pinn", "seed": fit.settings.seed, "plant": fit.problem.plant.to_dict()}
+        made = {"method": "pinn", "seed": fit.settings.seed, "plant": get_plant(fit.problem).to_dict()}
         net = cls.traced(inputs, outputs, made, scaling=scaling, zero=encode_time(fit.times[0]))
         own = net(t=days).set_axis(fit.times).filter(fit.values.columns)
         if not (gap := ((own - fit.values[own.columns]).abs() / (own.abs().max() + 1e-9)).max(axis=None)) < 1e-8:
@@ -108,9 +109,9 @@ class Surrogate:
         """From outputs that were worked out on a `Tensor` for each input."""
         for name in inputs.keys() & outputs.keys():
             raise InputError(f"{name!r} would be both an input and an output of the network; rename the feed")
-        units = {name: unit_of("Q_ch4" if name == MEAN else name) for name in outputs}
+        units = {name: get_unit("Q_ch4" if name == MEAN else name) for name in outputs}
         label = Label.model_validate(
-            {"inputs": inputs, "outputs": units, "provenance": {**made, **provenance()}} | told
+            {"inputs": inputs, "outputs": units, "provenance": {**made, **read_provenance()}} | told
         )
         return cls(written(list(inputs), outputs), label)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.stats import qmc
 
-from adm1opt.adm1da.conservation import Account, accounts, digester_at
+from adm1opt.adm1da.conservation import ConservationBalance, compute_balances, evaluate_tank
 from adm1opt.adm1da.species import GAS_FLOWS
 from adm1opt.arrays import Array
 from adm1opt.dae.perceptron import Layer, Perceptron, marquardt_step
@@ -216,10 +216,10 @@ class SurrogateTrainer:
             parts.append(Examples(x, np.column_stack([found[name] for name in self._names])))
         return Examples(*map(np.vstack, zip(*parts, strict=True)))
 
-    def _account(self, outputs: Mapping[str, Array], rates: Array) -> Account:
+    def _account(self, outputs: Mapping[str, Array], rates: Array) -> ConservationBalance:
         model = self.now.model
         inputs = dict(zip(model.dae.inputs, model.inputs(rates * self.now.to_m3, model.nominal).T, strict=True))
-        return accounts(digester_at(outputs, inputs), outputs["Q_gas"])["COD"]
+        return compute_balances(evaluate_tank(outputs, inputs), outputs["Q_gas"])["COD"]
 
     @cached_property
     def _cod(self) -> tuple[Array, float]:

@@ -9,12 +9,13 @@ import pandas as pd
 
 from adm1opt.adm1da.parameters import KINETICS
 from adm1opt.adm1da.species import REPORTED, TITRATOR_OUTPUTS
-from adm1opt.errors import InputError, suggest
-from adm1opt.files import StrPath, make_folder, read_shipped, write_table
+from adm1opt.errors import InputError, suggest_name
+from adm1opt.files import StrPath, make_folder, read_shipped
 from adm1opt.logs.log import Log
 from adm1opt.plant.plant import Plant
-from adm1opt.schema.units import parse_span
-from adm1opt.twins.world import DAY, SUBSTEPS, Nature, World
+from adm1opt.results import write_table
+from adm1opt.schema.units import parse_duration_argument
+from adm1opt.twins.world import DAY, SUBSTEPS, World, WorldSettings
 
 
 @dataclass(frozen=True)
@@ -103,15 +104,15 @@ def twin(
         (49, 5)
     """
     if unknown := [name for name in every if name not in plant.sensors]:
-        raise InputError(f"{plant.source} has no sensor {unknown[0]!r}: {suggest(unknown[0], plant.sensors)}")
-    spacing = parse_span(step, "step")
+        raise InputError(f"{plant.source} has no sensor {unknown[0]!r}: {suggest_name(unknown[0], plant.sensors)}")
+    spacing = parse_duration_argument(step, "step")
     if not spacing <= days * DAY:
         raise InputError(f"a twin of {days} days cannot have a step of {step}")
-    intervals = {name: parse_span(text, "every") for name, text in every.items()}
+    intervals = {name: parse_duration_argument(text, "every") for name, text in every.items()}
     substeps = SUBSTEPS if any(sensor.averaged for sensor in plant.sensors.values()) else 1
-    world, rng = World.drawn(plant.without_conditions(), mode, seed, Nature(days, spacing, substeps, history))
+    world, rng = World.draw(plant.without_conditions(), mode, seed, WorldSettings(days, spacing, substeps, history))
     plant = plant.with_plain_log().updated(prior=None)
-    table = world.logged(plant, intervals, lambda _, count: rng.normal(size=count))
+    table = world.make_log(plant, intervals, lambda _, count: rng.normal(size=count))
     truth = world.truth.filter([*REPORTED, *TITRATOR_OUTPUTS, "transient"])
     factors = world.kinetics / [plant.value(name) for name in KINETICS]
     return Twin(plant, plant.read_log(table), table, truth, factors.rename("factor"))

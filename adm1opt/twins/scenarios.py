@@ -86,7 +86,7 @@ class Scenario:
     changes: Float[Array, "phases-1"]
     ramp: float
 
-    def at(self, days: Float[Array, "times"]) -> Float[Array, "times feeds"]:
+    def flows_at(self, days: Float[Array, "times"]) -> Float[Array, "times feeds"]:
         """Return the flows in m³/d at these days of the run."""
         return self.flows[0] + ((days[:, None] - self.changes) / self.ramp).clip(0, 1) @ np.diff(self.flows, axis=0)
 
@@ -104,7 +104,7 @@ class Candidates(NamedTuple):
     scenarios: list[Scenario]
     parameters: Float[Array, "batch parameters"]
     y: Float[Array, "batch variables"]
-    miss: Float[Array, "batch"]
+    distance: Float[Array, "batch"]
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,7 @@ class ScenarioSampler:
             y = self.simulate_pasts(scenarios, parameters)
 
         edges = np.linspace(0, days, _FOS_TAC_SAMPLES + 1)
-        inputs = model.inputs(np.array([scenario.at(edges[:-1]) for scenario in scenarios]), parameters[:, None])
+        inputs = model.inputs(np.array([scenario.flows_at(edges[:-1]) for scenario in scenarios]), parameters[:, None])
         path = model.integrator.integrate(y, inputs, np.diff(edges), rtol)
         outputs = model.integrator.outputs(np.concatenate(path), np.concatenate(inputs))
         fos_tac = outputs[:, model.integrator.output_names.index("FOS_TAC")].reshape(count, -1)

@@ -43,12 +43,12 @@ def coverage(table: pd.DataFrame, truth: pd.DataFrame, sigmas: float) -> float:
     return float(100 * np.mean(deviations <= sigmas * table[_STD].to_numpy()))
 
 
-def ratio_error(table: pd.DataFrame, truth: pd.DataFrame) -> float:
+def fos_tac_rmse(table: pd.DataFrame, truth: pd.DataFrame) -> float:
     """Return the RMSE of FOS/TAC."""
     return float(((table["FOS_TAC"] - truth["VFA"] / truth["TAC"]) ** 2).mean() ** 0.5)
 
 
-def alarms(table: pd.DataFrame, truth: pd.DataFrame, limit: float = CRITICAL_FOS_TAC) -> Int[Array, "2 2"]:
+def count_alarms(table: pd.DataFrame, truth: pd.DataFrame, limit: float = CRITICAL_FOS_TAC) -> Int[Array, "2 2"]:
     """Count the rows by whether FOS/TAC is above the limit, in truth (first axis) and in the estimate (second)."""
     true = truth["VFA"] / truth["TAC"] > limit
     return np.bincount(2 * true + (table["FOS_TAC"] > limit), minlength=4).reshape(2, 2)
@@ -95,7 +95,7 @@ def score(runs: Iterable[tuple[pd.DataFrame, pd.DataFrame]]) -> dict[str, float]
         if not np.isfinite(table[[*STATES, *_STD]]).all(axis=None):
             raise InputError("an estimate has holes, no standard deviations, or values that are not finite")
         errors = nrmse(table, truth)
-        counts += alarms(table, truth)
+        counts += count_alarms(table, truth)
         figures.append(
             {
                 "overall": errors.median(),
@@ -103,7 +103,7 @@ def score(runs: Iterable[tuple[pd.DataFrame, pd.DataFrame]]) -> dict[str, float]
                 **errors[["S_ac", "S_pro"]],
                 "coverage": coverage(table, truth, 2),
                 "coverage_1sigma": coverage(table, truth, 1),
-                "fos_tac_rmse": ratio_error(table, truth),
+                "fos_tac_rmse": fos_tac_rmse(table, truth),
             }
         )
     means = {str(name): float(value) for name, value in pd.DataFrame(figures).mean().items()}

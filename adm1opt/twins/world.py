@@ -26,7 +26,15 @@ from adm1opt.twins.scenarios import HISTORIES, MODES, Mode, Scenario, ScenarioSa
 
 DAY = timedelta(days=1)
 SUBSTEPS = 6  # per row, where a sensor reports means
-TITRATED = ("VFA", "TAC", "FOS_TAC", "acetate", "propionate", "NH4_N", *TITRATOR_OUTPUTS)  # wet chemistry, read daily
+WET_CHEMISTRY = (
+    "VFA",
+    "TAC",
+    "FOS_TAC",
+    "acetate",
+    "propionate",
+    "NH4_N",
+    *TITRATOR_OUTPUTS,
+)  # wet chemistry, read daily
 _START = pd.Timestamp("2026-01-05")
 _BATCH_SIZE = 24  # digesters that are drawn at once, in search of one that fits the mode
 _MAX_BATCHES = 6
@@ -35,7 +43,7 @@ _TRANSIENT_DAYS = 2.0  # after a change of feed
 Inhibitions = tuple[tuple[str, str, float], ...]
 
 
-class Nature(NamedTuple):
+class WorldSettings(NamedTuple):
     """The settings by which worlds are drawn.
 
     Attributes:
@@ -69,15 +77,15 @@ class World:
         kinetics: The true kinetic constants.
     """
 
-    settings: Nature
+    settings: WorldSettings
     flows: Float[Array, "rows feeds"]
     fine: pd.DataFrame
     truth: pd.DataFrame
     kinetics: pd.Series
 
     @classmethod
-    def drawn(
-        cls, plant: Plant, mode: str, seed: int, settings: Nature, true: Plant | None = None
+    def draw(
+        cls, plant: Plant, mode: str, seed: int, settings: WorldSettings, true: Plant | None = None
     ) -> tuple[Self, np.random.Generator]:
         """Draw a world, and return it with the generator that drew it. The plant's sensors play no part.
 
@@ -105,7 +113,7 @@ class World:
         times = pd.date_range(_START, _START + settings.days * DAY, freq=settings.step, name="time")
         days = np.arange(len(times) * settings.substeps + 1) * (settings.step / DAY) / settings.substeps
         edges = days[:: settings.substeps]
-        flows = _dose_daily(plant, scenario.at(edges[:-1]), _count_rows(DAY, settings.step))
+        flows = _dose_daily(plant, scenario.flows_at(edges[:-1]), _count_rows(DAY, settings.step))
         schedule = Schedule.exact(model.controls, edges, flows)
         outputs = simulate_outputs(model, y, kinetics, schedule, days, get_rtol("simulation"))
         if not np.isfinite(outputs).all():
@@ -117,7 +125,7 @@ class World:
         truth = fine.iloc[: -1 : settings.substeps].set_axis(times).assign(transient=transient)
         return cls(settings, flows, fine, truth, pd.Series(kinetics, pd.Index(KINETICS, name="parameter"))), rng
 
-    def logged(
+    def make_log(
         self, plant: Plant, every: Mapping[str, timedelta], normals: Callable[[str, int], Float[Array, "rows"]]
     ) -> pd.DataFrame:
         """Return the table that a plant would log of this run.
@@ -145,12 +153,12 @@ class World:
             else:
                 exact = fine[: -1 : self.settings.substeps]
             noisy = exact + sensor.noise(exact) * normals(f"sensors.{sensor.name}", rows)
-            spacing = _count_rows(every.get(sensor.name, DAY if sensor.output in TITRATED else step), step)
+            spacing = _count_rows(every.get(sensor.name, DAY if sensor.output in WET_CHEMISTRY else step), step)
             columns[sensor.name] = np.where(np.arange(rows) % spacing == 0, noisy, np.nan)
         return pd.DataFrame(columns, self.truth.index)
 
 
-def _make_sampler(plant: Plant, form: Dae, settings: Nature) -> ScenarioSampler:
+def _make_sampler(plant: Plant, form: Dae, settings: WorldSettings) -> ScenarioSampler:
     kinetics = tuple(Parameter(name, plant.value(name), settings.kinetics_std) for name in KINETICS)
     return ScenarioSampler(plant, build_model(plant, form, kinetics), warm_up=settings.warm_up)
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import adm1opt as ao
 from adm1opt.adm1da.acid_base import R
-from adm1opt.adm1da.forms import EQUILIBRIUM, KINETIC, QUASI_STEADY, SLOW_AMMONIA, coordinates_of, with_dynamic_volume
+from adm1opt.adm1da.forms import EQUILIBRIUM, KINETIC, QUASI_STEADY, SLOW_AMMONIA, to_coordinates, with_dynamic_volume
 from adm1opt.adm1da.parameters import DEFAULTS
 from adm1opt.adm1da.processes import PROCESSES
 from adm1opt.adm1da.species import CARBON, LIQUID, NITROGEN, ORGANIC, STATES
@@ -57,7 +57,7 @@ def draw_values(living, seed, kappa=0.0, spread=1.0):
     inputs = perturb(DEFAULTS | {f"f_{p}": 1.0 for p in PROCESSES}, 0.25) | perturb(
         {f"in_{n}": q * living[n] for n in LIQUID}, 1
     )
-    variables = perturb(coordinates_of(living.to_dict(), kappa), spread)
+    variables = perturb(to_coordinates(living.to_dict(), kappa), spread)
     variables["pH"] = rng.uniform(5, 8.5)
     return variables | {"p_total": sum(variables[p] for p in ("p_h2", "p_ch4", "p_co2"))} | tank | inputs
 

@@ -9,21 +9,21 @@ import pytest
 from adm1opt.adm1da.feedstock import density, inlet
 from adm1opt.adm1da.species import LIQUID
 from adm1opt.files import read_shipped
-from adm1opt.schema.substrates import analysis_of
+from adm1opt.schema.substrates import get_analysis
 
 REFERENCE = pd.read_csv(Path(__file__).parents[1] / "data" / "influent.csv", index_col="substrate")
 
 
 @pytest.mark.parametrize("name", read_shipped("models", "substrates"))
 def test_library_matches_the_reference(name):
-    analysis = analysis_of(name)
+    analysis = get_analysis(name)
     assert tuple(inlet(analysis)) == LIQUID
     found = {"density": density(analysis), **inlet(analysis)}
     assert found == pytest.approx(REFERENCE.loc[name].to_dict(), rel=1e-12, abs=0)
 
 
 def test_constants_can_be_overridden():
-    slurry = analysis_of("cattle_manure")
+    slurry = get_analysis("cattle_manure")
     assert inlet(replace(slurry, M_Sac=1.0))["S_ac"] == 5.0
     ash = replace(slurry, TS=1000, FFS=0, fRF=0, fRP=0, fRFe=0, fRA=1, roh_MI=2000)
     assert density(ash) == pytest.approx(2000)
@@ -40,4 +40,4 @@ def test_constants_can_be_overridden():
 )
 def test_impossible_analyses_are_refused(change, message):
     with pytest.raises(ValueError, match=message):
-        replace(analysis_of("cattle_manure"), **change)
+        replace(get_analysis("cattle_manure"), **change)

@@ -63,7 +63,7 @@ def test_an_estimate_that_is_lost_does_not_forecast(halfway):
 
 
 def test_a_run_forecasts_as_its_log_does(short_twin, halfway):
-    run = ao.UKF().start(short_twin.plant, halfway.problem.log)
+    run = ao.UKF().start(short_twin.plant, halfway.problem.system.log)
     one, other = (source.forecast(feed={"maize": 10}, days=1).table for source in (run.now, halfway))
     assert np.allclose(one[STATES], other[STATES], rtol=1e-6)
 

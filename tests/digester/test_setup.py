@@ -3,7 +3,10 @@ import pytest
 
 import adm1opt as ao
 from adm1opt.adm1da.parameters import KINETICS
-from adm1opt.digester import setup as posing
+from adm1opt.digester import plans
+from adm1opt.digester.setup import build_problem
+from adm1opt.digester.system import get_plant
+from adm1opt.inference.initialiser import initialise
 
 SLOW = ("X_PS_ch", "X_PS_pr", "X_PS_li")
 
@@ -24,7 +27,7 @@ def known_kinetics(short_twin):
 def test_no_parameters_at_all(short_twin, short_fit, known_kinetics):
     fit = estimate(known_kinetics.updated(estimate={"parameters": []}), short_twin.table)
     assert fit.parameters.empty and fit.correlation.empty and fit.uninformed == []
-    assert fit.fitted_plant() == fit.problem.plant
+    assert fit.fitted_plant() == get_plant(fit.problem)
     assert (
         ao.score([(fit.table, short_twin.truth)])["overall"]
         < 0.7 * ao.score([(short_fit.table, short_twin.truth)])["overall"]
@@ -65,7 +68,10 @@ def test_a_known_state_narrows_the_estimate(short_twin, short_fit):
 def test_a_known_history_narrows_the_prior(short_twin, short_fit):
     feed = {"maize": 9, "manure": 10, "slurry": 10}
     plant = short_twin.plant.updated(prior={"history": [{"days": 900, "feed": feed}]})
-    problem, place = posing.explained(plant, short_twin.log), short_fit.problem.model.point_names.index("S_I")
+    problem, place = (
+        initialise(build_problem(plant, short_twin.log), ao.HistorySearch()),
+        short_fit.problem.model.point_names.index("S_I"),
+    )
     assert np.exp(problem.prior.mean[place]) == pytest.approx(ao.steady_state(plant, feed)["S_I"], rel=0.02)
     assert problem.prior.variance[place] < 0.05 * short_fit.problem.prior.variance[place]
 
@@ -92,11 +98,11 @@ def test_a_single_row_gives_an_estimate(short_twin):
 def test_what_cannot_be_estimated_is_refused(short_twin, monkeypatch):
     plant, log = short_twin.plant, short_twin.log
     with pytest.raises(ao.InputError, match="no readings"):
-        posing.explained(plant, plant.read_log(short_twin.table, sensors=False))
+        build_problem(plant, plant.read_log(short_twin.table, sensors=False))
     with pytest.raises(ao.InputError, match="other feeds or sensors"):
-        posing.explained(plant.updated(sensors={"biogas": None}), log)
+        build_problem(plant.updated(sensors={"biogas": None}), log)
     with pytest.raises(ao.InputError, match="feeds' units"):
-        posing.explained(plant, plant.read_log(short_twin.table.assign(slurry=10_000)))
-    monkeypatch.setattr(posing, "MAX_TIMES", 100)
+        build_problem(plant, plant.read_log(short_twin.table.assign(slurry=10_000)))
+    monkeypatch.setattr(plans, "MAX_TIMES", 100)
     with pytest.raises(ao.InputError, match="at most 100"):
-        posing.explained(plant, log)
+        build_problem(plant, log)

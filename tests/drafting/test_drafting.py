@@ -11,9 +11,9 @@ import adm1opt as ao
 from adm1opt.digester.unit_checks import check_log
 from adm1opt.drafting import vocabulary
 from adm1opt.drafting.headings import Heading
-from adm1opt.schema.columns import plain
+from adm1opt.schema.columns import normalise_name
 from adm1opt.schema.documents import merge_tables
-from adm1opt.schema.substrates import library
+from adm1opt.schema.substrates import read_library
 
 WORDS = [
     "pH",
@@ -172,8 +172,8 @@ def test_a_feed_is_recognised(heading, substrate, unit):
 
 
 def test_every_substrate_is_recognised_by_its_name_and_every_guess_is_in_the_library():
-    assert set(vocabulary.SUBSTRATES) <= set(library())
-    assert [name for name in library() if Heading.parse(name).substrate != name] == []
+    assert set(vocabulary.SUBSTRATES) <= set(read_library())
+    assert [name for name in read_library() if Heading.parse(name).substrate != name] == []
 
 
 @pytest.mark.parametrize(
@@ -454,7 +454,9 @@ def test_tables_of_one_name_or_none_are_told_apart(tmp_path):
 @settings(max_examples=40)
 @given(st.lists(st.lists(st.sampled_from(WORDS) | st.text(max_size=3), max_size=5).map(" ".join), max_size=5))
 def test_any_headings_give_a_draft_that_reads_its_log_and_names_each(names):
-    names = list({plain(name): name.strip() for name in names if plain(name) not in ("", "time")}.values())
+    names = list(
+        {normalise_name(name): name.strip() for name in names if normalise_name(name) not in ("", "time")}.values()
+    )
     text = ao.draft(table := make_table(BASE | dict.fromkeys(names, 7.0)), volume=2500, temperature=40)
     plant = ao.Plant.from_dict(tomllib.loads(text))
     assert len(plant.read_log(table).times) == 30

@@ -58,7 +58,7 @@ def test_a_block_starts_scaled_and_all_but_solved(now, t):
     m = pyo.ConcreteModel()
     m.tank = now.block(maize=18, t=t)
     program = Program(m, frozen=True)
-    residuals, jacobian = program.functions["jac_g"]([v.value for v in program.variables], program.numbers())
+    residuals, jacobian = program.functions["jac_g"]([v.value for v in program.variables], program.read_parameters())
     sizes = np.abs(jacobian.full()).max(axis=1)
     assert np.abs(residuals.full()).max() < 0.05 and sizes.min() > 1e-3 and sizes.max() < 1e3
     assert ao.Ipopt().solve(m).solver.iterations <= 6

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from oracles import kalman, linear_in_feed_errors
 
 import adm1opt as ao
-from adm1opt.estimators.collocation.discretised import _condensed
+from adm1opt.estimators.collocation.discretised import _condense
 from adm1opt.estimators.mhe import horizon as reuse
 from adm1opt.nlp import ipopt
 
@@ -88,10 +88,10 @@ def test_a_linear_model_gives_the_kalman_filter(linear_problem, noise, length):
 def test_condensed_readings_cost_what_the_readings_do(seed, count):
     rng = np.random.default_rng(seed)
     weights, targets, sensor = rng.normal(size=(count, 5)), rng.normal(size=count), rng.integers(0, 3, count)
-    owner, rows, columns, values, wanted = _condensed(weights, targets, sensor, 3)
+    owner, matrix, wanted = _condense(weights, targets, sensor, 3)
     gaps = []
     for shown in rng.normal(size=(2, 3, 5)):
-        condensed = np.bincount(rows, values * shown[owner[rows], columns]) - wanted
+        condensed = (matrix.toarray() * shown[owner]).sum(axis=1) - wanted
         gaps.append(np.sum(((weights * shown[sensor]).sum(axis=1) - targets) ** 2) - condensed @ condensed)
     assert gaps[0] == pytest.approx(gaps[1], abs=1e-9)
 
@@ -214,9 +214,9 @@ def test_a_checkpoint_never_holds_what_could_run(saved, table, tmp_path):
 
 
 def test_a_failed_solve_is_rescued_then_predicted_and_the_run_recovers(saved, table, fit, monkeypatch):
-    run, shipped, failing = ao.resume(saved), ipopt.profile, set()
+    run, shipped, failing = ao.resume(saved), ipopt.read_profile, set()
     hopeless = {"diverging_iterates_tol": 1e-9}
-    monkeypatch.setattr(ipopt, "profile", lambda name: {**shipped(name), **(hopeless if name in failing else {})})
+    monkeypatch.setattr(ipopt, "read_profile", lambda name: {**shipped(name), **(hopeless if name in failing else {})})
     nows = []
     for row, profiles in enumerate([{"shifted"}, {"shifted", "rescue"}, {"shifted", "rescue"}, set()], 30):
         failing.clear()
@@ -248,9 +248,7 @@ def test_only_a_run_beside_a_plant_is_limited_by_time(short_twin, table, linear_
 
 def test_a_log_in_which_nothing_is_solved_is_no_estimate(short_filtered):
     problem = short_filtered.problem
-    first = replace(
-        problem, times=problem.times[:2], readings=problem.readings[problem.readings.end <= 1 / 24], log=None
-    )
+    first = replace(problem, times=problem.times[:2], readings=problem.readings[problem.readings.end <= 1 / 24])
     with pytest.raises(ao.SolverError, match=r"no window could be solved: .*maximum iterations"):
         ao.MHE(max_iterations=1).solve(first)
 

@@ -7,18 +7,14 @@ import pytest
 
 import adm1opt as ao
 from adm1opt.adm1da.forms import QUASI_STEADY, SLOW_AMMONIA
-from adm1opt.digester.model import build_model, variables_at
+from adm1opt.digester.model import variables_at
+from adm1opt.digester.unknowns import build_estimation_model
 
 torch = pytest.importorskip("torch")
 
-from adm1opt.estimators.pinn import estimator as pinn  # noqa: E402
 from adm1opt.estimators.pinn import training  # noqa: E402
-from adm1opt.estimators.pinn.network import (  # noqa: E402
-    PhysicsGrid,
-    decoded,
-    encoded,
-    predicted,
-)
+from adm1opt.estimators.pinn.loss import PhysicsGrid  # noqa: E402
+from adm1opt.estimators.pinn.network import decode_outputs, encode_variables, list_network_outputs  # noqa: E402
 from adm1opt.estimators.pinn.window_fit import InitialGuess, TrainingOptions, train_window  # noqa: E402
 from adm1opt.inference.mesh import Mesh  # noqa: E402
 
@@ -45,7 +41,7 @@ def early(short_twin):
 
 
 def retrained(fit, point, **effort):
-    problem, effort = fit.parts[0].problem, TrainingOptions(100, 0.1, 0, "cpu")._replace(**effort)
+    problem, effort = fit.results[0].problem, TrainingOptions(100, 0.1, 0, "cpu")._replace(**effort)
     return train_window(
         problem, Mesh.from_schedule(problem.steps, 1 / 3), InitialGuess(point), effort, lambda done: None
     )
@@ -53,14 +49,18 @@ def retrained(fit, point, **effort):
 
 @pytest.mark.parametrize("form", [QUASI_STEADY, SLOW_AMMONIA])
 def test_what_is_solved_and_not_predicted_meets_the_cores_equations(reference_plant, living, form):
-    model = build_model(reference_plant("pyadm1ode" if form is SLOW_AMMONIA else "conservative"), form)
+    model = build_estimation_model(
+        reference_plant("pyadm1ode" if form is SLOW_AMMONIA else "conservative"), ao.Readings.merge()
+    )
     inputs = model.inputs(np.full((20, 5), 4.0), model.nominal)
-    z = encoded(model, variables_at(model, living), inputs[:1]) + np.random.default_rng(0).normal(0, 0.01, (20, 1))
-    lags = [predicted(form).index(name) for name in ("h2_per_co2", "ch4_per_co2")]
+    z = encode_variables(model, variables_at(model, living), inputs[:1]) + np.random.default_rng(0).normal(
+        0, 0.01, (20, 1)
+    )
+    lags = [list_network_outputs(model).index(name) for name in ("h2_per_co2", "ch4_per_co2")]
     z[:, lags] = 0
-    y = decoded(model, z, inputs)
+    y = decode_outputs(model, z, inputs)
     right = model.integrator.rhs(y, inputs)
-    assert np.abs(right[:, len(form.states) :]).max() < 1e-12 and encoded(model, y, inputs) == pytest.approx(z)
+    assert np.abs(right[:, len(form.states) :]).max() < 1e-12 and encode_variables(model, y, inputs) == pytest.approx(z)
     ratios = [form.states.index(name) for name in ("h2_per_co2", "ch4_per_co2")]
     assert np.abs(right[:, ratios] / y[:, ratios]).max() < 0.02  # per day; a lag of 1% would give about 1
 
@@ -86,21 +86,21 @@ def test_training_finds_the_states_and_kinetics_from_a_start_that_is_far_off(fit
 
 
 def test_the_gauss_newton_matrix_and_gradient_are_those_of_the_loss(early, monkeypatch):
-    made, normal = [], training._Normal
-    monkeypatch.setattr(training, "_Normal", lambda *given: made.append(normal(*given)) or made[-1])
+    made, make = [], training.NormalEquations
+    monkeypatch.setattr(training, "NormalEquations", lambda *given: made.append(make(*given)) or made[-1])
     retrained(early, early.trajectory.points[0])
-    own, at = made[0], made[0]._at
-    step = own.descent(slope := own.gradient(at.residuals))
-    ahead, behind = (own.after(sign * 1e-4 * step, 1.0).residuals for sign in (1, -1))
+    normal, at = made[0], made[0].at
+    step = normal.solve(slope := normal.gradient(at.residuals))
+    ahead, behind = (normal.take_step(sign * 1e-4 * step, 1.0).residuals for sign in (1, -1))
     assert (ahead.total - behind.total) / 2e-4 == pytest.approx(float(slope @ step), rel=0.02)
     curvature = sum(float((((a - b) / 2e-4) ** 2).sum()) for a, b in zip(ahead, behind, strict=True))
-    assert curvature + float((step[-own._sizes[3] :] ** 2).sum()) == pytest.approx(-float(slope @ step), rel=0.05)
+    assert curvature + float((step[-normal.sizes[3] :] ** 2).sum()) == pytest.approx(-float(slope @ step), rel=0.05)
 
 
 def test_feeds_and_averages_fall_on_the_nodes_whole(linear_problem):
     problem = linear_problem(rel_std=0.1)
     layout, used = PhysicsGrid(problem, Mesh.from_schedule(problem.steps, 0.4)), problem.used
-    assert layout.flows.sum(axis=(1, 2)) @ np.diff(layout.nodes) == pytest.approx(5.0)
+    assert layout.control_parts.sum(axis=(1, 2)) @ np.diff(layout.nodes) == pytest.approx(5.0)
     assert layout.weights @ (2 * layout.nodes + 1) == pytest.approx(used.start + used.end + 1)
 
 
@@ -108,16 +108,16 @@ def test_it_checks_itself_by_simulation(fit):
     assert list(fit.gap.index) == list(ao.STATES) and 0 < fit.statistics["gap"] < 0.5
     bent = replace(fit.windows[0], theta=fit.windows[0].theta - 1.5 * (np.arange(26) % 2))
     with pytest.raises(ao.SolverError, match="from a simulation of its own"):
-        ao.PINNFit.of(fit.settings, fit.problem, [type(fit.parts[0]).of(fit.problem, bent)])
+        ao.PINNFit.from_windows(fit.settings, fit.problem, [type(fit.results[0]).from_fit(fit.problem, bent)])
 
 
 def test_training_that_does_not_settle_is_a_failure(fit):
     with pytest.raises(ao.SolverError, match="did not settle"):
-        retrained(fit, fit.trajectory.points[0] + 0.3 * (np.arange(len(fit.problem.prior.mean)) > 40), steps=1)
+        retrained(fit, fit.trajectory.points[0] + 0.3 * (np.arange(len(fit.problem.prior.mean)) > 40), max_steps=1)
 
 
 def test_training_that_is_stuck_is_a_failure(fit, monkeypatch):
-    monkeypatch.setattr(training, "BOUND", 1e-6)
+    monkeypatch.setattr(training, "MAX_DISTANCE", 1e-6)
     with pytest.raises(ao.SolverError, match="did not settle in 0 steps"):
         retrained(fit, fit.trajectory.points[0] + 0.3 * (np.arange(len(fit.problem.prior.mean)) > 40))
 
@@ -159,7 +159,7 @@ def test_rows_without_readings_are_a_forecast(early, short_twin):
 
 
 def test_an_update_trains_on_while_the_window_grows_or_slides(early, short_twin, monkeypatch):
-    monkeypatch.setattr(pinn, "explained", None)  # an update must not search again
+    monkeypatch.setattr(ao.HistorySearch, "__call__", None)  # an update must not search again
     next_hour = early.update(up_to(short_twin, 37))
     assert len(next_hour.windows) == 1 and next_hour.statistics["steps"] <= 3
     slid, grown = (early.update(up_to(short_twin, 60), sliding=sliding) for sliding in (True, False))
@@ -198,7 +198,7 @@ def test_a_saved_fit_opens_whole_and_goes_on_alike(early, short_twin, tmp_path):
     early.save(tmp_path / "fit")
     loaded = ao.PINN.load(tmp_path / "fit")
     pd.testing.assert_frame_equal(loaded.table, early.table, check_index_type=False, check_freq=False)
-    first, second = (own.update(up_to(short_twin, 40)).table for own in (early, loaded))
+    first, second = (normal.update(up_to(short_twin, 40)).table for normal in (early, loaded))
     pd.testing.assert_frame_equal(first, second)
     (tmp_path / "cut").write_bytes((tmp_path / "fit").read_bytes()[:9000])
     with pytest.raises(ao.InputError, match="cut: is not an adm1opt PINN file"):
@@ -210,7 +210,7 @@ def test_a_file_of_the_first_format_still_opens(data):
 
 
 def test_dropout_gives_other_bands(fit):
-    dropped = ao.PINNFit.of(ao.PINN(bands="dropout"), fit.problem, fit.parts)
+    dropped = ao.PINNFit.from_windows(ao.PINN(bands="dropout"), fit.problem, fit.results)
     assert dropped.values.equals(fit.values) and 0 < dropped.std["S_ac"].mean() < fit.std["S_ac"].mean()
 
 

@@ -69,7 +69,7 @@ def equipped():
     table = pd.DataFrame(fed | {"T": 40 - 2.0 * late, "dry": dry * (1 + 0.5 * late)}, times)
     truth = ao.simulate(plant, plant.read_log(table, sensors=False))
     for name, sensor in plant.sensors.items():
-        level = truth[sensor.measures] * plant.scale_of(name)
+        level = truth[sensor.measures] * plant.sensor_scale(name)
         table[name] = rng.normal(level, np.hypot(sensor.std, sensor.rel_std * level))
     return plant, table, truth
 

@@ -6,6 +6,7 @@ import pytest
 
 import adm1opt as ao
 from adm1opt.adm1da.species import BLOCKS
+from adm1opt.digester.system import get_log
 from adm1opt.inference import gaussian_sum as bank
 
 STATES = list(ao.STATES)
@@ -130,18 +131,18 @@ def test_a_feed_that_is_never_logged_is_estimated():
     plant = twin.plant.updated(feeds={main: {"logged": False, "usual": 2 * truth[main]}})
     fit = filtered(plant, table.drop(columns=main))
     assert fit[f"{main}_estimated"].iloc[-8:].mean() == pytest.approx(truth[main], rel=0.35)
-    assert fit.parameters.loc[f"{main}.level", "informed"] and not fit.problem.log.gaps
+    assert fit.parameters.loc[f"{main}.level", "informed"] and not get_log(fit.problem).gaps
 
 
 def test_hypotheses_are_reviewed_and_in_the_end_merged(monkeypatch):
     short_twin = ao.twin(LOW_PRESSURE, "low_high", seed=3, days=6)
-    monkeypatch.setattr(bank, "REVIEWS", (1.5,))
+    monkeypatch.setattr(bank, "REINITIALISATION_DAYS", (1.5,))
     monkeypatch.setattr(bank, "COLLAPSE_DAY", 2.0)
     ukf = ao.UKF()
-    problem, first = ukf.begin(short_twin.plant, short_twin.log.between(end="2026-01-07T06:00"))
-    followed = ukf.follower(problem.plant, problem.model)(problem, first, 0.0)
+    problem, first = ukf.initial_state(ukf.setup(short_twin.plant, short_twin.log.between(end="2026-01-07T06:00")))
+    followed = ukf.make_iterator(problem.model, problem.system, live=False)(problem, first, 0.0)
     banks = {round(24 * state.time): (state, report) for state, report in followed}
-    assert (banks[35][0].explained, banks[36][0].explained) == (1, 1.5)
+    assert (banks[35][0].initialised_until, banks[36][0].initialised_until) == (1, 1.5)
     assert len(banks[47][0].hypotheses) > 1 and len(banks[48][0].hypotheses) == 1
     kinetics = slice(len(problem.model.dae.states), len(problem.prior.mean))
     mixed, merged = (banks[hour][1].moments for hour in (48, 49))
@@ -151,11 +152,11 @@ def test_hypotheses_are_reviewed_and_in_the_end_merged(monkeypatch):
 
 def test_a_thorough_review_brings_back_kinds_of_past_that_were_dropped(short_twin):
     ukf = ao.UKF(thorough=True)
-    problem, first = ukf.begin(short_twin.plant, short_twin.log.between(end="2026-01-07T01:00"))
-    *_, (last, _) = ukf.follower(problem.plant, problem.model)(
+    problem, first = ukf.initial_state(ukf.setup(short_twin.plant, short_twin.log.between(end="2026-01-07T01:00")))
+    *_, (last, _) = ukf.make_iterator(problem.model, problem.system, live=False)(
         problem, replace(first, hypotheses=first.hypotheses[:1]), 0
     )
-    assert last.explained == 2 and len({one.kind for one in last.hypotheses}) > 1
+    assert last.initialised_until == 2 and len({hypothesis.label for hypothesis in last.hypotheses}) > 1
 
 
 def test_a_first_day_without_readings_is_no_obstacle(short_twin):

@@ -29,13 +29,13 @@ def test_means_are_exact_for_quadratics(seed):
     mesh = Mesh.from_schedule(hourly(rng.choice([0, 1, 1, 1, 1, 9], 72)), rng.uniform(0.05, 1))
     start, end = np.sort(rng.choice(mesh.grid, (2, 20)), axis=0)
     expected = (start**2 + start * end + end**2) / 3
-    assert mesh.means(start, end) @ mesh.nodes**2 == pytest.approx(expected, abs=1e-7)
+    assert mesh.weigh_periods(start, end) @ mesh.nodes**2 == pytest.approx(expected, abs=1e-7)
 
 
 def test_errors_pool_within_an_element_and_last_across_elements():
     mesh = Mesh(np.arange(49) / 24, np.arange(0, 49, 4))
-    each_hour = InputErrors.of(hourly(np.full(48, 2)), 0, mesh)
+    each_hour = InputErrors.from_schedule(hourly(np.full(48, 2)), 0, mesh, first_std=1)
     assert each_hour.std == pytest.approx([1, 0.1 / 3**0.5, *[0.1 / 2] * 11])  # the first value is a group of its own
-    each_day = InputErrors.of(hourly(np.full(48, 2), np.arange(48) // 24), 0, mesh)
+    each_day = InputErrors.from_schedule(hourly(np.full(48, 2), np.arange(48) // 24), 0, mesh, first_std=1)
     assert each_day.std == pytest.approx([1, *[0] * 6, 0.1, *[0] * 5])
     assert each_day.parts == pytest.approx({(k, 7 * (k // 6)): 2 for k in range(12)})

@@ -8,9 +8,10 @@ from scipy.linalg import expm
 from scipy.stats import multivariate_normal
 
 from adm1opt.dae.data import Quality
-from adm1opt.inference.gaussian import Gaussian, first_differences, sigma_points
+from adm1opt.inference.gaussian import Gaussian
 from adm1opt.inference.kalman import SigmaPointFilter
 from adm1opt.inference.rts import smooth
+from adm1opt.inference.unscented import sigma_points
 
 
 def exact_posterior(problem):
@@ -75,6 +76,6 @@ def test_sigma_points_keep_a_gaussian_at_any_radius(seed, radius):
     rng = np.random.default_rng(seed)
     belief = Gaussian(rng.normal(size=4), rng.normal(size=(4, 7))).add_noise(rng.uniform(size=4))
     points = sigma_points(belief.mean, belief.factor, radius)
-    again = Gaussian(points.mean(axis=0), first_differences(points, radius))
+    again = Gaussian(points.mean(axis=0), (points[1:5] - points[5:]).T / (2 * radius))
     assert again.mean == pytest.approx(belief.mean, abs=1e-9)
     assert again.covariance == pytest.approx(belief.covariance, abs=1e-9)

@@ -13,12 +13,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import adm1opt as ao
-from adm1opt.digester.forecast import read_plan
+from adm1opt.digester.plans import read_plan
 from adm1opt.digester.simulate import check_state
-from adm1opt.logs.remarks import Fate
+from adm1opt.logs.remarks import RowStatus
 from adm1opt.logs.state import PYADM1ODE_NAMES, read_state
 from adm1opt.plant.pressure import migrate_plant
-from adm1opt.schema.units import factor, parse_duration
+from adm1opt.schema.units import conversion_factor, parse_duration
 from adm1opt.times import decode_time, encode_time
 
 PLANT = ao.Plant.from_dict(
@@ -490,7 +490,7 @@ def test_a_stored_plant_keeps_the_meaning_of_its_units():
     plant, newer = migrate_plant(stored), PLANT.updated(sensors={"NH4_N": {"unit": "mg N/L"}})
     assert migrate_plant(newer.to_dict()).sensors == newer.sensors
     assert plant.feeds["maize"].to_m3 == pytest.approx(0.90718474 * PLANT.feeds["maize"].to_m3)
-    assert (plant.feeds["slurry"].to_m3, plant.scale_of("biogas")) == pytest.approx((0.119240471, 1 / 24))
+    assert (plant.feeds["slurry"].to_m3, plant.sensor_scale("biogas")) == pytest.approx((0.119240471, 1 / 24))
 
 
 def test_check_accounts_for_every_row_and_column(write):
@@ -501,16 +501,16 @@ def test_check_accounts_for_every_row_and_column(write):
     found = ao.check(PLANT, PLANT.read_log(*sources, start="2026-05-06"))
     log, weather = found.tables.to_dict("records")
     statuses = {
-        Fate.USED: 12,
-        Fate.HEADER: 3,
-        Fate.EMPTY: 2,
-        Fate.TOTAL: 1,
-        Fate.OUTSIDE: 2,
-        Fate.MERGED: 1,
-        Fate.AHEAD: 1,
+        RowStatus.USED: 12,
+        RowStatus.HEADER: 3,
+        RowStatus.EMPTY: 2,
+        RowStatus.TOTAL: 1,
+        RowStatus.OUTSIDE: 2,
+        RowStatus.MERGED: 1,
+        RowStatus.AHEAD: 1,
     }
     assert {name: count for name, count in log.items() if count} == statuses | {"unused columns": ("remark",)}
-    assert (weather[Fate.UNUSED], weather["unused columns"]) == (1, ("rain",))
+    assert (weather[RowStatus.UNUSED], weather["unused columns"]) == (1, ("rain",))
     assert f"has {len(content)} rows" in str(found) and "weather.csv: has times, but none" in str(found)
 
 
@@ -545,7 +545,7 @@ def test_more_gas_than_the_cod_can_give(times, fading, refused):
     ],
 )
 def test_units_that_plants_use(unit, target, size):
-    assert factor(unit, target) == pytest.approx(size)
+    assert conversion_factor(unit, target) == pytest.approx(size)
 
 
 @pytest.mark.parametrize("unit", ["mt/d", "MT", "gr/L", "kft3/d", "ton", "tons/day", "bbl/d", "Mcf/d", "dt", "MG/d"])
@@ -557,7 +557,7 @@ def test_an_ambiguous_unit_is_asked_about(unit):
 @pytest.mark.parametrize("unit", ["at/d", "ct/d", "pt/d", "mm3/h", "Gg/d"])
 def test_a_symbol_that_only_pint_knows_is_refused(unit):
     with pytest.raises(ValueError, match="unknown unit"):
-        factor(unit, "t/d")
+        conversion_factor(unit, "t/d")
 
 
 @pytest.mark.parametrize("reference", [0, 20])
@@ -566,7 +566,7 @@ def test_a_symbol_that_only_pint_knows_is_refused(unit):
 )
 def test_a_norm_volume_has_its_own_reference(reference, unit, plain, celsius):
     def scale(**keys):
-        return PLANT.updated(digester={"gas_reference_c": reference}, sensors={"biogas": keys}).scale_of("biogas")
+        return PLANT.updated(digester={"gas_reference_c": reference}, sensors={"biogas": keys}).sensor_scale("biogas")
 
     assert scale(unit=unit) == pytest.approx(scale(unit=plain, reference_c=celsius), rel=1e-5)
     assert scale(unit=unit, reference_c=25) == pytest.approx(scale(unit=plain, reference_c=25))
@@ -585,7 +585,7 @@ def test_a_norm_volume_has_its_own_reference(reference, unit, plain, celsius):
     ],
 )
 def test_a_laboratorys_units(measures, unit, scale):
-    assert PLANT.updated(sensors={measures: {"unit": unit}}).scale_of(measures) == pytest.approx(scale)
+    assert PLANT.updated(sensors={measures: {"unit": unit}}).sensor_scale(measures) == pytest.approx(scale)
 
 
 @pytest.mark.parametrize(("measures", "unit"), [("VS", "% TS"), ("VFA", "mg CaCO3/L")])

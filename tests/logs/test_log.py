@@ -175,8 +175,8 @@ def test_every_dose_is_fed_once(plant, doses, period):
 def test_cutting_a_log_counts_each_row_once(plant):
     log = plant.read_log(table(range(5), slurry=1, Q_gas=1, pH=7))
     cut = log.between("2026-06-02").between(end="2026-06-03")
-    assert {str(status): count for (_, status), count in cut.remarks.rows.items()} == {
+    assert {str(status): count for (_, status), count in cut.remarks.row_counts.items()} == {
         "used": 2,
         "outside start and end": 3,
     }
-    assert log.remarks.rows.total() == 5
+    assert log.remarks.row_counts.total() == 5

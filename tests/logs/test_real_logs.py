@@ -143,7 +143,7 @@ def test_an_additive_brings_its_alkalinity(additive, equivalent):
 
 def test_a_meter_may_read_wet_and_at_its_own_conditions():
     def factor(name, **keys):
-        return PLANT.updated(sensors={name: keys}).scale_of(name) / PLANT.scale_of(name)
+        return PLANT.updated(sensors={name: keys}).sensor_scale(name) / PLANT.sensor_scale(name)
 
     assert factor("biogas", reference_c=15, reference_bar=1.0) == pytest.approx(288.15 / 273.15 * 1.01325)
     assert factor("biogas", reference_c=20, wet=True) == pytest.approx(

@@ -9,8 +9,8 @@ from pyomo.core.expr.calculus.derivatives import differentiate
 from threadpoolctl import threadpool_info
 
 import adm1opt as ao
-from adm1opt.nlp.ipopt import BuiltIn, Executable, profile
-from adm1opt.nlp.program import Program, define
+from adm1opt.nlp.ipopt import BuiltInSolver, ExecutableSolver, read_profile
+from adm1opt.nlp.program import Program, update_substituted
 from adm1opt.runtime import single_threaded
 
 
@@ -31,7 +31,7 @@ def solver(request, monkeypatch):
 
     def make(model):
         try:
-            return Executable(model, request.param) if request.param else BuiltIn(model)
+            return ExecutableSolver(model, request.param) if request.param else BuiltInSolver(model)
         except ao.InputError:
             pytest.skip(f"{request.param} is not installed")
 
@@ -40,18 +40,18 @@ def solver(request, monkeypatch):
 
 def test_the_published_optimum(solver):
     m = hock_schittkowski_71()
-    outcome = solver(m).solve(profile("rescue"))
+    outcome = solver(m).solve(read_profile("rescue"))
     assert outcome.converged and outcome.iterations > 0
     assert [v.value for v in m.x.values()] == pytest.approx([1, 4.743, 3.82115, 1.379408], abs=1e-4)
 
 
 @pytest.mark.parametrize("name", ["warm", "shifted"])
 def test_every_solver_takes_every_profile(solver, name):
-    assert solver(hock_schittkowski_71()).solve(profile(name)).converged
+    assert solver(hock_schittkowski_71()).solve(read_profile(name)).converged
 
 
 def test_ipopts_own_blas_is_held_to_one_thread():
-    BuiltIn(hock_schittkowski_71()).solve(profile("warm"))
+    BuiltInSolver(hock_schittkowski_71()).solve(read_profile("warm"))
     with single_threaded():
         threads = [pool["num_threads"] for pool in threadpool_info() if "casadi" in pool["filepath"]]
     assert threads == [1] or sys.platform != "linux"
@@ -60,17 +60,17 @@ def test_ipopts_own_blas_is_held_to_one_thread():
 def test_a_failed_solve_leaves_the_model_alone(solver):
     m = hock_schittkowski_71()
     m.floor = 1000
-    assert not solver(m).solve(profile("rescue")).converged
+    assert not solver(m).solve(read_profile("rescue")).converged
     assert [v.value for v in m.x.values()] == [1, 5, 5, 1]
 
 
 def test_parameters_bounds_and_fixing_need_no_rebuild():
     m = hock_schittkowski_71()
-    solver = BuiltIn(m)
+    solver = BuiltInSolver(m)
     m.floor = 40
     m.x[1].fix(4.0)
     m.x[0].setlb(1.5)
-    assert solver.solve(profile("rescue")).converged
+    assert solver.solve(read_profile("rescue")).converged
     assert m.x[1].value == 4 and m.x[0].value == pytest.approx(1.5, abs=1e-5)
     assert pyo.value(pyo.prod(m.x.values())) >= 40 - 1e-4
 
@@ -80,11 +80,11 @@ def test_maximising_with_a_substituted_variable():
     m.a, m.b = pyo.Var(initialize=0), pyo.Var()
     m.b_from_a = pyo.Constraint(expr=m.b == pyo.exp(m.a))
     m.gain = pyo.Objective(expr=3 * m.a - m.b, sense=pyo.maximize)
-    assert BuiltIn(m, [m.b_from_a]).solve(profile("warm")).converged
-    define([m.b_from_a])
+    assert BuiltInSolver(m, [m.b_from_a]).solve(read_profile("warm")).converged
+    update_substituted([m.b_from_a])
     assert m.b.value == pytest.approx(3, abs=1e-5)
     m.b.setub(2)  # a bounded variable cannot be substituted
-    assert BuiltIn(m, [m.b_from_a]).solve(profile("rescue")).converged
+    assert BuiltInSolver(m, [m.b_from_a]).solve(read_profile("rescue")).converged
     assert m.a.value == pytest.approx(np.log(2), abs=1e-5)
 
 
@@ -125,18 +125,18 @@ def test_what_cannot_be_solved_is_named():
     m.outside = pyo.ExternalFunction(lambda a: a)
     m.extra = pyo.Constraint(expr=m.outside(m.x[0]) <= 3)
     with pytest.raises(ao.InputError, match="ExternalFunction"):
-        BuiltIn(m)
+        BuiltInSolver(m)
     with pytest.raises(ao.InputError, match="no-such-solver"):
-        Executable(m, "no-such-solver")
+        ExecutableSolver(m, "no-such-solver")
 
 
 def test_a_mistyped_option_is_named():
     with pytest.raises(ao.InputError, match="max_itr"):
-        BuiltIn(hock_schittkowski_71()).solve({"max_itr": 3})
+        BuiltInSolver(hock_schittkowski_71()).solve({"max_itr": 3})
 
 
 def test_an_integer_variable_is_refused():
     m = hock_schittkowski_71()
     m.x[2].domain = pyo.Integers
     with pytest.raises(ao.InputError, match=r"x\[2\]"):
-        BuiltIn(m)
+        BuiltInSolver(m)

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import adm1opt as ao
+from adm1opt.digester.system import get_log
 
 
 @pytest.fixture(scope="module")
@@ -145,7 +146,7 @@ def test_a_gap_in_the_file_is_a_gap(follow, lines, short_twin):
     append("".join(lines[50:]))
     *_, now = follow()
     whole = ao.UKF().estimate(short_twin.plant, short_twin.plant.read_log("log.csv"))
-    assert whole.problem.log.gaps and now.std.to_numpy() == pytest.approx(whole.std.iloc[-1], rel=1e-8)
+    assert get_log(whole.problem).gaps and now.std.to_numpy() == pytest.approx(whole.std.iloc[-1], rel=1e-8)
 
 
 def test_faulty_cells_and_rows_are_set_aside_and_told_once(follow, lines, short_twin):

@@ -179,7 +179,7 @@ def test_a_kill_during_a_save_leaves_the_last_checkpoint_whole(run, tmp_path):
 
 
 def test_what_a_run_holds_does_not_grow(short_twin, tmp_path, monkeypatch):
-    monkeypatch.setattr(bank, "REVIEWS", ())
+    monkeypatch.setattr(bank, "REINITIALISATION_DAYS", ())
     monkeypatch.setattr(bank, "COLLAPSE_DAY", 1.0)
     run = ao.UKF().start(short_twin.plant, short_twin.log.between(end="2026-01-06"), late="1d")
     feed, sizes = short_twin.table[list(run.plant.feeds)].iloc[0], []
@@ -190,7 +190,7 @@ def test_what_a_run_holds_does_not_grow(short_twin, tmp_path, monkeypatch):
             run.save(tmp_path / "checkpoint")
             run = ao.resume(tmp_path / "checkpoint")
         sizes.append((tmp_path / "checkpoint").stat().st_size)
-        assert len(run._done.states) < 12
+        assert len(run._history.states) < 12
     assert max(sizes) < 1.02 * sizes[0]
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from adm1opt.adm1da.parameters import KINETICS
 from adm1opt.errors import InputError
 from adm1opt.plant.plant import Plant
-from adm1opt.schema.substrates import analysis_of, as_written, read_substrate
+from adm1opt.schema.substrates import get_analysis, read_substrate, to_entry
 from adm1opt.schema.units import format_duration, parse_duration
 
 FILE = """
@@ -32,7 +32,7 @@ std = { k_m_ac = 0.5, kinetics = 0.2, pH.offset = 0.1 }
 history = [{ days = 120, feed = { maize = 12.0 } }]
 state = { S_IN = { value = 0.2, std = 0.01 } }
 """
-GRASS = as_written(analysis_of("grass_silage"))
+GRASS = to_entry(get_analysis("grass_silage"))
 YAML = "name: Grass\nBMP: 338\n" + "".join(f"{key}: {value:e}\n" for key, value in GRASS.items())
 TOML = "MP_LI = 0.65\n" + "".join(f"{key} = {value}\n" for key, value in GRASS.items())
 XML = "<substrate>" + "".join(f'<param name="{key}" value="{value}"/>' for key, value in GRASS.items()) + "</substrate>"
@@ -158,7 +158,7 @@ def test_flows_are_checked(plant, feed):
 
 @pytest.mark.parametrize(("name", "text"), [("a.yaml", YAML), ("a.TOML", TOML.replace(" ", "\u00a0")), ("a.xml", XML)])
 def test_substrate_files(write, name, text):
-    assert read_substrate(write(text, name)) == analysis_of("grass_silage")
+    assert read_substrate(write(text, name)) == get_analysis("grass_silage")
 
 
 @pytest.mark.parametrize(

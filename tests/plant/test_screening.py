@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import adm1opt as ao
 from adm1opt.dae.data import Quality
-from adm1opt.plant.resample import Events, pool_rows
+from adm1opt.plant.resample import LogArrays, pool_rows
 from adm1opt.plant.screening import screen_readings
 
 PLANT = ao.example_plant().updated(sensors={"CO2": {}, "flow": {"measures": "Q_ch4", "rel_std": 0.04}})
@@ -118,7 +118,7 @@ def test_a_digester_that_sours_is_not_taken_for_a_fault(step):
 
 def read_and_pool(rows):
     log = PLANT.read_log(rows)
-    return log, pool_rows(PLANT, Events(log.days, log.feed, screen_readings(PLANT, log.readings)))
+    return log, pool_rows(PLANT, LogArrays(log.days, log.feed, screen_readings(PLANT, log.readings)))
 
 
 def test_pooling_keeps_the_feed_and_shrinks_white_noise_as_it_should():
@@ -147,10 +147,10 @@ def test_a_flow_that_is_uneven_from_minute_to_minute_keeps_its_mean(kind):
         "tens of m3": 10 * np.floor(minute * 10 / 60),
     }[kind]
     log = plant.read_log(rows)
-    readings = pool_rows(plant, Events(log.days, log.feed, screen_readings(plant, log.readings))).readings
+    readings = pool_rows(plant, LogArrays(log.days, log.feed, screen_readings(plant, log.readings))).readings
     gas = readings[(readings.sensor == 0) & (readings.quality == Quality.GOOD) & (readings.end > 0.2)]
     assert (
-        gas.value.mean() == pytest.approx(2400 * plant.scale_of("biogas"), rel=0.015)
+        gas.value.mean() == pytest.approx(2400 * plant.sensor_scale("biogas"), rel=0.015)
         and not ao.check(plant, log).mistakes
     )
 

@@ -28,7 +28,7 @@ class Failing:
 
 @pytest.fixture(scope="module")
 def fits(short_fit):
-    return {"nlp": short_fit, "smoother": ao.UKFSmoother().conclude(short_fit.problem)}
+    return {"nlp": short_fit, "smoother": ao.UKFSmoother().solve(short_fit.problem)}
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +62,7 @@ def test_an_agreement_says_what_a_stated_drift_can_hide(clean, fits, short_twin)
 
 
 def test_the_fused_state_keeps_the_charge_balance_and_the_equilibria(clean):
-    c, water = clean.table, Solution.at(313.15, 10 ** -clean["pH"], NUMPY)
+    c, water = clean.table, Solution.from_temperature(313.15, 10 ** -clean["pH"], NUMPY)
     assert water.imbalance(c).abs().max() < 1e-9
     assert c["S_ac_ion"].to_numpy() == pytest.approx(c["S_ac"] * water.base_share("S_ac"))
     assert c["p_total"].to_numpy() == pytest.approx(c[["p_h2", "p_ch4", "p_co2"]].sum(axis=1))
@@ -174,7 +174,7 @@ def test_a_failed_method_is_named_and_leaves_no_old_table(check, fits, tmp_path)
 
 
 def test_when_every_method_fails_nothing_passes_for_an_estimate(check, fits, monkeypatch, tmp_path):
-    monkeypatch.setattr(module, "explained", lambda *_: fits["nlp"].problem)
+    monkeypatch.setattr(module, "initialise", lambda *_: fits["nlp"].problem)
     FOLDER.write(tmp_path, {"reconciled.csv": "old"}, {"format": 1, "provenance": {}})
     done = check({"broken": Failing()})
     done.save(tmp_path)

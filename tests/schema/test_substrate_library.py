@@ -9,24 +9,24 @@ from adm1opt.adm1da.acid_base import T_STANDARD, Solution
 from adm1opt.adm1da.feedstock import methane_potential
 from adm1opt.dae.equations import NUMPY
 from adm1opt.files import data_folder, read_shipped
-from adm1opt.schema.substrates import analyses, analysis_of, contents_of, library, resolve
+from adm1opt.schema.substrates import compute_contents, get_analysis, read_analyses, read_library, resolve
 
 TYPICAL = read_shipped("models", "typical_substrates")
 
 
 def test_the_library_is_large_and_the_manual_lists_it():
     manual = (Path(__file__).parents[2] / "docs" / "plant-file.md").read_text(encoding="utf-8")
-    assert len(analyses()) == len(TYPICAL) + len(read_shipped("models", "substrates")) >= 35
-    assert [name for name in library() if f"`{name}`" not in manual] == []
+    assert len(read_analyses()) == len(TYPICAL) + len(read_shipped("models", "substrates")) >= 35
+    assert [name for name in read_library() if f"`{name}`" not in manual] == []
 
 
 @pytest.mark.parametrize("name", TYPICAL)
 def test_each_substrate_gives_the_methane_of_its_source(name):
     entry = TYPICAL[name]
-    analysis = analysis_of(name)
+    analysis = get_analysis(name)
     assert methane_potential(analysis) == pytest.approx(entry["BMP"], rel=0.005)
     if per_tonne := re.search(r"(\d+) m³/t", entry["source"]):
-        contents = contents_of(analysis)
+        contents = compute_contents(analysis)
         found = methane_potential(analysis) * contents.volatile / contents.density
         assert found == pytest.approx(int(per_tonne[1]), rel=0.01)
 
@@ -40,10 +40,10 @@ def test_each_substrate_cites_sources_that_the_file_lists():
 
 @pytest.mark.parametrize("name", TYPICAL)
 def test_each_inlet_is_neutral_and_has_a_possible_cod(name):
-    analysis = analysis_of(name)
-    inlet, density, _, volatile = contents_of(analysis)
+    analysis = get_analysis(name)
+    inlet, density, _, volatile = compute_contents(analysis)
     assert min(value for state, value in inlet.items() if state != "S_an") >= 0 and 900 < density < 1600
-    assert Solution.at(T_STANDARD, 10**-analysis.pH, NUMPY).imbalance(inlet) == pytest.approx(0, abs=1e-6)
+    assert Solution.from_temperature(T_STANDARD, 10**-analysis.pH, NUMPY).imbalance(inlet) == pytest.approx(0, abs=1e-6)
     cod = sum(value for state, value in inlet.items() if state.startswith("X_") or state == "S_I")
     assert 1.06 < cod / volatile < 2.9  # between glucose and fat
 

@@ -73,7 +73,7 @@ def test_a_cluster_gives_the_same_figures(result, monkeypatch):
     distributed = pytest.importorskip("distributed")
     with distributed.LocalCluster(n_workers=1, threads_per_worker=2, dashboard_address=None) as cluster:
         there = ao.study(DESIGN, cluster=cluster.scheduler_address)
-        monkeypatch.setattr(running, "provenance", lambda: {"source": "another"})
+        monkeypatch.setattr(running, "read_provenance", lambda: {"source": "another"})
         with pytest.raises(ao.InputError, match="another version"):
             ao.study(DESIGN, cluster=cluster)
     pd.testing.assert_frame_equal(figures(there), figures(result), check_exact=True)

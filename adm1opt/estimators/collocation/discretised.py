@@ -1,198 +1,245 @@
 """A problem on a mesh, as the numbers that the Pyomo model holds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
-from adm1opt.arrays import Array
-from adm1opt.estimators.collocation.guess import Guess
+from adm1opt.arrays import Array, Float, Int
 from adm1opt.inference.gaussian import Gaussian, lower_solve
-from adm1opt.inference.mesh import POINTS, InputErrors, Mesh
-from adm1opt.inference.problem import Problem, Trajectory
+from adm1opt.inference.layout import Trajectory, apply_log
+from adm1opt.inference.mesh import NODES, POINTS, InputErrors, Mesh
+from adm1opt.inference.model import Points
+from adm1opt.inference.observation import interpolate_rows
+from adm1opt.inference.problem import Problem
+from adm1opt.integrate.integrator import get_rtol
 
-Table = dict[Any, float]
+ParamValues = dict[Any, float]
 
-BEFORE = -1  # in place of a node: the part of an averaged reading that lies before the mesh
-_DRIFT_DAYS = 1.0  # a drifting parameter takes a new value this often over a whole record
-_SLACK = 1e-7  # by which a starting point may miss the opening belief, where that is all but certain
+BEFORE = -1  # It stands in the place of a node, for the part of an averaged reading that lies before the mesh.
+_DRIFT_DAYS = 1.0  # Over a whole record, a drifting parameter takes a new value this often.
+_SLACK = 1e-7  # A starting point may miss the initial belief by this much, where that belief is all but certain.
+_SWEEPS = 3
+
+
+class Guess(NamedTuple):
+    """Where IPOPT starts.
+
+    Attributes:
+        points, y, predicted: the point, the DAE's variables and what the instruments would read, at each node.
+        controls: the true controls in each element.
+        errors: their errors in each step, as a `Trajectory` has them.
+    """
+
+    points: Float[Array, "nodes point"]
+    y: Float[Array, "nodes variables"]
+    predicted: Float[Array, "nodes instruments"]
+    controls: Float[Array, "elements controls"]
+    errors: Float[Array, "steps controls"]
+
+    @classmethod
+    def from_path(cls, problem: Problem, mesh: Mesh, points: Points, errors: Float[Array, "steps controls"]) -> Self:
+        """Make a guess from the points and errors of a trajectory over the problem's grid.
+
+        An element spreads its feed evenly, so a solid that was absent may come hours earlier than the trajectory has
+        it, and Newton's step in its logarithm would be in the hundreds. So the variables are not only interpolated.
+        They are integrated through each element under its own feed, and again from where the one before then ends.
+        """
+        model = problem.model
+        points = interpolate_rows(mesh.nodes, problem.grid, points)
+        fed = replace(problem.steps, values=problem.steps.values * np.exp(errors))
+        controls = fed.average(mesh.edges[:-1], mesh.edges[1:])
+        y, parameters = model.decode(points, controls[mesh.node_elements])
+
+        inputs = model.inputs(controls, parameters[1::POINTS])
+        repeated = np.repeat(inputs[:, None], POINTS, axis=1)
+        widths = mesh.widths[:, None] * np.diff(NODES)
+        for _ in range(_SWEEPS):
+            path = np.concatenate(model.integrator.integrate(y[:-1:POINTS], repeated, widths, get_rtol("estimation")))
+            y[1:] = np.where(np.isfinite(path), path, y[1:])
+        predicted = model.read(model.integrator.outputs(y, inputs[mesh.node_elements]), parameters)
+        return cls(points, y, predicted, controls, errors)
 
 
 @dataclass(frozen=True, eq=False)
 class DiscretisedProblem:
-    """Each table is a Pyomo `Param`, and its keys decide which terms the model has.
+    """A problem on a mesh. Each of its `tables` is a Pyomo `Param`, whose keys decide which terms the model has.
 
     Attributes:
-        initial_belief: at the start of the mesh.
-        process_noise_std: the diffusion of the point.
-        noise_inflation: a factor on each used reading's noise.
-        uniform: whether the keys depend on the number of elements alone, so that one model takes any such case.
+        initial_belief: about the point, each control's error and each sensor's running mean, at the mesh's start.
+        noise_inflation: a factor on the noise of each reading that is used.
+        uniform: whether the keys depend on the number of elements alone, so that one model can take any such problem.
     """
 
     problem: Problem
     mesh: Mesh
     guess: Guess
     initial_belief: Gaussian
-    process_noise_std: Array
-    noise_inflation: Array | float = 1.0
+    process_noise_std: Float[Array, "point"]
+    noise_inflation: Float[Array, "readings"] | float = 1.0
     uniform: bool = False
 
     @classmethod
     def from_problem(cls, problem: Problem, mesh: Mesh, guess: Trajectory) -> Self:
-        """A problem from its own prior."""
-        model, steps = problem.model, problem.steps
-        errors = np.pad(steps.rel_std[0], (len(model.point_names), len(model.instruments)))
-        opening = problem.prior.pad(len(model.controls) + len(model.instruments)).add_noise(errors)
+        """Put a whole problem on a mesh, with its own prior and process noise."""
+        model = problem.model
+        errors = np.pad(problem.steps.rel_std[0], (len(model.point_names), len(model.instruments)))
+        belief = problem.prior.pad(len(model.controls) + len(model.instruments)).add_noise(errors)
         return cls(
-            problem,
-            mesh,
-            Guess.on_mesh(mesh, model, steps, guess.points, guess.errors),
-            opening,
-            model.process_noise_std,
+            problem, mesh, Guess.from_path(problem, mesh, guess.points, guess.errors), belief, model.process_noise_std
         )
 
     @cached_property
-    def stages(self) -> Array:
+    def stages(self) -> Int[Array, "elements"]:
         """For each element, the number of the value that a drifting parameter has in it."""
         days = (self.mesh.edges[:-1] - self.mesh.edges[0]) // _DRIFT_DAYS
         return np.arange(len(days)) if self.uniform else np.unique(days, return_inverse=True)[1]
 
     @cached_property
     def controls(self) -> dict[str, InputErrors]:
+        """The errors of each control. The first value's is part of the initial belief, so it is not scaled."""
         steps = self.problem.steps
-        return {name: InputErrors.of(steps, j, self.mesh) for j, name in enumerate(self.problem.model.controls)}
+        return {
+            name: InputErrors.from_schedule(steps, j, self.mesh, first_std=1.0) for j, name in enumerate(steps.names)
+        }
 
     @cached_property
-    def scales(self) -> Array:
+    def scales(self) -> Float[Array, "variables"]:
         """The typical size of each of the DAE's variables."""
         return np.abs(self.guess.y).mean(axis=0) + self.problem.model.integrator.floors
 
     @cached_property
-    def tables(self) -> dict[str, Table]:
-        model, prior = self.problem.model, self._prior
-        rows, columns = np.tril_indices(len(prior.mean))
+    def tables(self) -> dict[str, ParamValues]:
+        """The values of each `Param`, by its name."""
+        model = self.problem.model
+        rows, columns = np.tril_indices(len(self._prior.mean))
         return {
             "width": dict(enumerate(self.mesh.widths.tolist())),
             "scale": dict(zip(model.dae.variables, self.scales.tolist(), strict=True)),
             "walk": dict(zip(model.point_names, self.process_noise_std.tolist(), strict=True)),
-            "noise_gain": self._noise_gains(),
+            "noise_gain": self._tabulate_noise_gains(),
             "stage_days": dict(enumerate(self._stage_days.tolist())),
-            "prior_mean": dict(enumerate(prior.mean.tolist())),
-            "prior_factor": _table(prior.factor[rows, columns], rows, columns),
-            **self._control_tables(),
-            **self._reading_tables(),
+            "prior_mean": dict(enumerate(self._prior.mean.tolist())),
+            "prior_factor": _tabulate(self._prior.factor[rows, columns], rows, columns),
+            **self._tabulate_controls(),
+            **self._tabulate_readings(),
         }
 
     @cached_property
-    def start(self) -> dict[str, Array]:
-        """The first values of the Pyomo variables, each as a matrix by its two indices."""
-        model, guess, prior = self.problem.model, self.guess, self._prior
-        states, positive = len(model.dae.states), [name in model.dae.positive for name in model.dae.variables]
-        v, firsts = guess.y / self.scales, np.unique(self.stages, return_index=True)[1]
-        errors = np.array([own.deviates(guess.errors[:, j]) for j, own in enumerate(self.controls.values())])
-        errors = errors.reshape(len(model.controls), len(self.mesh) + 1)
-        begun = prior.mean[len(model.point_names) + len(model.controls) :]
-        away = np.concatenate([guess.points[0], errors[:, 0], begun]) - prior.mean
+    def start(self) -> dict[str, Float[Array, "first second"]]:
+        """The first values of each Pyomo `Var`, as a matrix by its two indices."""
+        model = self.problem.model
+        guess = self.guess
+        errors = [control.to_deviates(guess.errors[:, j]) for j, control in enumerate(self.controls.values())]
+        deviates = np.reshape(errors, (len(model.controls), len(self.mesh) + 1))
+        running_means = self._prior.mean[model.layout.carried.stop :]
+        away = np.concatenate([guess.points[0], deviates[:, 0], running_means]) - self._prior.mean
         return {
-            "v": np.log(v, out=v, where=positive).T,
-            "theta": guess.points[POINTS * firsts, states:].T,
-            "noise": np.zeros((states, len(self.mesh))),
+            "v": apply_log(guess.y / self.scales, model.positive_variables).T,
+            "theta": guess.points[POINTS * np.unique(self.stages, return_index=True)[1], model.layout.parameters].T,
+            "noise": np.zeros((len(model.dae.states), len(self.mesh))),
             "u": (guess.controls / self._control_scales).T,
-            "error": errors,
-            "shown": (guess.predicted / self._units).T,
-            "begun": begun[:, None],
-            "deviate": lower_solve(prior.add_noise(np.full(len(away), _SLACK)).factor, away)[:, None],
+            "error": deviates,
+            "shown": (guess.predicted / self._typical_noise).T,
+            "begun": running_means[:, None],
+            "deviate": lower_solve(self._prior.add_noise(np.full(len(away), _SLACK)).factor, away)[:, None],
         }
 
     @cached_property
-    def _stage_days(self) -> Array:
+    def _stage_days(self) -> Float[Array, "stages"]:
         return np.bincount(self.stages, self.mesh.widths)
 
     @cached_property
     def _prior(self) -> Gaussian:
-        """The opening belief, once the parameters have taken their first step."""
-        states, step = len(self.problem.model.dae.states), np.zeros(len(self.initial_belief.mean))
-        step[states : len(self.process_noise_std)] = self.process_noise_std[states:] * np.sqrt(self._stage_days[0])
+        """The initial belief, once the parameters have taken the first step of their random walk."""
+        parameters = self.problem.model.layout.parameters
+        step = np.zeros(len(self.initial_belief.mean))
+        step[parameters] = self.process_noise_std[parameters] * np.sqrt(self._stage_days[0])
         return self.initial_belief.add_noise(step)
 
     @cached_property
-    def _control_scales(self) -> Array:
-        return _or_one(np.abs(self.problem.steps.values).mean(axis=0))
+    def _control_scales(self) -> Float[Array, "controls"]:
+        sizes = np.abs(self.problem.steps.values).mean(axis=0)
+        return np.where(sizes > 0, sizes, 1.0)
 
     @cached_property
-    def _units(self) -> Array:
-        """Each sensor's typical noise."""
+    def _typical_noise(self) -> Float[Array, "instruments"]:
         levels = np.abs(self.guess.predicted).mean(axis=0)
-        return _or_one(self.problem.model.instrument_std(np.arange(len(levels)), levels))
+        noise = self.problem.model.instrument_std(np.arange(len(levels)), levels)
+        return np.where(noise > 0, noise, 1.0)
 
-    def _noise_gains(self) -> Table:
-        """How a state that has a stand-in moves with each entry of the point that wanders, at each element's start.
+    def _tabulate_noise_gains(self) -> ParamValues:
+        """Return how a state that has a stand-in moves with each entry of the point that has process noise.
 
-        Like a reading's noise, these derivatives are taken at the guess.
+        These derivatives are taken at the guess, at the start of each element.
         """
-        model, guess, starts = self.problem.model, self.guess, slice(0, -1, POINTS)
-        parameters = model.to_physical(guess.points[starts])[:, len(model.dae.states) :]
-        wandering = {name for name, walk in zip(model.point_names, model.process_noise_std, strict=True) if walk}
+        model = self.problem.model
+        starts = slice(0, -1, POINTS)
+        gains = model.state_gains(
+            self.guess.y[starts], self.guess.controls, model.get_parameters(self.guess.points[starts])
+        )
+        noisy = {name for name, std in zip(model.point_names, model.process_noise_std, strict=True) if std}
         return {
             (state, entry, k): gain
-            for (state, entry), gains in model.state_gains(guess.y[starts], guess.controls, parameters).items()
-            if entry in wandering
-            for k, gain in enumerate(gains.tolist())
+            for (state, entry), by_element in gains.items()
+            if entry in noisy
+            for k, gain in enumerate(by_element.tolist())
         }
 
-    def _control_tables(self) -> dict[str, Table]:
+    def _tabulate_controls(self) -> dict[str, ParamValues]:
         scales = dict(zip(self.controls, self._control_scales.tolist(), strict=True))
-        every = [(k, g) for k in range(len(self.mesh) * self.uniform) for g in range(k + 2)]
-        parts: Table = {}
-        std: Table = {}
-        for name, own in self.controls.items():
-            parts |= {(name, k, g): own.parts.get((k, g), 0.0) / scales[name] for k, g in every or own.parts}
-            std |= {(name, g): float(own.std[g]) for _, g in every or own.parts}
+        every_key = [(k, g) for k in range(len(self.mesh)) for g in range(k + 2)] if self.uniform else None
+        parts: ParamValues = {}
+        std: ParamValues = {}
+        for name, control in self.controls.items():
+            parts |= {
+                (name, k, g): control.parts.get((k, g), 0.0) / scales[name] for k, g in every_key or control.parts
+            }
+            std |= {(name, g): float(control.std[g]) for _, g in every_key or control.parts}
         return {"control_scale": scales, "control_part": parts, "error_std": std}
 
-    def _reading_tables(self) -> dict[str, Table]:
-        """Residuals as weighted sums of what the sensors show at the nodes.
+    def _tabulate_readings(self) -> dict[str, ParamValues]:
+        """Return the residuals as weighted sums of what the instruments would read at the nodes.
 
-        A reading's noise is taken at the guessed level. Taken at the reading itself, it would favour low readings.
+        A reading's noise is taken at the guessed level. Taking it at the reading would favour low readings.
         """
-        model, readings, units = self.problem.model, self.problem.used, self._units
-        names, sensor, count = np.array([s.name for s in model.instruments]), readings.sensor, len(readings)
-        means, early = self.mesh.means(readings.start, readings.end), readings.start < self.mesh.edges[0]
-        level = (means @ self.guess.predicted)[np.arange(count), sensor] + early * self.start["begun"][sensor, 0]
+        model = self.problem.model
+        readings = self.problem.used
+        sensor = readings.sensor
+        means = self.mesh.weigh_periods(readings.start, readings.end)
+        early = readings.start < self.mesh.edges[0]
+        level = (means @ self.guess.predicted)[np.arange(len(sensor)), sensor] + early * self.start["begun"][sensor, 0]
         std = model.reading_std(readings, level) * self.noise_inflation
-        weights = sparse.hstack([sparse.csr_array((early / std)[:, None]), means * (units[sensor] / std)[:, None]])
+        on_nodes = means * (self._typical_noise[sensor] / std)[:, None]
+        weights = sparse.hstack([sparse.csr_array((early / std)[:, None]), on_nodes]).tocoo()
+        targets = readings.value / std
         if self.uniform:
-            sensor, rows, columns, values, targets = _condensed(
-                weights.toarray(), readings.value / std, sensor, len(names)
-            )
-        else:
-            entries, targets = weights.tocoo(), readings.value / std
-            rows, columns, values = entries.row, entries.col, entries.data
+            sensor, weights, targets = _condense(weights.toarray(), targets, sensor, len(model.instruments))
+        names = np.array(model.instrument_names)
         return {
-            "unit": dict(zip(names.tolist(), units.tolist(), strict=True)),
-            "weight": _table(values, rows, names[sensor[rows]], columns + BEFORE),
+            "unit": dict(zip(model.instrument_names, self._typical_noise.tolist(), strict=True)),
+            "weight": _tabulate(weights.data, weights.row, names[sensor[weights.row]], weights.col + BEFORE),
             "target": dict(enumerate(targets.tolist())),
         }
 
 
-def _condensed(weights: Array, targets: Array, sensor: Array, sensors: int) -> tuple[Array, ...]:
-    """Any number of residuals as one triangle for each sensor, whose sum of squares differs from theirs by a constant.
+def _condense(
+    weights: Float[Array, "n nodes"], targets: Float[Array, "n"], sensor: Int[Array, "n"], sensors: int
+) -> tuple[Int[Array, "k"], sparse.coo_array, Float[Array, "k"]]:
+    """Replace any number of residuals by one triangle for each sensor, from a QR decomposition.
 
-    Returns:
-        Each new residual's sensor; the triangles' rows, columns and values; and each new residual's target.
+    The sum of their squares changes only by a constant. The result has each new residual's sensor, weights and target.
     """
-    size, table = weights.shape[1], np.column_stack([weights, targets])
+    size = weights.shape[1]
+    table = np.column_stack([weights, targets])
     blocks = (np.vstack([table[sensor == j], np.zeros((size, size + 1))]) for j in range(sensors))
     triangles = np.reshape([np.linalg.qr(block, mode="r")[:size] for block in blocks], (-1, size + 1))
-    rows, columns = np.nonzero(np.tile(np.tri(size).T, (sensors, 1)))
-    return np.repeat(np.arange(sensors), size), rows, columns, triangles[rows, columns], triangles[:, -1]
+    places = np.nonzero(np.tile(np.tri(size).T, (sensors, 1)))
+    condensed = sparse.coo_array((triangles[places], places), (len(triangles), size))
+    return np.repeat(np.arange(sensors), size), condensed, triangles[:, -1]
 
 
-def _table(values: Array, *indices: Array) -> Table:
+def _tabulate(values: Float[Array, "n"], *indices: Array) -> ParamValues:
     return dict(zip(zip(*(index.tolist() for index in indices), strict=True), values.tolist(), strict=True))
-
-
-def _or_one(sizes: Array) -> Array:
-    return np.where(sizes > 0, sizes, 1.0)

@@ -1,104 +1,138 @@
 """Whole-record estimation: the most probable trajectory by IPOPT, and the Laplace approximation about it."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
-from adm1opt.adm1da.analyses import CRITICAL_FOS_TAC
-from adm1opt.arguments import check_type
-from adm1opt.digester.setup import explained, with_initial_guess
+from adm1opt.arguments import check_type, setting
+from adm1opt.digester.setup import with_guess_from
 from adm1opt.errors import InputError, SolverError
-from adm1opt.estimators.base import check_settings
+from adm1opt.estimators.base import Estimator, check_duration
 from adm1opt.estimators.collocation.discretised import DiscretisedProblem
-from adm1opt.estimators.collocation.guess import trajectory_from
 from adm1opt.estimators.collocation.transcription import Transcription
 from adm1opt.inference.estimate import Estimate
+from adm1opt.inference.initialiser import with_initial_guess
 from adm1opt.inference.mesh import Mesh
 from adm1opt.inference.problem import Problem
 from adm1opt.inference.rts import smooth
 from adm1opt.logs.log import Log
-from adm1opt.nlp.ipopt import Options, attempts, check_options, find_executable, solver_for
-from adm1opt.nlp.program import define
+from adm1opt.nlp.ipopt import Options, check_options, find_executable, make_solver, solve_with_rescue
+from adm1opt.nlp.program import update_substituted
 from adm1opt.plant.plant import Plant
-from adm1opt.runtime import Progress, silent, single_threaded
-from adm1opt.schema.units import parse_days, parse_span
+from adm1opt.runtime import single_threaded
+from adm1opt.schema.units import parse_days
 
-MOST_ELEMENTS = 10_000
+MAX_ELEMENTS = 10_000
+
+
+def solver_setting() -> Any:
+    """Declare the setting `solver`: the name or path of an executable, which must exist."""
+    return setting(None, lambda program, _: find_executable(program) and program, runs_code=True)
+
+
+def options_setting() -> Any:
+    """Declare the setting `options`. IPOPT's options can name a library to load, so they count as code."""
+    return setting(None, lambda options, _: check_options(options), runs_code=True)
 
 
 @dataclass(frozen=True)
-class Collocation:
-    """Estimates states and parameters from a whole log at once.
+class Collocation(Estimator):
+    """Estimates states and parameters from a whole log at once, by full-information estimation.
+
+    IPOPT (Wächter and Biegler 2006, Math. Program. 106) finds the most probable trajectory of a Pyomo.DAE model, and an
+    extended smoother about it gives the uncertainty.
 
     Attributes:
-        element: the longest finite element. Elements are shorter where the feed changes.
+        element: the longest finite element, such as "12h". Elements are shorter where the feed changes.
         solver: the name or path of an `ipopt` or `pounce` executable, to use in place of the built-in IPOPT.
-        options: IPOPT options, laid over the shipped profiles.
-        max_misfit: a fit fails if it misses a sensor by more standard deviations than this, RMS, or once by twice that.
-        limit: the FOS/TAC whose exceedance is reported as `alarm_probability`.
+        options: IPOPT options, which are laid over the shipped profiles.
+        limit, max_misfit, initialiser, progress: as for every `Estimator`. A fit also fails if it misses a single
+            reading by twice `max_misfit`.
+
+    Raises:
+        InputError: if a setting is out of its range, or the solver is not found.
+
+    Example:
+        >>> built = ao.Collocation().build(plant, log)
+        >>> built.pyomo.name
+        'collocation'
+        >>> built.solve().statistics["profile"]
+        'warm'
     """
 
-    element: str | timedelta = "12h"
-    solver: str | None = None
-    options: Options | None = None
-    max_misfit: float = 5.0
-    limit: float = CRITICAL_FOS_TAC
-    progress: Progress = silent
+    element: str | timedelta = setting("12h", check_duration)
+    solver: str | None = solver_setting()
+    options: Options | None = options_setting()
 
-    def __post_init__(self) -> None:
-        if self.solver is not None:
-            find_executable(self.solver)
-        parse_span(self.element, "element")
-        options = None if self.options is None else check_options(self.options)
-        vars(self).update(check_settings(self), options=options)
+    method: ClassVar[str] = "collocation"
 
     def estimate(self, plant: Plant, log: Log, guess: Any = None) -> Estimate:
-        """Raises `SolverError` rather than return anything but a converged fit.
+        """Estimate a plant's states and parameters from its log.
 
-        IPOPT starts from a smoother's trajectory, or else from a `guess`: another estimate, or an exported PINN.
+        Args:
+            plant: the plant.
+            log: its feeds and readings, from `plant.read_log`.
+            guess: where IPOPT starts: another estimate, or an exported PINN. By default it is a smoother's trajectory.
+
+        Returns:
+            The estimate at each time of the log.
+
+        Raises:
+            InputError: if the log cannot be of this plant, is too long, or is not covered by the guess.
+            SolverError: if IPOPT does not converge, or its solution misses the readings.
         """
         return self.build(plant, log, guess).solve()
 
-    def conclude(self, problem: Problem) -> Estimate:
-        """As `estimate`, for a log that has been `explained` already."""
-        return self._built(problem).solve()
-
     def build(self, plant: Plant, log: Log, guess: Any = None) -> "CollocationModel":
-        """The Pyomo model, at its starting guess and not yet solved."""
-        with single_threaded():
-            problem = explained(plant, log, self.progress)
-            return (
-                self._built(problem)
-                if guess is None
-                else self.transcribe(replace(problem, guess=trajectory_from(problem, guess)))
-            )
+        """Build a plant's Pyomo model, which may be changed before it is solved.
 
-    def _built(self, problem: Problem) -> "CollocationModel":
-        with single_threaded():
-            return self.transcribe(with_initial_guess(problem, self.progress))
+        Args:
+            plant, log, guess: as for `estimate`.
+
+        Returns:
+            The model at its starting guess.
+
+        Raises:
+            InputError, SolverError: as for `estimate`, short of the solve itself.
+        """
+        problem = self.setup(plant, log)
+        return self.transcribe(problem if guess is None else with_guess_from(problem, guess))
 
     def transcribe(self, problem: Problem) -> "CollocationModel":
-        """As `build`, for a problem about any model."""
-        check_type(problem, "problem", Problem)
-        with single_threaded():
-            case = self.discretise(problem)
-            self.progress("building the Pyomo model", None)
-            return CollocationModel(self, Transcription(case))
+        """Build the Pyomo model of a problem about any model.
 
-    def discretise(self, problem: Problem) -> DiscretisedProblem:
-        """A problem on the mesh that suits it."""
-        guess = problem.guess or smooth(problem)[0]
-        mesh = Mesh.from_schedule(
-            problem.steps, parse_days(self.element, "element"), guess.points[:, problem.model.logarithmic]
+        Args:
+            problem: the model with its prior, its controls and its readings.
+
+        Returns:
+            The Pyomo model at its starting guess.
+
+        Raises:
+            InputError: if the problem needs too many elements.
+            SolverError: if the model cannot follow the readings.
+        """
+        with single_threaded():
+            problem = with_initial_guess(self._initialise(check_type(problem, "problem", Problem)), self.progress)
+            discretised = discretise(problem, parse_days(self.element, "element"))
+            self.progress("building the Pyomo model", None)
+            return CollocationModel(self, Transcription(discretised))
+
+    def _solve(self, problem: Problem) -> Estimate:
+        return self.transcribe(problem).solve()
+
+
+def discretise(problem: Problem, longest: float) -> DiscretisedProblem:
+    """Put a problem that has a guess on the mesh that suits it, with elements of up to `longest` days."""
+    assert problem.guess
+    mesh = Mesh.from_schedule(problem.steps, longest, problem.guess.points[:, problem.model.logarithmic])
+    if len(mesh) > MAX_ELEMENTS:
+        raise InputError(
+            f"{problem.source}: needs {len(mesh):,} elements to follow its feed; one estimate takes at most "
+            f"{MAX_ELEMENTS:,}. Choose a part with start and end"
         )
-        if len(mesh) > MOST_ELEMENTS:
-            raise InputError(
-                f"{problem.source}: needs {len(mesh):,} elements to follow its feed; one estimate takes at most "
-                f"{MOST_ELEMENTS:,}. Choose a part with start and end"
-            )
-        return DiscretisedProblem.from_problem(problem, mesh, guess)
+    return DiscretisedProblem.from_problem(problem, mesh, problem.guess)
 
 
 @dataclass(frozen=True)
@@ -114,26 +148,35 @@ class CollocationModel:
         return self.transcription.pyomo
 
     def solve(self) -> Estimate:
-        """Solve the model as it now stands, from its present values."""
-        settings, problem = self.settings, self.transcription.discretised.problem
+        """Solve the model as it now stands, from its present values.
+
+        Returns:
+            The estimate. Its standard deviations take no credit for constraints that were added.
+
+        Raises:
+            SolverError: if IPOPT does not converge, or its solution misses the readings.
+        """
+        settings = self.settings
+        problem = self.transcription.discretised.problem
         with single_threaded():
             statistics = self._optimise()
-            trajectory = self.transcription.trajectory()
-            _, spread = smooth(problem, trajectory, partial(settings.progress, "working out the uncertainty"))
-        estimate = Estimate("collocation", problem, trajectory, problem.inflate(spread), statistics, settings.limit)
-        return estimate.check_fit(settings.max_misfit, once=2 * settings.max_misfit)
+            trajectory = self.transcription.get_trajectory()
+            _, uncertainty = smooth(problem, trajectory, partial(settings.progress, "working out the uncertainty"))
+        fit = Estimate(settings.method, problem, trajectory, problem.inflate(uncertainty), statistics, settings.limit)
+        return fit.check_fit(settings.max_misfit, once=2 * settings.max_misfit)
 
     def _optimise(self) -> dict[str, Any]:
-        settings, started, transcription = self.settings, time.perf_counter(), self.transcription
-        settings.progress("solving with IPOPT", None)
-        solver = solver_for(self.pyomo, settings.solver, transcription.definitions)
-        outcomes = attempts(solver, "warm", settings.options or {})
+        started = time.perf_counter()
+        transcription = self.transcription
+        self.settings.progress("solving with IPOPT", None)
+        solver = make_solver(self.pyomo, self.settings.solver, transcription.definitions)
+        outcomes = solve_with_rescue(solver, "warm", self.settings.options or {})
         if not outcomes[-1].converged:
             raise SolverError(
                 f"{transcription.discretised.problem.source}: IPOPT found no estimate ({outcomes[-1].status}).\n"
                 "The model may be far from the readings: check the units of feeds and sensors, and the volume."
             )
-        define(transcription.definitions)
+        update_substituted(transcription.definitions)
         return {
             "status": outcomes[-1].status,
             "profile": "warm" if len(outcomes) == 1 else "rescue",

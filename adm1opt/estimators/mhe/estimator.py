@@ -2,154 +2,125 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
 from typing import Any, ClassVar
 
-from adm1opt.adm1da.analyses import CRITICAL_FOS_TAC
 from adm1opt.archive import Record, Schema
-from adm1opt.arguments import check_count, check_flag, check_number, check_type
+from adm1opt.arguments import check_count, check_flag, check_function, check_number, setting
 from adm1opt.errors import InputError, SolverError
-from adm1opt.estimators.base import check_settings
+from adm1opt.estimators.base import OnlineEstimator, check_duration
 from adm1opt.estimators.collocation.bounds import Bounds, check_bounded, check_bounds
-from adm1opt.estimators.mhe.horizon import Horizon, MheState, WindowSolver
+from adm1opt.estimators.collocation.estimator import options_setting, solver_setting
+from adm1opt.estimators.mhe.horizon import MheState, MovingHorizon, WindowSolver
 from adm1opt.estimators.mhe.window import ArrivalCost, Window, WindowShape
-from adm1opt.inference.causal import make_causal_estimate
-from adm1opt.inference.estimate import Estimate
+from adm1opt.inference.causal import StepReport
 from adm1opt.inference.gaussian_sum import FilterBank
+from adm1opt.inference.initialiser import initialise_causal
 from adm1opt.inference.kalman import SigmaPointFilter
 from adm1opt.inference.model import Model
 from adm1opt.inference.problem import Problem
-from adm1opt.logs.log import Log
-from adm1opt.nlp.ipopt import Options, check_options, find_executable
-from adm1opt.online.outset import collected, first_look, tracking_filter
-from adm1opt.online.protocol import LATE, UNSAVED, StepIterator
-from adm1opt.online.run import Run
-from adm1opt.plant.plant import Plant
-from adm1opt.runtime import Progress, silent, single_threaded
-from adm1opt.schema.units import format_duration, parse_days, parse_span
+from adm1opt.inference.system import System
+from adm1opt.inference.unscented import UNSCENTED
+from adm1opt.nlp.ipopt import Options
+from adm1opt.online.protocol import StepIterator
+from adm1opt.schema.units import parse_days
 
-MOST_ELEMENTS = 200
+MAX_ELEMENTS = 200
 _EVERY = "1h"
-_PER_DOSING_DAY = 6  # further elements, since they start short after a dose
+_ELEMENTS_A_DOSING_DAY = 6  # Elements start short after a dose, so a window with doses needs these further ones.
 
 
 @dataclass(frozen=True)
-class MHE:
-    """Estimates states and parameters causally, by solving the collocation model over the latest stretch of the log.
+class MHE(OnlineEstimator):
+    """Moving-horizon estimation, which solves the collocation model over the latest stretch of the log.
+
+    The method is that of Rao, Rawlings and Mayne (2003, IEEE Trans. Autom. Control 48). Its arrival cost comes from an
+    unscented filter, as in Qu and Hahn (2009, J. Process Control 19).
 
     Attributes:
-        horizon: the window's length.
+        horizon: the window's length, such as "1d".
         element: its longest finite element.
-        every: the time between solves. By default an hour or, with bounds or constraints, every row.
-        bounds: (low, high) for states, outputs and parameters by name, with None for an open side.
-        constraints: is called once with the Pyomo model, and adds to it.
-        robust: whether readings far from their prediction count less, or not at all.
+        every: the time between solves. By default it is an hour or, with bounds or constraints, every row.
+        bounds: (low, high) for states, outputs and parameters by name, each in its own unit. None is an open side.
+        constraints: a function that is called once with the Pyomo model, and adds to it.
+        robust: whether readings that are far from their prediction count less, or not at all.
+        thorough: as for `UKF`.
         max_iterations: of IPOPT, in a solve and again in its rescue.
-        max_seconds: for a solve and its rescue together. It applies beside a plant only, so that a log's run repeats.
+        max_seconds: for a solve and its rescue together. It applies only in a run, so that a log's estimate repeats.
         solver, options: as for `Collocation`.
-        thorough, limit, max_misfit: as for `UKF`.
+        limit, max_misfit, initialiser, progress: as for every `Estimator`.
+
+    Raises:
+        InputError: if a setting is out of its range, or the horizon has too many elements.
+
+    Example:
+        >>> fit = ao.MHE(horizon="12h", every="12h", bounds={"acetate": (None, 3.0)}).estimate(plant, log)
+        >>> fit.statistics["failed"]
+        0
     """
 
-    horizon: str | timedelta = "1d"
-    element: str | timedelta = "6h"
-    every: str | timedelta | None = None
-    bounds: Bounds = field(default_factory=dict)
-    constraints: Callable[[Any], object] | None = field(default=None, metadata=UNSAVED)
-    robust: bool = True
-    thorough: bool = True
-    max_iterations: int = 60
-    max_seconds: float = 10.0
-    solver: str | None = field(default=None, metadata=UNSAVED)
-    options: Options | None = field(default=None, metadata=UNSAVED)
-    limit: float = CRITICAL_FOS_TAC
-    max_misfit: float = 5.0
-    progress: Progress = silent
+    horizon: str | timedelta = setting("1d", check_duration)
+    element: str | timedelta = setting("6h", check_duration)
+    every: str | timedelta | None = setting(None, check_duration)
+    bounds: Bounds = setting({}, check_bounds)
+    constraints: Callable[[Any], object] | None = setting(None, check_function, runs_code=True)
+    robust: bool = setting(True, check_flag)
+    thorough: bool = setting(True, check_flag)
+    max_iterations: int = setting(60, check_count, least=1)
+    max_seconds: float = setting(10.0, check_number, above=0, infinite=True)
+    solver: str | None = solver_setting()
+    options: Options | None = options_setting()
 
     method: ClassVar[str] = "mhe"
+    activity: ClassVar[str] = "moving the horizon"
     records: ClassVar[Schema] = (
         Record("Moving", MheState, "bank window due correction"),
-        Record("Window", Window, "edges steps readings points errors logs", doubts="noise_inflation"),
+        Record("Window", Window, "edges steps readings doubts:noise_inflation points errors logs"),
         Record("Edge", ArrivalCost, "time belief ends"),
     )
 
     def __post_init__(self) -> None:
-        for name in ("horizon", "element", "every")[: 2 + (self.every is not None)]:
-            object.__setattr__(self, name, format_duration(parse_span(getattr(self, name), name)))
-        object.__setattr__(self, "bounds", check_bounds(self.bounds))
-        if self._shape(None).count > MOST_ELEMENTS:
-            raise InputError(f"a horizon of {self.horizon} has over {MOST_ELEMENTS} elements of {self.element}")
-        if not (self.constraints is None or callable(self.constraints)):
-            raise InputError("constraints should be a function that takes the Pyomo model and adds to it")
-        if self.solver is not None:
-            find_executable(self.solver)
-        vars(self).update(
-            check_settings(self),
-            robust=check_flag(self.robust, "robust"),
-            thorough=check_flag(self.thorough, "thorough"),
-            max_iterations=check_count(self.max_iterations, "max_iterations", least=1),
-            max_seconds=check_number(self.max_seconds, "max_seconds", above=0, infinite=True),
-            options=None if self.options is None else check_options(self.options),
-        )
+        super().__post_init__()
+        if self._make_shape(has_doses=False).elements > MAX_ELEMENTS:
+            raise InputError(f"a horizon of {self.horizon} has over {MAX_ELEMENTS} elements of {self.element}")
 
-    def estimate(self, plant: Plant, log: Log) -> Estimate:
-        """Each row from the rows up to it. Only the prior looks ahead, at the first day."""
-        with single_threaded():
-            return self._estimated(*self.begin(plant, log))
+    def initial_state(self, problem: Problem) -> tuple[Problem, MheState]:
+        check_bounded(problem.model, self.bounds)
+        problem = initialise_causal(problem, self._get_initialiser(problem.system), self.progress)
+        return problem, MheState(FilterBank.from_problem(self._make_filter(problem.model), problem, self.thorough))
 
-    def solve(self, problem: Problem) -> Estimate:
-        """As `estimate`, for a problem about any model, from its own prior."""
-        check_type(problem, "problem", Problem)
-        with single_threaded():
-            bank = FilterBank.from_prior(self._filter(problem.plant, problem.model), problem)
-            return self._estimated(problem, MheState(bank))
-
-    def start(self, plant: Plant, log: Log, *, late: str | timedelta = LATE) -> Run:
-        """Go through a log of at least one row, and wait for more. A reading may come up to `late` after its time."""
-        return Run.start(self, plant, log, late)
-
-    def begin(self, plant: Plant, log: Log, pool: bool = True) -> tuple[Problem, MheState]:
-        """The problem of a log, and the state before its first row."""
-        problem, found, days = first_look(plant, log, pool, self.progress)
-        return problem, MheState(FilterBank.of(self._filter(plant, problem.model), problem, found, days, self.thorough))
-
-    def follower(self, plant: Plant | None, model: Model) -> StepIterator:
-        return self._horizon(plant, model, {"max_wall_time": min(self.max_seconds / 2, 1e9)})
-
-    def _horizon(self, plant: Plant | None, model: Model, clock: Options) -> Horizon:
-        check_bounded(model, self.bounds)
+    def make_iterator(self, model: Model, system: System, live: bool) -> StepIterator:
+        clock = {"max_wall_time": min(self.max_seconds / 2, 1e9)} if live else {}
         options = {"max_iter": self.max_iterations, **clock, **(self.options or {})}
-        window = WindowSolver(self.bounds, self.constraints, self.solver, options)
-        return Horizon(self._filter(plant, model), self._shape(plant), self._every(), window)
+        solver = WindowSolver(self.bounds, self.constraints, self.solver, options)
+        shape = self._make_shape(any(channel.is_amount for channel in system.controls.values()))
+        at_every_row = self.every is None and (self.bounds or self.constraints)
+        every = 0.0 if at_every_row else parse_days(self.every or _EVERY, "every")
+        return MovingHorizon(self._make_filter(model), self._get_initialiser(system), shape, every, solver)
 
-    def _filter(self, plant: Plant | None, model: Model) -> SigmaPointFilter:
-        return replace(tracking_filter(plant, model), skip_spikes=self.robust, robust=self.robust)
+    def _make_filter(self, model: Model) -> SigmaPointFilter:
+        return SigmaPointFilter(model, UNSCENTED, self.robust, self.robust, adaptive=model.noise_policy.adaptive)
 
-    def _shape(self, plant: Plant | None) -> WindowShape:
-        horizon, longest = parse_days(self.horizon, "horizon"), parse_days(self.element, "element")
-        dosed = bool(plant and any(feed.is_amount for feed in plant.feeds.values()))
-        count = math.ceil(horizon / longest - 1e-9) + 1 + dosed * math.ceil(_PER_DOSING_DAY * horizon)
-        return WindowShape(horizon, min(longest, horizon), min(count, MOST_ELEMENTS) if dosed else count)
+    def _make_shape(self, has_doses: bool) -> WindowShape:
+        horizon = parse_days(self.horizon, "horizon")
+        longest = parse_days(self.element, "element")
+        elements = math.ceil(horizon / longest - 1e-9) + 1
+        if has_doses:
+            elements = min(elements + math.ceil(_ELEMENTS_A_DOSING_DAY * horizon), MAX_ELEMENTS)
+        return WindowShape(horizon, min(longest, horizon), elements)
 
-    def _every(self) -> float:
-        if self.every is None:
-            return 0.0 if self.bounds or self.constraints else parse_days(_EVERY, "every")
-        return parse_days(self.every, "every")
-
-    def _estimated(self, problem: Problem, state: MheState) -> Estimate:
-        followed = self._horizon(problem.plant, problem.model, {})(problem, state, -math.inf)
-        _, reports = collected(followed, problem, partial(self.progress, "moving the horizon"))
+    def _summarise(self, problem: Problem, last: MheState, reports: Sequence[StepReport]) -> dict[str, Any]:
         solves = [report.solve for report in reports if report.solve and report.solve.window]
         counts = Counter(solve.status for solve in solves)
         if counts["predicted"] == len(solves):
-            cause = next(one.detail for report in reports for one in report.incidents if one.kind == "unsolved")
+            cause = next(event.detail for report in reports for event in report.incidents if event.kind == "unsolved")
             raise SolverError(
                 f"{problem.source}: no window could be solved: {cause.partition(',')[0]}.\n"
                 "Check that bounds and constraints can be met, and the limit on iterations."
             )
-        statistics = {
+        return {
             "status": "moved",
             "solves": len(solves),
             "rescued": counts["rescued"],
@@ -157,4 +128,3 @@ class MHE:
             "iterations": sum(solve.iterations for solve in solves),
             "seconds": sum(solve.seconds for solve in solves),
         }
-        return make_causal_estimate(self.method, problem, reports, statistics, self.limit).check_fit(self.max_misfit)

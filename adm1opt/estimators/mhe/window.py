@@ -1,130 +1,142 @@
-"""The moving window: the latest steps and readings, and a belief to start from at each element's edge."""
+"""The moving window: the latest steps and readings, and an arrival cost at the start of each element."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from adm1opt.arrays import Array
+from adm1opt.arrays import Array, Float
 from adm1opt.dae.data import Readings, Schedule
-from adm1opt.estimators.collocation.discretised import DiscretisedProblem
-from adm1opt.estimators.collocation.guess import Guess, interpolate_rows
+from adm1opt.estimators.collocation.discretised import DiscretisedProblem, Guess
 from adm1opt.inference.gaussian import Gaussian
 from adm1opt.inference.gaussian_sum import BankStep
+from adm1opt.inference.layout import Trajectory
 from adm1opt.inference.mesh import ElementLimits, Mesh
 from adm1opt.inference.model import Model
-from adm1opt.inference.problem import Problem, Trajectory
-from adm1opt.inference.unscented import Layout
+from adm1opt.inference.observation import interpolate_rows
+from adm1opt.inference.problem import Problem
 
 
-@dataclass(frozen=True)
-class WindowShape:
-    """A window has `count` elements of up to `longest` days, and begins at most one element before its `horizon`."""
+class WindowShape(NamedTuple):
+    """A window has so many `elements` of up to `longest` days, and begins at most one element before its `horizon`."""
 
     horizon: float
     longest: float
-    count: int
+    elements: int
 
 
 @dataclass(frozen=True)
 class ArrivalCost:
-    """An element's start, with the arrival cost of a window that begins there.
+    """The filter's belief at the start of an element, which is the prior of a window that begins there.
 
     Attributes:
-        belief: as `Case.opening`, from the readings that had ended by `time` and from no others.
-        ends: for each sensor, the end of the averaged reading whose running mean that belief holds; NaN for none.
+        belief: a `DiscretisedProblem`'s initial belief, from the readings that had ended by `time` and from no others.
+        ends: for each sensor, the end of the averaged reading whose running mean that belief holds, or else NaN.
     """
 
     time: float
     belief: Gaussian
-    ends: Array
+    ends: Float[Array, "sensors"]
 
     @classmethod
-    def before(cls, model: Model, done: BankStep) -> Self:
-        step, layout, sensors = done.results[0].step, Layout.of(model), len(model.instruments)
-        carried = Gaussian.collapse([stage.carried for stage in done.results], done.weights)
-        begun = step.readings[step.running[: len(carried.mean) - layout.outputs]]
-        rows, ends = np.full(sensors, -1), np.full(sensors, np.nan)
-        rows[begun.sensor], ends[begun.sensor] = layout.outputs + np.arange(len(begun)), begun.end
-        belief = carried.pad(1)[np.concatenate([np.arange(layout.outputs), rows])]
-        renewed = step.rel_std * (belief[layout.errors : layout.outputs].variance == 0)
-        return cls(step.start, belief.add_noise(np.pad(renewed, (layout.errors, sensors))), ends)
+    def from_step(cls, model: Model, done: BankStep) -> Self:
+        """Take the arrival cost at the start of a filter's step."""
+        step = done.results[0].step
+        layout = model.layout
+        sensors = len(model.instruments)
+        carried = Gaussian.collapse([result.carried for result in done.results], done.weights)
+        begun = step.readings[step.running[: len(carried.mean) - layout.carried.stop]]
+        ends = np.full(sensors, np.nan)
+        ends[begun.sensor] = begun.end
+        rows = np.full(sensors, -1)  # A sensor without a running mean gets the zero that is padded on.
+        rows[begun.sensor] = layout.carried.stop + np.arange(len(begun))
+        belief = carried.pad(1)[np.concatenate([np.arange(layout.carried.stop), rows])]
+        renewed = step.rel_std * (belief[layout.errors].variance == 0)
+        return cls(step.start, belief.add_noise(np.pad(renewed, (layout.point.stop, sensors))), ends)
 
 
 @dataclass(frozen=True)
 class Window:
-    """Edges stay where they were first put, so the window shifts by whole elements while its last one grows.
+    """The data of one solve. Edges stay where they were first put, so it shifts by whole elements while its last grows.
 
     Attributes:
-        readings, noise_inflation: those that ended within it and are no spikes, and the factor on each one's noise.
+        edges: the arrival cost at the start of each element.
+        readings: those that ended within it, and are no spikes.
+        noise_inflation: the factor that the robust loss has put on each one's noise.
         points, errors: the best trajectory so far: the last solution, and after it the filter's means.
-        logs: the filter's logarithms alone. They place the edges, which so do not depend on what was solved when.
+        logs: the filter's logarithms alone. They place the edges, so that those do not depend on what was solved when.
     """
 
     edges: tuple[ArrivalCost, ...]
     steps: Schedule
     readings: Readings
-    noise_inflation: Array
-    points: Array
-    errors: Array
-    logs: Array
+    noise_inflation: Float[Array, "readings"]
+    points: Float[Array, "steps+1 point"]
+    errors: Float[Array, "steps controls"]
+    logs: Float[Array, "steps+1 _"]
 
     @classmethod
-    def opened(cls, model: Model, done: BankStep) -> Self:
-        """With nothing in it yet, at the start of a round."""
-        edge, none = ArrivalCost.before(model, done), np.zeros((0, len(model.controls)))
-        steps = Schedule(model.controls, np.array([edge.time]), none, none, none.astype(int))
-        first = _likeliest(done)[None, : len(model.point_names)]
-        return cls((edge,), steps, Readings.merge(), np.zeros(0), first, none, first[:, model.logarithmic])
+    def from_step(cls, model: Model, done: BankStep) -> Self:
+        """Make an empty window at the start of a filter's step."""
+        arrival = ArrivalCost.from_step(model, done)
+        empty = np.zeros((0, len(model.controls)))
+        steps = Schedule(model.controls, np.array([arrival.time]), empty, empty, empty.astype(int))
+        first = _get_start_point(done)[None, model.layout.point]
+        return cls((arrival,), steps, Readings.merge(), np.zeros(0), first, empty, first[:, model.logarithmic])
 
     @property
     def days(self) -> float:
+        """Its length."""
         return float(self.steps.edges[-1] - self.steps.edges[0])
 
-    def after(self, model: Model, done: BankStep, shape: WindowShape) -> Self:
-        """One step longer, and without the elements that have passed out of it."""
-        stage, old, layout = done.results[0], self.steps, Layout.of(model)
-        step, likeliest = stage.step, _likeliest(done)
-        columns = ((old.values, step.controls), (old.rel_std, step.rel_std), (old.record, step.record))
-        steps = Schedule(old.names, np.append(old.edges, step.end), *map(np.vstack, columns))
-        points = np.vstack([self.points, likeliest[: layout.errors]])
-        errors = np.vstack([self.errors, likeliest[layout.errors : layout.outputs]])
+    def advance(self, model: Model, done: BankStep, shape: WindowShape) -> Self:
+        """Add a filter's step, and drop the elements that have passed out of the horizon."""
+        result = done.results[0]
+        step = result.step
+        old = self.steps
+        tables = ((old.values, step.controls), (old.rel_std, step.rel_std), (old.record, step.record))
+        steps = Schedule(old.names, np.append(old.edges, step.end), *map(np.vstack, tables))
+        points = np.vstack([self.points, _get_start_point(done)[model.layout.point]])
+        errors = np.vstack([self.errors, _get_start_point(done)[model.layout.errors]])
         logs = np.vstack([self.logs, points[-1, model.logarithmic]])
-        readings = Readings.merge(self.readings, step.readings[step.due[~stage.rejected]])
+        readings = Readings.merge(self.readings, step.readings[step.due[~result.rejected]])
+        inflation = np.append(self.noise_inflation, result.noise_inflation[~result.rejected])
 
-        edges, last = self.edges, int(np.searchsorted(old.edges, self.edges[-1].time))
+        edges = self.edges
+        last = int(np.searchsorted(old.edges, edges[-1].time))
         if not ElementLimits(steps, shape.longest, logs).allow(last, len(old.edges)):
-            edges = (*edges, ArrivalCost.before(model, done))
-        while len(edges) > shape.count or (len(edges) > 1 and edges[1].time < step.end - shape.horizon - 1e-9):
+            edges = (*edges, ArrivalCost.from_step(model, done))
+        while len(edges) > shape.elements or (len(edges) > 1 and edges[1].time < step.end - shape.horizon - 1e-9):
             edges = edges[1:]
-        first, kept = int(np.searchsorted(steps.edges, edges[0].time)), readings.end > edges[0].time
-        doubts = np.append(self.noise_inflation, stage.noise_inflation[~stage.rejected])[kept]
+        first = int(np.searchsorted(steps.edges, edges[0].time))
+        kept = readings.end > edges[0].time
         paths = points[first:], errors[first:], logs[first:]
-        return type(self)(edges, steps.regrid(steps.edges[first:]), readings[kept], doubts, *paths)
+        return type(self)(edges, steps.regrid(steps.edges[first:]), readings[kept], inflation[kept], *paths)
 
-    def case(self, model: Model, walks: Array, count: int) -> DiscretisedProblem:
-        """On `count` elements. While the window has fewer, its longest are halved."""
-        arrival, cuts = self.edges[0], np.array([*(edge.time for edge in self.edges), self.steps.edges[-1]])
-        while len(cuts) <= count:
+    def discretise(self, whole: Problem, process_noise_std: Float[Array, "point"], elements: int) -> DiscretisedProblem:
+        """Return this window of a problem on so many elements. While it has fewer, its longest are halved."""
+        arrival = self.edges[0]
+        cuts = np.array([*(edge.time for edge in self.edges), self.steps.edges[-1]])
+        while len(cuts) <= elements:
             k = int(np.diff(cuts).argmax())
             cuts = np.insert(cuts, k + 1, (cuts[k] + cuts[k + 1]) / 2)
-        grid, own = np.union1d(self.steps.edges, cuts), self.readings
+        grid = np.union1d(self.steps.edges, cuts)
         # Of a sensor's overlapping averages that began before the window, only one has its beginning in the belief.
-        kept = (own.start >= arrival.time) | (own.end == arrival.ends[own.sensor])
-        prior = arrival.belief[: len(walks)]
-        problem = Problem(model, prior, self.steps, own[kept], arrival.time, grid[1:], trusted=True)
-        mesh, rows = Mesh(grid, np.searchsorted(grid, cuts)), np.searchsorted(self.steps.edges, grid[1:]) - 1
-        points = interpolate_rows(grid, self.steps.edges, self.points)
-        guess = Guess.on_mesh(mesh, model, problem.steps, points, self.errors[rows])
-        return DiscretisedProblem(problem, mesh, guess, arrival.belief, walks, self.noise_inflation[kept], uniform=True)
+        kept = (self.readings.start >= arrival.time) | (self.readings.end == arrival.ends[self.readings.sensor])
+        problem = whole.replace(schedule=self.steps, readings=self.readings[kept], start=arrival.time, times=grid[1:])
+        mesh = Mesh(grid, np.searchsorted(grid, cuts))
+        errors = self.errors[np.searchsorted(self.steps.edges, grid[1:]) - 1]
+        guess = Guess.from_path(problem, mesh, interpolate_rows(grid, self.steps.edges, self.points), errors)
+        inflation = self.noise_inflation[kept]
+        return DiscretisedProblem(problem, mesh, guess, arrival.belief, process_noise_std, inflation, uniform=True)
 
-    def along(self, grid: Array, solution: Trajectory) -> Self:
-        """With the solution of its `case`, which is over `grid`, as the best trajectory."""
+    def with_solution(self, grid: Float[Array, "grid"], solution: Trajectory) -> Self:
+        """Return this window with a solution, which is over `grid`, as its best trajectory."""
         rows = np.searchsorted(grid, self.steps.edges)
         return replace(self, points=solution.points[rows], errors=solution.errors[rows[1:] - 1])
 
 
-def _likeliest(done: BankStep) -> Array:
-    """The leading filter's point and errors after a round. A guide's is a digester, while a wide mean may be none."""
-    track = done.results[0].state
-    return (track.linearisation or track.belief).mean
+def _get_start_point(done: BankStep) -> Float[Array, "carried"]:
+    """Start IPOPT from the linearisation point: the mean of a wide prior can be physically impossible."""
+    state = done.results[0].state
+    return (state.linearisation or state.belief).mean

@@ -8,16 +8,14 @@ import numpy as np
 
 from adm1opt.arrays import Array
 from adm1opt.dae.data import GAP_REL_STD, Readings
-from adm1opt.digester.unknowns import TRACE
+from adm1opt.digester.unknowns import CAUSAL_NOISE_SCALE, TRACE, build_estimation_model
 from adm1opt.errors import SolverError
 from adm1opt.estimators.observer.features import TICK, Features, nominal_model, nominal_start, pictures
 from adm1opt.inference.model import Model
 from adm1opt.integrate.integrator import get_rtol
-from adm1opt.online.outset import tracking_model
 from adm1opt.plant.plant import Plant
-from adm1opt.twins.candidates import ScenarioSampler
-from adm1opt.twins.scenarios import HISTORIES, MODES, usual_flows
-from adm1opt.twins.world import TITRATED
+from adm1opt.twins.scenarios import HISTORIES, MODES, ScenarioSampler, usual_flows
+from adm1opt.twins.world import WET_CHEMISTRY
 
 _PER_MODE, _CANDIDATES, _TICKS = 8, 32, 140
 _USUAL_CADENCE = 0.6  # the share of series in which a sensor is read hourly or, for wet chemistry, daily
@@ -46,12 +44,19 @@ class TrajectorySampler:
     def of(cls, plant: Plant) -> Self:
         """An offset's prior depends on its sensor's level, for which the ideal digester's stands in."""
         plant = plant.updated(prior=None)
-        ideal, flows = nominal_model(tracking_model(plant, Readings.merge())), usual_flows(plant)[None]
+        ideal, flows = (
+            nominal_model(build_estimation_model(plant, Readings.merge(), CAUSAL_NOISE_SCALE)),
+            usual_flows(plant)[None],
+        )
         y, now = nominal_start(plant, ideal, flows), np.zeros(1)
         shown = pictures(ideal, y, ideal.inputs(flows, ideal.nominal), ideal.nominal[None])[1]
         return cls(
             plant,
-            tracking_model(plant, Readings.merge(*(Readings.of(j, now, now, own) for j, own in enumerate(shown.T)))),
+            build_estimation_model(
+                plant,
+                Readings.merge(*(Readings.of(j, now, now, own) for j, own in enumerate(shown.T))),
+                CAUSAL_NOISE_SCALE,
+            ),
         )
 
     def lesson(self, rng: np.random.Generator, long: bool = False) -> TrajectoryBatch:
@@ -79,7 +84,9 @@ class TrajectorySampler:
     def as_logged(self, ticks: Features, rng: np.random.Generator) -> Features:
         """With each sensor read at some cadence, now and then out of order, and with its noise."""
         series, length, sensors = ticks.read.shape
-        usual = np.array([1.0 if sensor.measures in TITRATED else 1 / 24 for sensor in self.plant.sensors.values()])
+        usual = np.array(
+            [1.0 if sensor.measures in WET_CHEMISTRY else 1 / 24 for sensor in self.plant.sensors.values()]
+        )
         odd = (rng.random((series, 1, 1)) > _USUAL_CADENCE) & (rng.random((series, 1, sensors)) < 0.6)
         rows = rng.choice(_CADENCES[:6], (series, 1, 1)) * (rng.random((series, 1, 1)) < 0.15)
         cadence = np.maximum(np.where(odd, rng.choice(_CADENCES, odd.shape), usual), rows)
@@ -103,9 +110,9 @@ class TrajectorySampler:
         for name, mode in MODES.items():
             days, history = edges[-1] * rng.uniform(0.7, 1.3), HISTORIES[rng.integers(len(HISTORIES))]
             drawn = self._nursery.draw(mode, history, days, _CANDIDATES, rng, inherited=rng.random() < 1 / 3)
-            living = np.flatnonzero(np.isfinite(drawn.miss))
-            chosen = [*living[:1], *living[1:][np.argsort(drawn.miss[living[1:]], kind="stable")]][:count]
-            found += [(drawn.scenarios[i].at(middles), drawn.parameters[i], drawn.y[i], name) for i in chosen]
+            living = np.flatnonzero(np.isfinite(drawn.distance))
+            chosen = [*living[:1], *living[1:][np.argsort(drawn.distance[living[1:]], kind="stable")]][:count]
+            found += [(drawn.scenarios[i].flows_at(middles), drawn.parameters[i], drawn.y[i], name) for i in chosen]
         if not found:
             raise SolverError(
                 f"{self.plant.source}: every drawn run sours the digester; give its feeds a lower `usual`"

@@ -1,25 +1,22 @@
 """The pre-trained observer, as users set it up."""
 
 import hashlib
-import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import timedelta
 from functools import partial
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from filelock import FileLock
 
-from adm1opt.adm1da.analyses import CRITICAL_FOS_TAC
 from adm1opt.archive import Archive, Record, Schema
 from adm1opt.arguments import check_count, check_function
-from adm1opt.digester.setup import FIRST_LOOK, build_problem
+from adm1opt.digester.system import DigesterSystem, get_plant
 from adm1opt.errors import InputError
-from adm1opt.estimators.base import check_settings
-from adm1opt.estimators.devices import check_device, one_thread
+from adm1opt.estimators.base import OnlineEstimator
+from adm1opt.estimators.devices import check_device, single_threaded_torch
 from adm1opt.estimators.observer.dataset import TrajectorySampler
 from adm1opt.estimators.observer.features import Scales
 from adm1opt.estimators.observer.inference import ObserverRunner, ObserverState
@@ -27,31 +24,28 @@ from adm1opt.estimators.observer.network import TrainedObserver, plant_fingerpri
 from adm1opt.estimators.observer.training import ObserverTrainer, check_tunable, tuned
 from adm1opt.estimators.pinn.estimator import PINN
 from adm1opt.files import StrPath
-from adm1opt.inference.causal import make_causal_estimate
-from adm1opt.inference.estimate import Estimate
+from adm1opt.inference.causal import StepReport
 from adm1opt.inference.gaussian import Gaussian
 from adm1opt.inference.model import Model
 from adm1opt.inference.problem import Problem
+from adm1opt.inference.system import System
 from adm1opt.integrate.build_cache import cache_folder
 from adm1opt.logs.log import Log
-from adm1opt.online.outset import TRACKING_ROUGHNESS, collected
-from adm1opt.online.protocol import LATE, StepIterator
-from adm1opt.online.run import Run
+from adm1opt.online.protocol import StepIterator
 from adm1opt.plant.plant import Plant
 from adm1opt.plant.pressure import pressure_bar
-from adm1opt.runtime import Progress, silent, single_threaded
 
 STEPS, TUNING_STEPS = 22_000, 300
 _FILE = Archive("observer", 2)
 _SCHEMA = (
-    Record("Learned", TrainedObserver, "plant scales weights correlation provenance pressure", widening="inflation"),
+    Record("Learned", TrainedObserver, "plant scales weights widening:inflation correlation provenance pressure"),
     Record("Scales", Scales, "coordinates floors flow reading features answers reading_range flow_range gas_range"),
 )
 _RECIPE = "1"  # of the training, for the cache
 
 
 @dataclass(frozen=True)
-class Observer:
+class Observer(OnlineEstimator):
     """Estimates states and parameters causally, with a recurrent network that was trained on twins of the plant.
 
     Attributes:
@@ -61,34 +55,30 @@ class Observer:
     """
 
     network: TrainedObserver | None = field(default=None, repr=False, compare=False)
-    limit: float = CRITICAL_FOS_TAC
-    max_misfit: float = 5.0
-    progress: Progress = silent
     tell: Callable[[str], None] = field(default=lambda text: print(text, file=sys.stderr), repr=False, compare=False)
 
     method: ClassVar[str] = "observer"
+    activity: ClassVar[str] = "observing"
     records: ClassVar[Schema] = (
         *_SCHEMA,
         Record(
             "Watch",
             ObserverState,
-            "time cells since fed sums gate provisional",
-            learned="network",
-            ideal="nominal",
-            near="y_guess",
-            restlessness="monitor",
+            "learned:network time ideal:nominal near:y_guess cells since fed sums gate restlessness:monitor "
+            "provisional",
         ),
     )
 
     def __post_init__(self) -> None:
         if not isinstance(self.network, TrainedObserver | None):
             raise InputError("an observer's network comes from Observer.load(path) or Observer().train(plant)")
-        vars(self).update(check_settings(self), tell=check_function(self.tell, "tell"))
+        check_function(self.tell, "tell")
+        super().__post_init__()
 
     def train(self, plant: Plant, *, steps: int = STEPS, seed: int = 0, device: str = "cpu") -> Self:
         """This observer with a network for `plant`, trained on twins that are drawn as it goes."""
         school = _school(plant, steps, seed, device)
-        with one_thread():
+        with single_threaded_torch():
             return replace(self, network=school.trained(steps, partial(self.progress, "training the observer")))
 
     def tune(self, plant: Plant, log: Log, *, steps: int = TUNING_STEPS, seed: int = 0, device: str = "cpu") -> Self:
@@ -97,7 +87,7 @@ class Observer:
         plant = self.network.match_pressure(plant) if self.network else plant
         school, learned = _school(plant, steps, seed, device), self._network_for(plant)
         hindsight = PINN(seed=seed, device=device, progress=self.progress).estimate(plant, log)
-        with one_thread():
+        with single_threaded_torch():
             return replace(self, network=tuned(learned, school, hindsight, steps, partial(self.progress, "tuning")))
 
     def save(self, path: StrPath) -> None:
@@ -111,30 +101,20 @@ class Observer:
             TrainedObserver.module(saved["network"])
             return cls(saved["network"])
 
-    def estimate(self, plant: Plant, log: Log) -> Estimate:
-        """Each row from the rows up to it. Only the ideal digester's start looks ahead, at the first day's feed."""
-        problem, watch = self.begin(plant, log)
-        with single_threaded():
-            followed = self.follower(plant, problem.model)(problem, watch, -math.inf)
-            _, reports = collected(followed, problem, partial(self.progress, "observing"))
-        statistics = {"status": "observed", "steps": len(reports), "outside": sum(bool(r.outside) for r in reports)}
-        return make_causal_estimate(self.method, problem, reports, statistics, self.limit).check_fit(self.max_misfit)
-
-    def start(self, plant: Plant, log: Log, *, late: str | timedelta = LATE) -> Run:
-        """Go through a log of at least one row, and wait for more. A reading may come up to `late` after its time."""
-        return Run.start(self, plant, log, late)
-
-    def begin(self, plant: Plant, log: Log, pool: bool = True) -> tuple[Problem, ObserverState]:
-        """The problem of a log, and the state before its first row. The prior is the training twins' spread."""
-        problem = build_problem(plant, log, TRACKING_ROUGHNESS, FIRST_LOOK, pool=pool)
+    def initial_state(self, problem: Problem) -> tuple[Problem, ObserverState]:
+        """The prior is the training twins' spread."""
+        plant = get_plant(problem)
         problem = replace(problem, readings=problem.readings[problem.readings.sensor < len(plant.sensors)])
         watch, size = ObserverState.initial(self._network_for(plant), plant, problem), len(problem.model.point_names)
         shift, std = watch.network.scales.answers[:, :size]
         return replace(problem, prior=Gaussian(watch.nominal[:size] + shift, np.diag(std))), watch
 
-    def follower(self, plant: Plant | None, model: Model) -> StepIterator:
-        assert plant
-        return ObserverRunner(plant, model)
+    def make_iterator(self, model: Model, system: System, live: bool) -> StepIterator:
+        assert isinstance(system, DigesterSystem)
+        return ObserverRunner(system.plant, model)
+
+    def _summarise(self, problem: Problem, last: ObserverState, reports: Sequence[StepReport]) -> dict[str, Any]:
+        return {"status": "observed", "steps": len(reports), "outside": sum(bool(r.outside) for r in reports)}
 
     def _network_for(self, plant: Plant) -> TrainedObserver:
         _check_plant(plant)
@@ -168,7 +148,7 @@ def _school(plant: Plant, steps: int, seed: int, device: str) -> ObserverTrainer
     check_count(steps, "steps", 1)
     seed = check_count(seed, "seed")
     _check_plant(plant)
-    check_device(device, torch.float32)
+    check_device(device, "device", torch.float32)
     return ObserverTrainer(TrajectorySampler.of(plant), seed, device)
 
 

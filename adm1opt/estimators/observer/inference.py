@@ -10,16 +10,18 @@ import torch
 from adm1opt.arrays import Array
 from adm1opt.dae.data import GAP_REL_STD
 from adm1opt.digester.model import hold_inputs
-from adm1opt.digester.setup import FIRST_LOOK, LEAD
+from adm1opt.digester.setup import LEAD
 from adm1opt.estimators.observer.features import TICK, Features, gas_entry, nominal_model, nominal_start
 from adm1opt.estimators.observer.network import MEMORY, Recurrent, TrainedObserver
 from adm1opt.inference.adaptive_noise import InnovationMonitor
 from adm1opt.inference.causal import StepReport
-from adm1opt.inference.kalman import Incident, SigmaPointFilter, spike_incident
+from adm1opt.inference.initialiser import CAUSAL_DAYS
+from adm1opt.inference.kalman import Incident, make_failure, spike_incident
+from adm1opt.inference.layout import Moments
 from adm1opt.inference.model import Model
-from adm1opt.inference.problem import Moments, Problem, Step, iterate_steps
+from adm1opt.inference.problem import Problem, Step
 from adm1opt.inference.robust import InnovationGate
-from adm1opt.inference.unscented import Layout, propagate
+from adm1opt.inference.unscented import propagate
 from adm1opt.plant.plant import Plant
 from adm1opt.plant.pressure import pressure_bar, pressure_inputs
 from adm1opt.twins.scenarios import usual_flows
@@ -53,10 +55,10 @@ class ObserverState:
     @classmethod
     def initial(cls, learned: TrainedObserver, plant: Plant, problem: Problem) -> Self:
         model, start, sensors = problem.model, problem.start, len(problem.model.instruments)
-        flows = np.diff(problem.schedule.integrate(np.array([0, FIRST_LOOK])), axis=0) / FIRST_LOOK
-        if provisional := problem.times[-1] < FIRST_LOOK:  # the doses of a few hours say little about a day's
+        flows = np.diff(problem.schedule.integrate(np.array([0, CAUSAL_DAYS])), axis=0) / CAUSAL_DAYS
+        if provisional := problem.times[-1] < CAUSAL_DAYS:  # the doses of a few hours say little about a day's
             doses = [feed.is_amount for feed in plant.feeds.values()]
-            flows = np.where(doses, usual_flows(plant), problem.schedule.initial_mean(FIRST_LOOK))[None]
+            flows = np.where(doses, usual_flows(plant), problem.schedule.initial_mean(CAUSAL_DAYS))[None]
         y, fed = nominal_start(plant, _ideal_model(learned, plant, model), flows), np.zeros(len(model.controls))
         ideal, cells = np.append(model.encode(y, model.nominal[None]), fed), np.zeros((2, MEMORY), np.float32)
         watches = InnovationGate.initial(problem.used[:0], sensors), InnovationMonitor.initial(sensors, start)
@@ -71,7 +73,7 @@ class ObserverRunner:
     """Each row's estimate is the network's answer to the tick so far. Its memory moves on when the tick is whole."""
 
     def __init__(self, plant: Plant, model: Model) -> None:
-        self._plant, self._model, self._layout = plant, model, Layout.of(model)
+        self._plant, self._model, self._layout = plant, model, model.layout
         self._built: tuple[TrainedObserver, Recurrent, Model] | None = None
 
     def __call__(
@@ -81,15 +83,15 @@ class ObserverRunner:
 
     def steps(self, problem: Problem, watch: ObserverState) -> Iterator[tuple[ObserverState, StepReport, Features]]:
         """Also with the tick so far."""
-        if watch.provisional and problem.times[-1] >= FIRST_LOOK:
+        if watch.provisional and problem.times[-1] >= CAUSAL_DAYS:
             again = self.steps(problem, ObserverState.initial(watch.network, self._plant, problem))
             yield from (done for done in again if done[0].time > watch.time)
             return
-        for step in iterate_steps(problem.cut_before(watch.time)):
+        for step in problem.cut_before(watch.time).iterate_steps():
             with np.errstate(all="ignore"):
                 (row,), (near,) = propagate(self._build(watch.network)[1], step, watch.nominal[None], watch.y_guess)
             if not np.isfinite(row).all():
-                raise SigmaPointFilter.make_failure(problem, step)
+                raise make_failure(problem, step)
             with torch.no_grad():
                 watch, report, ticks = self._after(watch, step, row, near)
             yield watch, report, ticks
@@ -105,18 +107,20 @@ class ObserverRunner:
     ) -> tuple[ObserverState, StepReport, Features]:
         model, layout, due = self._model, self._layout, step.readings[step.due]
         watch = replace(watch, time=step.end, fed=watch.fed + step.controls * step.width)
-        picture = np.append(row[: layout.errors], row[layout.outputs : layout.instruments])
-        ideal_reads = row[layout.rows(step)]
+        picture = np.append(row[layout.point], row[layout.outputs])
+        ideal_reads = row[step.find_read_rows(layout)]
 
         expected = self._expected(*self._answer(watch, self._ticks(watch, picture))[:2])
         predicted = expected[:, due.sensor]
-        predicted[0] += ideal_reads - row[layout.instruments + due.sensor]  # an average differs from its last instant
+        predicted[0] += (
+            ideal_reads - row[layout.predictions.start + due.sensor]
+        )  # an average differs from its last instant
         sigmas = (due.value - predicted[0]) / predicted[1]
         gate, held, _ = watch.gate.update(step.end, due.sensor, sigmas, robust=True)
         sums = watch.sums.copy()
         np.add.at(sums.T, due.sensor[~held], np.column_stack([due.value, ideal_reads, np.ones(len(due))])[~held])
         restlessness = watch.monitor.update(step.end, due.sensor[~held], sigmas[~held], 1)[0]
-        kept = np.append(np.arange(layout.outputs), layout.unfinished(step))
+        kept = step.find_carried_rows(layout)
         watch = replace(watch, nominal=row[kept], y_guess=near, sums=sums, gate=gate, monitor=restlessness)
 
         mean, std, cells = self._answer(watch, ticks := self._ticks(watch, picture))
@@ -158,7 +162,7 @@ class ObserverRunner:
 
     def _expected(self, mean: Array, std: Array) -> Array:
         """(2, instruments): each reading's mean and standard deviation."""
-        model, size = self._model, self._layout.errors
+        model, size = self._model, self._layout.point.stop
         outputs = mean[size:] + np.outer([0, 1], std[size:])
         parameters = np.tile(model.to_physical(mean[:size])[len(model.dae.states) :], (2, 1))
         shown, higher = model.read(np.exp(outputs, out=outputs, where=model.positive_outputs), parameters)
@@ -166,7 +170,7 @@ class ObserverRunner:
 
     def _moments(self, learned: TrainedObserver, step: Step, mean: Array, std: Array) -> Moments:
         """It does not estimate the feeds' errors, which keep their stated spread."""
-        size = self._layout.errors
+        size = self._layout.point.stop
         means, stds = np.insert(mean, size, 0 * step.rel_std), np.insert(std, size, step.rel_std)
         return Moments(means, stds**2, learned.correlation * np.outer(std[:size], std[:size]))
 

@@ -104,7 +104,9 @@ def plant_fingerprint(plant: Plant) -> dict[str, str]:
         "substrates": [[f"{f.inlet[name]:.9g}" for name in sorted(f.inlet)] + [f.strength, f.level] for f in feeds],
         "feeds": [[f.is_amount, f.logged, f.rel_std] for f in feeds],
         "usual flows": [f"{flow:.9g}" for flow in usual_flows(plant)],
-        "sensors": [[s.measures, s.std, s.rel_std, f"{plant.scale_of(n):.9g}", s.gain, s.offset] for n, s in sensors],
+        "sensors": [
+            [s.measures, s.std, s.rel_std, f"{plant.sensor_scale(n):.9g}", s.gain, s.offset] for n, s in sensors
+        ],
         "unknowns": [tuple(map(unnamed, plant.unknowns)), stated],
     }
     return {key: repr(part) for key, part in parts.items()}

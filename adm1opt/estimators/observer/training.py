@@ -14,6 +14,7 @@ from scipy.special import ndtr
 from torch import Tensor
 
 from adm1opt.arrays import Array
+from adm1opt.digester.system import get_log
 from adm1opt.errors import InputError, SolverError
 from adm1opt.estimators.observer.dataset import TrajectoryBatch, TrajectorySampler
 from adm1opt.estimators.observer.features import Features, Scales
@@ -180,7 +181,7 @@ def tuned(
     Each answer is drawn from that fit's bands, so the observer does not grow surer than the fit is. Every batch also
     has a lesson on twins, which anchors it to what it knew.
     """
-    log, rng = hindsight.problem.log, np.random.default_rng([school.seed, 2])
+    log, rng = get_log(hindsight.problem), np.random.default_rng([school.seed, 2])
     assert log
     starts = np.unique(np.searchsorted(log.days, np.linspace(0, log.days[-1] - _FEWEST_DAYS / 2, _STARTS)))
     series = [_series(learned, school, hindsight, int(row)) for row in starts]
@@ -207,14 +208,15 @@ def _series(
 ) -> tuple[Features, Array, Array]:
     """The whole ticks of a cold start at a row of the log, and the fit's pictures and their spread at each."""
     plant, model, whole = school.teacher.plant, school.teacher.model, hindsight.problem
-    assert whole.log
-    log = whole.log.between(start=whole.log.times[row])
+    whole_log = get_log(whole)
+    assert whole_log
+    log = whole_log.between(start=whole_log.times[row])
     problem = Problem(model, whole.prior, log.feed, log.readings, whole.start, log.days, trusted=True)
     ticks, ends = [], []
     for watch, _, so_far in ObserverRunner(plant, model).steps(problem, ObserverState.initial(learned, plant, problem)):
         if watch.since == watch.time:
             ticks.append(so_far)
-            ends.append(watch.time + days_since(whole.log.times[0], log.times[0]))
+            ends.append(watch.time + days_since(whole_log.times[0], log.times[0]))
         if len(ticks) == _MOST_TICKS:
             break
     k = np.searchsorted(whole.grid, np.subtract(ends, 1e-9)).clip(1, len(whole.grid) - 1)

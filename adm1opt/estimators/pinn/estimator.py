@@ -1,152 +1,286 @@
-"""The physics-informed smoother, as users set it up."""
+"""The physics-informed smoother, as users set it up, and the fit that it gives."""
 
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, fields
 from datetime import timedelta
-from typing import Literal
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Self, cast
 
 import numpy as np
+import pandas as pd
 
-from adm1opt.adm1da.analyses import CRITICAL_FOS_TAC
-from adm1opt.archive import Archive, Record
-from adm1opt.arguments import check_count
+from adm1opt.arguments import check_array, check_choice, check_count, setting
 from adm1opt.dae.data import Quality
-from adm1opt.digester.history_prior import tethered
-from adm1opt.digester.model import hold_inputs
-from adm1opt.digester.setup import LEAD, build_problem, explained
-from adm1opt.digester.unknowns import build_estimation_model, roughness_of
-from adm1opt.errors import InputError
-from adm1opt.estimators.base import check_settings
-from adm1opt.estimators.devices import check_device, one_thread
-from adm1opt.estimators.pinn.fit import PINNFit
-from adm1opt.estimators.pinn.network import TimeNetwork
+from adm1opt.digester.setup import build_problem
+from adm1opt.digester.system import get_plant
+from adm1opt.errors import InputError, SolverError
+from adm1opt.estimators.base import Estimator, check_duration
+from adm1opt.estimators.devices import check_device, single_threaded_torch
+from adm1opt.estimators.pinn.storage import open_fit, write_fit
 from adm1opt.estimators.pinn.window_fit import TrainingOptions, WindowFit
-from adm1opt.estimators.pinn.windows import WindowResult, Windows
+from adm1opt.estimators.pinn.windows import WindowResult, WindowTrainer, join_windows, set_aside_unused
 from adm1opt.files import StrPath
-from adm1opt.inference.gaussian import Gaussian
+from adm1opt.inference.estimate import Estimate, half_width
+from adm1opt.inference.gaussian import Gaussian, PriorComponent
 from adm1opt.inference.gaussian_sum import evidence_weights
+from adm1opt.inference.initialiser import with_initial_guess
+from adm1opt.inference.layout import Trajectory, Uncertainty
+from adm1opt.inference.model import Model
+from adm1opt.inference.observation import interpolate_rows
 from adm1opt.inference.problem import Problem
-from adm1opt.inference.records import RECORDS
 from adm1opt.inference.robust import find_outliers
 from adm1opt.logs.log import Log
 from adm1opt.plant.plant import Plant
-from adm1opt.plant.pressure import PYADM1ODE_PRESSURE, migrate_plant
-from adm1opt.runtime import Progress, silent
-from adm1opt.schema.units import format_duration, parse_days, parse_span
-from adm1opt.times import decode_time, encode_time
+from adm1opt.schema.units import parse_days
+from adm1opt.times import days_since, parse_time
 
-_FILE = Archive("PINN", 2)
-_SCHEMA = (
-    *RECORDS,
-    Record(
-        "Piece",
-        WindowFit,
-        "start end until prior network theta errors history",
-        course="reference",
-        reach="step_length",
-    ),
-    Record("Network", TimeNetwork, "centres widths weights bias"),
-)
-_TETHER, _NEGLIGIBLE = 1.1, 0.02
-_SETTLED, _SETTLED_AGAIN = 0.1, 1.0  # the gain in log density at which a fit ends, and an update
+_MARGIN = 9.0  # Components of the prior count if their log evidence is within this of the best, a weight of about 3%.
+_REGULARISATION_STD = 1.1  # How far the logarithm of a state may be from a component's linearisation.
+# The gain in log density at which training ends, for a first fit and for an update.
+_MIN_GAIN = 0.1
+_MIN_GAIN_UPDATE = 1.0
+_MAX_GAP = 4.0  # In percent, for the median state, beyond what its random walk allows.
 
 
 @dataclass(frozen=True)
-class PINN:
+class PINN(Estimator):
     """Estimates states and parameters from a whole log, with a network of time for each window of it.
 
+    The networks are physics-informed (Raissi, Perdikaris and Karniadakis 2019, J. Comput. Phys. 378): each is trained
+    on the readings, the model's equations and the prior together.
+
     Attributes:
-        window: the longest that one network covers.
+        window: the longest stretch that one network covers, from "12h" to "12d".
         bands: "laplace", or "dropout", which is not calibrated.
         max_steps: of training, for each window.
         seed: places the hidden units, and draws the dropout masks.
         device: torch's, such as "cuda".
-        limit, max_misfit: as for `Collocation`.
+        element: the longest time between two hidden units. They are closer where the feed changes.
+        limit, max_misfit, initialiser, progress: as for `Collocation`.
+
+    Raises:
+        InputError: if a setting is out of its range, or torch cannot use the device.
+
+    Example:
+        >>> fit = ao.PINN().estimate(plant, log)
+        >>> len(fit.windows)
+        1
+        >>> fit.save("fit.npz")
+        >>> ao.PINN.load("fit.npz").at(log.times[3]).shape[0]
+        1
     """
 
-    window: str | timedelta = "6d"
-    bands: Literal["laplace", "dropout"] = "laplace"
-    max_steps: int = 200
-    seed: int = 0
-    device: str = "cpu"
-    limit: float = CRITICAL_FOS_TAC
-    max_misfit: float = 5.0
-    progress: Progress = silent
+    window: str | timedelta = setting("6d", check_duration)
+    bands: Literal["laplace", "dropout"] = setting("laplace", check_choice, choices=("laplace", "dropout"))
+    max_steps: int = setting(200, check_count, least=1)
+    seed: int = setting(0, check_count)
+    device: str = setting("cpu", check_device)
+    element: str | timedelta = setting("8h", check_duration)
+
+    method: ClassVar[str] = "pinn"
 
     def __post_init__(self) -> None:
-        if not timedelta(hours=12) <= (length := parse_span(self.window, "window")) <= timedelta(days=12):
-            raise InputError(f"window should be from 12h to 12d, not {format_duration(length)}")
-        if not (isinstance(self.bands, str) and self.bands in ("laplace", "dropout")):
-            raise InputError(f"bands should be 'laplace' or 'dropout', not {self.bands!r}")
-        counts = {"seed": check_count(self.seed, "seed"), "max_steps": check_count(self.max_steps, "max_steps", 1)}
-        vars(self).update(check_settings(self), window=format_duration(length), **counts)
-        check_device(self.device)
+        super().__post_init__()
+        if not 0.5 <= parse_days(self.window, "window") <= 12:
+            raise InputError(f"window should be from 12h to 12d, not {self.window}")
 
-    def estimate(self, plant: Plant, log: Log) -> PINNFit:
-        """Raises `SolverError` rather than return anything but a settled fit that agrees with its own physics."""
-        with one_thread():
-            return self.conclude(explained(plant, log, self.progress))
+    def estimate(self, plant: Plant, log: Log) -> "PINNFit":
+        """Estimate a plant's states and parameters from its log.
 
-    def conclude(self, problem: Problem) -> PINNFit:
-        """As `estimate`, for a log that has been `explained` already."""
-        with one_thread():
-            problem, first = replace(problem, prior=_merged(problem)), problem.pasts[0].beliefs[1].mean
-            parts = self._windows(problem, _SETTLED).covering(problem.start, problem.prior, first)
-            return PINNFit.of(self, problem, list(parts))
+        Args:
+            plant: the plant.
+            log: its feeds and readings, from `plant.read_log`.
 
-    def updated(self, fit: PINNFit, log: Log, sliding: bool) -> PINNFit:
-        """The work behind `PINNFit.update`."""
-        old = fit.problem
-        assert old.plant
-        if log.times[0] != fit.times[0] or log.times[-1] < fit.times[-1]:
-            raise InputError(
-                f"{log.source}: should be the fitted log, {fit.times[0]} to {fit.times[-1]}, with more rows"
-            )
-        new = build_problem(old.plant, log)
-        readings, keys = new.readings, [own.end + 1j * own.value for own in (new.readings, old.readings)]
-        aside = np.isin(keys[0], keys[1][old.readings.quality == Quality.SPIKE])
-        spikes = aside | (find_outliers(old.model, readings) & ~np.isin(keys[0], keys[1]))
-        readings = readings.with_quality(spikes & (readings.quality == Quality.GOOD), Quality.SPIKE)
-        problem = replace(new, model=old.model, prior=old.prior, readings=readings, inflation=old.inflation)
-        with one_thread():
-            return PINNFit.of(self, problem, self._windows(problem, _SETTLED_AGAIN).extending(fit.parts, sliding))
+        Returns:
+            The estimate at each time of the log, with its networks.
 
-    def save(self, fit: PINNFit, path: StrPath) -> None:
-        """The work behind `PINNFit.save`."""
-        problem = fit.problem
-        assert problem.plant
-        settings = {own.name: getattr(self, own.name) for own in fields(self) if own.name not in ("device", "progress")}
-        content = {"method": "pinn", "settings": settings, "plant": problem.plant.to_dict(), "pieces": fit.windows}
-        posed = {"zero": encode_time(fit.times[0]), "roughness": roughness_of(problem.model), "prior": problem.prior}
-        model = problem.model
-        inputs = dict(zip(model.dae.inputs, model.inputs(model.idle_controls, model.nominal), strict=True))
-        posed |= {"widening": problem.inflation, "pressure": {name: inputs[name] for name in PYADM1ODE_PRESSURE}}
-        _FILE.write(path, content | posed | {"log": (problem.schedule, problem.readings, problem.times)}, _SCHEMA)
+        Raises:
+            InputError: if the log cannot be of this plant, or its averages outlast the windows.
+            SolverError: if training does not converge, or the networks miss the readings or their own physics.
+        """
+        return cast(PINNFit, super().estimate(plant, log))
 
     @classmethod
-    def load(cls, path: StrPath, device: str = "cpu") -> PINNFit:
-        """The fit that was saved at `path`."""
-        with _FILE.open(path, lambda _: _SCHEMA) as saved, one_thread():
-            if saved["format"] == 1:
-                plant, saved["pressure"] = migrate_plant(saved["plant"], str(path)), PYADM1ODE_PRESSURE
-            else:
-                plant = Plant.from_dict(saved["plant"], source=str(path))
-            schedule, readings, times = saved["log"]
-            # A network's gas flow holds only at the exact pressure of its training, which may follow the temperature.
-            model = hold_inputs(build_estimation_model(plant, readings, saved["roughness"]), saved["pressure"])
-            zero = decode_time(*saved["zero"])
-            problem = Problem(model, saved["prior"], schedule, readings, -LEAD, times, plant=plant, zero=zero)
-            problem = replace(problem, inflation=saved.get("widening", {}))
-            parts = [WindowResult.of(problem, piece) for piece in saved["pieces"]]
-            return PINNFit.of(cls(**saved["settings"], device=device), problem, parts)
+    def load(cls, path: StrPath, device: str = "cpu") -> "PINNFit":
+        """Read a fit that was saved.
 
-    def _windows(self, problem: Problem, settled: float) -> Windows:
-        effort = TrainingOptions(self.max_steps, settled, self.seed, self.device)
-        return Windows(problem, parse_days(self.window, "window"), effort, self.progress)
+        Args:
+            path: the file, from `PINNFit.save`.
+            device: where an update of it is trained.
+
+        Returns:
+            The fit.
+
+        Raises:
+            InputError: if the file is not a PINN's fit, or is damaged.
+        """
+        with open_fit(path) as (settings, problem, fits), single_threaded_torch():
+            results = [WindowResult.from_fit(problem, fit) for fit in fits]
+            return PINNFit.from_windows(cls(**settings, device=device), problem, results)
+
+    def make_trainer(self, problem: Problem, min_gain: float) -> WindowTrainer:
+        """Return the trainer of a problem's windows, which stops at a gain in log density."""
+        options = TrainingOptions(self.max_steps, min_gain, self.seed, self.device)
+        lengths = parse_days(self.window, "window"), parse_days(self.element, "element")
+        return WindowTrainer(problem, *lengths, options, self.progress)
+
+    def _solve(self, problem: Problem) -> "PINNFit":
+        assert problem.mixture
+        if not problem.model.instruments:
+            raise InputError(f"{problem.source}: a PINN needs at least one instrument")
+        # A few days seldom tell the components apart, so the prior is one Gaussian that covers them all.
+        components = problem.mixture.select_plausible(_MARGIN)
+        priors = [_regularise(problem.model, component) for component in components]
+        prior = Gaussian.collapse(priors, evidence_weights([component.log_evidence for component in components]))
+        if linearisation := problem.mixture.best.beliefs[1]:
+            first = linearisation.mean
+        else:
+            first = cast(Trajectory, with_initial_guess(problem, self.progress).guess).points[0]
+        problem = problem.replace(prior=prior.triangularise())
+        with single_threaded_torch():
+            results = self.make_trainer(problem, _MIN_GAIN).train_from(problem.start, problem.prior, first)
+            return PINNFit.from_windows(self, problem, list(results))
 
 
-def _merged(problem: Problem) -> Gaussian:
-    """One prior from every plausible kind of past. A few days seldom tell them apart."""
-    weights = evidence_weights([-one.neg_log_evidence for one in problem.pasts])
-    beliefs = [one.beliefs for one, weight in zip(problem.pasts, weights, strict=True) if weight > _NEGLIGIBLE]
-    priors = [tethered(problem.model, prior, likely.mean, _TETHER) for prior, likely in beliefs]
-    return Gaussian.collapse(priors, weights[: len(priors)] / weights[: len(priors)].sum()).triangularise()
+def _regularise(model: Model, component: PriorComponent) -> Gaussian:
+    """Hold a prior's states near its linearisation, as if by readings. It holds only there, and training would roam."""
+    prior, linearisation = component.beliefs
+    if linearisation is None:
+        return prior
+    logs = np.flatnonzero(model.logarithmic[model.layout.states])
+    return prior.condition(logs, linearisation.mean[logs], np.full(len(logs), _REGULARISATION_STD)).belief
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PINNFit(Estimate):
+    """An `Estimate` that keeps its networks, so that it can be asked at any time, updated and saved.
+
+    Attributes:
+        settings: the `PINN` that made it.
+        results: each window's network, worked out on its grid.
+    """
+
+    settings: PINN = field(repr=False)
+    results: tuple[WindowResult, ...] = field(repr=False)
+
+    @classmethod
+    def from_windows(cls, settings: PINN, problem: Problem, results: Sequence[WindowResult]) -> Self:
+        """Join the windows. Raise `SolverError` if they miss the readings, or stray far from their own physics."""
+        fits = [result.fit for result in results]
+        bands = [
+            r.estimate_by_dropout(settings.seed) if settings.bands == "dropout" else r.uncertainty for r in results
+        ]
+        trajectory = Trajectory(*join_windows(results, [result.trajectory for result in results]))
+        uncertainty = problem.inflate(Uncertainty(*join_windows(results, bands)))
+        statistics = {"status": "trained", "windows": len(fits), "steps": sum(len(fit.history) - 1 for fit in fits)}
+        problem, events = set_aside_unused(problem, fits)
+        shared = settings.method, problem, trajectory, uncertainty, statistics, settings.limit, events
+        estimate = cls(*shared, settings=settings, results=tuple(results))
+        statistics["gap"] = gap = float(estimate.gap.median(skipna=False))
+        walked = 100 * np.median(problem.model.process_noise_std) * max(fit.end - fit.start for fit in fits) ** 0.5
+        if not gap < _MAX_GAP + 2 * walked:
+            raise SolverError(
+                f"{problem.source}: the network is {gap:.0f}% from a simulation of its own first state and kinetics.\n"
+                "It has fitted the readings against the balances: check the units of feeds and sensors."
+            )
+        return estimate.check_fit(settings.max_misfit, once=2 * settings.max_misfit)
+
+    @property
+    def windows(self) -> list[WindowFit]:
+        """Each window's `start` and `end` in days, and its `network`."""
+        return [result.fit for result in self.results]
+
+    @cached_property
+    def gap(self) -> pd.Series:
+        """Each state's RMS distance from a simulation of its window's first state and kinetics, in % of its RMS."""
+        model = self.problem.model
+        fitted = np.vstack([result.trajectory.outputs for result in self.results])
+        simulated = np.vstack([result.resimulated for result in self.results])
+        sizes = np.sqrt(np.mean(fitted**2, axis=0)) + 1e-6 * ~model.positive_outputs
+        gaps = 100 * np.sqrt(np.mean((fitted - simulated) ** 2, axis=0)) / sizes
+        return pd.Series(gaps, model.output_names)[list(self.problem.system.states)]
+
+    @cached_property
+    def history(self) -> pd.DataFrame:
+        """The loss and its terms, by window and step. Step 0 is where training began."""
+        tables = {
+            i: pd.DataFrame(fit.history, columns=["data", "physics", "prior"]) for i, fit in enumerate(self.windows)
+        }
+        table = pd.concat(tables).rename_axis(["window", "step"])
+        return table.assign(loss=table.sum(axis=1))
+
+    def at(self, times: Any) -> pd.DataFrame:
+        """Ask the networks at any times within the log.
+
+        Args:
+            times: one time or several. For a problem that has no dates, they are days.
+
+        Returns:
+            Every state and output, and `NAME_std`, by time.
+
+        Raises:
+            InputError: if a time is outside the log.
+        """
+        problem = self.problem
+        model = problem.model
+        asked = [times] if isinstance(times, str) or not isinstance(times, Iterable) else list(times)
+        if (zero := problem.zero) is None:
+            days = check_array(asked, "times, in days,")
+        else:
+            days = np.array([days_since(zero, parse_time(time, zero.tz, "time")) for time in asked])
+        if len(outside := np.flatnonzero((days < problem.times[0]) | (days > problem.grid[-1]))):
+            span = f"{self.times[0]} to {self.times[-1]}"
+            raise InputError(f"time {asked[outside[0]]} is outside the log, {span}; see `forecast`")
+        window = np.searchsorted([fit.until for fit in self.windows], days)
+        values = np.empty((len(days), len(model.output_names)))
+        for i in np.unique(window):
+            result = self.results[i]
+            values[window == i] = model.integrator.outputs(*result.fit.evaluate(result.problem, days[window == i]))
+        spread = interpolate_rows(days, problem.grid, self.uncertainty.outputs[[0, *range(len(problem.grid) - 1)]])
+        names = [*model.output_names, *(f"{name}_std" for name in model.output_names)]
+        table = np.hstack([values, half_width(values, spread, model.positive_outputs)])
+        return pd.DataFrame(table, problem.to_times(days), names)
+
+    def update(self, log: Log, *, sliding: bool = True) -> "PINNFit":
+        """Fit the same log with more rows, by training on from these weights.
+
+        Args:
+            log: the plant's log, from the same first row on.
+            sliding: whether the last window slides once it has the length of `window`. If not, it goes on growing.
+
+        Returns:
+            The new fit.
+
+        Raises:
+            InputError: if the log is not the fitted one with more rows, or this is not the fit of a plant.
+            SolverError: as for `PINN.estimate`.
+        """
+        old = self.problem
+        plant = get_plant(old)
+        if log.times[0] != self.times[0] or log.times[-1] < self.times[-1]:
+            raise InputError(
+                f"{log.source}: should be the fitted log, {self.times[0]} to {self.times[-1]}, with more rows"
+            )
+        new = build_problem(plant, log)
+        # A reading is known by its time and value. Old spikes stay spikes, and new ones are told by their neighbours.
+        keys = new.readings.end + 1j * new.readings.value
+        old_keys = old.readings.end + 1j * old.readings.value
+        spikes = np.isin(keys, old_keys[old.readings.quality == Quality.SPIKE])
+        spikes |= find_outliers(old.model, new.readings) & ~np.isin(keys, old_keys)
+        readings = new.readings.with_quality(spikes & (new.readings.quality == Quality.GOOD), Quality.SPIKE)
+        problem = new.replace(model=old.model, prior=old.prior, readings=readings, inflation=old.inflation)
+        with single_threaded_torch():
+            results = self.settings.make_trainer(problem, _MIN_GAIN_UPDATE).extend(self.results, sliding)
+            return self.from_windows(self.settings, problem, results)
+
+    def save(self, path: StrPath) -> None:
+        """Write the networks with their plant, their log and the optimiser's state, for `PINN.load`.
+
+        Args:
+            path: the file. An old one is replaced only once the new one is whole.
+
+        Raises:
+            InputError: if the file cannot be written, or this is not the fit of a plant.
+        """
+        names = {declared.name for declared in fields(self.settings)} - {"device", "initialiser", "progress"}
+        write_fit(path, {name: getattr(self.settings, name) for name in sorted(names)}, self.problem, self.windows)

@@ -1,149 +1,91 @@
-"""A network of time, and the digester that its outputs stand for."""
+"""A network of time, and the DAE's variables that its outputs stand for."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import torch
-from scipy import sparse
 
-from adm1opt.adm1da.forms import solve_explicitly
-from adm1opt.arrays import Array
-from adm1opt.dae.equations import NUMPY, Dae, Ops, Scalar, Values
-from adm1opt.inference.mesh import InputErrors, Mesh
+from adm1opt.arrays import Array, Float
+from adm1opt.dae.equations import NUMPY, ExplicitForm, Ops, Scalar, Values
+from adm1opt.dae.perceptron import Layer, Perceptron
+from adm1opt.inference.mesh import Mesh
 from adm1opt.inference.model import Model
-from adm1opt.inference.problem import Problem
+from adm1opt.integrate.integrator import Inputs, Variables
 
-_SOLVED = ("S_an", "sum_IC")
-_LAGGING = ("h2_per_co2", "ch4_per_co2")
-_OVERLAP = 1.5  # a unit's width over the distance to its nearer neighbour
-_JITTER = 0.05
+Outputs = Float[Array, "rows outputs"]
 
-
-def predicted(dae: Dae) -> tuple[str, ...]:
-    """The names of a network's outputs.
-
-    It gives pH and dissolved CO₂, from which the strong ions and total carbon are solved. The gas phase is solved from
-    the liquid, and it gives only how far each gas ratio lags behind that. All that is positive is a logarithm.
-    """
-    return tuple(name for name in dae.variables if name not in _SOLVED)
-
-
-def variables(dae: Dae, z: Values, inputs: Values, ops: Ops) -> dict[str, Scalar]:
-    """The DAE's variables from a network's outputs, in any back end."""
-    v = {name: ops.exp(value) if name in dae.positive else value for name, value in z.items()}
-    solved = solve_explicitly({**inputs, **v}, ops)
-    return v | solved | {name: solved[name] * v[name] for name in _LAGGING}
-
-
-def decoded(model: Model, z: Array, inputs: Array) -> Array:
-    """Rows of the DAE's variables from rows of a network's outputs."""
-    dae = model.dae
-    v = variables(dae, _named(predicted(dae), z), _named(dae.inputs, inputs), NUMPY)
-    return np.column_stack([v[name] for name in dae.variables])
-
-
-def encoded(model: Model, y: Array, inputs: Array) -> Array:
-    """The way back."""
-    dae = model.dae
-    v = _named(dae.variables, y)
-    solved = solve_explicitly({**_named(dae.inputs, inputs), **v}, NUMPY)
-    v |= {name: v[name] / solved[name] for name in _LAGGING}
-    return np.column_stack([np.log(v[name]) if name in dae.positive else v[name] for name in predicted(dae)])
+_OVERLAP = 1.5  # A unit's width over the distance to its nearer neighbour.
+_JITTER = 0.05  # A unit's random offset from its edge, as a share of that distance.
+_IMPLICIT = ExplicitForm((), (), lambda v, ops: {})
 
 
 @dataclass(frozen=True)
 class TimeNetwork:
-    """One hidden layer of tanh units over time in days: `tanh((t − centre) / width) @ weights + bias`."""
+    """One hidden layer of tanh units over the time in days: `tanh((t − centres) / widths) @ weights + bias`."""
 
-    centres: Array
-    widths: Array
-    weights: Array
-    bias: Array
+    centres: Float[Array, "units"]
+    widths: Float[Array, "units"]
+    weights: Float[Array, "units outputs"]
+    bias: Float[Array, "outputs"]
 
     @classmethod
-    def over(cls, mesh: Mesh, outputs: int, seed: int) -> Self:
-        """With a unit at each edge of a mesh and one beyond each end, and a last layer of zeros."""
-        rng, gaps = np.random.default_rng(seed), np.pad(mesh.widths, 2, "edge")
+    def from_mesh(cls, mesh: Mesh, outputs: int, seed: int) -> Self:
+        """Make a network with a unit at each edge of a mesh and one beyond each end, and a last layer of zeros."""
+        gaps = np.pad(mesh.widths, 2, "edge")
         nearer = np.minimum(gaps[:-1], gaps[1:])
         centres = np.concatenate([[mesh.edges[0] - gaps[0]], mesh.edges, [mesh.edges[-1] + gaps[-1]]])
-        centres = centres + _JITTER * nearer * rng.normal(size=len(centres))
+        centres = centres + _JITTER * nearer * np.random.default_rng(seed).normal(size=len(centres))
         return cls(centres, _OVERLAP * nearer, np.zeros((len(centres), outputs)), np.zeros(outputs))
 
-    def hidden(self, days: Array) -> Array:
-        return np.tanh((days[:, None] - self.centres) / self.widths)
+    @property
+    def perceptron(self) -> Perceptron:
+        """The same network as two dense layers."""
+        hidden = Layer(1 / self.widths[None], -self.centres / self.widths, "tanh")
+        return Perceptron((hidden, Layer(self.weights, self.bias)))
 
-    def __call__(self, days: Array) -> Array:
-        return self.hidden(days) @ self.weights + self.bias
+    def __call__(self, days: Float[Array, "rows"]) -> Outputs:
+        return self.perceptron(days[:, None])
 
     def module(self) -> torch.nn.Sequential:
-        """As plain float64 layers, which ONNX and OMLT read."""
-        pairs = ((1 / self.widths[:, None], -self.centres / self.widths), (self.weights.T, self.bias))
-        first, last = (torch.nn.Linear(*weight.shape[::-1], device="meta") for weight, _ in pairs)
-        for layer, pair in zip((first, last), pairs, strict=True):
-            layer.weight, layer.bias = (torch.nn.Parameter(torch.tensor(np.ascontiguousarray(a))) for a in pair)
-        return torch.nn.Sequential(first, torch.nn.Tanh(), last).eval()
+        """Return the network as plain float64 layers of torch, which ONNX and OMLT read."""
+        modules = [torch.nn.Linear(*layer.weights.shape, device="meta") for layer in self.perceptron.layers]
+        for module, layer in zip(modules, self.perceptron.layers, strict=True):
+            module.weight = torch.nn.Parameter(torch.tensor(layer.weights.T.copy()))
+            module.bias = torch.nn.Parameter(torch.tensor(layer.bias.copy()))
+        return torch.nn.Sequential(modules[0], torch.nn.Tanh(), modules[1]).eval()
 
 
-def _named(names: tuple[str, ...], rows: Array) -> dict[str, Array]:
+def list_network_outputs(model: Model) -> tuple[str, ...]:
+    """Return the names of a network's outputs: the DAE's variables, but for those that are solved in closed form.
+
+    A positive variable is given as its logarithm, and a quasi-steady one as a factor on the value that it tends to.
+    """
+    return tuple(name for name in model.dae.variables if name not in (model.explicit or _IMPLICIT).solved)
+
+
+def to_variables(model: Model, z: Values, inputs: Values, ops: Ops) -> dict[str, Scalar]:
+    """Return the DAE's variables for a network's outputs, in any back end."""
+    form = model.explicit or _IMPLICIT
+    v = {name: ops.exp(value) if name in model.dae.positive else value for name, value in z.items()}
+    solved = form.solve({**inputs, **v}, ops)
+    return {**v, **solved, **{name: solved[name] * v[name] for name in form.quasi_steady}}
+
+
+def decode_outputs(model: Model, z: Outputs, inputs: Inputs) -> Variables:
+    """Return rows of the DAE's variables for rows of a network's outputs."""
+    v = to_variables(model, _label(list_network_outputs(model), z), _label(model.dae.inputs, inputs), NUMPY)
+    return np.column_stack([v[name] for name in model.dae.variables])
+
+
+def encode_variables(model: Model, y: Variables, inputs: Inputs) -> Outputs:
+    """Return the inverse of `decode_outputs`."""
+    form = model.explicit or _IMPLICIT
+    v = _label(model.dae.variables, y)
+    solved = form.solve({**_label(model.dae.inputs, inputs), **v}, NUMPY)
+    v |= {name: v[name] / solved[name] for name in form.quasi_steady}
+    return np.column_stack([np.log(v[n]) if n in model.dae.positive else v[n] for n in list_network_outputs(model)])
+
+
+def _label(names: tuple[str, ...], rows: Float[Array, "rows names"]) -> dict[str, Float[Array, "rows"]]:
     return dict(zip(names, rows.T, strict=True))
-
-
-# Where a window's physics is held, and how its feeds and readings fall on those times.
-
-_PER_ELEMENT = 3  # intervals, and so physics residuals, for each hidden unit
-
-
-@dataclass(frozen=True, eq=False)
-class PhysicsGrid:
-    """A problem on evenly divided elements. *Deviates* are the feeds' errors by (feed, group), in sigmas."""
-
-    problem: Problem
-    mesh: Mesh
-
-    @cached_property
-    def nodes(self) -> Array:
-        places = np.arange(len(self.mesh) * _PER_ELEMENT + 1) / _PER_ELEMENT
-        return np.interp(places, np.arange(len(self.mesh) + 1), self.mesh.edges)
-
-    @cached_property
-    def error_std(self) -> Array:
-        return np.array([pooled.std for pooled in self._pooled])
-
-    @cached_property
-    def flows(self) -> Array:
-        """(intervals, feeds, groups): what each group of reported values adds to an interval's mean flow."""
-        steps, groups = self.problem.steps, np.arange(len(self.mesh) + 1)
-        own = np.stack([pooled.group[:, None] == groups for pooled in self._pooled], axis=1)
-        totals = replace(steps, values=(steps.values[..., None] * own).reshape(len(own), -1)).integrate(self.nodes)
-        return (np.diff(totals, axis=0).clip(min=0) / np.diff(self.nodes)[:, None]).reshape(-1, *own.shape[1:])
-
-    @cached_property
-    def weights(self) -> sparse.csr_array:
-        """(readings, nodes): each used reading as a mean of values that are linear between the nodes."""
-        nodes, used = self.nodes, self.problem.used
-        first = np.searchsorted(nodes, used.start, "right").clip(1, len(nodes) - 1) - 1
-        counts = (np.searchsorted(nodes, used.end).clip(max=len(nodes) - 1) - first).clip(min=1)
-        row = np.repeat(np.arange(len(used)), counts)
-        k = first[row] + np.arange(len(row)) - np.repeat(np.cumsum(counts) - counts, counts)
-        low, high = (times[row].clip(nodes[k], nodes[k + 1]) for times in (used.start, used.end))
-        length = (used.end - used.start)[row]
-        share = np.divide(high - low, length, out=np.ones(len(row)), where=length > 0)
-        along = ((low + high) / 2 - nodes[k]) / (nodes[k + 1] - nodes[k])
-        entries = np.append(share * (1 - along), share * along), (np.tile(row, 2), np.append(k, k + 1))
-        return sparse.csr_array(entries, (len(used), len(nodes)))
-
-    def deviates(self, errors: Array) -> Array:
-        """From each step's logarithmic errors."""
-        return np.array([pooled.deviates(own) for pooled, own in zip(self._pooled, errors.T, strict=True)])
-
-    def errors(self, deviates: Array) -> Array:
-        """The way back."""
-        return np.column_stack([pooled.errors(own) for pooled, own in zip(self._pooled, deviates, strict=True)])
-
-    @cached_property
-    def _pooled(self) -> list[InputErrors]:
-        steps = self.problem.steps
-        every = (InputErrors.of(steps, j, self.mesh) for j in range(len(steps.names)))
-        return [replace(own, std=np.append(std, own.std[1:])) for own, std in zip(every, steps.rel_std[0], strict=True)]

@@ -1,4 +1,8 @@
-"""Gauss–Newton training of a window's network, together with the parameters and the feeds' errors."""
+"""Gauss–Newton training of a window's network, together with the parameters and the controls' errors.
+
+The last layer is solved for in an orthonormal basis of the hidden layer, and the hidden units move only in directions
+that it cannot reach, as in variable projection (Golub and Pereyra 1973, SIAM J. Numer. Anal. 10).
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -8,179 +12,230 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from adm1opt.arrays import Float
 from adm1opt.estimators.pinn.loss import HUBER, Loss, Residuals, Unknowns
 from adm1opt.estimators.pinn.network import TimeNetwork
 
-BOUND = 10.0  # on the logarithm of any state over the prior's course
-_CLIP = 1.0  # on any output's change in one step
-_RIDGE = 1e-6  # of the hidden layer's largest singular value; directions below it would need huge weights
-_HIDDEN_STEP = 0.02  # the usual change in a unit's centre or width in one step, as a share of its width
+NodeValues = Float[Tensor, "nodes outputs"]
+Vector = Float[Tensor, "unknowns"]
+
+# How far any output may get from the reference, and how far it may move in one step, in the units of `find_units`.
+MAX_DISTANCE = 10.0
+_MAX_CHANGE = 1.0
+_RANK_CUTOFF = 1e-6  # Directions below this share of the hidden layer's largest singular value would need huge weights.
+_HIDDEN_STEP = 0.02  # The usual change in a unit's centre or width in one step, as a share of its width.
 _CORRECTIONS = 3
-_CREEP = 0.005  # of the physics term: the units can gain that much for ever, and change nothing by it
-_STUCK = 0.03  # of the loss: training that stops where a full step promises more than this has not settled
-_SHORTEST = 0.01
+_CREEP = 0.005  # The units can gain this share of the physics term for ever, and change nothing by it.
+_STUCK = 0.03  # Training has not converged if it stops where a full step promises more than this share of the loss.
+_MIN_STEP_SHARE = 0.01  # The line search gives up at this share of the last step's length.
 
 
 @dataclass(frozen=True)
-class Span:
-    """What a hidden layer can give at the nodes: an orthonormal `basis`, and the last layer for each column of it."""
+class HiddenBasis:
+    """What a hidden layer can give at some nodes: an orthonormal `basis`, and the last layer for each column of it."""
 
     network: TimeNetwork
-    basis: Tensor
-    layers: Tensor
+    nodes: Float[Tensor, "nodes"]
+    basis: Float[Tensor, "nodes rank"]
+    last_layers: Float[Tensor, "units+1 rank"]
 
     @classmethod
-    def of(cls, network: TimeNetwork, nodes: Tensor) -> Self:
-        centres, widths = nodes.new_tensor(network.centres), nodes.new_tensor(network.widths)
-        hidden = torch.nn.functional.pad(torch.tanh((nodes[:, None] - centres) / widths), (0, 1), value=1.0)
+    def from_network(cls, network: TimeNetwork, nodes: Float[Tensor, "nodes"]) -> Self:
+        """Find the basis by a singular value decomposition."""
+        hidden = torch.nn.functional.pad(torch.tanh(_find_activations(network, nodes)), (0, 1), value=1.0)
         left, sizes, right = torch.linalg.svd(hidden, full_matrices=False)
-        kept = sizes > _RIDGE * sizes[0]
-        return cls(network, left[:, kept], right[kept].T / sizes[kept])
+        kept = sizes > _RANK_CUTOFF * sizes[0]
+        return cls(network, nodes, left[:, kept], right[kept].T / sizes[kept])
 
-    def nearest(self, z: Tensor) -> Tensor:
+    def project(self, z: NodeValues) -> NodeValues:
+        """Return the nearest values that the network can give."""
         return self.basis @ (self.basis.T @ z)
 
-    def giving(self, z: Tensor) -> TimeNetwork:
-        """The network whose outputs are nearest to `z`."""
-        last = (self.layers @ (self.basis.T @ z)).cpu().numpy()
+    def fit_network(self, z: NodeValues) -> TimeNetwork:
+        """Return the network whose outputs are nearest to `z`."""
+        last = (self.last_layers @ (self.basis.T @ z)).cpu().numpy()
         return replace(self.network, weights=last[:-1], bias=last[-1])
 
-    def reshaping(self, z: Tensor, nodes: Tensor) -> Tensor:
-        """(nodes, outputs, 2·units): what moving or widening a unit adds to `z` that the last layer could not."""
-        x = (nodes[:, None] - nodes.new_tensor(self.network.centres)) / nodes.new_tensor(self.network.widths)
+    def differentiate(self, z: NodeValues) -> Float[Tensor, "nodes outputs 2*units"]:
+        """Return what moving or widening each unit adds to the outputs `z` that the last layer could not."""
+        x = _find_activations(self.network, self.nodes)
         slope = -_HIDDEN_STEP * (1 - torch.tanh(x) ** 2)
         changes = torch.cat([slope, slope * x], dim=1)
-        weights = (self.layers @ (self.basis.T @ z))[:-1].T.repeat(1, 2)
-        return (changes - self.nearest(changes))[:, None] * weights
+        weights = (self.last_layers @ (self.basis.T @ z))[:-1].T.repeat(1, 2)
+        return (changes - self.project(changes))[:, None] * weights
 
-    def reshaped(self, step: Tensor, nodes: Tensor) -> Self:
-        (moves, widenings), old = _HIDDEN_STEP * step.cpu().numpy().reshape(2, -1), self.network
-        centres, widths = old.centres + moves * old.widths, old.widths * np.exp(widenings)
-        return self.of(replace(old, centres=centres, widths=widths), nodes)
+    def move_units(self, step: Float[Tensor, "2*units"]) -> Self:
+        """Return the basis after the units have been moved and widened."""
+        moves, widenings = _HIDDEN_STEP * step.cpu().numpy().reshape(2, -1)
+        old = self.network
+        new = replace(old, centres=old.centres + moves * old.widths, widths=old.widths * np.exp(widenings))
+        return self.from_network(new, self.nodes)
 
 
-class Trained(NamedTuple):
-    """Where training stands. `reach`, the share of a full step to try next, is all that the optimiser remembers."""
+def _find_activations(network: TimeNetwork, nodes: Float[Tensor, "nodes"]) -> Float[Tensor, "nodes units"]:
+    return (nodes[:, None] - nodes.new_tensor(network.centres)) / nodes.new_tensor(network.widths)
 
-    span: Span
+
+class TrainingState(NamedTuple):
+    """Where training stands. `step_length`, the share of a full step to try next, is the optimiser's only memory."""
+
+    hidden: HiddenBasis
     unknowns: Unknowns
     residuals: Residuals
-    reach: float
+    step_length: float
 
 
-class _Normal:
-    """The linearised loss. Its unknowns are the last layer in the span's basis, then a border of all the others."""
+class NormalEquations:
+    """The linearised loss. Its unknowns are the last layer, the parameters, the deviates and the hidden units.
 
-    def __init__(self, loss: Loss, at: Trained, nodes: Tensor) -> None:
-        self._loss, self._at, self._nodes = loss, at, nodes
-        slopes, basis, outputs = loss.slopes(at.unknowns), at.span.basis, at.unknowns.z.shape[1]
-        self._hidden = hidden = at.span.reshaping(at.unknowns.z, nodes)
+    Attributes:
+        sizes: how many there are of each.
+        failed: whether its matrix could not be factored.
+    """
+
+    def __init__(self, loss: Loss, at: TrainingState) -> None:
+        self.at = at
+        self._loss = loss
+        basis = at.hidden.basis
+        outputs = at.unknowns.z.shape[1]
+        jacobians = loss.differentiate(at.unknowns)
+        self._by_units = by_units = at.hidden.differentiate(at.unknowns.z)
+        self.sizes = [basis.shape[1] * outputs, len(at.unknowns.theta), at.unknowns.deviates.numel(), by_units.shape[2]]
         self._data_weight, self._physics_weight = (1 / (r.abs() / HUBER).clamp(min=1) for r in at.residuals[:2])
 
-        def dense(own: Tensor, rows: slice) -> Tensor:
-            by_z = own[..., :outputs]
-            by_last_layer = (basis[rows, None, :, None] * by_z[:, :, None]).flatten(2)
-            return torch.cat([by_last_layer, own[..., outputs:], by_z @ hidden[rows]], dim=2)
+        def chain(jacobian: Float[Tensor, "n rows _"], nodes: slice) -> Float[Tensor, "n rows unknowns"]:
+            by_z = jacobian[..., :outputs]
+            by_last_layer = (basis[nodes, None, :, None] * by_z[:, :, None]).flatten(2)
+            return torch.cat([by_last_layer, jacobian[..., outputs:], by_z @ by_units[nodes]], dim=2)
 
-        self._shown, self._prior = dense(slopes.shown, slice(None)), dense(slopes.prior[None], slice(1))[0]
-        self._ends, self._by_z = _pairs(basis), slopes.physics[..., :outputs]
-        self._border = torch.cat([slopes.physics[..., outputs:], self._by_z @ _pairs(hidden)], dim=3).sum(1)
-        self._sizes = [basis.shape[1] * outputs, len(at.unknowns.theta), at.unknowns.deviates.numel(), hidden.shape[2]]
-        matrix = self._matrix()
+        self._predicted = chain(jacobians.predicted, slice(None))
+        self._prior = chain(jacobians.prior[None], slice(1))[0]
+        # The physics rows are kept as Kronecker factors for the last layer, and as a dense border for all else.
+        self._ends = _to_ends(basis)
+        self._by_z = jacobians.physics[..., :outputs]
+        self._border = torch.cat([jacobians.physics[..., outputs:], self._by_z @ _to_ends(by_units)], dim=3).sum(1)
+        matrix = self._assemble()
         self._scale = matrix.diagonal().rsqrt()
         matrix = matrix * self._scale * self._scale[:, None]
         matrix.diagonal().add_(1e-13)
         self._factor, failed = torch.linalg.cholesky_ex(matrix)
         self.failed = bool(failed)
 
-    def gradient(self, r: Residuals, step: Tensor | None = None) -> Tensor:
-        """Of the loss at residuals `r`, which were reached by `step`, by this linearisation."""
-        physics, size, loss = r.physics * self._physics_weight, len(self._prior), self._loss
-        own = torch.nn.functional.one_hot(loss.sensor, self._shown.shape[1])
-        by_sensor = own * (r.data * self._data_weight)[:, None]
-        total = (loss.weights.T @ by_sensor).flatten() @ self._shown.flatten(0, 1) + r.prior[:size] @ self._prior
-        by_ends = (physics[:, None, None] @ self._by_z).flatten(0, 2)
-        by_last_layer = (self._ends.flatten(0, 1).T @ by_ends).flatten()
-        total += torch.cat([by_last_layer, physics.flatten() @ self._border.flatten(0, 1)])
-        _, _, deviates, hidden = total.split(self._sizes)
+    def gradient(self, r: Residuals, step: Vector | None = None) -> Vector:
+        """Return this linearisation's gradient at the residuals `r`, which were reached by `step`."""
+        size = len(self._prior)
+        physics = r.physics * self._physics_weight
+        by_sensor = torch.nn.functional.one_hot(self._loss.sensor, self._predicted.shape[1])
+        data = self._loss.weights.T @ (by_sensor * (r.data * self._data_weight)[:, None])
+        total = data.flatten() @ self._predicted.flatten(0, 1) + r.prior[:size] @ self._prior
+        by_last_layer = self._ends.flatten(0, 1).T @ (physics[:, None, None] @ self._by_z).flatten(0, 2)
+        total += torch.cat([by_last_layer.flatten(), physics.flatten() @ self._border.flatten(0, 1)])
+        _, _, deviates, units = total.split(self.sizes)
         deviates += r.prior[size:]
-        hidden += 0 if step is None else step[-len(hidden) :]
+        units += 0 if step is None else step[-len(units) :]
         return total
 
-    def descent(self, gradient: Tensor) -> Tensor:
+    def solve(self, gradient: Vector) -> Vector:
+        """Return the Gauss–Newton step for a gradient."""
         half = torch.linalg.solve_triangular(self._factor, (self._scale * gradient)[:, None], upper=False)
         return -self._scale * torch.linalg.solve_triangular(self._factor.T, half, upper=True)[:, 0]
 
-    def change(self, step: Tensor) -> Tensor:
-        """In z, to first order."""
-        last, _, _, hidden = step.split(self._sizes)
-        return self._at.span.basis @ last.view(self._ends.shape[2], -1) + self._hidden @ hidden
+    def predict_change(self, step: Vector) -> NodeValues:
+        """Return the change in the network's outputs that a step makes, to first order."""
+        last, _, _, units = step.split(self.sizes)
+        return self.at.hidden.basis @ last.view(self._ends.shape[2], -1) + self._by_units @ units
 
-    def after(self, step: Tensor, reach: float) -> Trained:
-        (_, theta, deviates, hidden), old = step.split(self._sizes), self._at.unknowns
-        span = self._at.span.reshaped(hidden, self._nodes)
-        z = span.nearest(old.z + self.change(step))
+    def take_step(self, step: Vector, step_length: float) -> TrainingState:
+        """Return the state after a step."""
+        _, theta, deviates, units = step.split(self.sizes)
+        old = self.at.unknowns
+        hidden = self.at.hidden.move_units(units)
+        z = hidden.project(old.z + self.predict_change(step))
         new = Unknowns(z, old.theta + theta, old.deviates + deviates.view_as(old.deviates))
-        return Trained(span, new, self._loss.residuals(new), reach)
+        return TrainingState(hidden, new, self._loss.evaluate(new), step_length)
 
-    def _matrix(self) -> Tensor:
-        """JᵀJ. The physics rows are Kronecker products, which makes their part ten times cheaper than it looks."""
-        loss, size, (intervals, _, units) = self._loss, self._sizes[0], self._ends.shape
+    def _assemble(self) -> Float[Tensor, "unknowns unknowns"]:
+        """Return JᵀJ. The Kronecker structure of the physics rows makes their part ten times cheaper than it looks."""
+        loss = self._loss
         matrix = self._prior.T @ self._prior
-        for j, shown in enumerate(self._shown.unbind(1)):
-            own = loss.weights[loss.sensor == j] * self._data_weight[loss.sensor == j, None].sqrt()
-            rows = torch.linalg.qr(own, mode="r").R @ shown
+        for j, predicted in enumerate(self._predicted.unbind(1)):
+            weights = loss.weights[loss.sensor == j] * self._data_weight[loss.sensor == j, None].sqrt()
+            rows = torch.linalg.qr(weights, mode="r").R @ predicted
             matrix.addmm_(rows.T, rows)
-        weighed, border = self._by_z * self._physics_weight[:, None, :, None], self._border.flatten(0, 1)
+
+        size = self.sizes[0]
+        intervals, _, rank = self._ends.shape
+        weighted = self._by_z * self._physics_weight[:, None, :, None]
         outer = (self._ends[:, :, None, :, None] * self._ends[:, None, :, None, :]).reshape(4 * intervals, -1)
-        core = outer.T @ (weighed.mT[:, :, None] @ self._by_z[:, None]).reshape(4 * intervals, -1)
-        outputs = size // units
-        matrix[:size, :size] += core.view(units, units, outputs, outputs).permute(0, 2, 1, 3).reshape(size, size)
-        mixed = (weighed.mT @ self._border[:, None]).reshape(2 * intervals, -1)
+        core = outer.T @ (weighted.mT[:, :, None] @ self._by_z[:, None]).reshape(4 * intervals, -1)
+        matrix[:size, :size] += core.view(rank, rank, size // rank, -1).permute(0, 2, 1, 3).reshape(size, size)
+        mixed = (weighted.mT @ self._border[:, None]).reshape(2 * intervals, -1)
         cross = (self._ends.flatten(0, 1).T @ mixed).view(size, -1)
         matrix[:size, size:] += cross
         matrix[size:, :size] += cross.T
+        border = self._border.flatten(0, 1)
         matrix[size:, size:] += (border * self._physics_weight.reshape(-1, 1)).T @ border
-        matrix.diagonal()[size + self._sizes[1] :] += 1
+        matrix.diagonal()[size + self.sizes[1] :] += 1  # The deviates and the units' moves are standard normal.
         return matrix
 
 
-def train(
-    loss: Loss, start: Trained, course: Tensor, iterations: int, settled: float, note: Callable[[Trained], None]
-) -> tuple[Trained, bool]:
-    """The best weights met, and whether they have `settled` to that gain a step. Each step taken goes to `note`.
+def find_units(reference: NodeValues, logarithmic: list[bool]) -> Float[Tensor, "outputs"]:
+    """Return what counts as a large change in each output: 1 for a logarithm, and else by its range and size."""
+    sizes = torch.maximum(reference.amax(0) - reference.amin(0), 0.1 * reference.abs().amax(0)).clamp(min=1)
+    return torch.where(torch.tensor(logarithmic, device=sizes.device), 1.0, sizes)
 
-    The physics term is a narrow, curved valley, and a straight step leaves it. So each is bent back by a few more
-    solves with the same factor.
+
+def train(
+    loss: Loss,
+    start: TrainingState,
+    reference: NodeValues,
+    units: Float[Tensor, "outputs"],
+    max_steps: int,
+    min_gain: float,
+    record: Callable[[TrainingState], None],
+) -> tuple[TrainingState, bool]:
+    """Descend until a step gains less than `min_gain`. Each step that is taken goes to `record`.
+
+    The physics term is a narrow, curved valley, and a straight step leaves it. So each step is bent back by
+    second-order corrections, which are further solves with the same factor.
+
+    Returns:
+        The best state that was met, and whether training has converged.
     """
-    best, nodes = start, loss.tensor(loss.layout.nodes)
-    for _ in range(iterations):
-        if (normal := _Normal(loss, best, nodes)).failed:
+    best = start
+    for _ in range(max_steps):
+        if (normal := NormalEquations(loss, best)).failed:
             return best, False
+        before = best
         slope = normal.gradient(best.residuals)
-        full = normal.descent(slope)
-        before, reach = best, min(best.reach, _CLIP / max(float(normal.change(full).abs().max()), 1e-9))
-        promised, whole = float(-slope @ full) / 2, reach == 1
-        while best is before and promised > settled and reach > _SHORTEST * min(before.reach, 1):
-            step, last = reach * full, np.inf
+        full = normal.solve(slope)
+        promised = float(-slope @ full) / 2
+        length = min(
+            best.step_length, _MAX_CHANGE / max(float((normal.predict_change(full) / units).abs().max()), 1e-9)
+        )
+        is_full_step = length == 1
+        while best is before and promised > min_gain and length > _MIN_STEP_SHARE * min(before.step_length, 1):
+            step = length * full
+            last = np.inf
             for _ in range(_CORRECTIONS + 1):
-                tried = normal.after(step, min(2 * reach, 1.0))
-                if (total := tried.residuals.total) > last - settled or (tried.unknowns.z - course).abs().max() > BOUND:
+                tried = normal.take_step(step, min(2 * length, 1.0))
+                distance = ((tried.unknowns.z - reference) / units).abs().max()
+                if tried.residuals.total > last - min_gain or distance > MAX_DISTANCE:
                     break
-                best, last = tried if total < best.residuals.total else best, total
-                step = step + normal.descent(normal.gradient(tried.residuals, step) - (1 - reach) * slope)
-            reach /= 3
+                last = tried.residuals.total
+                best = tried if last < best.residuals.total else best
+                step = step + normal.solve(normal.gradient(tried.residuals, step) - (1 - length) * slope)
+            length /= 3
         if best is not before:
-            note(best)
+            record(best)
         gain = before.residuals.total - best.residuals.total
-        if whole and abs(promised - gain) < settled / 2:  # the loss is as quadratic as it looked, so this is its bottom
+        if is_full_step and abs(promised - gain) < min_gain / 2:  # The loss is quadratic here, so this is its minimum.
             return best, True
-        near = promised < 10 * settled + _STUCK * best.residuals.total
-        if best is before or (near and gain < settled + _CREEP * best.residuals.terms()["physics"]):
-            return best, near
+        is_near = promised < 10 * min_gain + _STUCK * best.residuals.total
+        if best is before or (is_near and gain < min_gain + _CREEP * best.residuals.terms[1]):
+            return best, is_near
     return best, False
 
 
-def _pairs(at_nodes: Tensor) -> Tensor:
-    """(intervals, 2, ...): at each interval's ends."""
+def _to_ends(at_nodes: Float[Tensor, "nodes ..."]) -> Float[Tensor, "intervals 2 ..."]:
     return torch.stack([at_nodes[:-1], at_nodes[1:]], dim=1)

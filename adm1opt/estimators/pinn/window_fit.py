@@ -1,4 +1,4 @@
-"""One window of a log: training its network, and what that network then says."""
+"""One window of a record: training its network, and what that network then says."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,32 +7,37 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from adm1opt.arrays import Array
+from adm1opt.arrays import Array, Float
 from adm1opt.errors import SolverError
-from adm1opt.estimators.pinn.loss import Loss, Unknowns
-from adm1opt.estimators.pinn.network import PhysicsGrid, TimeNetwork, decoded, encoded, predicted
-from adm1opt.estimators.pinn.training import Span, Trained, train
+from adm1opt.estimators.pinn.loss import Deviates, Loss, PhysicsGrid, Unknowns
+from adm1opt.estimators.pinn.network import TimeNetwork, decode_outputs, encode_variables, list_network_outputs
+from adm1opt.estimators.pinn.training import HiddenBasis, TrainingState, find_units, train
 from adm1opt.inference.gaussian import Gaussian
+from adm1opt.inference.layout import Trajectory, undo_log
 from adm1opt.inference.mesh import Mesh
 from adm1opt.inference.model import Model
-from adm1opt.inference.problem import Problem, Trajectory
-from adm1opt.integrate.integrator import get_rtol
+from adm1opt.inference.problem import Problem
+from adm1opt.integrate.integrator import Inputs, Variables, get_rtol
 
-_FAR = 0.4  # in any logarithm
-_FLOOR = 3e-3  # of a state's highest value in a window. A logarithm that climbs from a mere trace has too sharp a knee
+_REWEIGHT_DISTANCE = 0.4  # If an output ends further than this from the reference, the loss is weighed anew.
+# The reference of a positive state stays above this share of its peak. A logarithm that climbs from a mere trace has a
+# knee that is too sharp for the network.
+_FLOOR = 3e-3
 
 
 @dataclass(frozen=True)
 class WindowFit:
-    """A network that was trained from `start` to `end`, in days since the log's first row.
+    """A network that was trained on the days from `start` to `end`.
 
     Attributes:
-        until: up to where it speaks for the fit. A sliding window takes over from there.
+        until: the day up to which it gives the estimate. A sliding window takes over from there.
         prior: the belief about the point at `start`, from the readings before it.
+        network: the trained network.
         reference: the network that training began from.
-        theta, errors: the parameters as a point has them, and the feeds' errors in each of the problem's steps.
+        theta: the parameters, as a point has them.
+        errors: the controls' logarithmic errors in each step.
         step_length: the optimiser's state.
-        history: (steps, 3), the data, physics and prior terms of the loss.
+        history: the data, physics and prior terms of the loss after each step of training.
     """
 
     start: float
@@ -41,131 +46,143 @@ class WindowFit:
     prior: Gaussian
     network: TimeNetwork
     reference: TimeNetwork
-    theta: Array
-    errors: Array
+    theta: Float[Array, "parameters"]
+    errors: Float[Array, "steps controls"]
     step_length: float
-    history: Array
+    history: Float[Array, "iterations 3"]
 
-    def parameters(self, model: Model) -> Array:
-        return np.exp(self.theta, out=self.theta.copy(), where=model.logarithmic[len(model.dae.states) :])
+    def get_parameters(self, model: Model) -> Float[Array, "parameters"]:
+        """Return the parameters in their own units."""
+        return undo_log(self.theta, model.logarithmic[model.layout.parameters])
 
-    def variables(self, problem: Problem, days: Array) -> tuple[Array, Array]:
-        """Rows of the DAE's variables and inputs. `problem` is this piece's."""
-        model, steps = problem.model, problem.steps
-        rows = (np.searchsorted(steps.edges, days) - 1).clip(0, len(self.errors) - 1)
-        inputs = model.inputs(steps.values[rows] * np.exp(self.errors[rows]), self.parameters(model))
-        return decoded(model, self.network(days), inputs), inputs
+    def evaluate(self, problem: Problem, days: Float[Array, "rows"]) -> tuple[Variables, Inputs]:
+        """Return the DAE's variables and inputs on some days. `problem` is that of this window."""
+        rows = (np.searchsorted(problem.grid, days) - 1).clip(0, len(self.errors) - 1)
+        controls = problem.steps.values[rows] * np.exp(self.errors[rows])
+        inputs = problem.model.inputs(controls, self.get_parameters(problem.model))
+        return decode_outputs(problem.model, self.network(days), inputs), inputs
 
-    def trajectory(self, problem: Problem) -> Trajectory:
-        model, (y, inputs) = problem.model, self.variables(problem, problem.grid)
-        points = model.encode(y, np.tile(self.parameters(model), (len(y), 1)))
+    def get_trajectory(self, problem: Problem) -> Trajectory:
+        """Return the network's trajectory on the grid of this window's problem."""
+        model = problem.model
+        y, inputs = self.evaluate(problem, problem.grid)
+        points = model.encode(y, np.tile(self.get_parameters(model), (len(y), 1)))
         return Trajectory(points, self.errors[: len(y) - 1], model.integrator.outputs(y, inputs)[1:])
 
-    def resimulate(self, problem: Problem) -> Array:
-        """(grid − 1, outputs), from the network's own first state, parameters and feed errors."""
-        (y, inputs), solver = self.variables(problem, problem.grid), problem.model.integrator
-        path = solver.integrate(y[:1], inputs[None, 1:], np.diff(problem.grid), get_rtol("simulation"))[0]
-        return solver.outputs(path, inputs[1:])
+    def resimulate(self, problem: Problem) -> Float[Array, "steps outputs"]:
+        """Integrate the DAE from the network's own first state, parameters and controls."""
+        integrator = problem.model.integrator
+        y, inputs = self.evaluate(problem, problem.grid)
+        first = integrator.solve_algebraic(y[:1], inputs[:1])
+        path = integrator.integrate(first, inputs[None, 1:], np.diff(problem.grid), get_rtol("simulation"))[0]
+        return integrator.outputs(path, inputs[1:])
 
 
 class InitialGuess(NamedTuple):
-    """Where training begins: on the solution from a first `point` or, as far as it reaches, on an `earlier` piece."""
+    """Where training begins: on the solution from a first `point` or, as far as it reaches, on an `earlier` fit."""
 
-    point: Array
-    errors: Array | None = None
+    point: Float[Array, "point"]
+    errors: Float[Array, "steps controls"] | None = None
     earlier: WindowFit | None = None
 
 
 class TrainingOptions(NamedTuple):
-    """Training ends after `steps`, or when one gains less than `settled`."""
+    """Training ends after `max_steps`, or when a step gains less than `min_gain` in log density."""
 
-    steps: int
-    settled: float
+    max_steps: int
+    min_gain: float
     seed: int
     device: str
 
 
 def train_window(
-    problem: Problem, mesh: Mesh, outset: InitialGuess, effort: TrainingOptions, advance: Callable[[float], None]
+    problem: Problem, mesh: Mesh, guess: InitialGuess, options: TrainingOptions, advance: Callable[[float], None]
 ) -> WindowFit:
-    """Raises `SolverError` if training does not settle.
+    """Train a network with a hidden unit at each edge of a mesh.
 
-    The loss takes its weights from the course where training begins. If it ends far from there, it is weighed anew.
+    The loss takes its weights from the reference. If training ends far from there, it is repeated from where it ended.
+
+    Raises:
+        SolverError: if training does not converge.
     """
-    piece = _descended(problem, mesh, outset, effort, advance)
-    if np.abs(piece.network(mesh.edges) - piece.reference(mesh.edges)).max() < _FAR:
-        return piece
-    again = _descended(
-        problem, mesh, InitialGuess(piece.trajectory(problem).points[0], piece.errors, piece), effort, advance
-    )
-    return replace(again, reference=piece.reference, history=np.vstack([piece.history, again.history]))
+    fit = _train_once(problem, mesh, guess, options, advance)
+    reference = fit.reference(mesh.edges)
+    units = find_units(torch.tensor(reference), _mark_logarithms(problem.model)).numpy()
+    if np.abs((fit.network(mesh.edges) - reference) / units).max() < _REWEIGHT_DISTANCE:
+        return fit
+    guess = InitialGuess(fit.get_trajectory(problem).points[0], fit.errors, fit)
+    again = _train_once(problem, mesh, guess, options, advance)
+    return replace(again, reference=fit.reference, history=np.vstack([fit.history, again.history]))
 
 
-def _descended(
-    problem: Problem, mesh: Mesh, outset: InitialGuess, effort: TrainingOptions, advance: Callable[[float], None]
+def _train_once(
+    problem: Problem, mesh: Mesh, guess: InitialGuess, options: TrainingOptions, advance: Callable[[float], None]
 ) -> WindowFit:
-    """The loss is never above that at the outset."""
-    model, layout, earlier = problem.model, PhysicsGrid(problem, mesh), outset.earlier
-    errors = np.zeros(problem.steps.values.shape) if outset.errors is None else outset.errors
-    deviates, theta = layout.deviates(errors), outset.point[len(model.dae.states) :]
-    exact, inputs = _solution(layout, outset.point, deviates)
+    model = problem.model
+    earlier = guess.earlier
+    grid = PhysicsGrid(problem, mesh)
+    deviates = grid.to_deviates(np.zeros(problem.steps.values.shape) if guess.errors is None else guess.errors)
+    y, inputs = _simulate(grid, guess.point, deviates)
+    floor = _FLOOR * y.max(axis=0)
+    z = encode_variables(model, np.where(model.positive_variables & (y.min(axis=0) < floor), y + floor, y), inputs)
 
-    nodes = torch.tensor(layout.nodes, device=effort.device)
-    span = Span.of(_hidden_layer(mesh, len(predicted(model.dae)), earlier, effort.seed), nodes)
-    z = encoded(model, _floored(model, exact), inputs)
-    course = Unknowns(span.nearest(nodes.new_tensor(z)), nodes.new_tensor(theta), nodes.new_tensor(deviates))
-    loss, first = Loss(layout, course, exact, inputs), course
+    nodes = torch.tensor(grid.nodes, device=options.device)
+    hidden = HiddenBasis.from_network(_place_units(mesh, z.shape[1], earlier, options.seed), nodes)
+    others = nodes.new_tensor(guess.point[model.layout.parameters]), nodes.new_tensor(deviates)
+    first = reference = Unknowns(hidden.project(nodes.new_tensor(z)), *others)
+    loss = Loss(grid, reference, y, inputs)
     if earlier:
-        known = layout.nodes <= earlier.end
-        away = earlier.network(layout.nodes[known]) - z[known]
-        first = course._replace(
-            z=span.nearest(nodes.new_tensor(z + np.pad(away, ((0, (~known).sum()), (0, 0)), "edge")))
-        )
-    start = Trained(span, first, loss.residuals(first), earlier.step_length if earlier else 1.0)
-    history = [[*start.residuals.terms().values()]]
+        known = grid.nodes <= earlier.end
+        away = np.pad(earlier.network(grid.nodes[known]) - z[known], ((0, (~known).sum()), (0, 0)), "edge")
+        first = reference._replace(z=hidden.project(nodes.new_tensor(z + away)))
+    start = TrainingState(hidden, first, loss.evaluate(first), earlier.step_length if earlier else 1.0)
+    history = [start.residuals.terms]
 
-    def note(step: Trained) -> None:
-        history.append([*step.residuals.terms().values()])
+    def record(state: TrainingState) -> None:
+        history.append(state.residuals.terms)
         advance(1 - 0.8 ** len(history))
 
-    best, settled = train(loss, start, course.z, effort.steps, effort.settled, note)
-    if not (settled and best.residuals.total < np.inf):
+    units = find_units(reference.z, _mark_logarithms(model))
+    best, converged = train(loss, start, reference.z, units, options.max_steps, options.min_gain, record)
+    if not (converged and best.residuals.total < np.inf):
         raise SolverError(
             f"{problem.source}: training did not settle in {len(history) - 1} steps, in the window that ends at "
             f"{problem.to_times(problem.grid[-1:])[0]}.\nCheck the units of feeds and sensors, or allow more steps."
         )
-    z, theta, deviates = best.unknowns
-    z = z * (course.z.abs().amax(0) > 1e-12)  # what no feed brings and nothing makes, such as S_cat, stays nothing
-    networks, end = (best.span.giving(z), span.giving(course.z)), float(problem.grid[-1])
-    learned = theta.cpu().numpy(), layout.errors(deviates.cpu().numpy())
-    return WindowFit(problem.start, end, end, problem.prior, *networks, *learned, best.reach, np.array(history))
+    # A state that is known to start at zero, and that nothing brings or makes, stays exactly zero.
+    variances = dict(zip(model.point_names, problem.prior.variance + model.process_noise_std**2, strict=True))
+    uncertain = nodes.new_tensor([variances.get(name, 1.0) for name in list_network_outputs(model)]) > 1e-20
+    network = best.hidden.fit_network(best.unknowns.z * (uncertain | (reference.z.abs().amax(0) > 1e-12)))
+    end = float(problem.grid[-1])
+    learned = best.unknowns.theta.cpu().numpy(), grid.to_errors(best.unknowns.deviates.cpu().numpy())
+    networks = network, hidden.fit_network(reference.z)
+    return WindowFit(problem.start, end, end, problem.prior, *networks, *learned, best.step_length, np.array(history))
 
 
-def _solution(layout: PhysicsGrid, point: Array, deviates: Array) -> tuple[Array, Array]:
-    """The DAE's variables and inputs at the nodes."""
-    model, flows = layout.problem.model, (layout.flows * np.exp(layout.error_std * deviates)).sum(axis=2)
-    y, parameters = model.decode(point[None], flows[:1])
-    inputs = model.inputs(np.vstack([flows[:1], flows]), parameters)
-    path = model.integrator.integrate(y, inputs[None, 1:], np.diff(layout.nodes), get_rtol("simulation"))[0]
+def _mark_logarithms(model: Model) -> list[bool]:
+    return [name in model.dae.positive for name in list_network_outputs(model)]
+
+
+def _simulate(grid: PhysicsGrid, point: Float[Array, "point"], deviates: Deviates) -> tuple[Variables, Inputs]:
+    """Return the DAE's variables and inputs at the nodes, from a first point."""
+    model = grid.problem.model
+    controls = (grid.control_parts * np.exp(grid.error_std * deviates)).sum(axis=2)
+    y, parameters = model.decode(point[None], controls[:1])
+    inputs = model.inputs(np.vstack([controls[:1], controls]), parameters)
+    path = model.integrator.integrate(y, inputs[None, 1:], np.diff(grid.nodes), get_rtol("simulation"))[0]
     if not np.isfinite(path).all():
-        raise SolverError(f"{layout.problem.source}: the prior's digester cannot be simulated under this feed")
+        raise SolverError(f"{grid.problem.source}: the model cannot be simulated from its prior under this feed")
     return np.vstack([y, path]), inputs
 
 
-def _floored(model: Model, y: Array) -> Array:
-    least = _FLOOR * y.max(axis=0)
-    return np.where(
-        [name in model.dae.positive for name in model.dae.variables] & (y.min(axis=0) < least), y + least, y
-    )
-
-
-def _hidden_layer(mesh: Mesh, outputs: int, earlier: WindowFit | None, seed: int) -> TimeNetwork:
-    """New units, but for the earlier ones that still lie within the window."""
-    new = TimeNetwork.over(mesh, outputs, seed)
+def _place_units(mesh: Mesh, outputs: int, earlier: WindowFit | None, seed: int) -> TimeNetwork:
+    """Return a network with new units, but for those of an earlier fit that still lie within the window."""
+    new = TimeNetwork.from_mesh(mesh, outputs, seed)
     if earlier is None:
         return new
     old = earlier.network
     kept = (old.centres > new.centres[0] - new.widths[0] / 3) & (old.centres + old.widths / 3 < earlier.end)
     added = new.centres - new.widths / 3 > old.centres[kept].max(initial=-np.inf)
-    centres, widths = np.append(old.centres[kept], new.centres[added]), np.append(old.widths[kept], new.widths[added])
-    return replace(new, centres=centres, widths=widths, weights=np.zeros((len(centres), outputs)))
+    centres = np.append(old.centres[kept], new.centres[added])
+    widths = np.append(old.widths[kept], new.widths[added])
+    return TimeNetwork(centres, widths, np.zeros((len(centres), outputs)), new.bias)
