@@ -6,6 +6,8 @@ import casadi as ca
 import numpy as np
 from scipy.linalg import block_diag, expm
 
+import adm1opt as ao
+
 SYSTEM = np.zeros((5, 5))  # a, b, leak, u, ∫b since midnight
 SYSTEM[0, [0, 2, 3]], SYSTEM[1, :2], SYSTEM[4, 1] = (-0.8, 1, 1), (0.8, -0.3), 1
 SEEN, NOISE = np.array([[1.0, 1, 0, 0, 0], [0, 0, 0, 0, 1], [1, 1, 0, 0, 0]]), np.array([0.1, 0.05, 0.2])
@@ -42,3 +44,9 @@ def linear_in_feed_errors(problem):
     """The tanks get the logarithm of the feed, so that its lognormal error enters as a normal one."""
     model = replace(problem.model, bind=lambda controls, parameters: {"u": ca.log(controls["u"]), **parameters})
     return replace(problem, model=model, schedule=replace(problem.schedule, values=np.exp(problem.schedule.values)))
+
+
+def assert_honest_bands(runs, least=85):
+    """Check that the truth is mostly within 2σ, but not nearly always within 1σ, as it is if the bands are too wide."""
+    figures = ao.score(runs)
+    assert figures["coverage"] > least and figures["coverage_1sigma"] < 88

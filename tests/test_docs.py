@@ -1,8 +1,11 @@
+import doctest
 import re
 import shlex
 import tomllib
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 from typer.main import get_command
 from typer.testing import CliRunner
@@ -22,9 +25,11 @@ def blocks(page, language):
 
 
 def having(language):
-    return pytest.mark.parametrize(
-        "page", [page for page in PAGES if blocks(page, language)], ids=lambda page: page.name
-    )
+    """Parametrise a test by the pages that have code in a language. Snippets that estimate or train are slow."""
+    slow = [pytest.mark.slow] if language == "python" else []
+    pages = [page for page in PAGES if blocks(page, language)]
+    marked = [pytest.param(page, marks=[] if page.stem == "README" else slow, id=page.name) for page in pages]
+    return pytest.mark.parametrize("page", marked)
 
 
 @pytest.fixture
@@ -70,6 +75,21 @@ def test_tables_are_valid(page, tmp_path):
         else:
             table = {"feeds": {"maize": table}} if "substrate" in table else table
             assert ao.example_plant().updated(**table) != ao.example_plant()
+
+
+def find_examples(name):
+    """Return the examples in the docstrings of a public name and of its members."""
+    finder = doctest.DocTestFinder()
+    found = finder.find(getattr(ao, name), name, module=False, globs={}) if callable(getattr(ao, name)) else []
+    return [test for test in found if test.examples]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ao.__all__)
+def test_docstring_examples_run(name, twin):
+    for test in find_examples(name):
+        test.globs.update(ao=ao, np=np, pd=pd, plant=twin.plant, log=twin.log)
+        assert doctest.DocTestRunner(verbose=False).run(test).failed == 0
 
 
 def test_the_api_page_lists_every_public_name():

@@ -21,6 +21,7 @@ def test_estimate_a_twin():
     assert Path("twin.png").exists()
 
 
+@pytest.mark.slow
 def test_own_constraint():
     made = runpy.run_path(EXAMPLES / "own_constraint.py")
     assert made["held"]["acetate"].max() == pytest.approx(made["limit"], rel=0.01)
@@ -31,6 +32,7 @@ def test_own_model():
     assert abs(k["value"] - 0.5) < 3 * k["std"] < 0.02
 
 
+@pytest.mark.slow
 def test_muscatine_on_a_simulated_file_of_the_same_layout(monkeypatch):
     plant = ao.Plant.load(EXAMPLES / "muscatine/plant.toml")
     usual = {"primary": {"usual": 12_000}, "activated": {"usual": 7_000}, "waste": {"usual": 15_000}}
@@ -42,23 +44,27 @@ def test_muscatine_on_a_simulated_file_of_the_same_layout(monkeypatch):
     assert made["fit"].times[0] == pd.Timestamp("2020-06-01") and made["scores"]["Biogas"]["within 2 sigma, %"] > 80
 
 
+@pytest.mark.slow
 def test_moving_horizon():
     made = runpy.run_path(EXAMPLES / "moving_horizon.py")
     assert made["now"]["status"] == "solved" and made["now"].time == made["rows"].index[-1]
 
 
+@pytest.mark.slow
 def test_moving_horizon_with_a_constraint():
     made = runpy.run_path(EXAMPLES / "moving_horizon_constrained.py")
     assert made["held"]["acetate"].max() == pytest.approx(made["limit"], rel=1e-3)
     assert made["free"]["acetate"].max() > 1.1 * made["limit"] and made["errors"][1] < made["errors"][0]
 
 
+@pytest.mark.slow
 def test_beside_a_plant():
     made = runpy.run_path(EXAMPLES / "beside_a_plant.py")
     assert made["run"].now.time == made["now"].time and made["run"].now["VFA"] != made["now"]["VFA"]
     assert Path("forecast.png").exists()
 
 
+@pytest.mark.slow
 def test_plan_feed():
     pytest.importorskip("omlt")
     made = runpy.run_path(f"{EXAMPLES}/plan_feed.py", run_name="__main__")

@@ -44,11 +44,6 @@ def check(folder):
     return compare
 
 
-def known_break(reason, raises=AssertionError):
-    """Mark a case in which a file of the release needs the changelog's upgrade step to mean what it meant."""
-    return pytest.mark.xfail(strict=True, raises=raises, reason=reason)
-
-
 def assert_same_values(found, expected, rel):
     """Compare every expected entry, floats to within `rel`. Later versions may add entries."""
     for name, value in expected.items():
@@ -123,41 +118,27 @@ def test_a_plant_file_with_every_key_gives_the_same_estimate(folder):
     assert_same_row(fit.table.iloc[-1], files / "filtered.csv", rel=1e-4)
 
 
-@pytest.mark.parametrize(
-    "digester",
-    [
-        pytest.param({}, id="as stored", marks=known_break("the default pressure was 0.94 bar, and is now 1.013")),
-        pytest.param(RELEASE_PRESSURE, id="upgraded"),
-    ],
-)
-def test_a_plant_file_of_the_default_convention_has_the_same_steady_state(digester, plant, folder):
-    state = ao.steady_state(plant.updated(digester=digester), {"maize": 9, "slurry": 12})
-    assert state.to_dict() == pytest.approx(pd.read_csv(folder / "steady.csv").iloc[0].to_dict(), rel=1e-5)
+def test_a_plant_file_has_the_same_steady_state_once_it_states_the_pressure_of_the_release(plant, folder):
+    """The release's default pressure was a mistake. This test and the next two follow the upgrade steps."""
+    expected = pd.read_csv(folder / "steady.csv").iloc[0]
+    feed = {"maize": 9, "slurry": 12}
+    upgraded = ao.steady_state(plant.updated(digester=RELEASE_PRESSURE), feed)
+    assert upgraded.to_dict() == pytest.approx(expected.to_dict(), rel=1e-5)
+    assert ao.steady_state(plant, feed)["p_total"] - expected["p_total"] == pytest.approx(0.073, abs=0.002)
 
 
-@pytest.mark.parametrize(
-    "unit",
-    [
-        pytest.param("ton/d", id="as stored", marks=known_break("ton is now refused", ao.InputError)),
-        pytest.param("short_ton/d", id="upgraded"),
-    ],
-)
-def test_a_plant_file_with_a_feed_in_tons_gives_the_same_flow(unit, folder):
+def test_a_plant_file_with_a_feed_in_tons_is_told_how_to_say_which(folder):
     path = folder / "units/ton.toml"
-    path.write_text(path.read_text().replace("ton/d", unit))
+    with pytest.raises(ao.InputError, match="short_ton"):
+        ao.Plant.load(path)
+    path.write_text(path.read_text().replace("ton/d", "short_ton/d"))
     assert ao.Plant.load(path).flows({"slurry": 30}) == pytest.approx([27.2155422])
 
 
-@pytest.mark.parametrize(
-    "unit",
-    [
-        pytest.param("Nm3/d", id="as stored", marks=known_break("Nm3 was at gas_reference_c, and is now at 0 °C")),
-        pytest.param("m3/d", id="upgraded"),
-    ],
-)
-def test_a_plant_file_with_a_meter_in_normal_cubic_metres_gives_the_same_scale(unit, folder):
+def test_a_meter_in_normal_cubic_metres_is_at_zero_degrees_unless_its_unit_is_changed(folder):
     path = folder / "units/Nm3.toml"
-    path.write_text(path.read_text().replace("Nm3/d", unit))
+    assert ao.Plant.load(path).sensor_scale("Q_gas") == pytest.approx(273.15 / 293.15)
+    path.write_text(path.read_text().replace("Nm3/d", "m3/d"))
     assert ao.Plant.load(path).sensor_scale("Q_gas") == pytest.approx(1)
 
 

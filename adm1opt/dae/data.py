@@ -129,6 +129,9 @@ class Schedule:
             values: in each input's unit. NaN leaves an input as it is.
             rel_std: their relative error, for all or for each.
             adding: whether they are doses, or corrections of doses, that add to the present values.
+
+        Returns:
+            A schedule with further edges at `start` and `end`.
         """
         if not (given := ~np.isnan(values)).any():
             return self

@@ -146,12 +146,12 @@ class OnlineEstimator(Estimator):
             InputError, SolverError: as for `estimate`.
         """
         if not isinstance(plant, Problem):
-            return Run.start(
+            return Run.from_problem(
                 self, self.setup(plant, check_type(log, "log, which plant.read_log gives,", Log), False), late
             )
         if log is not None:
             raise InputError("start takes either a plant and its log, or a problem alone")
-        return Run.start(self, plant, late)
+        return Run.from_problem(self, plant, late)
 
     @abstractmethod
     def initial_state(self, problem: Problem) -> tuple[Problem, Any]:

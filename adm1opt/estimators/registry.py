@@ -11,13 +11,9 @@ if TYPE_CHECKING:
     from adm1opt.inference.model import Model
     from adm1opt.online.run import Run
 
-# Each method's class within `adm1opt.estimators`. By default, reconciliation compares all methods of one table.
-WHOLE_RECORD = {
-    "collocation": "collocation.estimator:Collocation",
-    "ukf-smoother": "ukf:UKFSmoother",
-    "pinn": "pinn.estimator:PINN",
-}
-ONLINE = {"mhe": "mhe.estimator:MHE", "ukf": "ukf:UKF", "observer": "observer.estimator:Observer"}
+# The public name of each method's class. By default, reconciliation compares all methods of one table.
+WHOLE_RECORD = {"collocation": "Collocation", "ukf-smoother": "UKFSmoother", "pinn": "PINN"}
+ONLINE = {"mhe": "MHE", "ukf": "UKF", "observer": "Observer"}
 METHODS = WHOLE_RECORD | ONLINE
 
 
@@ -28,8 +24,8 @@ def check_method(method: str) -> str:
 
 
 def get_estimator_class(method: str) -> "type[Estimator]":
-    """Import the class of a method."""
-    return resolve_name(f"adm1opt.estimators.{METHODS[check_method(method)]}")
+    """Import the class of a method. If a library that it needs is missing, the error says how to install it."""
+    return resolve_name(f"adm1opt:{METHODS[check_method(method)]}")
 
 
 def get_online_class(method: str) -> "type[Estimator]":

@@ -81,7 +81,7 @@ def follow(
                     tell(note)
                 known_notes = set(log.remarks.notes)
                 if run is None:
-                    run = Run.start(estimator, estimator.setup(plant, log, pool=False), late, rows=1)
+                    run = Run.from_problem(estimator, estimator.setup(plant, log, pool=False), late, rows=1)
                     run.save(saved)  # The checkpoint comes first, so that a result without one is never ours.
                 for message in _list_warnings(run, snapshot, before, paths if once else paths[1:]):
                     tell(message)

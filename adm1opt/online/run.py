@@ -60,7 +60,9 @@ class Run:
         self.retained = checkpoint.retained
 
     @classmethod
-    def start(cls, estimator: OnlineMethod, problem: Problem, late: str | timedelta, rows: int | None = None) -> Self:
+    def from_problem(
+        cls, estimator: OnlineMethod, problem: Problem, late: str | timedelta, rows: int | None = None
+    ) -> Self:
         """Start a run that has been through all of a problem's times, or through so many `rows` of them."""
         late_days = parse_days(late, "late")
         if problem.times[0] < 0:

@@ -60,6 +60,9 @@ class Twin:
 def example_plant() -> Plant:
     """Return a farm plant with four feeds, a gas meter and analyser, a pH probe and a solids probe.
 
+    Returns:
+        The plant that the manual uses in its examples.
+
     Example:
         >>> list(ao.example_plant().feeds)
         ['maize', 'manure', 'litter', 'slurry']

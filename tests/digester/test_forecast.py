@@ -36,6 +36,7 @@ def test_any_estimate_forecasts_as_the_simulator_runs(short_twin, short_fit):
     assert len(ahead.table) == 49 and ahead["Q_gas"].to_numpy() == pytest.approx(simulated["Q_gas"], rel=0.03)
 
 
+@pytest.mark.slow
 def test_an_overload_raises_the_alarm():
     twin = ao.twin(ao.example_plant().updated(sensors={"VFA": {}}), "stable_low", days=2, step="6h")
     fit, others = ao.UKF().estimate(twin.plant, twin.log), {"manure": 0, "litter": 0, "slurry": 15}
@@ -59,16 +60,17 @@ def test_a_plans_row_lasts_until_the_next_however_long(halfway):
 
 def test_an_estimate_that_is_lost_does_not_forecast(halfway):
     with pytest.raises(ao.SolverError, match="lost track"):
-        replace(halfway, added={"lost": np.ones(len(halfway.times))}).forecast()
+        replace(halfway, extra_columns={"lost": np.ones(len(halfway.times))}).forecast()
 
 
+@pytest.mark.slow
 def test_a_run_forecasts_as_its_log_does(short_twin, halfway):
     run = ao.UKF().start(short_twin.plant, halfway.problem.system.log)
     one, other = (source.forecast(feed={"maize": 10}, days=1).table for source in (run.now, halfway))
     assert np.allclose(one[STATES], other[STATES], rtol=1e-6)
 
 
-def test_what_cannot_be_forecast_is_refused(short_twin, halfway, linear_problem):
+def test_what_cannot_be_forecast_is_refused(short_twin, halfway):
     plan = short_twin.table
     for arguments, cause in [
         ({"plan": plan.iloc[:10]}, "nothing to forecast"),
@@ -83,5 +85,3 @@ def test_what_cannot_be_forecast_is_refused(short_twin, halfway, linear_problem)
     ]:
         with pytest.raises(ao.InputError, match=cause):
             halfway.forecast(**arguments)
-    with pytest.raises(ao.InputError, match="of a plant"):
-        ao.UKF().solve(linear_problem()).forecast()

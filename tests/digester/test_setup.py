@@ -34,6 +34,7 @@ def test_no_parameters_at_all(short_twin, short_fit, known_kinetics):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "column", "change", "expected"),
     [
@@ -50,12 +51,14 @@ def test_a_sensors_gain_or_offset_is_found(short_twin, known_kinetics, name, col
     assert abs(found["value"] - expected) < min(3 * found["std"], abs(found["prior"] - expected) / 2)
 
 
+@pytest.mark.slow
 def test_a_feeds_strength_is_found(short_twin, known_kinetics):
     plant = known_kinetics.updated(feeds={"litter": {"strength": 0.75}}, estimate={"parameters": ["litter.strength"]})
     found = estimate(plant, short_twin.table).parameters.loc["litter.strength"]
     assert found["prior"] == 0.75 and abs(found["value"] - 1) < min(3 * found["std"], 0.1)
 
 
+@pytest.mark.slow
 def test_a_known_state_narrows_the_estimate(short_twin, short_fit):
     true = short_twin.truth["S_I"].iloc[0]
     fit = estimate(
@@ -65,6 +68,7 @@ def test_a_known_state_narrows_the_estimate(short_twin, short_fit):
     assert fit.std["S_I"].iloc[0] < 0.3 * short_fit.std["S_I"].iloc[0]
 
 
+@pytest.mark.slow
 def test_a_known_history_narrows_the_prior(short_twin, short_fit):
     feed = {"maize": 9, "manure": 10, "slurry": 10}
     plant = short_twin.plant.updated(prior={"history": [{"days": 900, "feed": feed}]})
@@ -83,6 +87,7 @@ def test_the_readings_do_not_narrow_the_prior_of_the_kinetics(short_fit):
     assert problem.prior.covariance[-26:, -26:] == pytest.approx(0.25**2 * np.eye(26), abs=1e-6)
 
 
+@pytest.mark.slow
 def test_bands_widen_across_a_gap(short_twin, short_fit):
     table = short_twin.table.drop(short_twin.table.index[60:108])
     fit = estimate(short_twin.plant, table)

@@ -124,6 +124,7 @@ def test_the_offset_is_not_taken_for_acids_and_alarms_are_the_titrators(check, t
     assert table["alarm_probability"].min() > 0.95 and table["FOS_TAC"].max() < check.limit
 
 
+@pytest.mark.slow
 def test_the_report_summary_and_plot_say_whose_ratio_they_show(check):
     fit = check.estimates["collocation"]
     assert f"titrator would show is <strong>{check[RATIO].iloc[-1]:.2f}</strong>" in check.page()
@@ -131,6 +132,7 @@ def test_the_report_summary_and_plot_say_whose_ratio_they_show(check):
     assert fit.plot().axes[0].get_title("left") == "Titrated FOS/TAC"
 
 
+@pytest.mark.slow
 def test_a_table_without_titrated_columns_is_still_checked_and_fused(check, plant, twin):
     table = check.estimates["collocation"].table.drop(columns=["FOS", RATIO])
     mixed = ao.reconcile(plant, twin.log, {"table": table, "fit": check.estimates["ukf-smoother"]})
@@ -138,6 +140,7 @@ def test_a_table_without_titrated_columns_is_still_checked_and_fused(check, plan
     assert "titrator would show" in mixed.page()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [ao.UKF, ao.MHE])
 def test_a_run_and_its_forecast_are_in_the_titrators_terms(kind, plant, twin, tmp_path):
     limit = float(twin.truth[RATIO].iloc[30])

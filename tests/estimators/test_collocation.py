@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 import pytest
+from oracles import assert_honest_bands
 from pyomo.dae import ContinuousSet, DerivativeVar
 
 import adm1opt as ao
@@ -29,6 +30,7 @@ def test_control_errors_and_drift_are_weighed_as_in_the_smoother(linear_problem)
     assert smooth(problem, fit.trajectory)[0].errors == pytest.approx(fit.trajectory.errors, abs=3e-3)
 
 
+@pytest.mark.slow
 def test_twins_of_every_mode_are_recovered_within_their_bands():
     plant, runs = ao.example_plant().updated(sensors={"VFA": {}, "TAC": {}}), []
     for mode in ("stable_low", "low_high", "oscillating", "stable_high"):
@@ -37,7 +39,8 @@ def test_twins_of_every_mode_are_recovered_within_their_bands():
         assert fit.misfit.loc[["biogas", "pH"], "sigmas"].between(0.8, 1.2).all()
         runs.append((fit.table, twin.truth))
     figures = ao.score(runs)
-    assert figures["overall"] < 11 and figures["fos_tac_rmse"] < 0.04 and figures["coverage"] > 80
+    assert figures["overall"] < 11 and figures["fos_tac_rmse"] < 0.04
+    assert_honest_bands(runs, least=80)
 
 
 @pytest.fixture
@@ -75,6 +78,7 @@ def test_editing_our_own_equations_changes_the_solution(built, short_fit):
     assert built.solve()["S_I"].std() < 1e-6 < short_fit["S_I"].std()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("program", ["pounce", "ipopt"])
 def test_an_executable_finds_the_same_estimate(short_fit, program):
     try:
@@ -97,6 +101,7 @@ def test_a_wrong_unit_is_never_an_estimate(short_twin):
             estimate(plant, short_twin.table.iloc[:rows])
 
 
+@pytest.mark.slow
 def test_spikes_are_set_aside_and_change_nothing_else(short_twin):
     spiked, clean = short_twin.table.iloc[:72].copy(), short_twin.table.iloc[:72].copy()
     for time, name, value in (("2026-01-05 20:00", "biogas", 0), ("2026-01-06 09:00", "pH", 9999)):
@@ -107,6 +112,7 @@ def test_spikes_are_set_aside_and_change_nothing_else(short_twin):
     assert ao.nrmse(fit.table, expected.table).drop("S_cat").max() < 0.1
 
 
+@pytest.mark.slow
 def test_a_lasting_fault_is_named(short_twin):
     table = short_twin.table.iloc[:48].copy()
     table.loc["2026-01-05 20:00":"2026-01-05 23:00", "pH"] -= 1
@@ -114,6 +120,7 @@ def test_a_lasting_fault_is_named(short_twin):
         estimate(short_twin.plant, table)
 
 
+@pytest.mark.slow
 def test_a_true_overload_is_followed_and_not_taken_for_spikes(short_twin):
     plant, rng = short_twin.plant, np.random.default_rng(0)
     table = short_twin.table[list(plant.feeds)].iloc[:97:2].copy()
@@ -138,10 +145,12 @@ def test_a_reading_of_zero_means_below_detection(short_twin):
     assert estimate(plant, short_twin.table.iloc[:24].assign(S_cat=0.0)).misfit.loc["S_cat", "sigmas"] < 0.1
 
 
+@pytest.mark.slow
 def test_a_repeat_gives_the_same_numbers(short_twin, short_fit):
     pd.testing.assert_frame_equal(estimate(short_twin.plant, short_twin.table).table, short_fit.table, check_exact=True)
 
 
+@pytest.mark.slow
 def test_pulses_amounts_and_averages():
     small = {"liquid_volume_m3": 0.015, "gas_volume_m3": 0.003}
     feeds = {

@@ -7,7 +7,7 @@ import pyomo.environ as pyo
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from oracles import kalman, linear_in_feed_errors
+from oracles import assert_honest_bands, kalman, linear_in_feed_errors
 
 import adm1opt as ao
 from adm1opt.estimators.collocation.discretised import _condense
@@ -101,7 +101,8 @@ def test_every_row_is_solved_from_the_first_on(fit, short_twin, short_filtered):
     assert fit.statistics["solves"] == 60 and fit.solves["seconds"].min() > 0 and "seconds" not in fit.table
     assert fit.solves["window"].iloc[0] < 0.05 and fit.solves["window"].iloc[24:44].between(0.5, 0.75).all()
     ours, filters = (ao.score([(one.table.iloc[:60], short_twin.truth)]) for one in (fit, short_filtered))
-    assert ours["overall"] < 1.3 * filters["overall"] and ours["coverage"] > 85
+    assert ours["overall"] < 1.3 * filters["overall"]
+    assert_honest_bands([(fit.table, short_twin.truth)])
     assert not np.allclose(fit["S_ac"], short_filtered["S_ac"].iloc[:60], rtol=1e-3)
 
 
@@ -130,6 +131,7 @@ def test_a_late_value_lands_where_it_was_drawn(saved, table, fit, row):
     assert sigmas_apart(now, fit.table.iloc[-1]) < 0.25 * sigmas_apart(without, fit.table.iloc[-1])
 
 
+@pytest.mark.slow
 def test_between_solves_the_filter_carries_the_estimate(short_twin, table, fit):
     sparse = quick("12h", "6h", every="6h").estimate(short_twin.plant, short_twin.plant.read_log(table))
     assert "".join(sparse["status"].str[0]).count("sfffff") >= 3
@@ -137,6 +139,7 @@ def test_between_solves_the_filter_carries_the_estimate(short_twin, table, fit):
     assert apart[sparse["status"] == "solved"].max() < 0.05 < apart[sparse["status"] == "filtered"].median() < 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("row", "sensor", "value"), [(9, "biogas", 0.0), (40, "pH", 14.0)])
 def test_one_wild_reading_does_not_move_the_estimate(short_twin, table, row, sensor, value):
     fits = []
@@ -161,6 +164,7 @@ def test_the_further_off_a_reading_the_less_it_pulls(linear_problem):
     assert pull(3) > pull(5) > pull(6.5) > 0.01 > abs(pull(30)) and pull(30, robust=False) > 5 * pull(3)
 
 
+@pytest.mark.slow
 def test_bounds_and_constraints_hold_at_every_row(short_twin, table, fit):
     cap, rate = 0.7 * fit["S_ac"].iloc[24:40].min(), 1.1 * fit.parameter_paths["k_dec_ac"].max()
 
@@ -253,6 +257,7 @@ def test_a_log_in_which_nothing_is_solved_is_no_estimate(short_filtered):
         ao.MHE(max_iterations=1).solve(first)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("program", ["pounce", "ipopt"])
 def test_an_executable_finds_the_same_estimate(saved, table, fit, program):
     try:
@@ -263,6 +268,7 @@ def test_an_executable_finds_the_same_estimate(saved, table, fit, program):
     assert now["status"] == "solved" and sigmas_apart(now, fit.table.iloc[31]) < 0.01
 
 
+@pytest.mark.slow
 def test_pulses_and_averages_that_overlap():
     feeds = {name: {"unit": "t"} for name in ao.example_plant().feeds}
     plant = ao.example_plant().updated(feeds=feeds, sensors={"biogas": {"averaged": True}})

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 import pytest
+from oracles import assert_honest_bands
 
 import adm1opt as ao
 from adm1opt.adm1da.forms import QUASI_STEADY, SLOW_AMMONIA
@@ -69,7 +70,8 @@ def test_it_fits_the_readings_and_finds_what_collocation_finds(fit, short_twin):
     exact = ao.Collocation().transcribe(fit.problem).solve()
     assert fit.misfit["sigmas"].between(0.8, 1.15).all() and apart(fit, exact) < 0.4
     assert (fit.std / exact.std)[list(ao.STATES)].median().median() == pytest.approx(1, abs=0.1)
-    assert ao.score([(fit.table, short_twin.truth)])["coverage"] > 85 and (fit["S_cat"] == 0).all()
+    assert_honest_bands([(fit.table, short_twin.truth)])
+    assert (fit["S_cat"] == 0).all()
 
 
 def test_training_finds_the_states_and_kinetics_from_a_start_that_is_far_off(fit):
@@ -173,6 +175,7 @@ def test_an_update_trains_on_while_the_window_grows_or_slides(early, short_twin,
         early.update(short_twin.log.between(start="2026-01-05T05:00"))
 
 
+@pytest.mark.slow
 def test_a_long_log_is_covered_window_by_window_and_a_corrected_one_again(early, fit, short_twin):
     whole = early.update(short_twin.log.between(end="2026-01-10"))
     assert len(whole.windows) >= 3 and whole.misfit["sigmas"].max() < 1.15
@@ -234,6 +237,7 @@ def test_each_windows_network_loads_in_omlt(early, short_twin, tmp_path):
         assert [pyo.value(z) for z in last.z.values()] == pytest.approx(piece.network(day.numpy()[0])[0], abs=1e-9)
 
 
+@pytest.mark.slow
 def test_pulses_averages_and_missing_readings():
     feeds = {name: {"unit": "t"} for name in ao.example_plant().feeds}
     plant = ao.example_plant().updated(feeds=feeds, sensors={"biogas": {"averaged": True}})

@@ -32,6 +32,7 @@ def test_spikes_on_the_first_day_are_set_aside_too(short_twin):
     assert fit.set_aside.index.equals(table.index[[10, 11]])
 
 
+@pytest.mark.slow
 def test_a_run_sets_aside_what_a_batch_does_even_when_the_fault_outlasts_its_memory(short_twin):
     plant, rows = short_twin.plant, ao.twin(short_twin.plant, "stable_low", days=30, step="12h").table
     rows.loc[rows.index[34] :, "biogas"] = 0
@@ -42,6 +43,7 @@ def test_a_run_sets_aside_what_a_batch_does_even_when_the_fault_outlasts_its_mem
     assert now["Q_gas"] == pytest.approx(ao.UKF().estimate(plant, plant.read_log(rows))["Q_gas"].iloc[-1], rel=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [ao.UKF, ao.Collocation])
 def test_minute_rows_are_pooled_and_written_in_full(method, tmp_path):
     twin = ao.twin(ao.example_plant(), "stable_low", seed=2, days=1.5, step="1min")
@@ -74,6 +76,7 @@ def equipped():
     return plant, table, truth
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["Collocation", "PINN", "MHE"])
 def test_estimators_take_logged_conditions_additives_ash_and_wet_gas(equipped, method):
     if method == "PINN":
@@ -82,9 +85,12 @@ def test_estimators_take_logged_conditions_additives_ash_and_wet_gas(equipped, m
     fit = getattr(ao, method)().estimate(plant, plant.read_log(table))
     assert fit.misfit["sigmas"].max() < 1.4 and ao.nrmse(fit.table, truth, ["Q_gas", "pH", "TS"]).max() < 3
     assert ao.score([(fit.table, truth.assign(transient=1))])["coverage"] > 85
+    # This truth has the prior's own kinetics, so the hidden states are closer to it than their bands say.
+    assert (fit.std["Q_gas"] / fit["Q_gas"]).median() < 0.02 and fit.std["pH"].median() < 0.03
     assert fit.forecast(days=0.5)["Q_gas"].iloc[-1] == pytest.approx(truth["Q_gas"].iloc[-1], rel=0.08)
 
 
+@pytest.mark.slow
 def test_a_run_takes_logged_conditions_as_a_log_does(equipped):
     plant, table, _ = equipped
     run = ao.UKF().start(plant, plant.read_log(table.iloc[:14]))
@@ -95,6 +101,7 @@ def test_a_run_takes_logged_conditions_as_a_log_does(equipped):
     assert now["S_nh3"] == pytest.approx(ao.UKF().estimate(plant, log)["S_nh3"].iloc[-1], rel=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [ao.UKF, ao.UKFSmoother])
 def test_bands_widen_when_the_sensors_are_missed(short_twin, method):
     told = {"biogas": {"rel_std": 0.012}, "methane": {"std": 0.4}, "pH": {"std": 0.012}, "TS": {"rel_std": 0.012}}

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from oracles import assert_honest_bands
 
 import adm1opt as ao
 from adm1opt.adm1da.species import BLOCKS
@@ -20,8 +21,14 @@ def filtered(plant, table, **options):
 
 
 def test_the_filter_follows_a_twin_with_honest_innovations(short_twin, short_filtered):
-    figures, table = ao.score([(short_filtered.table, short_twin.truth)]), short_filtered.table
-    assert figures["overall"] < 20 and figures["coverage"] > 80
+    table = short_filtered.table
+    unread = short_twin.table.copy()
+    unread.loc[unread.index[1] :, list(short_twin.plant.sensors)] = np.nan
+    first_row_alone = filtered(short_twin.plant, unread).table
+    ours, baseline = (ao.score([(result, short_twin.truth)]) for result in (table, first_row_alone))
+    assert ours["overall"] < 0.95 * baseline["overall"] < 19
+    assert ours["fos_tac_rmse"] < 0.25 * baseline["fos_tac_rmse"] and ours["S_ac"] < 0.3 * baseline["S_ac"]
+    assert_honest_bands([(table, short_twin.truth)])
     assert np.isfinite(table.to_numpy()).all() and (table[STATES].drop(columns=["S_an", "S_cat"]) > 0).all(axis=None)
     assert table["NIS"].sum() / table["NIS_count"].sum() == pytest.approx(1, abs=0.2)
     sigmas = (short_twin.table["biogas"] - table["biogas_predicted"]) / table["biogas_predicted_std"]
@@ -42,6 +49,7 @@ def test_cutting_the_end_changes_no_earlier_row(short_twin, short_filtered, rows
     pd.testing.assert_frame_equal(cut, short_filtered.table.iloc[:rows], check_exact=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stamp", ["start", "end"])
 def test_means_are_predicted_without_their_row_or_any_later_one(stamp):
     plant = LOW_PRESSURE.updated(sensors={"biogas": {"averaged": True, "rel_std": 0.01}})
@@ -68,6 +76,7 @@ def test_the_alarm_is_the_band_above_the_limit(short_twin, short_filtered):
     assert fit.probability("pH", above=ph + std).iloc[-1] == pytest.approx(0.1587, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_an_acidified_start_is_found():
     twin = ao.twin(ao.example_plant().updated(sensors={"VFA": {"rel_std": 0.1}}), "stable_high", 0, days=3)
     fit = ao.UKF().estimate(twin.plant, twin.log)
@@ -75,9 +84,11 @@ def test_an_acidified_start_is_found():
     assert fit["FOS_TAC"].to_numpy() == pytest.approx(twin.truth["FOS_TAC"], rel=0.25)
 
 
+@pytest.mark.slow
 def test_a_prior_four_times_as_wide_does_no_harm(short_twin):
     fit = filtered(short_twin.plant.updated(estimate={"std": {"kinetics": 1.0}}), short_twin.table.iloc[:72])
-    assert ao.score([(fit.table, short_twin.truth)])["coverage"] > 80 and not fit["lost"].any()
+    assert_honest_bands([(fit.table, short_twin.truth)])
+    assert not fit["lost"].any() and ao.nrmse(fit.table, short_twin.truth, ["Q_gas", "TS"]).max() < 1.5
 
 
 def test_a_spike_is_set_aside_and_recorded(short_twin, short_filtered):
@@ -89,6 +100,7 @@ def test_a_spike_is_set_aside_and_recorded(short_twin, short_filtered):
     assert ao.nrmse(fit.table, short_filtered.table).median() < 0.5
 
 
+@pytest.mark.slow
 def test_a_lasting_surprise_loosens_the_model_and_is_followed(short_twin):
     table = short_twin.table.iloc[:90].copy()
     table.loc[table.index[48] :, "biogas"] *= 0.85
@@ -114,6 +126,7 @@ def test_readings_do_not_move_a_block_that_runs_open_loop(short_twin):
     assert other["maize_estimated"] == pytest.approx(table["maize"].iloc[-2]) and other["maize_estimated_std"] < 1e-9
 
 
+@pytest.mark.slow
 def test_a_feed_is_estimated_across_a_gap():
     short_twin = ao.twin(LOW_PRESSURE, "low_high", seed=3, days=6)
     table, gap = short_twin.table.copy(), short_twin.table.index[100:]
@@ -124,6 +137,7 @@ def test_a_feed_is_estimated_across_a_gap():
     assert 0.06 < std / found < 0.4 and abs(found - fed) < 3 * std
 
 
+@pytest.mark.slow
 def test_a_feed_that_is_never_logged_is_estimated():
     twin = ao.twin(ao.example_plant(), "stable_low", 2, history="constant", days=30, step="6h")
     table, truth = twin.table.iloc[:16], twin.table.iloc[:16].mean()
@@ -134,6 +148,7 @@ def test_a_feed_that_is_never_logged_is_estimated():
     assert fit.parameters.loc[f"{main}.level", "informed"] and not get_log(fit.problem).gaps
 
 
+@pytest.mark.slow
 def test_hypotheses_are_reviewed_and_in_the_end_merged(monkeypatch):
     short_twin = ao.twin(LOW_PRESSURE, "low_high", seed=3, days=6)
     monkeypatch.setattr(bank, "REINITIALISATION_DAYS", (1.5,))
@@ -150,6 +165,7 @@ def test_hypotheses_are_reviewed_and_in_the_end_merged(monkeypatch):
     assert merged.mean[kinetics] == pytest.approx(mixed.mean[kinetics], abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_thorough_review_brings_back_kinds_of_past_that_were_dropped(short_twin):
     ukf = ao.UKF(thorough=True)
     problem, first = ukf.initial_state(ukf.setup(short_twin.plant, short_twin.log.between(end="2026-01-07T01:00")))

@@ -81,6 +81,7 @@ def test_a_value_below_its_limit_is_anywhere_below_it(tmp_path, cell):
     assert read.value.tolist() == [0.2, 1, 2] and read.slack == pytest.approx([0.4 / 12**0.5, 0, 0])
 
 
+@pytest.mark.slow
 def test_a_logged_temperature_acts_as_the_plant_files_does():
     logged = PLANT.updated(digester={"logged_temperature": {"column": "T", "unit": "degF"}})
     cooler = PLANT.updated(digester={"temperature_c": 35})

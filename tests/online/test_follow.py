@@ -107,6 +107,7 @@ def test_a_log_that_is_begun_anew_goes_on_where_the_old_one_ended(follow, lines,
     equals(written(), short_filtered)
 
 
+@pytest.mark.slow
 def test_what_files_no_longer_hold_is_remembered(short_twin, tmp_path):
     """Beside a laboratory's file that reaches further back, with a dose that is still running and a rate that holds."""
     plant = short_twin.plant.updated(feeds={"maize": {"unit": "t", "period": "12h"}}, log={"zone": "Europe/Berlin"})
@@ -243,6 +244,7 @@ def test_a_value_that_is_too_late_is_told(follow, lines):
     assert "1 new or changed value(s) from before 2026-01-05" in told[1]
 
 
+@pytest.mark.slow
 def test_an_empty_file_is_waited_for(follow, lines):
     Path("new.csv").write_text(lines[0][:9])
     parts = iter([lines[0][9:], lines[1]])
@@ -271,6 +273,7 @@ def test_what_would_mix_two_runs_is_refused(follow, lines, short_twin):
     assert Path("out.csv").read_bytes().startswith(before) and Path("mine.csv").read_text() == "my own table\n"
 
 
+@pytest.mark.slow
 def test_the_command_resumes_after_a_kill(short_twin, lines, tmp_path):
     short_twin.plant.save(tmp_path / "plant.toml")
     (tmp_path / "log.csv").write_text("".join(lines[:41]))

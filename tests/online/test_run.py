@@ -23,9 +23,9 @@ def give(run, table):
 
 def same(now, expected, rtol=0.0):
     row = expected if isinstance(expected, pd.Series) else expected.row
-    own = now.row.drop("methane_yield")
+    found = now.row.drop("methane_yield")
     pd.testing.assert_series_equal(
-        own, row.drop("methane_yield"), check_exact=not rtol, **{"rtol": rtol} if rtol else {}
+        found, row.drop("methane_yield"), check_exact=not rtol, **{"rtol": rtol} if rtol else {}
     )
 
 
@@ -51,6 +51,7 @@ def test_call_by_call_equals_the_whole_log(run, short_twin, short_filtered):
     assert now.innovations["sensor"].tolist() == list(run.plant.sensors) and now.incidents.empty
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [
@@ -100,6 +101,7 @@ def test_a_second_update_at_one_time_counts_as_much_as_the_first_unless_it_is_a_
     assert 0.7 < first < 1.4 and second == pytest.approx(first, rel=0.05) and repeat == 0
 
 
+@pytest.mark.slow
 def test_a_late_value_lands_between_rows_and_before_a_review(short_twin):
     plant, table = short_twin.plant.updated(sensors={"VFA": {"rel_std": 0.05}}), short_twin.table.iloc[:100]
     drawn = table.index[60] + HOUR / 3
@@ -178,6 +180,7 @@ def test_a_kill_during_a_save_leaves_the_last_checkpoint_whole(run, tmp_path):
     same(ao.resume(path).now, run.now)
 
 
+@pytest.mark.slow
 def test_what_a_run_holds_does_not_grow(short_twin, tmp_path, monkeypatch):
     monkeypatch.setattr(bank, "REINITIALISATION_DAYS", ())
     monkeypatch.setattr(bank, "COLLAPSE_DAY", 1.0)
