@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 from collections import Counter
 from dataclasses import fields, is_dataclass
 from pathlib import Path
@@ -62,3 +63,12 @@ def test_a_public_class_describes_its_fields(name):
 @pytest.mark.parametrize("name", [name for name in MAIN.split() if name in ao.__all__])
 def test_a_main_call_has_an_example(name):
     assert ">>>" in getattr(ao, name).__doc__
+
+
+def test_the_architecture_page_names_every_package_and_only_files_that_exist():
+    root = Path(__file__).parent.parent
+    page = (root / "docs/architecture.md").read_text(encoding="utf-8")
+    packages = {path.parent.name for path in (root / "adm1opt").glob("*/__init__.py")}
+    assert set(re.findall(r"^\| `(\w+)` \|", page.partition("## From a log")[0], re.MULTILINE)) == packages
+    files = re.findall(r"`([\w/]+\.(?:pyi?|md|toml))`", page)
+    assert [name for name in files if not (root / name).exists() and not (root / "adm1opt" / name).exists()] == []
