@@ -5,8 +5,8 @@ An annotation states an array's shape in jaxtyping's notation: `Float[Array, "ro
 """
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Shaped
 
-__all__ = ["Array", "Bool", "Float", "Int"]
+__all__ = ["Array", "Bool", "Float", "Int", "Shaped"]
 
 Array = np.ndarray

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from adm1opt.arguments import check_array, check_count, check_distinct, check_entries, check_items
-from adm1opt.arrays import Array, Bool, Float, Int
+from adm1opt.arrays import Array, Bool, Float, Int, Shaped
 from adm1opt.errors import InputError, check_names
 
 GAP_REL_STD = 0.5  # The relative error of an input on a day for which none is reported.
@@ -269,7 +269,7 @@ class Readings:
         return np.where(self.start == self.end, np.nextafter(self.start, -np.inf), self.start)
 
     @property
-    def reasons(self) -> Array:
+    def reasons(self) -> Shaped[Array, "n"]:
         """For each reading, the reason why it was set aside, in words. It is empty for a good one."""
         return np.array(_REASONS, dtype=object)[self.quality]
 

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from adm1opt.arrays import Array, Float
+from adm1opt.arrays import Array, Bool, Float
 
 
 class Layout(NamedTuple):
@@ -91,11 +91,11 @@ class Uncertainty:
     outputs: Float[Array, "steps outputs"]
 
 
-def apply_log(values: Float[Array, "... n"], positive: Sequence[bool] | Array) -> Float[Array, "... n"]:
+def apply_log(values: Float[Array, "... n"], positive: Sequence[bool] | Bool[Array, "n"]) -> Float[Array, "... n"]:
     """Return the values with the logarithm in place of each that is `positive`."""
     return np.log(values, out=values.copy(), where=positive)
 
 
-def undo_log(values: Float[Array, "... n"], positive: Sequence[bool] | Array) -> Float[Array, "... n"]:
+def undo_log(values: Float[Array, "... n"], positive: Sequence[bool] | Bool[Array, "n"]) -> Float[Array, "... n"]:
     """Return the inverse of `apply_log`."""
     return np.exp(values, out=values.copy(), where=positive)

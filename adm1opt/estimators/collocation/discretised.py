@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from adm1opt.arrays import Array, Float, Int
+from adm1opt.arrays import Array, Float, Int, Shaped
 from adm1opt.inference.gaussian import Gaussian, lower_solve
 from adm1opt.inference.layout import Trajectory, apply_log
 from adm1opt.inference.mesh import NODES, POINTS, InputErrors, Mesh
@@ -241,5 +241,5 @@ def _condense(
     return np.repeat(np.arange(sensors), size), condensed, triangles[:, -1]
 
 
-def _tabulate(values: Float[Array, "n"], *indices: Array) -> ParamValues:
+def _tabulate(values: Float[Array, "n"], *indices: Shaped[Array, "n"]) -> ParamValues:
     return dict(zip(zip(*(index.tolist() for index in indices), strict=True), values.tolist(), strict=True))

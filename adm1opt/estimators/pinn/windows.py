@@ -86,7 +86,9 @@ def cut_window(whole: Problem, start: float, end: float, prior: Gaussian) -> Pro
     return whole.replace(prior=prior, start=start, readings=readings[inside], times=times)
 
 
-def join_windows(results: Sequence[WindowResult], parts: Sequence[Trajectory | Uncertainty]) -> list[Array]:
+def join_windows(
+    results: Sequence[WindowResult], parts: Sequence[Trajectory | Uncertainty]
+) -> list[Float[Array, "times ..."]]:
     """Join the arrays of each window's part, as far as it gives the estimate. A shared time belongs to the earlier."""
     counts = [int(np.searchsorted(result.problem.grid, result.fit.until)) for result in results]
     pairs = list(zip(parts, counts, strict=True))
