@@ -18,6 +18,13 @@ def test_a_setting_that_is_nonsense_is_named(kind, name):
             getattr(ao, kind)(**{name: value})
 
 
+def test_an_observer_refuses_an_initialiser_and_anything_that_is_no_network():
+    with pytest.raises(ao.InputError, match="takes no initialiser"):
+        ao.Observer(initialiser=ao.HistorySearch())
+    with pytest.raises(ao.InputError, match=r"network comes from Observer\.load"):
+        ao.Observer("observer.npz")
+
+
 @pytest.mark.parametrize("name", ["steps", "seed", "device"])
 def test_an_argument_of_training_that_is_nonsense_is_named(name):
     for value in NONSENSE:

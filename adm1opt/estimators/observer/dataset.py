@@ -1,146 +1,186 @@
-"""Twins for the observer to learn from, drawn in batches and simulated at its own ticks."""
+"""The observer's training data: twins of a plant, drawn in batches and simulated at the network's own intervals.
+
+All the distributions are heuristics of our own, chosen to span the ways in which plants are fed and logged. A seed must
+always give the same weights, so the order of the random draws must not change.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+from jaxtyping import Shaped
+from numpy.random import Generator
 
-from adm1opt.arrays import Array
+from adm1opt.arrays import Array, Bool, Float, Int
 from adm1opt.dae.data import GAP_REL_STD, Readings
 from adm1opt.digester.unknowns import CAUSAL_NOISE_SCALE, TRACE, build_estimation_model
 from adm1opt.errors import SolverError
-from adm1opt.estimators.observer.features import TICK, Features, nominal_model, nominal_start, pictures
-from adm1opt.inference.model import Model
-from adm1opt.integrate.integrator import get_rtol
+from adm1opt.estimators.observer.features import (
+    INTERVAL,
+    Features,
+    build_nominal_model,
+    compute_targets,
+    spin_up_nominal,
+)
+from adm1opt.inference.model import Model, Parameters
+from adm1opt.integrate.integrator import Variables, get_rtol
 from adm1opt.plant.plant import Plant
 from adm1opt.twins.scenarios import HISTORIES, MODES, ScenarioSampler, usual_flows
 from adm1opt.twins.world import WET_CHEMISTRY
 
-_PER_MODE, _CANDIDATES, _TICKS = 8, 32, 140
-_USUAL_CADENCE = 0.6  # the share of series in which a sensor is read hourly or, for wet chemistry, daily
-_CADENCES = np.array([0.25, 1, 3, 6, 12, 24, 72, 168, np.inf]) / 24  # days between readings
+_Edges = Float[Array, "intervals+1"]  # In days.
+_Flows = Float[Array, "series intervals feeds"]  # In m³/d.
+
+_CANDIDATES = 32  # The digesters that are drawn for each mode.
+_SERIES_PER_MODE = 8  # Those of them that go into a batch.
+_INTERVALS = 140  # The length of a series.
+_REGULAR_INTERVALS = 0.75  # The share of them that have the usual length. Rows between the ends see shorter ones.
+_CADENCES = np.array([0.25, 1, 3, 6, 12, 24, 72, 168, np.inf]) / 24  # The days between a sensor's readings.
+# The shares of series in which:
+_USUAL_CADENCES = 0.6  # all sensors are read hourly or, for wet chemistry, daily;
+_SLOW_ROWS = 0.15  # the log's rows are up to a day apart, which limits every sensor;
+_SWINGING_RATION = 0.2  # the ration changes from day to day;
+_DAILY_DOSES = 0.7  # a feed that is logged as an amount comes once a day;
+_HOURLY_FEED = 0.8  # the feed is reported hourly, and not once in an interval.
 
 
 class TrajectoryBatch(NamedTuple):
-    """(series, ticks, ·) arrays. `ticks.read` is as yet without noise or holes."""
+    """Some simulated series, with the true targets and the mode of each. Their readings are exact and complete."""
 
-    ticks: Features
-    truth: Array
-    modes: Array
+    features: Features
+    truth: Float[Array, "series intervals targets"]
+    modes: Shaped[Array, "series"]
 
-    def of_series(self, which: Array) -> Self:
-        return type(self)(Features(*(own[which] for own in self.ticks)), self.truth[which], self.modes[which])
+    def select(self, series: Int[Array, "n"]) -> Self:
+        """Return the series at some positions."""
+        return type(self)(Features(*(part[series] for part in self.features)), self.truth[series], self.modes[series])
 
 
 @dataclass(frozen=True)
 class TrajectorySampler:
-    """Draws lessons about a plant's `model`. Each has every mode equally often."""
+    """Draws batches of twins from a plant's estimation model. A batch has every mode equally often."""
 
     plant: Plant
     model: Model
 
     @classmethod
-    def of(cls, plant: Plant) -> Self:
-        """An offset's prior depends on its sensor's level, for which the ideal digester's stands in."""
-        plant = plant.updated(prior=None)
-        ideal, flows = (
-            nominal_model(build_estimation_model(plant, Readings.merge(), CAUSAL_NOISE_SCALE)),
-            usual_flows(plant)[None],
-        )
-        y, now = nominal_start(plant, ideal, flows), np.zeros(1)
-        shown = pictures(ideal, y, ideal.inputs(flows, ideal.nominal), ideal.nominal[None])[1]
-        return cls(
-            plant,
-            build_estimation_model(
-                plant,
-                Readings.merge(*(Readings.of(j, now, now, own) for j, own in enumerate(shown.T))),
-                CAUSAL_NOISE_SCALE,
-            ),
-        )
+    def from_plant(cls, plant: Plant) -> Self:
+        """Make a plant's sampler.
 
-    def lesson(self, rng: np.random.Generator, long: bool = False) -> TrajectoryBatch:
-        """A `long` one has a third of the series, for three times as long."""
-        hours = np.where(
-            rng.random(_TICKS * (1 + 2 * long)) < 0.75, 24 * TICK, rng.integers(1, 16, _TICKS * (1 + 2 * long))
-        )
+        The prior of a sensor's offset depends on the level of its readings. Training has no log, so that level is taken
+        from the nominal digester under the usual feed.
+        """
+        plant = plant.updated(prior=None)
+        model = build_nominal_model(build_estimation_model(plant, Readings.merge()))
+        flows = usual_flows(plant)[None]
+        y = spin_up_nominal(plant, model, flows)
+        _, levels = compute_targets(model, y, model.inputs(flows, model.nominal), model.nominal[None])
+        day = np.zeros(1)
+        readings = Readings.merge(*(Readings.of(j, day, day, level) for j, level in enumerate(levels.T)))
+        return cls(plant, build_estimation_model(plant, readings, CAUSAL_NOISE_SCALE))
+
+    def draw_batch(self, rng: Generator, long: bool = False) -> TrajectoryBatch:
+        """Draw and simulate a batch. A `long` one has a third of the series, for three times as long."""
+        length = 3 * _INTERVALS if long else _INTERVALS
+        hours = np.where(rng.random(length) < _REGULAR_INTERVALS, 24 * INTERVAL, rng.integers(1, 16, length))
         hours[0] = rng.integers(1, 16)
         edges = np.append(0, np.cumsum(hours)) / 24
-        plans, parameters, y, modes = self._series(edges, _PER_MODE // 3 + 1 if long else _PER_MODE, rng)
-        true, logged = self._fed(plans, edges, rng)
+        per_mode = _SERIES_PER_MODE // 3 + 1 if long else _SERIES_PER_MODE
+        plans, parameters, y, modes = self._draw_digesters(edges, per_mode, rng)
+        true, logged = self._draw_flows(plans, edges, rng)
+        truth, readings = _simulate(self.model, y, true, parameters, edges)
 
-        nominal = np.tile(self.model.nominal, (len(y), 1))
-        first_day = np.diff(edges.clip(max=1)) @ logged
-        truth, read = _followed(self.model, y, true, parameters, edges)
-        ideal, expected = _followed(
-            self._ideal, nominal_start(self.plant, self._ideal, first_day), logged, nominal, edges
-        )
-        clock = np.broadcast_to(np.column_stack([np.diff(edges), edges[1:]]), (*logged.shape[:2], 2))
-        whole = np.flatnonzero(np.isfinite(truth + ideal).all(axis=(1, 2)))
-        return TrajectoryBatch(
-            Features(clock, logged, ideal, read, expected, np.ones(read.shape)), truth, modes
-        ).of_series(whole)
+        model = self._nominal_model
+        y = spin_up_nominal(self.plant, model, np.diff(edges.clip(max=1)) @ logged)
+        nominal, nominal_readings = _simulate(model, y, logged, np.tile(model.nominal, (len(y), 1)), edges)
 
-    def as_logged(self, ticks: Features, rng: np.random.Generator) -> Features:
-        """With each sensor read at some cadence, now and then out of order, and with its noise."""
-        series, length, sensors = ticks.read.shape
-        usual = np.array(
-            [1.0 if sensor.measures in WET_CHEMISTRY else 1 / 24 for sensor in self.plant.sensors.values()]
-        )
-        odd = (rng.random((series, 1, 1)) > _USUAL_CADENCE) & (rng.random((series, 1, sensors)) < 0.6)
-        rows = rng.choice(_CADENCES[:6], (series, 1, 1)) * (rng.random((series, 1, 1)) < 0.15)
-        cadence = np.maximum(np.where(odd, rng.choice(_CADENCES, odd.shape), usual), rows)
-        taken = np.floor(ticks.clock[..., 1:] / cadence + 1e-9 + np.where(odd, rng.random(odd.shape), 0.96))
-        out = rng.uniform(-2, 6, odd.shape) * length - np.arange(length)[:, None]
-        counts = np.diff(taken, axis=1, prepend=0) * ((out < 0) | (out > rng.exponential(10, odd.shape)))
-        noise = self.model.instrument_std(np.arange(sensors), ticks.read) / np.sqrt(counts.clip(min=1))
-        return ticks._replace(read=ticks.read + noise * rng.normal(size=counts.shape), counts=counts)
+        clock = np.broadcast_to(np.column_stack([np.diff(edges), edges[1:]]), (len(y), length, 2))
+        features = Features(clock, logged, nominal, readings, nominal_readings, np.ones(readings.shape))
+        succeeded = np.isfinite(truth + nominal).all(axis=(1, 2))
+        return TrajectoryBatch(features, truth, modes).select(np.flatnonzero(succeeded))
+
+    def draw_readings(self, exact: Features, rng: Generator) -> Features:
+        """Return a batch's features as a log would give them: each sensor has a cadence, noise, and maybe an outage."""
+        series, length, sensors = exact.readings.shape
+        shape = (series, 1, sensors)
+        usual = [1.0 if sensor.measures in WET_CHEMISTRY else 1 / 24 for sensor in self.plant.sensors.values()]
+        is_unusual = (rng.random((series, 1, 1)) > _USUAL_CADENCES) & (rng.random(shape) < 0.6)
+        row_spacing = rng.choice(_CADENCES[_CADENCES <= 1], (series, 1, 1)) * _draw_flags(_SLOW_ROWS, series, rng)
+        cadence = np.maximum(np.where(is_unusual, rng.choice(_CADENCES, shape), usual), row_spacing)
+        phase = np.where(is_unusual, rng.random(shape), 0.96)  # Usually the first reading is in the first row.
+        totals = np.floor(exact.clock[..., 1:] / cadence + 1e-9 + phase)
+
+        # An outage lasts ten intervals on average. Most end outside their series, and so never happen.
+        until_outage_ends = rng.uniform(-2, 6, shape) * length - np.arange(length)[:, None]
+        is_working = (until_outage_ends < 0) | (until_outage_ends > rng.exponential(10, shape))
+        counts = np.diff(totals, axis=1, prepend=0) * is_working
+        std = self.model.instrument_std(np.arange(sensors), exact.readings) / np.sqrt(counts.clip(min=1))
+        return exact._replace(readings=exact.readings + std * rng.normal(size=counts.shape), counts=counts)
 
     @cached_property
-    def _nursery(self) -> ScenarioSampler:
+    def _scenario_sampler(self) -> ScenarioSampler:
         return ScenarioSampler(self.plant, self.model, TRACE, "history")
 
     @cached_property
-    def _ideal(self) -> Model:
-        return nominal_model(self.model)
+    def _nominal_model(self) -> Model:
+        return build_nominal_model(self.model)
 
-    def _series(self, edges: Array, count: int, rng: np.random.Generator) -> tuple[Array, ...]:
-        """The feed plans, parameters, first variables and modes of those that fit best, and of one that only lives."""
-        found, middles = [], (edges[1:] + edges[:-1]) / 2
+    def _draw_digesters(self, edges: _Edges, per_mode: int, rng: Generator) -> list[Shaped[Array, "series ..."]]:
+        """Return the feed plans, parameters, first variables and modes of some living digesters.
+
+        For each mode, they are one that is taken at random, and the candidates that fit the mode best.
+        """
+        middles = (edges[1:] + edges[:-1]) / 2
+        found = []
         for name, mode in MODES.items():
-            days, history = edges[-1] * rng.uniform(0.7, 1.3), HISTORIES[rng.integers(len(HISTORIES))]
-            drawn = self._nursery.draw(mode, history, days, _CANDIDATES, rng, inherited=rng.random() < 1 / 3)
+            days = edges[-1] * rng.uniform(0.7, 1.3)
+            history = HISTORIES[rng.integers(len(HISTORIES))]
+            drawn = self._scenario_sampler.draw(mode, history, days, _CANDIDATES, rng, inherited=rng.random() < 1 / 3)
             living = np.flatnonzero(np.isfinite(drawn.distance))
-            chosen = [*living[:1], *living[1:][np.argsort(drawn.distance[living[1:]], kind="stable")]][:count]
+            chosen = [*living[:1], *sorted(living[1:], key=drawn.distance.item)][:per_mode]
             found += [(drawn.scenarios[i].flows_at(middles), drawn.parameters[i], drawn.y[i], name) for i in chosen]
         if not found:
             raise SolverError(
                 f"{self.plant.source}: every drawn run sours the digester; give its feeds a lower `usual`"
             )
-        return tuple(np.array(column) for column in zip(*found, strict=True))
+        return [np.array(column) for column in zip(*found, strict=True)]
 
-    def _fed(self, plans: Array, edges: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """The true and the logged flows. Some plants' rations swing from day to day, and doses come once a day."""
-        feeds, days, widths = self.plant.feeds.values(), edges[:-1].astype(int), np.diff(edges)[:, None]
-        daily = rng.normal(size=(len(plans), days[-1] + 1, len(feeds)))[:, days]
-        true = plans * np.exp(
-            daily * rng.exponential(0.15, (len(plans), 1, 1)) * (rng.random((len(plans), 1, 1)) < 0.2)
-        )
-        doses = np.diff(np.floor(edges + rng.random((len(plans), 1))))[..., None] / widths
-        true = np.where([feed.is_amount for feed in feeds] & (rng.random((len(plans), 1, 1)) < 0.7), true * doses, true)
-        values = np.where(rng.random((len(plans), 1, 1)) < 0.8, 24 * widths, 1)  # that are reported in a tick
-        noise = np.array([feed.rel_std for feed in feeds]) / np.sqrt(values) * rng.normal(size=true.shape)
-        logged, usual = np.array([feed.logged for feed in feeds]), usual_flows(self.plant)
-        return np.where(logged, true, usual * np.exp(GAP_REL_STD * daily)), np.where(
-            logged, true * np.exp(noise), usual
-        )
+    def _draw_flows(self, plans: _Flows, edges: _Edges, rng: Generator) -> tuple[_Flows, _Flows]:
+        """Return the true flows and the logged ones. A feed that is not logged is taken to have its usual flow."""
+        feeds = self.plant.feeds.values()
+        series = len(plans)
+        days = edges[:-1].astype(int)
+        widths = np.diff(edges)[:, None]
+        daily_normals = rng.normal(size=(series, days[-1] + 1, len(feeds)))[:, days]
+        swings = daily_normals * rng.exponential(0.15, (series, 1, 1)) * _draw_flags(_SWINGING_RATION, series, rng)
+        true = plans * np.exp(swings)
+
+        doses_per_day = np.diff(np.floor(edges + rng.random((series, 1))))[..., None] / widths
+        is_dosed = [feed.is_amount for feed in feeds] & _draw_flags(_DAILY_DOSES, series, rng)
+        true = np.where(is_dosed, true * doses_per_day, true)
+
+        reports = np.where(_draw_flags(_HOURLY_FEED, series, rng), 24 * widths, 1)
+        errors = [feed.rel_std for feed in feeds] / np.sqrt(reports) * rng.normal(size=true.shape)
+        is_logged = [feed.logged for feed in feeds]
+        usual = usual_flows(self.plant)
+        logged = np.where(is_logged, true * np.exp(errors), usual)
+        return np.where(is_logged, true, usual * np.exp(GAP_REL_STD * daily_normals)), logged
 
 
-def _followed(model: Model, y: Array, flows: Array, parameters: Array, edges: Array) -> tuple[Array, Array]:
-    """The pictures at each tick's end, and the means of what the sensors show over it."""
-    inputs, length = model.inputs(flows, parameters[:, None]), flows.shape[1] + 1
+def _draw_flags(chance: float, series: int, rng: Generator) -> Bool[Array, "series 1 1"]:
+    return rng.random((series, 1, 1)) < chance
+
+
+def _simulate(
+    model: Model, y: Variables, flows: _Flows, parameters: Parameters, edges: _Edges
+) -> tuple[Float[Array, "series intervals targets"], Float[Array, "series intervals sensors"]]:
+    """Return the targets at each interval's end, and the mean of the exact readings at its two ends."""
+    inputs = model.inputs(flows, parameters[:, None])
     path = model.integrator.integrate(y, inputs, np.diff(edges), get_rtol("estimation"), max_attempts=300)
-    path, inputs = (np.concatenate(pair, axis=1) for pair in ((y[:, None], path), (inputs[:, :1], inputs)))
-    rows = np.concatenate(path), np.concatenate(inputs), np.repeat(parameters, length, axis=0)
-    picture, shown = (own.reshape(len(y), length, -1).astype(np.float32) for own in pictures(model, *rows))
-    return picture[:, 1:], (shown[:, 1:] + shown[:, :-1]) / 2
+    path = np.concatenate(np.hstack([y[:, None], path]))
+    inputs = np.concatenate(np.hstack([inputs[:, :1], inputs]))
+    targets, readings = compute_targets(model, path, inputs, np.repeat(parameters, len(edges), axis=0))
+    targets = targets.reshape(len(y), len(edges), -1).astype(np.float32)
+    readings = readings.reshape(len(y), len(edges), -1).astype(np.float32)
+    return targets[:, 1:], (readings[:, 1:] + readings[:, :-1]) / 2

@@ -1,4 +1,4 @@
-"""The pre-trained observer, as users set it up."""
+"""The observer as users see it: its settings, its training, its file and its cache."""
 
 import hashlib
 import sys
@@ -12,8 +12,9 @@ import torch
 from filelock import FileLock
 
 from adm1opt.archive import Archive, Record, Schema
-from adm1opt.arguments import check_count, check_function
-from adm1opt.digester.system import DigesterSystem, get_plant
+from adm1opt.arguments import check_count, check_function, check_type, setting
+from adm1opt.digester.setup import LEAD
+from adm1opt.digester.system import DigesterSystem
 from adm1opt.errors import InputError
 from adm1opt.estimators.base import OnlineEstimator
 from adm1opt.estimators.devices import check_device, single_threaded_torch
@@ -21,7 +22,7 @@ from adm1opt.estimators.observer.dataset import TrajectorySampler
 from adm1opt.estimators.observer.features import Scales
 from adm1opt.estimators.observer.inference import ObserverRunner, ObserverState
 from adm1opt.estimators.observer.network import TrainedObserver, plant_fingerprint
-from adm1opt.estimators.observer.training import ObserverTrainer, check_tunable, tuned
+from adm1opt.estimators.observer.training import ObserverTrainer, check_tunable
 from adm1opt.estimators.pinn.estimator import PINN
 from adm1opt.files import StrPath
 from adm1opt.inference.causal import StepReport
@@ -35,27 +36,66 @@ from adm1opt.online.protocol import StepIterator
 from adm1opt.plant.plant import Plant
 from adm1opt.plant.pressure import pressure_bar
 
-STEPS, TUNING_STEPS = 22_000, 300
+STEPS = 22_000
+TUNING_STEPS = 300
+_RECIPE = "1"  # The version of the training. It is part of the cache's key.
 _FILE = Archive("observer", 2)
 _SCHEMA = (
-    Record("Learned", TrainedObserver, "plant scales weights widening:inflation correlation provenance pressure"),
-    Record("Scales", Scales, "coordinates floors flow reading features answers reading_range flow_range gas_range"),
+    Record(
+        "Learned",
+        TrainedObserver,
+        "plant:fingerprint scales weights widening:inflation correlation provenance pressure names",
+    ),
+    Record(
+        "Scales",
+        Scales,
+        "coordinates floors flow reading features:inputs answers:labels reading_range flow_range gas_range",
+    ),
 )
-_RECIPE = "1"  # of the training, for the cache
+
+
+def _check_network(network: Any, name: str) -> TrainedObserver:
+    if not isinstance(network, TrainedObserver):
+        raise InputError(f"an observer's {name} comes from Observer.load(path) or Observer().train(plant)")
+    return network
+
+
+def _print_to_stderr(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def _declare_unstored(default: Any, check: Callable[..., Any]) -> Any:
+    """Declare a setting that is neither printed nor compared, and so is not among a checkpoint's settings."""
+    return field(default=default, repr=False, compare=False, metadata=setting(default, check).metadata)
 
 
 @dataclass(frozen=True)
 class Observer(OnlineEstimator):
     """Estimates states and parameters causally, with a recurrent network that was trained on twins of the plant.
 
+    It searches no past, so it starts at once and no step is slow. It works only for plants, and it takes no prior. The
+    design is our own: see `docs/observer.md`.
+
     Attributes:
-        network: from `train`, `tune` or `load`. Without one, the plant's is taken from the cache, or trained for it.
-        tell: gets a sentence when that happens.
-        limit, max_misfit: as for `UKF`.
+        network: the trained network, which `train`, `tune` and `load` set. Without one, the plant's is taken from the
+            cache folder. If there is none either, one is trained and kept there.
+        tell: a function that is given a sentence before such a training. By default it prints to standard error.
+        limit, max_misfit, progress: as for every `Estimator`.
+
+    Raises:
+        InputError: if a setting is out of its range, or an `initialiser` is given.
+
+    Example:
+        >>> observer = ao.Observer(max_misfit=99).train(plant, steps=3)  # Leave both numbers out for a real one.
+        >>> observer.estimate(plant, log).statistics["status"]
+        'observed'
+        >>> observer.save("observer.npz")
+        >>> ao.Observer.load("observer.npz").network.provenance["steps"]
+        3
     """
 
-    network: TrainedObserver | None = field(default=None, repr=False, compare=False)
-    tell: Callable[[str], None] = field(default=lambda text: print(text, file=sys.stderr), repr=False, compare=False)
+    network: TrainedObserver | None = _declare_unstored(None, _check_network)  # noqa: RUF009
+    tell: Callable[[str], None] = _declare_unstored(_print_to_stderr, check_function)  # noqa: RUF009
 
     method: ClassVar[str] = "observer"
     activity: ClassVar[str] = "observing"
@@ -64,50 +104,103 @@ class Observer(OnlineEstimator):
         Record(
             "Watch",
             ObserverState,
-            "learned:network time ideal:nominal near:y_guess cells since fed sums gate restlessness:monitor "
-            "provisional",
+            "learned:network time ideal:nominal near:y_guess cells since:interval_start fed:amounts sums gate "
+            "restlessness:monitor provisional",
         ),
     )
 
     def __post_init__(self) -> None:
-        if not isinstance(self.network, TrainedObserver | None):
-            raise InputError("an observer's network comes from Observer.load(path) or Observer().train(plant)")
-        check_function(self.tell, "tell")
+        if self.initialiser is not None:
+            raise InputError("the observer takes no initialiser, since its prior is the spread of its training twins")
         super().__post_init__()
 
     def train(self, plant: Plant, *, steps: int = STEPS, seed: int = 0, device: str = "cpu") -> Self:
-        """This observer with a network for `plant`, trained on twins that are drawn as it goes."""
-        school = _school(plant, steps, seed, device)
+        """Train a network on twins of a plant, which are drawn as it goes.
+
+        Args:
+            plant: the plant. Its `usual` flows set the range of the loads.
+            steps: the number of gradient steps. The default takes about a quarter of an hour.
+            seed: draws the twins and the first weights. On one machine, it gives the same network each time.
+            device: torch's, such as "cuda".
+
+        Returns:
+            This observer with the new network.
+
+        Raises:
+            InputError: if an argument is wrong, or the plant has no sensors, a logged condition or a sensor's `wander`.
+            SolverError: if every twin sours, or the training diverges.
+        """
+        trainer = _make_trainer(plant, steps, seed, device)
         with single_threaded_torch():
-            return replace(self, network=school.trained(steps, partial(self.progress, "training the observer")))
+            return replace(self, network=trainer.train(steps, partial(self.progress, "training the observer")))
 
     def tune(self, plant: Plant, log: Log, *, steps: int = TUNING_STEPS, seed: int = 0, device: str = "cpu") -> Self:
-        """This observer, drawn towards what the PINN makes of the plant's own log."""
-        check_tunable(log)
+        """Train the network further on the PINN's fit of the plant's own log. This needs no truth.
+
+        Args:
+            plant: the plant that the network was trained for.
+            log: a week or more of its log, from `plant.read_log`.
+            steps, seed, device: as for `train`. The default takes under a minute.
+
+        Returns:
+            This observer with the tuned network.
+
+        Raises:
+            InputError: as for `train`, or if the log is too short or the network is for another plant.
+            SolverError: if the PINN cannot fit the log.
+        """
+        check_tunable(check_type(log, "log, which plant.read_log gives,", Log))
         plant = self.network.match_pressure(plant) if self.network else plant
-        school, learned = _school(plant, steps, seed, device), self._network_for(plant)
-        hindsight = PINN(seed=seed, device=device, progress=self.progress).estimate(plant, log)
+        trainer = _make_trainer(plant, steps, seed, device)
+        network = self._get_network(plant, trainer.sampler.model)
+        fit = PINN(seed=seed, device=device, progress=self.progress).estimate(plant, log)
         with single_threaded_torch():
-            return replace(self, network=tuned(learned, school, hindsight, steps, partial(self.progress, "tuning")))
+            return replace(self, network=trainer.tune(network, log, fit, steps, partial(self.progress, "tuning")))
 
     def save(self, path: StrPath) -> None:
+        """Write the network to a file. The other settings are not saved.
+
+        Args:
+            path: the file, by convention with the ending ".npz".
+
+        Raises:
+            InputError: if this observer has no network, or the file cannot be written.
+        """
         if self.network is None:
             raise InputError("this observer has no network of its own to save; train it first")
         _FILE.write(path, {"method": self.method, "network": self.network}, _SCHEMA)
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
+        """Read a network from a file. This runs no code from it.
+
+        Args:
+            path: a file from `save`, or from `adm1opt train`.
+
+        Returns:
+            An observer with that network, and with the default settings.
+
+        Raises:
+            InputError: if the file cannot be read, is damaged, or is of a newer format.
+        """
         with _FILE.open(path, lambda _: _SCHEMA) as saved:
-            TrainedObserver.module(saved["network"])
+            TrainedObserver.build_module(saved["network"])  # If this fails, the file is reported as damaged.
             return cls(saved["network"])
 
     def initial_state(self, problem: Problem) -> tuple[Problem, ObserverState]:
-        """The prior is the training twins' spread."""
-        plant = get_plant(problem)
-        problem = replace(problem, readings=problem.readings[problem.readings.sensor < len(plant.sensors)])
-        watch, size = ObserverState.initial(self._network_for(plant), plant, problem), len(problem.model.point_names)
-        shift, std = watch.network.scales.answers[:, :size]
-        return replace(problem, prior=Gaussian(watch.nominal[:size] + shift, np.diag(std))), watch
+        """Return a plant's problem with the spread of the training twins as its prior, and the state at its start."""
+        if not isinstance(problem.system, DigesterSystem) or problem.start != -LEAD:
+            raise InputError(
+                "the observer needs a plant's problem from its first row on, as its setup(plant, log) gives; "
+                "for any other problem, use UKF or MHE"
+            )
+        plant = problem.system.plant
+        point = problem.model.layout.point
+        # Readings beyond those of the sensors stand for the plant file's [prior].
+        problem = problem.replace(readings=problem.readings[problem.readings.sensor < len(plant.sensors)])
+        state = ObserverState.initial(self._get_network(plant, problem.model), plant, problem)
+        shift, std = state.network.scales.labels[:, point]
+        return problem.replace(prior=Gaussian(state.nominal[point] + shift, np.diag(std))), state
 
     def make_iterator(self, model: Model, system: System, live: bool) -> StepIterator:
         assert isinstance(system, DigesterSystem)
@@ -116,19 +209,20 @@ class Observer(OnlineEstimator):
     def _summarise(self, problem: Problem, last: ObserverState, reports: Sequence[StepReport]) -> dict[str, Any]:
         return {"status": "observed", "steps": len(reports), "outside": sum(bool(r.outside) for r in reports)}
 
-    def _network_for(self, plant: Plant) -> TrainedObserver:
-        _check_plant(plant)
-        network = self.network or self._cached(plant)
-        network.require(plant)
+    def _get_network(self, plant: Plant, model: Model) -> TrainedObserver:
+        """Return this observer's network or else the cached one, after checking that it suits a plant and its model."""
+        _check_supported(plant)
+        network = self.network or self._load_or_train(plant).network
+        assert network
+        network.check_plant(plant)
+        network.check_model(plant, model)
         return network
 
-    def _cached(self, plant: Plant) -> TrainedObserver:
-        """Of several jobs that need the same one, one trains it and the others wait."""
-        digest = hashlib.sha256(
-            repr((_RECIPE, STEPS, plant_fingerprint(plant), pressure_bar(plant))).encode()
-        ).hexdigest()[:20]
+    def _load_or_train(self, plant: Plant) -> Self:
+        """Return a plant's observer from the cache. Of several jobs that miss it, one trains it and the others wait."""
+        key = repr((_RECIPE, STEPS, plant_fingerprint(plant), pressure_bar(plant)))
         try:
-            path = cache_folder() / f"observer-{digest}.npz"
+            path = cache_folder() / f"observer-{hashlib.sha256(key.encode()).hexdigest()[:20]}.npz"
             lock = FileLock(path.with_suffix(".lock")).acquire()
         except OSError as error:
             raise InputError(
@@ -136,24 +230,26 @@ class Observer(OnlineEstimator):
             ) from error
         with lock:
             try:
-                found = self.load(path)
+                return self.load(path)
             except InputError:
                 self.tell(f"There is no observer for {plant.source} yet. Training one, to be kept as {path}")
-                (found := self.train(plant, steps=STEPS)).save(path)
-        assert found.network
-        return found.network
+            trained = self.train(plant, steps=STEPS)
+            trained.save(path)
+            return trained
 
 
-def _school(plant: Plant, steps: int, seed: int, device: str) -> ObserverTrainer:
+def _make_trainer(plant: Plant, steps: int, seed: int, device: str) -> ObserverTrainer:
+    """Check the arguments of `train` or `tune`, and make their trainer."""
     check_count(steps, "steps", 1)
     seed = check_count(seed, "seed")
-    _check_plant(plant)
+    _check_supported(check_type(plant, "plant", Plant))
     check_device(device, "device", torch.float32)
-    return ObserverTrainer(TrajectorySampler.of(plant), seed, device)
+    return ObserverTrainer(TrajectorySampler.from_plant(plant), seed, device)
 
 
-def _check_plant(plant: Plant) -> None:
+def _check_supported(plant: Plant) -> None:
+    """Raise `InputError` for a plant that the training twins cannot stand for."""
     if not plant.sensors:
         raise InputError(f"{plant.source}: has no sensors for an observer to read")
-    for name in (*plant.conditions, *(f"{name}.wander" for name, sensor in plant.sensors.items() if sensor.wander)):
-        raise InputError(f"{plant.source}: the observer's twins have no {name}; remove it, or use another method")
+    if extras := [*plant.conditions, *(f"{name}.wander" for name, sensor in plant.sensors.items() if sensor.wander)]:
+        raise InputError(f"{plant.source}: the observer's twins have no {extras[0]}; remove it, or use another method")
