@@ -1,1 +1,1 @@
-"""Digesters and trained networks as blocks of users' own optimisation models."""
+"""The digester's equations as parts of users' own models: Pyomo blocks, and IDAES unit models."""

@@ -1,40 +1,61 @@
-"""A digester at one moment: where blocks and surrogates start."""
+"""A digester at one moment, from which blocks and surrogates start."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Real
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+import pyomo.environ as pyo
 from scipy.integrate import cumulative_trapezoid
 
 from adm1opt.adm1da.forms import EQUILIBRIUM
 from adm1opt.adm1da.parameters import ZERO_CELSIUS
-from adm1opt.arrays import Array
+from adm1opt.arguments import check_number
+from adm1opt.arrays import Array, Float
 from adm1opt.digester.model import build_model, variables_at
 from adm1opt.digester.plans import recent_feed
 from adm1opt.digester.simulate import check_state, steady_state
 from adm1opt.digester.steady_state import find_steady_state
-from adm1opt.embedding.inputs import ROUNDING
+from adm1opt.embedding.block import MEAN, PEAK, add_dynamic_equations, add_feeds, add_steady_equations
+from adm1opt.embedding.inputs import BOUND_TOLERANCE, is_series
 from adm1opt.errors import InputError, SolverError
 from adm1opt.inference.estimate import Estimate
-from adm1opt.inference.model import Model
+from adm1opt.inference.model import Controls, Model, Parameters
 from adm1opt.inference.system import MAX_FORECAST_DAYS
-from adm1opt.integrate.integrator import get_rtol
+from adm1opt.integrate.integrator import Variables, get_rtol
 from adm1opt.online.now import Now
 from adm1opt.plant.plant import Plant
+from adm1opt.runtime import single_threaded
 from adm1opt.schema.conditions import TEMPERATURE
-
-MEAN, PEAK = "Q_ch4_mean", "FOS_TAC_max"  # of those outputs since the start
+from adm1opt.schema.units import parse_days
 
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """A plant with its kinetics, its 41 states, and its present `feed`.
+    """One digester at one moment, without uncertainty. `of` takes it from an estimate, and `steady` from a feed.
 
-    Rates are in each feed's own unit, per day for an amount. A feed that is not named is zero.
+    Attributes:
+        plant: the plant with its kinetics. It has no logged conditions: its stated values hold instead.
+        state: the 41 states by name, in the units of `docs/model.md`.
+        feed: each feed's present rate in its own unit, per day for an amount. A feed that is not named is zero.
+        time: the moment, if it is known.
+
+    Raises:
+        InputError: if the state is incomplete or impossible, or a feed is unknown or negative.
+
+    Example:
+        >>> import pyomo.environ as pyo
+        >>> now = ao.Snapshot.steady(plant, {"maize": 14, "slurry": 40})
+        >>> m = pyo.ConcreteModel()
+        >>> m.maize = pyo.Var(bounds=(0, 15))
+        >>> m.digester = now.block(maize=m.maize, t=2)
+        >>> m.gas = pyo.Objective(expr=m.digester.output["Q_ch4_mean"], sense=pyo.maximize)
+        >>> pyo.assert_optimal_termination(ao.Ipopt().solve(m))
+        >>> round(m.maize.value)
+        15
     """
 
     plant: Plant = field(repr=False)
@@ -46,107 +67,199 @@ class Snapshot:
         if not isinstance(self.plant, Plant):
             raise InputError("a snapshot takes a plant, a state and a feed; from an estimate, use Snapshot.of(fit)")
         plant = self.plant.without_conditions() if self.plant.conditions else self.plant
-        given = _cleaned(plant, self.feed)
-        feed = {name: float(given.get(name, 0.0)) for name in plant.feeds}
-        vars(self).update(plant=plant, state=check_state(self.state), feed=feed)
+        vars(self).update(plant=plant, feed=_check_feed(plant, self.feed), state=check_state(self.state))
 
     @classmethod
     def of(cls, source: "Estimate | Now | Snapshot") -> "Snapshot":
-        """At an estimate's last time, with its fitted parameters, and its feeds and conditions of late."""
+        """Take the digester at an estimate's last time.
+
+        Args:
+            source: a plant's estimate, or a run's `now`. A snapshot is returned as it is.
+
+        Returns:
+            The snapshot, with the fitted parameters, the recent feed and the last logged conditions.
+
+        Raises:
+            InputError: if the source is no estimate of a plant.
+            SolverError: if the estimate has lost track of the readings.
+        """
         if isinstance(source, Snapshot):
             return source
         fit = source.estimate if isinstance(source, Now) else source
         if not isinstance(fit, Estimate):
             raise InputError(f"expected an estimate or a Snapshot, not {type(source).__name__}")
         fit.check_not_lost()
-        plant, problem, model = fit.fitted_plant(), fit.problem, fit.problem.model
-        row = int(np.searchsorted(problem.grid, problem.times[-1]))
+        plant = fit.fitted_plant()
+        problem = fit.problem
+        model = problem.model
         controls = problem.schedule.regrid(problem.times[-1] + np.arange(2)).values
-        y, parameters = model.decode(fit.trajectory.points[row : row + 1], controls)
-        outputs = model.integrator.outputs(y, model.inputs(controls, parameters))[0]
-        rates = recent_feed(plant, problem.schedule, problem.grid[-1]) / [entry.to_m3 for entry in plant.feeds.values()]
+        y, parameters = model.decode(fit.trajectory.points[np.searchsorted(problem.grid, problem.times[-1:])], controls)
+        state = _name_outputs(model, y, controls, parameters)
+        flows = recent_feed(plant, problem.schedule, problem.grid[-1])
+        rates = {name: flow / feed.to_m3 for (name, feed), flow in zip(plant.feeds.items(), flows, strict=True)}
 
-        logged = dict(zip(model.controls, controls[0].tolist(), strict=True))
-        changes = {f"{n}.strength": f.strength * logged[f"{n}.content"] for n, f in plant.feeds.items() if f.content}
-        plant = plant.with_values(changes)
-        if TEMPERATURE in plant.conditions:
-            plant = plant.updated(digester={"temperature_c": logged[TEMPERATURE] - ZERO_CELSIUS})
-        state = dict(zip(model.integrator.output_names, outputs, strict=True))
-        return cls(plant, state, dict(zip(plant.feeds, rates.tolist(), strict=True)), fit.times[-1])
+        # The last logged conditions become the plant's stated values.
+        last = dict(zip(model.controls, controls[0].tolist(), strict=True))
+        strengths = {f"{n}.strength": f.strength * last[f"{n}.content"] for n, f in plant.feeds.items() if f.content}
+        plant = plant.with_values(strengths)
+        if TEMPERATURE in last:
+            plant = plant.updated(digester={"temperature_c": last[TEMPERATURE] - ZERO_CELSIUS})
+        return cls(plant, state, rates, fit.times[-1])
 
     @classmethod
     def steady(cls, plant: Plant, feed: Mapping[str, float]) -> Self:
-        """The living steady state under a feed."""
-        return cls(plant, check_state(steady_state(plant, _cleaned(plant, feed))), feed)
+        """Find the living steady state under a constant feed.
 
-    def to_dict(self) -> dict[str, Any]:
-        time = self.time and self.time.isoformat()
-        return {"plant": self.plant.to_dict(), "state": self.state, "feed": self.feed, "time": time}
+        Args:
+            plant: the plant.
+            feed: each feed's rate in its own unit, per day for an amount. A feed that is not named is zero.
+
+        Returns:
+            The snapshot at that state.
+
+        Raises:
+            InputError: if a feed is unknown or negative.
+            SolverError: if this feed leaves only washout.
+        """
+        return cls(plant, check_state(steady_state(plant, _check_feed(plant, feed))), feed)
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any], source: str) -> Self:
+        """Rebuild a snapshot from the result of `to_dict`. Messages about its plant name the `source`."""
         plant = Plant.from_dict(data["plant"], source=source)
         return cls(plant, data["state"], data["feed"], data["time"] and pd.Timestamp(data["time"]))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the snapshot as data that JSON can hold."""
+        time = self.time and self.time.isoformat()
+        return {"plant": self.plant.to_dict(), "state": self.state, "feed": self.feed, "time": time}
 
     def block(
         self, feed: Mapping[str, Any] | None = None, /, *, t: Any = None, element: str = "2d", **more: Any
     ) -> Any:
-        """The equations as a Pyomo block, from this state until the last of the days `t` or, without those, steady.
+        """Build the digester's equations as a Pyomo block, scaled and initialised by a simulation.
 
-        Each feed is a number or a Pyomo expression, or one of those for each of `t`, which holds up to that day. Feeds
-        that are not named stay as they are. `element` is the longest finite element.
+        Args:
+            feed, more: rates by feed, each in its own unit, per day for an amount. A rate is a number or a Pyomo
+                expression. A list of those, or a variable indexed by `t`, gives the rate up to each day of `t`. A feed
+                that is not named stays as it is.
+            t: the day of the outputs, counted from this snapshot, or a list of days. Without it the block is steady.
+            element: the longest finite element.
+
+        Returns:
+            A block with the expressions `output[name]` or, for a list of days, `output[name, day]`. They are every
+            state and output, and "Q_ch4_mean" unless the block is steady. Over time, `dae.output[name, s]` is given at
+            each collocation point `s` of `dae.t`, which lies on the day `dae.day[s]`.
+
+        Raises:
+            InputError: if a feed is unknown, negative or does not match `t`, or the days do not increase.
+            SolverError: if the feeds' present values cannot be simulated, or have no living steady state.
         """
-        from adm1opt.embedding.block import equations_block
-
-        return equations_block(self, {**({} if feed is None else feed), **more}, t, element)
+        indexed = is_series(t)
+        times = [] if t is None else list(t) if indexed else [t]
+        days = [checked_days(time, "t") for time in times]
+        if t is not None and not (days and days[-1] > 0 and (np.diff(days) > 0).all()):
+            raise InputError("t should be days that increase, and end after 0")
+        b = pyo.Block(concrete=True)
+        b.origin = Origin(self, times, indexed)
+        with single_threaded():
+            add_feeds(b, self.feed, {**({} if feed is None else feed), **more}, times)
+            if times:
+                add_dynamic_equations(b, self.plant, self.run, times, indexed, parse_days(element, "element"))
+            else:
+                add_steady_equations(b, self.plant, self.find_steady_outputs)
+        return b
 
     @cached_property
     def model(self) -> Model:
+        """The model that the snapshot is simulated with."""
         return build_model(self.plant, EQUILIBRIUM)
 
     @cached_property
-    def to_m3(self) -> Array:
-        return np.array([entry.to_m3 for entry in self.plant.feeds.values()])
+    def to_m3(self) -> Float[Array, "feeds"]:
+        """The factors that turn the feeds' rates into m³/d."""
+        return np.array([feed.to_m3 for feed in self.plant.feeds.values()])
 
-    def run(self, rates: Array, days: Array) -> dict[str, Array]:
-        """Each output, `MEAN` and `PEAK` as (plans, times), for (plans, times − 1 or 1, feeds) `rates`.
+    def run(
+        self, rates: Float[Array, "plans #intervals feeds"], days: Float[Array, "*plans times"]
+    ) -> dict[str, Float[Array, "plans times"]]:
+        """Simulate several feed plans from this state.
 
-        `days` is (plans, times) or (times,), and begins with 0.
+        Args:
+            rates: in each feed's own unit, for each interval between the days, or one for all intervals.
+            days: the times of the results, beginning with 0, for each plan or for all.
+
+        Returns:
+            Every state and output by name, and "Q_ch4_mean" and "FOS_TAC_max" since the start.
+
+        Raises:
+            SolverError: if a plan cannot be integrated.
         """
-        model, solver, days = self.model, self.model.integrator, np.broadcast_to(days, (len(rates), days.shape[-1]))
-        inputs = model.inputs(rates * self.to_m3, model.nominal)
-        inputs = np.broadcast_to(inputs, (len(days), days.shape[1] - 1, inputs.shape[2]))
+        integrator = self.model.integrator
+        inputs = self.model.inputs(rates * self.to_m3, self.model.nominal)
+        inputs = np.broadcast_to(inputs, (len(rates), days.shape[-1] - 1, inputs.shape[2]))
         first = np.repeat(self._variables, len(rates), axis=0)
-        path = solver.integrate(first, inputs, np.diff(days), get_rtol("simulation"))
+        path = integrator.integrate(first, inputs, np.diff(days), get_rtol("simulation"))
         if not np.isfinite(path).all():
             raise SolverError(f"{self.plant.source}: the digester cannot be simulated under such a feed")
-        later = solver.outputs(np.concatenate(path), np.concatenate(inputs)).reshape(*path.shape[:2], -1)
-        outputs = np.hstack([solver.outputs(first, inputs[:, 0])[:, None], later])
-        found = dict(zip(solver.output_names, np.moveaxis(outputs, 2, 0), strict=True))
-        made = cumulative_trapezoid(found["Q_ch4"], days, initial=0)
-        found[MEAN] = np.divide(made, days, out=found["Q_ch4"].copy(), where=days > 0)
-        return found | {PEAK: np.maximum.accumulate(found["FOS_TAC"], axis=1)}
+        later = integrator.outputs(np.concatenate(path), np.concatenate(inputs)).reshape(*path.shape[:2], -1)
+        table = np.hstack([integrator.outputs(first, inputs[:, 0])[:, None], later])
+        outputs = dict(zip(integrator.output_names, np.moveaxis(table, 2, 0), strict=True))
+        methane = cumulative_trapezoid(outputs["Q_ch4"], days, initial=0)
+        outputs[MEAN] = np.divide(methane, days, out=outputs["Q_ch4"].copy(), where=days > 0)
+        outputs[PEAK] = np.maximum.accumulate(outputs["FOS_TAC"], axis=1)
+        return outputs
 
-    def settled(self, rates: Array) -> dict[str, float]:
-        """Each output in the living steady state under (feeds,) `rates`."""
-        model, flows = self.model, rates * self.to_m3
-        y = variables_at(model, check_state(find_steady_state(self.plant, flows)))
-        outputs = model.integrator.outputs(y, model.inputs(flows[None], model.nominal))
-        return dict(zip(model.integrator.output_names, outputs[0].tolist(), strict=True))
+    def find_steady_outputs(self, rates: Float[Array, "feeds"]) -> dict[str, float]:
+        """Find the living steady state under constant rates.
+
+        Args:
+            rates: in each feed's own unit.
+
+        Returns:
+            Every state and output by name.
+
+        Raises:
+            SolverError: if these rates leave only washout.
+        """
+        flows = rates * self.to_m3
+        y = variables_at(self.model, check_state(find_steady_state(self.plant, flows)))
+        return _name_outputs(self.model, y, flows[None], self.model.nominal)
 
     @cached_property
-    def _variables(self) -> Array:
+    def _variables(self) -> Variables:
         return variables_at(self.model, self.state)
 
 
-def _cleaned(plant: Plant, feed: Mapping[str, float]) -> dict[str, float]:
-    """A feed that an optimiser has turned off may be a hair below zero."""
-    rates = {name: 0.0 if isinstance(own, Real) and -ROUNDING < own < 0 else own for name, own in dict(feed).items()}
-    plant.flows(rates)
-    return rates
+class Origin(NamedTuple):
+    """What a block stands for. It keeps this as its `origin`, so that it can be simulated again.
+
+    Attributes:
+        snapshot: the digester at day 0.
+        times: the days of its outputs, which may be Pyomo variables. A steady block has none.
+        indexed: whether its outputs are indexed by those days.
+    """
+
+    snapshot: Snapshot
+    times: Sequence[Any]
+    indexed: bool
 
 
 def checked_days(days: Any, name: str) -> float:
-    if not (isinstance(days, Real) and 0 <= float(days) <= MAX_FORECAST_DAYS):
-        raise InputError(f"{name} should be a number of days from 0 to {MAX_FORECAST_DAYS}, not {days!r:.60}")
-    return float(days)
+    """Return a number of days from a snapshot as a float, or raise `InputError` if it is negative or too far ahead."""
+    return check_number(days, f"{name}, in days,", least=0, most=MAX_FORECAST_DAYS)
+
+
+def _check_feed(plant: Plant, feed: Mapping[str, float]) -> dict[str, float]:
+    """Return a rate for each of a plant's feeds. One that an optimiser has turned off may be just below zero."""
+    rates = dict.fromkeys(plant.feeds, 0.0)
+    for name, rate in dict(feed).items():
+        rates[name] = 0.0 if isinstance(rate, Real) and -BOUND_TOLERANCE < rate < 0 else rate
+    plant.flows(rates)  # This refuses wrong names and rates.
+    return {name: float(rate) for name, rate in rates.items()}
+
+
+def _name_outputs(model: Model, y: Variables, controls: Controls, parameters: Parameters) -> dict[str, float]:
+    """Return the outputs of one row of variables by name."""
+    outputs = model.integrator.outputs(y, model.inputs(controls, parameters))
+    return dict(zip(model.output_names, outputs[0].tolist(), strict=True))

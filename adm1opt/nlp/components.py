@@ -18,7 +18,6 @@ from pyomo.dae import ContinuousSet, DerivativeVar
 
 from adm1opt.dae.backends import pyomo_ops
 from adm1opt.dae.equations import Dae, Equations, Scalar, Values
-from adm1opt.errors import InputError
 
 
 def add_derivatives(b: Any, dae: Dae, t: Any) -> None:
@@ -83,12 +82,6 @@ def add_equations(
         list(dae.algebraics), t, rule=lambda b, name, time: equations(time).residuals[name] == 0
     )
     return equations
-
-
-def check_original(block: Any, original: Any) -> None:
-    """Refuse to discretise a cloned block, whose rules still refer to the original's variables."""
-    if block is not original:
-        raise InputError(f"{block.name} is a copy, and cannot be discretised; discretise first, and then clone")
 
 
 def select_entries(component: Any, names: Iterable[str], index: float) -> dict[str, Scalar]:

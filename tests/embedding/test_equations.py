@@ -2,17 +2,18 @@ import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 import pytest
+from pyomo.network import Arc
 
 import adm1opt as ao
 from adm1opt.nlp.program import Program
 
 
-def solved(m):
+def solve(m):
     pyo.assert_optimal_termination(pyo.SolverFactory("adm1opt.ipopt").solve(m))
     return m
 
 
-def simulated(now, **feed):
+def simulate_four_days(now, **feed):
     table = pd.DataFrame(now.feed | feed, pd.date_range("2026-01-01", periods=49, freq="2h", name="time"))
     return ao.simulate(now.plant, now.plant.read_log(table, sensors=False), now.state).iloc[-1]
 
@@ -21,9 +22,11 @@ def test_a_block_follows_a_feed_that_changes_after_it_was_built(now):
     m = pyo.ConcreteModel()
     m.maize = pyo.Var([2, 4], initialize=14)
     m.tank = now.block(maize=m.maize, litter=[0, 0, 1.5], t=[0, 2, 4])
-    m.maize[2].fix(25), m.maize[4].fix(0)
-    expected = simulated(now, maize=np.repeat([25, 0], [24, 25]), litter=np.repeat([0, 1.5], [24, 25]))
-    found = [solved(m).tank.output[name, 4]() for name in ("Q_ch4",)] + [m.tank.output[n, 4]() for n in ao.STATES]
+    m.maize[2].fix(25)
+    m.maize[4].fix(0)
+    expected = simulate_four_days(now, maize=np.repeat([25, 0], [24, 25]), litter=np.repeat([0, 1.5], [24, 25]))
+    solve(m)
+    found = [m.tank.output[name, 4]() for name in ("Q_ch4", *ao.STATES)]
     assert found == pytest.approx(expected[["Q_ch4", *ao.STATES]].tolist(), rel=3e-3, abs=1e-9)
     check = ao.resimulate(m.tank)
     assert check.gap["share"].abs().max() < 3e-3 and "Q_ch4_mean" in str(check)
@@ -40,7 +43,7 @@ def test_a_steady_optimum_is_the_simulators(now, convention):
     limit = 1.1 * m.tank.output["Q_ch4"]()
     m.gas = pyo.Constraint(expr=m.tank.output["Q_ch4"] <= limit)
     m.most = pyo.Objective(expr=m.maize, sense=pyo.maximize)
-    steady = ao.steady_state(now.plant, now.feed | {"maize": solved(m).maize.value})
+    steady = ao.steady_state(now.plant, now.feed | {"maize": solve(m).maize.value})
     assert 15 < m.maize.value < 20
     assert [m.tank.output[name]() for name in ao.STATES] == pytest.approx(steady.tolist(), rel=3e-3, abs=1e-7)
     assert ao.resimulate(m.tank).table["Q_ch4"].item() == pytest.approx(limit, rel=1e-3)
@@ -69,7 +72,7 @@ def test_a_snapshot_of_an_estimate_goes_on_as_its_forecast_does(short_fit):
     assert now.time == short_fit.times[-1] and now.plant.value("k_m_ac") == short_fit.parameters["value"]["k_m_ac"]
     m = pyo.ConcreteModel()
     m.tank = now.block(t=2)
-    assert solved(m).tank.output["Q_ch4"]() == pytest.approx(short_fit.forecast(days=2)["Q_ch4"].iloc[-1], rel=0.03)
+    assert solve(m).tank.output["Q_ch4"]() == pytest.approx(short_fit.forecast(days=2)["Q_ch4"].iloc[-1], rel=0.03)
 
 
 @pytest.mark.parametrize(
@@ -81,6 +84,7 @@ def test_a_snapshot_of_an_estimate_goes_on_as_its_forecast_does(short_fit):
         ({"maize": "3"}, "a number or a Pyomo"),
         ({"t": [3, 2]}, "increase"),
         ({"t": 1e4}, "from 0 to 366"),
+        ({"maize": {1: 3}}, "a steady maize has one value"),
         ({"t": [1, 2], "maize": [3]}, "1 values, and t has 2"),
         ({"t": [1, 2], "maize": {1: 3}}, "no value for t = 2"),
         ({"t": 2, "maize": {1: 3, 2: 4}}, "day 1, which is not among t"),
@@ -91,10 +95,8 @@ def test_bad_input_is_named(now, given, message):
         now.block(**given)
 
 
-def flowsheet(now, joined=True, **settings):
+def make_flowsheet(now, joined=True, **settings):
     core = pytest.importorskip("idaes.core")
-    from pyomo.network import Arc
-
     m = pyo.ConcreteModel()
     fs = m.fs = core.FlowsheetBlock(**settings)
     fs.slurry = ao.SlurryProperties()
@@ -102,27 +104,31 @@ def flowsheet(now, joined=True, **settings):
     fs.first = ao.DigesterUnit(property_package=fs.slurry, plant=now)
     if joined:
         fs.fed = Arc(source=fs.feed.outlet, destination=fs.first.inlet)
-    return m, Arc
+    return m
 
 
-def initialised(m, *steps):
+def initialise(m, *steps):
     from idaes.core.util.initialization import propagate_state
 
     pyo.TransformationFactory("network.expand_arcs").apply_to(m)
     for step in steps:
-        step.initialize() if hasattr(step, "initialize") else propagate_state(step)
+        if isinstance(step, Arc):
+            propagate_state(step)
+        else:
+            step.initialize()
     return m
 
 
 def test_two_digesters_in_series_match_the_simulator_and_pass_idaes_diagnostics(now, capsys):
-    m, Arc = flowsheet(now, dynamic=False)
+    m = make_flowsheet(now, dynamic=False)
     from idaes.core.util import DiagnosticsToolbox
 
-    fs, cooler = m.fs, now.plant.updated(digester={"liquid_volume_m3": 2500, "temperature_c": 35})
+    fs = m.fs
+    cooler = now.plant.updated(digester={"liquid_volume_m3": 2500, "temperature_c": 35})
     fs.second = ao.DigesterUnit(property_package=fs.slurry, plant=cooler)
     fs.passed = Arc(source=fs.first.digestate, destination=fs.second.inlet)
-    initialised(m, fs.feed, fs.fed, fs.first, fs.passed, fs.second).fs.feed.rate[0, "maize"].fix(17)
-    DiagnosticsToolbox(solved(m)).assert_no_structural_warnings()
+    initialise(m, fs.feed, fs.fed, fs.first, fs.passed, fs.second).fs.feed.rate[0, "maize"].fix(17)
+    DiagnosticsToolbox(solve(m)).assert_no_structural_warnings()
 
     first = ao.steady_state(now.plant, now.feed | {"maize": 17})
     digestate = {"substrate": {"adm1": first.iloc[:31].to_dict()}, "unit": "m3/d"}
@@ -139,37 +145,39 @@ def test_two_digesters_in_series_match_the_simulator_and_pass_idaes_diagnostics(
 
 
 def test_a_dynamic_flowsheet_matches_the_simulator(now):
-    m, _ = flowsheet(now, dynamic=True, time_set=[0, 12, 96], time_units=pyo.units.hour)
+    m = make_flowsheet(now, dynamic=True, time_set=[0, 12, 96], time_units=pyo.units.hour)
     pyo.TransformationFactory("dae.collocation").apply_to(m, nfe=4, ncp=3)
-    initialised(m, m.fs.feed, m.fs.fed, m.fs.first).fs.feed.rate[:, "maize"].fix(20)
-    expected = simulated(now, maize=20)[["Q_ch4", "FOS_TAC", "TS"]]
-    assert [solved(m).fs.first.output[name, 96]() for name in expected.index] == pytest.approx(
-        expected.tolist(), rel=3e-3
-    )
+    initialise(m, m.fs.feed, m.fs.fed, m.fs.first).fs.feed.rate[:, "maize"].fix(20)
+    expected = simulate_four_days(now, maize=20)[["Q_ch4", "FOS_TAC", "TS"]]
+    solve(m)
+    assert [m.fs.first.output[name, 96]() for name in expected.index] == pytest.approx(expected.tolist(), rel=3e-3)
 
 
 def test_a_dynamic_flowsheet_in_the_wrong_order_is_refused(now):
-    m, _ = flowsheet(now, dynamic=True, time_set=[0, 1], time_units=pyo.units.day)
+    m = make_flowsheet(now, dynamic=True, time_set=[0, 1], time_units=pyo.units.day)
 
     def discretise(m):
         pyo.TransformationFactory("dae.finite_difference").apply_to(m, nfe=2)
 
     with pytest.raises(ao.InputError, match="discretise first, and then clone"):
         discretise(m.clone())
-    discretise(initialised(m))
+    discretise(initialise(m))
     with pytest.raises(ao.InputError, match="discretise first, and then expand"):
         m.fs.feed.initialize()
 
 
 def test_idaes_own_separator_and_mixer_recycle_digestate(now):
-    m, Arc = flowsheet(now, joined=False, dynamic=False)
+    m = make_flowsheet(now, joined=False, dynamic=False)
     from idaes.core import MomentumBalanceType
     from idaes.core.util.initialization import propagate_state
     from idaes.models.unit_models import EnergySplittingType, Mixer, MixingType, MomentumMixingType, Separator
 
     fs = m.fs
-    fs.feed.initialize(), propagate_state(fs.first.inlet, fs.feed.outlet), fs.first.initialize()
-    plain, given = fs.first.output["Q_ch4", 0](), {"property_package": fs.slurry}
+    fs.feed.initialize()
+    propagate_state(fs.first.inlet, fs.feed.outlet)
+    fs.first.initialize()
+    plain = fs.first.output["Q_ch4", 0]()
+    given = {"property_package": fs.slurry}
     fs.mix = Mixer(energy_mixing_type=MixingType.none, momentum_mixing_type=MomentumMixingType.none, **given)
     fs.split = Separator(
         energy_split_basis=EnergySplittingType.none, momentum_balance_type=MomentumBalanceType.none, **given
@@ -178,8 +186,8 @@ def test_idaes_own_separator_and_mixer_recycle_digestate(now):
     ends = {fs.mix.inlet_1.name: fs.feed.outlet, fs.split.inlet.name: fs.first.digestate}
     ends |= {fs.mix.inlet_2.name: fs.split.outlet_1, fs.first.inlet.name: fs.mix.outlet}
     fs.arcs = Arc(list(ends), rule=lambda fs, name: {"source": ends[name], "destination": m.find_component(name)})
-    solved(initialised(m))
-    # A stirred tank that gets its own liquid back is none the different.
+    solve(initialise(m))
+    # A stirred tank that gets its own liquid back behaves as before.
     assert fs.first.output["Q_ch4", 0]() == pytest.approx(plain, rel=1e-3)
     assert fs.mix.outlet.flow_vol[0]() == pytest.approx(
         fs.feed.outlet.flow_vol[0]() + 0.3 * fs.split.inlet.flow_vol[0]()
@@ -187,8 +195,5 @@ def test_idaes_own_separator_and_mixer_recycle_digestate(now):
 
 
 def test_a_feed_that_the_optimiser_turned_off_can_be_used_again(now):
-    assert (
-        ao.Snapshot(now.plant, now.state, {"maize": -1e-8}).feed["maize"]
-        == now.block(maize=-1e-8, t=1).input["maize"]()
-        == 0
-    )
+    assert ao.Snapshot(now.plant, now.state, {"maize": -1e-8}).feed["maize"] == 0
+    assert now.block(maize=-1e-8, t=1).input["maize"]() == 0

@@ -25,7 +25,8 @@ def read_state(state):
 
 
 def test_state_args_give_the_inlet_and_fix_nothing(fs):
-    asked, inlet = read_state(fs.feed.outlet_state[0]), fs.tank.inlet_state[0]
+    asked = read_state(fs.feed.outlet_state[0])
+    inlet = fs.tank.inlet_state[0]
     fs.tank.initialize(state_args=asked)
     assert read_state(inlet) == asked and not inlet.flow_vol.fixed
     methane = fs.tank.gas.Q_ch4[0].value
