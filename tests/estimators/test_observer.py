@@ -79,6 +79,12 @@ def test_it_shares_the_online_interface(observer, short_twin, fit, tmp_path):
     run.save(tmp_path / "checkpoint")
     now = ao.resume(tmp_path / "checkpoint").add_late(table.index[33], {"TS": table["TS"].iloc[33]})
     assert now.values.to_numpy() == pytest.approx(fit.values.iloc[49], rel=1e-6)
+    assert np.isfinite(now.forecast(days=1)["Q_gas"]).all()
+
+
+@pytest.mark.slow
+def test_a_forecast_goes_on_from_its_estimate(trained, short_twin):
+    now = trained.start(short_twin.plant, short_twin.plant.read_log(short_twin.table.iloc[:50])).now
     assert now.forecast(days=1)["Q_gas"].iloc[-1] == pytest.approx(now["Q_gas"], rel=0.3)
 
 

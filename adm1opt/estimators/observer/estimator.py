@@ -200,7 +200,7 @@ class Observer(OnlineEstimator):
         problem = problem.replace(readings=problem.readings[problem.readings.sensor < len(plant.sensors)])
         state = ObserverState.initial(self._get_network(plant, problem.model), plant, problem)
         shift, std = state.network.scales.labels[:, point]
-        return problem.replace(prior=Gaussian(state.nominal[point] + shift, np.diag(std))), state
+        return problem.replace(prior=Gaussian(state.nominal[point] + shift, np.diag(std)), mixture=None), state
 
     def make_iterator(self, model: Model, system: System, live: bool) -> StepIterator:
         assert isinstance(system, DigesterSystem)
