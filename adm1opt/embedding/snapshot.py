@@ -157,7 +157,7 @@ class Snapshot:
         """
         indexed = is_series(t)
         times = [] if t is None else list(t) if indexed else [t]
-        days = [checked_days(time, "t") for time in times]
+        days = [checked_days(time, "t, in days,") for time in times]
         if t is not None and not (days and days[-1] > 0 and (np.diff(days) > 0).all()):
             raise InputError("t should be days that increase, and end after 0")
         b = pyo.Block(concrete=True)
@@ -247,7 +247,7 @@ class Origin(NamedTuple):
 
 def checked_days(days: Any, name: str) -> float:
     """Return a number of days from a snapshot as a float, or raise `InputError` if it is negative or too far ahead."""
-    return check_number(days, f"{name}, in days,", least=0, most=MAX_FORECAST_DAYS)
+    return check_number(days, name, least=0, most=MAX_FORECAST_DAYS)
 
 
 def _check_feed(plant: Plant, feed: Mapping[str, float]) -> dict[str, float]:
