@@ -17,36 +17,46 @@ import pandas as pd
 import adm1opt as ao
 
 EXAMPLE = runpy.run_path(f"{Path(__file__).parent.parent}/examples/plan_feed.py")
-DAYS, PLANS, REPEATS = EXAMPLE["DAYS"], 100, 3
+DAYS = EXAMPLE["DAYS"]
+PLANS = 100
+REPEATS = 3
 PLANT = ao.example_plant().updated(sensors={"VFA": {"rel_std": 0.08}, "TAC": {}})
 
 
-def unseen_errors(now, net, rng):
-    times, methane, ratio = pd.date_range("2026-01-01", periods=4 * DAYS + 1, freq="6h", name="time"), [], []
+def measure_errors(now, net, rng):
+    """Return what 95% of a surrogate's errors stay within, on new plans."""
+    times = pd.date_range("2026-01-01", periods=4 * DAYS + 1, freq="6h", name="time")
+    methane = []
+    ratio = []
     for _ in range(PLANS):
         feed = {name: rate * rng.uniform(0.5, 2) for name, rate in now.feed.items()}
         true = ao.simulate(now.plant, now.plant.read_log(pd.DataFrame(feed, times), sensors=False), now.state)
-        said = net(feed, t=np.arange(len(times)) / 4).set_axis(true.index)
-        methane.append((said["Q_ch4"] / true["Q_ch4"] - 1).abs())
-        ratio.append((said["FOS_TAC"] - true["FOS_TAC"]).abs())
+        predicted = net(feed, t=np.arange(len(times)) / 4).set_axis(true.index)
+        methane.append((predicted["Q_ch4"] / true["Q_ch4"] - 1).abs())
+        ratio.append((predicted["FOS_TAC"] - true["FOS_TAC"]).abs())
     return {"methane_error_p95": np.quantile(methane, 0.95), "fos_tac_error_p95": np.quantile(ratio, 0.95)}
 
 
-def planned(now, net):
-    """The limit lies half way between FOS/TAC's peak under the least feed and under the best plan without a limit."""
+def compare_plans(now, net):
+    """Plan the feed by the network and by the equations, and return how they differ.
 
-    def timed(way, model, limit):
+    The limit lies half way between FOS/TAC's peak under the least feed and under the best plan without a limit.
+    """
+
+    def time_plan(way, model, limit):
         runs = pd.DataFrame([EXAMPLE["plan"](now, EXAMPLE[way], model, limit) for _ in range(REPEATS)])
         return runs.median()
 
-    free = timed("by_network", net, 1e3)["highest FOS/TAC"]
+    free = time_plan("by_network", net, 1e3)["highest FOS/TAC"]
     least = net({name: rate / 2 for name, rate in now.feed.items()}, t=DAYS)["FOS_TAC_max"].item()
     if free < least + 0.04:
         return {}
     limit = (least + free) / 2
-    network, equations = timed("by_network", net, limit), timed("by_equations", now, limit)
+    network = time_plan("by_network", net, limit)
+    equations = time_plan("by_equations", now, limit)
     seconds = {
-        way: own["build s"] + own["solve s"] for way, own in (("network_s", network), ("equations_s", equations))
+        "network_s": network["build s"] + network["solve s"],
+        "equations_s": equations["build s"] + equations["solve s"],
     }
     return seconds | {
         "profit_gap": abs(network["€/d"] / equations["€/d"] - 1),
@@ -55,14 +65,16 @@ def planned(now, net):
     }
 
 
-def measured(seed):
+def measure(seed):
+    """Return the figures of one twin."""
     twin = ao.twin(PLANT, ("low_high", "stable_low", "oscillating", "stable_high")[seed % 4], seed, days=10)
-    fit, started = ao.PINN().estimate(twin.plant, twin.log), time.perf_counter()
+    fit = ao.PINN().estimate(twin.plant, twin.log)
+    started = time.perf_counter()
     now = ao.Snapshot.of(fit)
     net = ao.Surrogate.train(now, DAYS, max_error=np.inf)
     row = {"training_s": time.perf_counter() - started}
-    row["parity"] = max(gap for own in (net, ao.Surrogate.of(fit)) for gap in own.parity().values())
-    return row | unseen_errors(now, net, np.random.default_rng(seed)) | planned(now, net)
+    row["parity"] = max(gap for network in (net, ao.Surrogate.of(fit)) for gap in network.parity().values())
+    return row | measure_errors(now, net, np.random.default_rng(seed)) | compare_plans(now, net)
 
 
 if __name__ == "__main__":
@@ -71,7 +83,7 @@ if __name__ == "__main__":
     parser.add_argument("--first-seed", type=int, default=8000)
     parser.add_argument("--json", action="store_true")
     given = parser.parse_args()
-    table = pd.DataFrame({seed: measured(seed) for seed in range(given.first_seed, given.first_seed + given.twins)}).T
+    table = pd.DataFrame({seed: measure(seed) for seed in range(given.first_seed, given.first_seed + given.twins)}).T
     print(table.to_string(float_format="%.3g", na_rep="no limit binds"))
     if given.json:
         print(json.dumps(table.max().to_dict() | {"speedup": table["speedup"].median()}))

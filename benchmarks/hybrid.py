@@ -20,11 +20,12 @@ from adm1opt.digester.model import build_model
 CASES = ("fed_batch", "four_tanks", "spring", "heat_exchanger", "digester")
 
 
-def unclosed(plant, state, feed):
-    """What four days of a simulation leave open of each element, as a share of what was fed."""
+def measure_imbalances(plant, state, feed):
+    """Return what four days of a simulation leave open of each element, as a share of what was fed."""
     rows = pd.DataFrame(dict(feed), pd.date_range("2026-01-01", periods=1153, freq="5min", name="time"))
-    log, model = plant.read_log(rows, sensors=False), build_model(plant, EQUILIBRIUM)
-    run = {name: own.to_numpy()[144:] for name, own in ao.simulate(plant, log, state, rtol=1e-9).items()}
+    log = plant.read_log(rows, sensors=False)
+    model = build_model(plant, EQUILIBRIUM)
+    run = {name: column.to_numpy()[144:] for name, column in ao.simulate(plant, log, state, rtol=1e-9).items()}
     inputs = dict(zip(model.dae.inputs, model.inputs(log.feed.values[:1], model.nominal)[0], strict=True))
     return {
         f"{name}_unclosed": abs(np.trapezoid(fed - drained - vented, dx=1 / 288) - held[-1] + held[0]) / (3.5 * fed)
@@ -32,11 +33,12 @@ def unclosed(plant, state, feed):
     }
 
 
-def measured(case, seed):
+def measure(case, seed):
+    """Return the figures of one example on one seed."""
     found = runpy.run_path(f"{Path(__file__).parent.parent}/examples/hybrid/{case}.py")["main"](seed)
     if case == "digester":
         figures, hybrid, plan = found
-        return figures | unclosed(hybrid.plant, hybrid.tables[0].iloc[-1], plan.iloc[0])
+        return figures | measure_imbalances(hybrid.plant, hybrid.tables[0].iloc[-1], plan.iloc[0])
     return found
 
 
@@ -48,10 +50,11 @@ if __name__ == "__main__":
     parser.add_argument("--workers", type=int)
     parser.add_argument("--json", action="store_true")
     given = parser.parse_args()
-    seeds, tables = range(given.first_seed, given.first_seed + given.seeds), {}
+    seeds = range(given.first_seed, given.first_seed + given.seeds)
+    tables = {}
     with ProcessPoolExecutor(given.workers) as pool:
         for case in CASES if given.json else given.cases:
-            table = tables[case] = pd.DataFrame(pool.map(measured, [case] * len(seeds), seeds), seeds)
+            table = tables[case] = pd.DataFrame(pool.map(measure, [case] * len(seeds), seeds), seeds)
             shown = pd.concat([table, table.median(numeric_only=True).to_frame("median").T])
             print(f"{case}\n{shown.to_string(float_format='%.3g', na_rep='')}\n", flush=True)
     if given.json:

@@ -24,7 +24,9 @@ from pyomo.dae import ContinuousSet, DerivativeVar
 import adm1opt as ao
 
 EXAMPLE = runpy.run_path(Path(__file__).parent.parent / "examples/hybrid/fed_batch.py")
-STATES, NOISE, STARTS = (EXAMPLE[name] for name in ("STATES", "NOISE", "STARTS"))
+STATES = EXAMPLE["STATES"]
+NOISE = EXAMPLE["NOISE"]
+STARTS = EXAMPLE["STARTS"]
 
 
 class Reactor(sindae.ProblemDefinition):
@@ -38,7 +40,7 @@ class Reactor(sindae.ProblemDefinition):
         block.slope = DerivativeVar(block.state, wrt=block.t)
 
         def balance(b, t, name):
-            v = {own: b.state[t, own] for own in STATES} | {"mu": b.mu[t], "S_f": start["S"]}
+            v = {state: b.state[t, state] for state in STATES} | {"mu": b.mu[t], "S_f": start["S"]}
             return b.slope[t, name] == EXAMPLE["reactor"](v, None)[name]
 
         block.balance = pyo.Constraint(block.t, STATES, rule=balance)
@@ -52,8 +54,10 @@ class Reactor(sindae.ProblemDefinition):
         return [block.mu[t]]
 
 
-def peer(tables):
-    times, values = [own.index.to_numpy() for own in tables], [own.to_numpy() for own in tables]
+def fit_with_sindae(tables):
+    """Return the fitted states at the readings' times, and the solver's status."""
+    times = [table.index.to_numpy() for table in tables]
+    values = [table.to_numpy() for table in tables]
     problem = Reactor(STARTS, 4, 1, (0.0, 40.0), nfe=40, ncp=3, obs_times=times, obs_values=values)
     fit = sindae.HybridDAE(
         method="simultaneous",
@@ -64,29 +68,32 @@ def peer(tables):
         solver_options=sindae.SolverConfig(tol=1e-6, max_iter=1000, hessian_approximation="limited-memory"),
     ).fit(problem)
     data = fit.trained_data
-    courses = [
-        np.column_stack([np.interp(own, nodes, column) for column in states.T])
-        for own, nodes, states in zip(times, data.sampling_times, data.obs, strict=True)
+    fitted = [
+        np.column_stack([np.interp(t, nodes, column) for column in states.T])
+        for t, nodes, states in zip(times, data.sampling_times, data.obs, strict=True)
     ]
-    return np.array(courses), fit.termination
+    return np.array(fitted), fit.termination
 
 
-def ours(tables):
+def fit_with_adm1opt(tables):
+    """Return the same as `fit_with_sindae`. A fit that is not optimal raises an error."""
     starts = [dict(zip(STATES, start, strict=True)) for start in STARTS]
     batches = [ao.Batch(table, start, {"S_f": start["S"]}) for table, start in zip(tables, starts, strict=True)]
-    return np.array([own[STATES] for own in EXAMPLE["MODEL"].fit(batches, NOISE).tables]), "optimal"  # or it raises
+    return np.array([table[STATES] for table in EXAMPLE["MODEL"].fit(batches, NOISE).tables]), "optimal"
 
 
 def main():
     jax.config.update("jax_enable_x64", True)
-    rng, noise, seconds = np.random.default_rng(0), list(NOISE.values()), {}
+    rng = np.random.default_rng(0)
+    noise = list(NOISE.values())
+    seconds = {}
     runs = [EXAMPLE["true_run"](start, np.linspace(0, 40, 31)) for start in STARTS]
     tables = [run + rng.normal(0, noise, run.shape) for run in runs]
-    for name, fit in (("sindae", peer), ("adm1opt", ours)):
-        started = sum(os.times()[:4])  # user and system time, of this process and its children
-        courses, status = fit(tables)
+    for name, fit in (("sindae", fit_with_sindae), ("adm1opt", fit_with_adm1opt)):
+        started = sum(os.times()[:4])  # This is user and system time, of this process and its children.
+        fitted, status = fit(tables)
         seconds[name] = sum(os.times()[:4]) - started
-        misfit = np.sqrt(np.mean(((courses - np.array(tables)) / noise) ** 2))
+        misfit = np.sqrt(np.mean(((fitted - np.array(tables)) / noise) ** 2))
         print(f"{name}: {seconds[name]:.1f} CPU seconds, {status}, misfit {misfit:.2f} standard deviations", flush=True)
     print(f"ratio: {seconds['sindae'] / seconds['adm1opt']:.1f}")
 

@@ -7,7 +7,8 @@ import pyomo.environ as pyo
 
 import adm1opt as ao
 
-DAYS, LIMIT = 14, 0.4
+DAYS = 14
+LIMIT = 0.4  # of FOS/TAC
 METHANE = 0.9  # € for each m³
 COST = {"maize": 35, "manure": 4, "litter": 15, "slurry": 2}  # € for each tonne
 
@@ -24,8 +25,9 @@ def by_equations(m, now, limit):
 
 
 def plan(now, add_digester, model, limit):
-    """The best feeds from half to twice the present ones, and what the simulator makes of them."""
-    started, m = time.perf_counter(), pyo.ConcreteModel()
+    """Return the best feeds from half to twice the present ones, and what the simulator makes of them."""
+    started = time.perf_counter()
+    m = pyo.ConcreteModel()
     m.feed = pyo.Var(list(COST), bounds=lambda m, name: (now.feed[name] / 2, 2 * now.feed[name]))
     add_digester(m, model, limit)
     m.cost = pyo.Expression(expr=sum(price * m.feed[name] for name, price in COST.items()))

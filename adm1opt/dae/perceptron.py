@@ -1,4 +1,4 @@
-"""Multilayer perceptrons as plain arrays, and their fit by Levenberg–Marquardt."""
+"""The multilayer perceptron. Its one forward pass serves NumPy, torch, CasADi, Pyomo and ONNX."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,86 +6,97 @@ from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.linalg import LinAlgError, cho_factor, cho_solve
-from scipy.special import expit
 
-from adm1opt.arrays import Array
+from adm1opt.arrays import Array, Float
+from adm1opt.dae.equations import NUMPY, Ops, Scalar
+from adm1opt.errors import InputError
 
-# Under OMLT's names.
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "linear": lambda x: x,
-    "relu": lambda x: np.maximum(x, 0),
-    "sigmoid": expit,
-    "softplus": lambda x: np.logaddexp(x, 0),
-    "tanh": np.tanh,
+
+def _softplus(x: Scalar, ops: Ops) -> Scalar:
+    shift = ops.ramp(x)  # It cancels, and only keeps the exponentials from overflowing.
+    return shift + ops.log(ops.exp(-shift) + ops.exp(x - shift))
+
+
+# The keys are OMLT's names.
+ACTIVATIONS: dict[str, Callable[[Scalar, Ops], Scalar]] = {
+    "linear": lambda x, ops: x,
+    "relu": lambda x, ops: ops.ramp(x),
+    "sigmoid": lambda x, ops: (1 + ops.tanh(x / 2)) / 2,
+    "softplus": _softplus,
+    "tanh": lambda x, ops: ops.tanh(x),
 }
-_TRIES = 12
 
 
 class Layer(NamedTuple):
-    """`activation(x @ weights + bias)`."""
+    """A dense layer: `activation(x @ weights + bias)`."""
 
-    weights: Array
-    bias: Array
+    weights: Float[Array, "inputs units"]
+    bias: Float[Array, "units"]
     activation: str = "linear"
 
-    def __call__(self, x: Array) -> Array:
-        return ACTIVATIONS[self.activation](x @ self.weights + self.bias)
+    def __call__(self, x: Scalar, ops: Ops = NUMPY) -> Scalar:
+        """Return the units' values for rows of inputs, in the back end of `ops`."""
+        return ACTIVATIONS[self.activation](x @ self.weights + self.bias, ops)
 
 
 @dataclass(frozen=True, eq=False)
 class Perceptron:
-    """Dense layers in a row. Its `flat` weights are each layer's, row by row, and then that layer's bias."""
+    """A sequence of dense layers.
+
+    As one vector, its weights go layer by layer and unit by unit, with each unit's bias first. Plant files store a
+    `Network`'s weights in that order.
+    """
 
     layers: tuple[Layer, ...]
 
     @classmethod
-    def draw(cls, sizes: Sequence[int], rng: np.random.Generator) -> Self:
-        """With tanh units between the first and the last of the `sizes`."""
-        layers = [Layer(rng.normal(0, a**-0.5, (a, b)), rng.normal(0, 0.5, b), "tanh") for a, b in pairwise(sizes)]
-        return cls((*layers[:-1], Layer(0.1 * layers[-1].weights, 0.1 * layers[-1].bias)))
+    def from_vector(cls, sizes: Sequence[int], weights: Float[Array, "weights"]) -> Self:
+        """Make a perceptron with tanh units between its inputs and its linear outputs. `sizes` counts all three."""
+        layers = []
+        for inputs, units in pairwise(sizes):
+            table = weights[: units * (1 + inputs)].reshape(units, -1)
+            weights = weights[table.size :]
+            layers.append(Layer(table[:, 1:].T, table[:, 0], "tanh" if len(weights) else "linear"))
+        return cls(tuple(layers))
 
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: Scalar, ops: Ops = NUMPY) -> Scalar:
+        """Return the outputs for rows of inputs, in the back end of `ops`."""
         for layer in self.layers:
-            x = layer(x)
+            x = layer(x, ops)
         return x
 
-    @property
-    def flat(self) -> Array:
-        return np.concatenate([own.ravel() for layer in self.layers for own in layer[:2]])
+    def backpropagate(
+        self, x: Float[Array, "rows inputs"], slopes: Float[Array, "rows outputs"]
+    ) -> Float[Array, "rows weights"]:
+        """Return the gradient of each row's `outputs @ slopes` by the weights that `from_vector` was given.
 
-    def with_flat(self, flat: Array) -> Self:
-        ends = np.cumsum([layer.weights.size + layer.bias.size for layer in self.layers])
-        tables = (own.reshape(-1, len(old.bias)) for own, old in zip(np.split(flat, ends), self.layers, strict=False))
-        return type(self)(tuple(Layer(t[:-1], t[-1], old[2]) for t, old in zip(tables, self.layers, strict=True)))
-
-    def gradients(self, x: Array, seeds: Array, precision: type = np.float64) -> Array:
-        """(rows, flat): of each row's outputs times its `seeds`, summed. For a network that was `drawn`."""
-        inputs = [x]
+        It is in float32, which is accurate enough for a step of training and makes that faster.
+        """
+        values = [x]
         for layer in self.layers[:-1]:
-            inputs.append(layer(inputs[-1]))
-        found: Array = np.empty((len(x), end := len(self.flat)), precision)
-        for layer, entering in zip(self.layers[::-1], inputs[::-1], strict=True):
-            padded: Array = np.column_stack([entering, np.ones(len(x))]).astype(precision)
-            place = found[:, (end := end - (size := padded.shape[1] * seeds.shape[1])) : end + size]
-            np.multiply(padded[:, :, None], seeds.astype(precision)[:, None], out=place.reshape(*padded.shape, -1))
-            seeds = (seeds @ layer.weights.T) * (1 - entering**2)
-        return found
+            values.append(layer(values[-1]))
+        end = sum(layer.weights.size + layer.bias.size for layer in self.layers)
+        gradient = np.empty((len(x), end), np.float32)
+        for layer, inputs in zip(self.layers[::-1], values[::-1], strict=True):
+            start = end - layer.weights.size - layer.bias.size
+            padded = np.column_stack([np.ones(len(x)), inputs]).astype(np.float32)
+            block = gradient[:, start:end].reshape(*slopes.shape, -1)
+            np.multiply(slopes.astype(np.float32)[:, :, None], padded[:, None], out=block)
+            slopes = (slopes @ layer.weights.T) * (1 - inputs**2)
+            end = start
+        return gradient
 
 
-def marquardt_step(
-    weights: Array, residuals: Array, jacobian: Array, cost: Callable[[Array], float], damping: float
-) -> tuple[Array, float]:
-    """Weights of a lower `cost`, which is a sum of squares, and the next damping. Failing that, the same weights."""
-    curvature, slope, before = (jacobian.T @ jacobian).astype(float), residuals @ jacobian, cost(weights)
-    size = np.trace(curvature) / len(weights)
-    for _ in range(_TRIES):
-        try:
-            factor = cho_factor(curvature + damping * size * np.eye(len(weights)), check_finite=False)
-        except LinAlgError:
-            damping *= 4
-            continue
-        if cost(stepped := weights - cho_solve(factor, slope, check_finite=False)) < before:
-            return stepped, max(damping / 2, 1e-14)
-        damping *= 4
-    return weights, min(damping, 1e6)
+def count_weights(hidden: Sequence[int], inputs: int, outputs: int, limit: int) -> int:
+    """Return a perceptron's number of weights. Raise `InputError` if `hidden` holds no widths, or exceeds `limit`."""
+    if not (isinstance(hidden, list | tuple) and all(isinstance(width, int) and width > 0 for width in hidden)):
+        raise InputError(f"hidden should be the widths of the hidden layers, such as (8, 8), not {hidden!r:.60}")
+    count = sum((a + 1) * b for a, b in pairwise([inputs, *hidden, outputs]))
+    if count > limit:
+        raise InputError(f"hidden layers of {hidden} have {count:,} weights, and the limit is {limit:,}")
+    return count
+
+
+def vectorise_ops(ops: Ops) -> Ops:
+    """Return the functions of a back end of scalars, such as Pyomo, for NumPy arrays of those scalars."""
+    return Ops(*(np.frompyfunc(function, 1, 1) for function in (ops.exp, ops.log, ops.ramp, ops.tanh)))

@@ -16,8 +16,7 @@ from adm1opt.errors import InputError, SolverError, check_names
 from adm1opt.estimators.collocation.bounds import Bounds, check_bounded, check_bounds
 from adm1opt.estimators.collocation.discretised import DiscretisedProblem
 from adm1opt.estimators.collocation.estimator import Collocation, discretise
-from adm1opt.hybrid.learning import Learning
-from adm1opt.hybrid.training import check_misfit, check_training, train
+from adm1opt.hybrid.training import TermTrainer, TrainingResult
 from adm1opt.inference.initialiser import initialise, with_initial_guess
 from adm1opt.inference.problem import Problem
 from adm1opt.logs.log import Log
@@ -27,8 +26,13 @@ from adm1opt.schema.units import parse_days
 
 
 @dataclass(frozen=True, eq=False)
-class HybridPlant(Learning):
-    """`plant` has the trained terms, and the parameters that were fitted with them."""
+class HybridPlant(TrainingResult):
+    """The result of `learn`.
+
+    Attributes:
+        terms, tables, statistics: as for every `TrainingResult`. The terms are named by their processes.
+        plant: the plant with the trained terms, and with the parameters that were fitted along with them.
+    """
 
     plant: Plant = field(repr=False)
 
@@ -44,55 +48,74 @@ def learn(
     seed: int = 0,
     progress: Progress = silent,
 ) -> HybridPlant:
-    """Train a factor on each of some processes' rates, together with the plant's parameters and each log's states.
+    """Train factors on the rates of some processes, together with the plant's parameters and each log's states.
 
-    The other arguments are those of `Hybrid` and its `fit`.
+    A factor scales its whole reaction, so the balances of COD, carbon and nitrogen close whatever it is.
+
+    Args:
+        plant: the plant.
+        logs: one or more of its logs, from `plant.read_log`.
+        factors: a term for each process, such as "uptake_ac". Its inputs are states or measurable quantities.
+        method, max_misfit, seed: as for `Hybrid.fit`.
+        bounds: the (low, high) of any state, output or parameter, in its own unit, with None for an open side.
+        progress: a function that is told the stage of the work, and the share of it that is done or None.
+
+    Returns:
+        The trained terms, and the plant that has them.
+
+    Raises:
+        InputError: if a process or a quantity is unknown, or a log cannot be of this plant.
+        SolverError: if training fails, or the trained model misses the readings.
     """
-    check_training(method, max_misfit, seed)
+    trainer = TermTrainer(method, max_misfit, seed)
     check_type(plant, "plant", Plant)
     check_function(progress, "progress")
     check_names(check_mapping(factors, "factors"), PROCESSES, "process")
-    logs, limits = list(logs) if isinstance(logs, list | tuple) else [logs], check_bounds(bounds or {})
-    kinds = [*(isinstance(own, Term) for own in factors.values()), *(isinstance(own, Log) for own in logs)]
-    if not (factors and logs and all(kinds)):
+    bounds = check_bounds(bounds or {})
+    logs = logs if isinstance(logs, list | tuple) else [logs]
+    valid = [isinstance(term, Term) for term in factors.values()] + [isinstance(log, Log) for log in logs]
+    if not (factors and logs and all(valid)):
         raise InputError(
             'learn needs a log from plant.read_log, and factors such as {"uptake_ac": ao.Network(["S_fa", "pH"])}'
         )
     known = [name for name in UNITS if plant.titrator or name not in TITRATOR_OUTPUTS]
     check_names([name for term in factors.values() for name in term.inputs], known, "quantity")
-    plant = plant.updated(learned=dict.fromkeys(factors)) if plant.learned else plant
-    terms = {
-        f"f_{name}": replace(own, positive=True) if isinstance(own, Network) and not own.weights else own
-        for name, own in factors.items()
+    if plant.learned:
+        plant = plant.updated(learned=dict.fromkeys(factors))
+    terms: Mapping[str, Term] = {
+        f"f_{process}": replace(term, positive=True) if isinstance(term, Network) and not term.weights else term
+        for process, term in factors.items()
     }
     with single_threaded():
-        problems = [build_problem(plant, log) for log in logs]
-        problems = [initialise(problem, get_default_initialiser(problem.system), progress) for problem in problems]
-        problems = [with_initial_guess(problem, progress) for problem in problems]
-        cases = [_case(plant, problem, limits) for problem in problems]
+        problems = [build_problem(plant, log) for log in logs]  # Every log is checked before the slow work begins.
+        problems = [_initialise(problem, progress) for problem in problems]
+        parts = [_discretise(plant, problem, bounds) for problem in problems]
         progress("training", None)
         try:
-            found, courses, statistics = train(cases, terms, limits, method, seed)
+            terms, solutions, statistics = trainer.train(parts, terms, bounds)
         except SolverError:
-            cases = [_case(plant, _solved(problem), limits) for problem in problems]
-            found, courses, statistics = train(cases, terms, limits, method, seed)
-    check_misfit(statistics, max_misfit)
-    trained, names = {name: found[f"f_{name}"] for name in factors}, cases[0].problem.model.parameter_names
-    fitted = plant.with_values({name: float(courses[-1][name]) for name in names}).updated(learned=trained)
+            # A smoother's guess can be far off in a solid that is not yet fed. The plain model's estimate is safer.
+            plain = Collocation(max_misfit=math.inf)
+            problems = [problem.replace(guess=plain.solve(problem).trajectory) for problem in problems]
+            parts = [_discretise(plant, problem, bounds) for problem in problems]
+            terms, solutions, statistics = trainer.train(parts, terms, bounds)
+    trainer.check_misfit(statistics["misfit"])
+    learned = {process: terms[f"f_{process}"] for process in factors}
+    parameters = {name: float(solutions[-1][name]) for name in parts[0].problem.model.parameter_names}
     tables = [
-        pd.DataFrame(own, case.problem.to_times(case.mesh.nodes)).drop(columns=list(names))
-        for case, own in zip(cases, courses, strict=True)
+        pd.DataFrame(solution, part.problem.to_times(part.mesh.nodes)).drop(columns=list(parameters))
+        for part, solution in zip(parts, solutions, strict=True)
     ]
-    return HybridPlant(trained, tables, statistics, fitted)
+    return HybridPlant(learned, tables, statistics, plant.with_values(parameters).updated(learned=learned))
 
 
-def _solved(problem: Problem) -> Problem:
-    """With the plain model's estimate as its guess. A smoother's can be far off in a solid that is not yet fed."""
-    return replace(problem, guess=Collocation(max_misfit=math.inf).transcribe(problem).solve().trajectory)
+def _initialise(problem: Problem, progress: Progress) -> Problem:
+    """Give a problem its prior, and a smoother's trajectory as its guess."""
+    return with_initial_guess(initialise(problem, get_default_initialiser(problem.system), progress), progress)
 
 
-def _case(plant: Plant, problem: Problem, bounds: Bounds) -> DiscretisedProblem:
-    """With tight random walks, though the smoother may have needed loose ones: the terms must follow the log."""
-    problem = replace(problem, model=build_estimation_model(plant, problem.readings))
+def _discretise(plant: Plant, problem: Problem, bounds: Bounds) -> DiscretisedProblem:
+    """Put a problem on a mesh with the least process noise, so that the terms and not the noise follow the log."""
+    problem = problem.replace(model=build_estimation_model(plant, problem.readings))
     check_bounded(problem.model, bounds)
-    return discretise(problem, parse_days(Collocation().element, "element"))
+    return discretise(problem, parse_days(Collocation.element, "element"))

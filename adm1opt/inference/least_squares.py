@@ -1,15 +1,18 @@
-"""Batched Levenberg–Marquardt, for many starting points of a problem whose residuals are cheap only in batches.
+"""Levenberg–Marquardt (Marquardt 1963, J. SIAM 11), for the two cases that SciPy's `least_squares` does not suit.
 
-The unknowns have a standard normal prior. The method is that of Marquardt (1963, J. SIAM 11), with a second-order
-correction like the geodesic acceleration of Transtrum and Sethna (2012, arXiv:1201.5885). A single problem goes to
-`scipy.optimize.least_squares` instead.
+`minimise_multistart` descends from many starting points of a problem whose residuals are cheap only in batches. Its
+unknowns have a standard normal prior, and its steps have a second-order correction like the geodesic acceleration of
+Transtrum and Sethna (2012, arXiv:1201.5885). `take_marquardt_step` serves a problem whose residuals are drawn anew for
+each step. Any other problem goes to SciPy.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
+from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
 from adm1opt.arrays import Array, Float
 from adm1opt.inference.gaussian import Gaussian
@@ -17,6 +20,7 @@ from adm1opt.inference.gaussian import Gaussian
 _DIFFERENCE_STEP = 0.02
 _DAMPING_FACTORS = np.array([0.03, 0.2, 1, 5, 30, 300])  # Each iteration tries all of these on the last damping.
 _MIN_GAIN = 0.05  # A descent ends when an iteration gains less log density than this.
+_MAX_TRIES = 12  # Of a single step, each with four times the damping.
 
 
 class Objective(Protocol):
@@ -111,3 +115,28 @@ def _step(objective: Objective, iterates: list[Iterate]) -> list[Iterate]:
         else replace(old, precision=precision[i], converged=True)
         for i, (old, j) in enumerate(zip(iterates, costs.argmin(axis=1), strict=True))
     ]
+
+
+def take_marquardt_step(
+    residuals: Callable[[Float[Array, "unknowns"]], Float[Array, "residuals"]],
+    jacobian: Float[Array, "residuals unknowns"],
+    x: Float[Array, "unknowns"],
+    damping: float,
+) -> tuple[Float[Array, "unknowns"], float]:
+    """Return a point with a lower sum of squares, or else `x`, and the damping for the next step.
+
+    The damping is relative to the mean curvature. The step solves the normal equations, which are formed in the
+    Jacobian's precision. For a thousand unknowns that is about ten times as fast as SciPy's singular values.
+    """
+    before = residuals(x)
+    gradient = before.astype(jacobian.dtype) @ jacobian
+    curvature = (jacobian.T @ jacobian).astype(float)
+    mean = np.trace(curvature) / len(x)
+    for _ in range(_MAX_TRIES):
+        with suppress(LinAlgError):
+            factor = cho_factor(curvature + damping * mean * np.eye(len(x)), check_finite=False)
+            tried = x - cho_solve(factor, gradient, check_finite=False)
+            if np.sum(residuals(tried) ** 2) < np.sum(before**2):
+                return tried, max(damping / 2, 1e-14)
+        damping *= 4
+    return x, min(damping, 1e6)

@@ -2,13 +2,16 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-from pydantic import BaseModel, ConfigDict, model_validator
+from onnx.checker import ValidationError, check_model
+from onnx.shape_inference import InferenceError
+from pydantic import BaseModel, model_validator
 
 from adm1opt.errors import InputError
 from adm1opt.files import StrPath, replace_atomically
@@ -18,11 +21,11 @@ from adm1opt.surrogates.graph import Graph
 
 FORMAT = 2
 _KEY = "adm1opt"
-_MOST_BYTES = 50_000_000
+_MAX_BYTES = 50_000_000
 
 
-class Input(BaseModel):
-    """`low` and `high` are the training range. The `usual` value holds unless another is given."""
+class NetworkInput(BaseModel):
+    """One input. `low` and `high` are its training range, and its `usual` value holds unless another is given."""
 
     unit: str = ""
     low: Number
@@ -30,25 +33,26 @@ class Input(BaseModel):
     usual: Number | None = None
 
     @model_validator(mode="after")
-    def _ordered(self) -> Self:
+    def _check_range(self) -> Self:
         if self.low > self.high:
             raise ValueError(f"the range {self.low:g} to {self.high:g} is empty")
         return self
 
 
-class Label(BaseModel):
+class NetworkMetadata(BaseModel, frozen=True):
     """All that a file says besides its graph.
 
     Attributes:
-        outputs: the unit of each.
-        scaling: for what enters and leaves the bare network: it is `(value or its log − offset) / factor`.
-        errors: of each output on unseen plans.
-        snapshot, zero: the digester at which a surrogate starts, and the time at which `t` is 0.
+        inputs: the inputs, in the order of the graph's columns.
+        outputs: the unit of each output, likewise.
+        scaling: for what enters and leaves the bare network. There, it is `(value or its log − offset) / factor`.
+        provenance: how, and with which versions, the network was made.
+        errors: each output's error on unseen plans.
+        snapshot: the digester at which a surrogate starts.
+        zero: the date and time at which `t` is 0.
     """
 
-    model_config = ConfigDict(frozen=True)
-
-    inputs: dict[str, Input]
+    inputs: dict[str, NetworkInput]
     outputs: dict[str, str]
     scaling: dict[str, Any] = {}
     provenance: dict[str, Any] = {}
@@ -57,67 +61,62 @@ class Label(BaseModel):
     zero: tuple[Any, ...] | None = None
 
 
-def write(model: onnx.ModelProto, label: Label, path: StrPath) -> None:
-    labelled = onnx.ModelProto()
-    labelled.CopyFrom(model)
-    others = {own.key: own.value for own in model.metadata_props}
-    onnx.helper.set_model_props(labelled, others | {_KEY: json.dumps({"format": FORMAT, **label.model_dump()})})
+def write_network(model: onnx.ModelProto, metadata: NetworkMetadata, path: StrPath) -> None:
+    """Write a model with its metadata. Its other metadata keys are kept."""
+    model = deepcopy(model)
+    others = {entry.key: entry.value for entry in model.metadata_props}
+    onnx.helper.set_model_props(model, others | {_KEY: json.dumps({"format": FORMAT, **metadata.model_dump()})})
     with replace_atomically(path) as scratch:
-        scratch.write_bytes(labelled.SerializeToString())
+        scratch.write_bytes(model.SerializeToString())
 
 
-def read(
+def read_network(
     path: StrPath, inputs: Mapping[str, Sequence[float]] | None, outputs: Sequence[str] | None
-) -> tuple[onnx.ModelProto, Label]:
-    """`inputs` and `outputs` label a file that has no label."""
-    content = read_bytes(Path(path), _MOST_BYTES)
+) -> tuple[onnx.ModelProto, NetworkMetadata]:
+    """Read a file as `Surrogate.load` describes."""
+    content = read_bytes(Path(path), _MAX_BYTES)
     try:
         model = onnx.load_model_from_string(content)
         onnx.load_external_data_for_model(model, str(Path(path).parent))
-        onnx.checker.check_model(model, full_check=True)
-    except (
-        DecodeError,
-        OSError,
-        ValueError,
-        onnx.checker.ValidationError,
-        onnx.shape_inference.InferenceError,
-    ) as error:
+        check_model(model, full_check=True)
+    except (DecodeError, OSError, ValueError, ValidationError, InferenceError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"{path}: is not an ONNX file, or is damaged: {cause:.150}") from error
     with prefix_errors(path):
-        graph = Graph.of(model)
-        stored = next((json.loads(own.value) for own in model.metadata_props if own.key == _KEY), None)
-        with np.errstate(all="ignore"):
-            widths = graph.width, graph(np.ones((1, graph.width))).shape[1]
+        shape = Graph(model).shape
+        stored = next((json.loads(entry.value) for entry in model.metadata_props if entry.key == _KEY), None)
         if stored is None:
-            label = _given(inputs, outputs, *widths)
+            metadata = _name_columns(inputs, outputs, shape)
         elif inputs is not None or outputs is not None:
             raise ValueError("names its own inputs and outputs, so give none")
         else:
-            label = _migrate(stored)
-        if (named := (len(label.inputs), len(label.outputs))) != widths:
-            raise ValueError("has {} inputs and {} outputs, but {} and {} are named".format(*widths, *named))
-    return model, label
+            metadata = _migrate(stored)
+        named = len(metadata.inputs), len(metadata.outputs)
+        if named != shape:
+            raise ValueError("has {} inputs and {} outputs, but {} and {} are named".format(*shape, *named))
+    return model, metadata
 
 
-def _migrate(stored: Any) -> Label:
-    """Read a label of any format. In format 1, a snapshot's plant is at PyADM1ODE's pressure."""
-    if (version := stored.get("format") if isinstance(stored, dict) else None) != 1:
+def _migrate(stored: Any) -> NetworkMetadata:
+    """Read metadata of any format. In format 1, a snapshot's plant is at PyADM1ODE's pressure."""
+    version = stored.get("format") if isinstance(stored, dict) else None
+    if version != 1:
         check_format(version, FORMAT)
-    label = Label.model_validate(stored)
-    if version == 1 and label.snapshot:
-        label.snapshot["plant"] = migrate_plant(label.snapshot.get("plant", {})).to_dict()
-    return label
+    metadata = NetworkMetadata.model_validate(stored)
+    if version == 1 and metadata.snapshot:
+        metadata.snapshot["plant"] = migrate_plant(metadata.snapshot.get("plant", {})).to_dict()
+    return metadata
 
 
-def _given(inputs: Mapping[str, Sequence[float]] | None, outputs: Sequence[str] | None, *widths: int) -> Label:
-    if not (isinstance(inputs, Mapping) and all(np.shape(own) == (2,) for own in inputs.values())):
+def _name_columns(inputs: Any, outputs: Sequence[str] | None, shape: tuple[int, int]) -> NetworkMetadata:
+    """Make the metadata for a user's own file, from the names and ranges that were given with it."""
+    if not (isinstance(inputs, Mapping) and all(np.shape(pair) == (2,) for pair in inputs.values())):
         raise ValueError(
-            f"does not say what it was trained on. Name its {widths[0]} inputs in order, with their ranges, as in "
+            f"does not say what it was trained on. Name its {shape[0]} inputs in order, with their ranges, as in "
             'inputs={"maize": (5, 20)}'
         )
-    names = (
-        [f"y{j}" for j in range(widths[1])] if outputs is None else [outputs] if isinstance(outputs, str) else outputs
-    )
+    if outputs is None:
+        outputs = [f"y{j}" for j in range(shape[1])]
     ranges = {name: {"low": low, "high": high} for name, (low, high) in inputs.items()}
-    return Label.model_validate({"inputs": ranges, "outputs": dict.fromkeys(names, "")})
+    units = dict.fromkeys([outputs] if isinstance(outputs, str) else outputs, "")
+    return NetworkMetadata.model_validate({"inputs": ranges, "outputs": units})

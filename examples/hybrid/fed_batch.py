@@ -12,12 +12,15 @@ from scipy.integrate import solve_ivp
 
 import adm1opt as ao
 
-STATES, NOISE = ["X", "P", "S", "V"], {"X": 0.05, "P": 0.05, "S": 0.5, "V": 0.1}
-STARTS, NEW = [(0.05, 0, 10, 1), (0.025, 0, 5, 0.8), (0.5, 0, 7.5, 0.95)], (0.2, 0, 7, 0.9)
+STATES = ["X", "P", "S", "V"]  # Biomass, product, substrate and volume.
+NOISE = {"X": 0.05, "P": 0.05, "S": 0.5, "V": 0.1}
+STARTS = [(0.05, 0, 10, 1), (0.025, 0, 5, 0.8), (0.5, 0, 7.5, 0.95)]
+NEW = (0.2, 0, 7, 0.9)
 
 
 def reactor(v, ops):
-    growth, D = v["mu"] * v["X"], 0.05 / v["V"]
+    growth = v["mu"] * v["X"]
+    D = 0.05 / v["V"]  # The dilution rate.
     return {
         "X": growth - D * v["X"],
         "P": 0.2 * growth - D * v["P"],
@@ -30,6 +33,8 @@ MODEL = ao.Hybrid(reactor, STATES, {"mu": ao.Network(["S"])}, inputs=["S_f"], bo
 
 
 def true_run(start, times):
+    """Simulate the reactor with its true growth rate, which is Monod's."""
+
     def rates(t, x):
         v = dict(zip(STATES, x, strict=True))
         return list(reactor(v | {"S_f": start[2], "mu": 0.2 * v["S"] / (1 + v["S"])}, None).values())
@@ -38,7 +43,8 @@ def true_run(start, times):
 
 
 def main(seed=0, method="simultaneous"):
-    rng, batches = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
+    batches = []
     for start in STARTS:
         run = true_run(start, np.linspace(0, 40, 31))
         batches.append(ao.Batch(run + rng.normal(0, list(NOISE.values()), run.shape), run.iloc[0], {"S_f": start[2]}))

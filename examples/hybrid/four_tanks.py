@@ -10,7 +10,8 @@ import pandas as pd
 
 import adm1opt as ao
 
-LEVELS, STARTS = ["x0", "x1", "x2", "x3"], [(0.75, 0.75, 2.5, 0.6), (3.1, 3.1, 1.5, 0.5), (0.9, 0.9, 1.8, 1.1)]
+LEVELS = ["x0", "x1", "x2", "x3"]
+STARTS = [(0.75, 0.75, 2.5, 0.6), (3.1, 3.1, 1.5, 0.5), (0.9, 0.9, 1.8, 1.1)]
 TRUE = {
     "u0": ao.Formula(["x0", "x3"], [0.2], products=[[("linear", "x0"), ("linear", "x3")]]),
     "u3": ao.Formula(["x0"], [0.1], products=[[("root", "x0")]]),
@@ -40,13 +41,16 @@ MODEL = ao.Hybrid(
 
 
 def main(seed=0):
-    rng, times, world = np.random.default_rng(seed), np.linspace(0, 400, 81), replace(MODEL, learned=TRUE, bounds={})
-    runs = [world.predict(dict(zip(LEVELS, start, strict=True)), times) for start in STARTS]
+    rng = np.random.default_rng(seed)
+    times = np.linspace(0, 400, 81)
+    real = replace(MODEL, learned=TRUE, bounds={})
+    runs = [real.predict(dict(zip(LEVELS, start, strict=True)), times) for start in STARTS]
     batches = [ao.Batch(run[LEVELS] + rng.normal(0, 0.05, (len(run), 4)), run[LEVELS].iloc[0]) for run in runs]
     fit = MODEL.fit(batches, dict.fromkeys(LEVELS, 0.05), seed=seed)
 
-    new, truth = fit.predict({"x0": 2, "x1": 2, "x2": 2, "x3": 0.7}, times), pd.concat(runs)
-    figures = {"violation": max((own["x0"] - own["x1"]).abs().max() for own in (*fit.tables, new))}
+    new = fit.predict({"x0": 2, "x1": 2, "x2": 2, "x3": 0.7}, times)
+    truth = pd.concat(runs)
+    figures = {"violation": max((table["x0"] - table["x1"]).abs().max() for table in (*fit.tables, new))}
     for name, term in fit.terms.items():
         errors = term(truth) / truth[name] - 1
         figures |= {f"{name}_rms": (errors**2).mean() ** 0.5, f"{name}_worst": errors.abs().max()}

@@ -7,23 +7,26 @@ import pandas as pd
 
 import adm1opt as ao
 
+GUESSES = (4, 40, 100, 1600, 4000)  # The stiffnesses from which the fits start.
+
 
 def spring(v, ops):
     return {"x": v["speed"], "speed": -v["damping"] * v["speed"] - v["stiffness"] * v["x"]}
 
 
 def true_run(damping, times):
-    """From rest at 1 m, with a stiffness of 400."""
-    turning = (400 - damping**2 / 4) ** 0.5
-    x = np.exp(-damping * times / 2) * (np.cos(turning * times) + damping / 2 / turning * np.sin(turning * times))
+    """Return the exact motion from rest at 1 m, with a stiffness of 400."""
+    omega = (400 - damping**2 / 4) ** 0.5
+    x = np.exp(-damping * times / 2) * (np.cos(omega * times) + damping / 2 / omega * np.sin(omega * times))
     return pd.DataFrame({"x": x}, times)
 
 
-def with_constants(damping, stiffness):
+def make_constants(damping, stiffness):
     return {"damping": ao.Formula.constant(damping), "stiffness": ao.Formula.constant(stiffness)}
 
 
-def fitted(model, batch, method):
+def fit_stiffness(model, batch, method):
+    """Return the fitted stiffness, or "stalled" if the fit misses the readings."""
     try:
         fit = model.fit(batch, {"x": 0.05}, method=method, elements=200, max_misfit=1.5)
     except ao.SolverError:
@@ -32,16 +35,18 @@ def fitted(model, batch, method):
 
 
 def main(seed=0):
-    model, figures = ao.Hybrid(spring, ["x", "speed"], with_constants(4, 400)), {}
-    early, later = ao.Batch(true_run(4, np.linspace(0, 0.36, 10))), true_run(4, np.linspace(0.36, 1, 200))
+    model = ao.Hybrid(spring, ["x", "speed"], make_constants(4, 400))
+    early = ao.Batch(true_run(4, np.linspace(0, 0.36, 10)))
+    later = true_run(4, np.linspace(0.36, 1, 200))
+    figures = {}
     for name, physics in (("pinn_rmse", True), ("plain_rmse", False)):
-        said = ao.network_of_time(model, early, {"x": 1e-3}, later.index, points=40, physics=physics, seed=seed)
-        figures[name] = ((said["x"] - later["x"]) ** 2).mean() ** 0.5
+        predicted = ao.network_of_time(model, early, {"x": 1e-3}, later.index, points=40, physics=physics, seed=seed)
+        figures[name] = ((predicted["x"] - later["x"]) ** 2).mean() ** 0.5
 
     noisy = true_run(1, np.linspace(0, 2, 51)) + np.random.default_rng(seed).normal(0, 0.05, (51, 1))
     batch = ao.Batch(noisy, {"x": 1, "speed": 0})
     for name, method in (("shooting", "sequential"), ("collocation", "simultaneous")):
-        found = [fitted(replace(model, learned=with_constants(1, k)), batch, method) for k in (4, 40, 100, 1600, 4000)]
+        found = [fit_stiffness(replace(model, learned=make_constants(1, k)), batch, method) for k in GUESSES]
         figures |= {f"{name}_stiffness": found, f"{name}_at_noise": len(found) - found.count("stalled")}
     return figures
 

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import adm1opt as ao
+from adm1opt.hybrid.fitting import find_formula
 
 pytestmark = pytest.mark.usefixtures("quick_search")
 TIMES = np.linspace(0, 5, 21)
@@ -62,9 +63,10 @@ def test_a_coarse_mesh_does_not_bend_a_constant():
     def swing(v, ops):
         return {"x": v["speed"], "speed": -v["damping"] * v["speed"] - 25 * v["x"]}
 
-    times, turning = np.linspace(0, 10, 41), (25 - 0.01) ** 0.5
+    times = np.linspace(0, 10, 41)
+    omega = (25 - 0.01) ** 0.5
     read = pd.DataFrame(
-        {"x": np.exp(-0.1 * times) * (np.cos(turning * times) + 0.1 / turning * np.sin(turning * times))}, times
+        {"x": np.exp(-0.1 * times) * (np.cos(omega * times) + 0.1 / omega * np.sin(omega * times))}, times
     )
     model = ao.Hybrid(swing, ["x", "speed"], {"damping": ao.Formula.constant(1)})
     fit = model.fit(ao.Batch(read, {"x": 1, "speed": 0}), {"x": 0.3})
@@ -100,6 +102,22 @@ def test_another_learner_trains_exports_and_is_stored(batch, tmp_path):
     assert ao.Plant.load(tmp_path / "plant.toml") == plant != ao.example_plant()
 
 
+def test_a_networks_weights_go_unit_by_unit_with_the_bias_first():
+    """Plant files store them in this order."""
+    weights = [0.1, 0.2, 0.3, -0.4, 0.5, 0.6, 0.7, 0.8, -0.9]
+    network = ao.Network(["a", "b"], weights, [(-1, 1), (0, 4)], hidden=(2,), offset=1, factor=2)
+    first, second = np.tanh([0.1 + 0.2 * 0.25 + 0.3 * 0.5, -0.4 + 0.5 * 0.25 + 0.6 * 0.5])
+    assert network({"a": 0.25, "b": 3}) == pytest.approx(1 + 2 * (0.7 + 0.8 * first - 0.9 * second), rel=1e-12)
+
+
+def test_a_network_exports(batch, tmp_path):
+    pytest.importorskip("omlt")
+    fit = MODEL.fit(batch, {"b": 0.005, "total": 0.005})
+    fit.export("rate", tmp_path / "rate.onnx")
+    exported = ao.Surrogate.load(tmp_path / "rate.onnx")(a=1.5)["rate"].item()
+    assert exported == pytest.approx(fit.terms["rate"]({"a": 1.5}), rel=1e-12)
+
+
 def test_a_term_that_cannot_explain_the_readings_is_refused(batch):
     with pytest.raises(ao.SolverError, match="misses the readings"):
         replace(MODEL, learned={"rate": ao.Formula.constant(0.5)}).fit(batch, {"b": 0.005, "total": 0.005})
@@ -114,6 +132,7 @@ def test_a_term_that_cannot_explain_the_readings_is_refused(batch):
         (lambda batch: replace(MODEL, bounds={"totl": (0, 1)}), "did you mean 'total'"),
         (lambda batch: MODEL.fit(batch, {"b": 0.1}), "above 0 for total"),
         (lambda batch: MODEL.fit(ao.Batch(batch.table[["b"]]), {"b": 0.1}), "needs the input feed"),
+        (lambda batch: MODEL.fit(batch, {"b": 0.1}, method="shooting"), "'simultaneous' or 'sequential'"),
         (lambda batch: ao.Batch(batch.table, inputs={"feed": 1}), "give it once"),
         (lambda batch: ao.Hybrid(lambda v, ops: {"a": np.sin(v["a"])}, "a"), "without math, NumPy"),
         (lambda batch: ao.Hybrid(lambda v, ops: [v["a"]], "a"), "rate by name"),
@@ -133,21 +152,21 @@ def test_bad_input_is_named(batch, call, message):
 
 def test_sparse_regression_finds_a_product_of_two_inputs():
     pytest.importorskip("sklearn")
-    from adm1opt.hybrid.laws import sparsest
-
     table = pd.DataFrame(np.random.default_rng(0).uniform(0.1, 5, (200, 3)), columns=["S", "I", "other"])
     law = ao.Formula(
         table.columns, [2, np.log(0.7), np.log(1.5)], products=[[("saturation", "S"), ("inhibition", "I")]]
     )
-    assert str(sparsest(law, table, 0.01)) == str(law) == "2 · S/(0.7 + S) · 1.5/(1.5 + I)"
+    assert str(find_formula(law, table, 0.01)) == str(law) == "2 · S/(0.7 + S) · 1.5/(1.5 + I)"
 
 
 @given(st.integers(0, 1000))
 def test_a_projection_holds_its_balances_and_moves_least(seed):
-    torch, rng = pytest.importorskip("torch"), np.random.default_rng(seed)
+    torch = pytest.importorskip("torch")
+    rng = np.random.default_rng(seed)
     A, y, other = (torch.tensor(rng.normal(size=shape)) for shape in ((7, 2, 4), (7, 4), (7, 4)))
     A = A * torch.tensor([[1e-6], [1e4]])
-    layer, b = ao.Projection(lambda x: A, lambda x: x), (A @ other[..., None])[..., 0]
+    layer = ao.Projection(lambda x: A, lambda x: x)
+    b = (A @ other[..., None])[..., 0]
     moved = layer(y.requires_grad_(), b)
     assert torch.allclose((A @ moved[..., None])[..., 0], b, rtol=1e-9, atol=0)
     assert ((moved - y) * (moved - other)).sum(1).abs().max() < 1e-9
@@ -167,6 +186,7 @@ def test_fed_batch():
     assert found["rmse"] < 0.15 and found["min"] > -1e-6 and found["law"].products == ((("saturation", "S"),),)
 
 
+@pytest.mark.slow
 def test_four_tanks():
     found = example("four_tanks")()
     assert found["violation"] < 1e-6 and max(found["u0_rms"], found["u3_rms"]) < 0.05
@@ -180,26 +200,37 @@ def test_spring():
     )
 
 
+@pytest.mark.slow
 def test_heat_exchanger():
     pytest.importorskip("torch")
     found = example("heat_exchanger")()
     assert found["projected_violation"] < 1e-9 and found["projected_rmse"] < found["plain_rmse"]
 
 
+@pytest.mark.slow
 def test_digester():
     figures, hybrid, _ = example("digester")(seed=1, days=14)
     assert hybrid.statistics["misfit"] < 1.3 and figures["hybrid_rmse"] < 0.1
     assert np.ptp(hybrid.tables[0]["f_uptake_ac"]) > 0.02 and hybrid.plant.learned == hybrid.terms
 
 
-def test_a_digesters_training_that_fails_starts_again_from_the_plain_estimate(monkeypatch):
-    twin, starts = ao.twin(ao.example_plant(), "stable_low", days=1.5, step="3h"), []
+def test_a_factor_stays_near_one_on_a_log_of_the_plain_model():
+    twin = ao.twin(ao.example_plant(), "stable_low", days=1.5, step="3h")
+    hybrid = ao.learn(twin.plant, twin.log, {"uptake_ac": ao.Network(["pH"], hidden=(2,))})
+    assert 0.5 < hybrid.statistics["misfit"] < 1.3 and hybrid.plant.learned == hybrid.terms
+    assert hybrid.tables[0]["f_uptake_ac"].between(0.8, 1.25).all()
 
-    def failing(cases, *_):
-        starts.append(cases[0].problem.guess.points)
+
+@pytest.mark.slow
+def test_a_digesters_training_that_fails_starts_again_from_the_plain_estimate(monkeypatch):
+    twin = ao.twin(ao.example_plant(), "stable_low", days=1.5, step="3h")
+    starts = []
+
+    def fail(trainer, problems, *_):
+        starts.append(problems[0].problem.guess.points)
         raise ao.SolverError("diverged")
 
-    monkeypatch.setattr("adm1opt.hybrid.digester.train", failing)
+    monkeypatch.setattr("adm1opt.hybrid.training.TermTrainer.train", fail)
     with pytest.raises(ao.SolverError, match="diverged"):
         ao.learn(twin.plant, twin.log, {"uptake_ac": ao.Network(["pH"])})
     first, second = starts
@@ -207,6 +238,7 @@ def test_a_digesters_training_that_fails_starts_again_from_the_plain_estimate(mo
     assert second == pytest.approx(ao.Collocation().estimate(twin.plant, twin.log).trajectory.points)
 
 
+@pytest.mark.slow
 def test_a_learned_factor_acts_in_the_filter_the_horizon_and_the_simulator():
     factor = ao.Formula(["acetate"], [0.9, 2.5], products=[[("inhibition", "acetate")]])
     twin = ao.twin(ao.example_plant().updated(learned={"uptake_ac": factor}), "stable_low", days=1.5, step="3h")
