@@ -7,10 +7,10 @@ from typing import Annotated, Any
 import typer
 
 import adm1opt as ao
-from adm1opt.cli.console import progress_bar
-from adm1opt.cli.options import End, Folder, Limit, LogFiles, Network, PlantFile, Start, print_notes, read_network
+from adm1opt.cli.console import show_progress
+from adm1opt.cli.options import End, Folder, Limit, LogFiles, ObserverFile, PlantFile, Start, read_log
 from adm1opt.errors import InputError
-from adm1opt.estimators.registry import METHODS, ONLINE, WHOLE_RECORD, check_method, get_estimator_class
+from adm1opt.estimators.registry import METHODS, ONLINE, WHOLE_RECORD, check_method
 
 
 def reconcile(
@@ -29,10 +29,10 @@ def reconcile(
         typer.Option(help="A result table to check, in place of the default methods. May be repeated."),
     ] = None,
     limit: Limit = None,
-    observer: Network = None,
+    observer: ObserverFile = None,
 ) -> None:
     """Check estimators against each other, the readings and the physics, and fuse them."""
-    from adm1opt.reconciliation.result import FOLDER, FUSED, REPORT, file_names
+    from adm1opt.reconciliation.result import FOLDER, FUSED, REPORT, make_file_names
     from adm1opt.schema.substrates import list_files
 
     if causal and method:
@@ -42,16 +42,17 @@ def reconcile(
     if observer:
         if "observer" not in methods:
             raise InputError("--observer needs --causal or --method observer")
-        settings: dict[str, Any] = {"network": read_network(observer)} | ({"limit": limit} if limit else {})
-        methods["observer"] = get_estimator_class("observer")(**settings)
-    written, stems = [FUSED, REPORT, *file_names(methods).values()], [path.stem for path in result or ()]
-    for path in result or ():
+        methods["observer"] = ao.Observer(ao.Observer.load(observer).network, limit=limit or ao.Observer.limit)
+    written = [FUSED, REPORT, *make_file_names(methods).values()]
+    tables = result or []
+    stems = [path.stem for path in tables]
+    for path in tables:
         methods[path.stem if stems.count(path.stem) == 1 and path.stem not in methods else str(path)] = path
     plant = ao.Plant.load(plant_file)
-    print_notes(log := plant.read_log(*log_files, start=start, end=end))
-    inputs = tuple(filter(None, [plant_file, *list_files(plant_file), *log_files, *(result or ()), observer]))
+    log = read_log(plant, log_files, start, end)
+    inputs = tuple(filter(None, [plant_file, *list_files(plant_file), *log_files, *tables, observer]))
     FOLDER.check(out, written, inputs)
-    with progress_bar() as progress:
+    with show_progress() as progress:
         check = ao.reconcile(plant, log, methods, limit=limit, progress=progress)
         progress("writing the report", None)
         replace(check, inputs=inputs).save(out)
@@ -66,9 +67,9 @@ def study(
 ) -> None:
     """Compare estimators and sensors on simulated plants. Run it again to resume."""
     design = ao.Study.load(study_file)
-    with progress_bar() as progress:
+    with show_progress() as progress:
         result = ao.study(design, out, workers=workers, cluster=cluster, progress=progress)
-    resumed = f"{result.resumed} runs were finished already. " * bool(result.resumed)
+    resumed = f"{result.resumed} runs were finished already. " if result.resumed else ""
     print(f"{result}\n\n{resumed}Wrote {out / 'report.html'}, and beside it the tables")
     if result.runs.loc[result.runs["kind"] != "baseline", "error"].notna().all():
         raise ao.SolverError(f"{study_file}: every run failed, the first with {result.runs['error'].dropna().iloc[0]}")

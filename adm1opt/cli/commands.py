@@ -1,4 +1,4 @@
-"""The commands. Each is a thin layer over the Python call of the same name."""
+"""The program: its list of commands and its exit status, and the commands `simulate` and `demo`."""
 
 import io
 import itertools
@@ -12,18 +12,9 @@ import typer
 
 import adm1opt as ao
 from adm1opt.cli import checks, estimating, setting_up
-from adm1opt.cli.console import progress_bar, summary
-from adm1opt.cli.options import (
-    End,
-    LogFiles,
-    Out,
-    PlantFile,
-    Start,
-    load_plant,
-    print_notes,
-)
+from adm1opt.cli.console import save_plot, show_progress, summary
+from adm1opt.cli.options import End, LogFiles, Out, PlantFile, Start, load_plant, read_log
 from adm1opt.errors import InputError, SolverError
-from adm1opt.results import write_table
 
 _DEMO_FILES = ("plant.toml", "log.csv", "truth.csv", "kinetics.csv", "estimate.csv", "demo.png")
 
@@ -72,9 +63,10 @@ def simulate(
 ) -> None:
     """Run the model under a log's feed."""
     from adm1opt.logs.state import read_state
+    from adm1opt.results import write_table
 
     plant = load_plant(plant_file, [out], [*log_files, initial])
-    print_notes(log := plant.read_log(*log_files, start=start, end=end, sensors=False))
+    log = read_log(plant, log_files, start, end, sensors=False)
     state = read_state(initial, plant.log, log.times[0]) if initial else None
     write_table(ao.simulate(plant, log, state, form=form, fill=fill), out)
     print(f"Wrote {out}")
@@ -87,17 +79,17 @@ def demo(
     seed: Annotated[int, typer.Option(min=0, help="Draws another run.")] = 0,
 ) -> None:
     """Simulate a plant, estimate it from its noisy log, and plot both."""
-    names = (Path("adm1opt-demo" + (f"-{count}" if count > 1 else "")) for count in itertools.count(1))
+    names = (Path(f"adm1opt-demo-{count}" if count > 1 else "adm1opt-demo") for count in itertools.count(1))
     folder = out or next(name for name in names if not os.path.lexists(name))
     if taken := [folder / name for name in _DEMO_FILES if os.path.lexists(folder / name)]:
         raise InputError(f"{taken[0]}: exists already; choose another folder with --out")
-    with progress_bar() as progress:
+    with show_progress() as progress:
         progress("simulating a plant", None)
         twin = ao.twin(ao.example_plant(), "low_high", seed, days=days)
         fit = ao.Collocation(progress=progress).estimate(twin.plant, twin.log)
     twin.save(folder)
     fit.to_csv(folder / "estimate.csv")
-    estimating.draw(fit, folder / "demo.png", twin.truth)
+    save_plot(fit, folder / "demo.png", twin.truth)
     figures = ao.score([(fit.table, twin.truth)])
     print(summary(fit))
     print(
@@ -108,9 +100,9 @@ def demo(
 
 
 def main() -> None:
-    """Exit with 2 for bad input and 1 for a failed solve, with a message and no traceback."""
+    """Run the command line. Bad input exits with 2 and a failed solve with 1, with a message and no traceback."""
     for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):  # Windows would write its own code page into a file or a pipe
+        if isinstance(stream, io.TextIOWrapper):  # Windows would write its own code page into a file or a pipe.
             stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
     try:
         sys.exit(app(prog_name="adm1opt", standalone_mode=False) or 0)

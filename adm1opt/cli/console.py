@@ -4,68 +4,73 @@ import sys
 import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+import adm1opt as ao
 from adm1opt.adm1da.species import TITRATOR_OUTPUTS, get_plain_name
-from adm1opt.digester.system import get_log, get_plant
+from adm1opt.files import replace_atomically
 from adm1opt.runtime import Progress
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from adm1opt.inference.estimate import Estimate
-    from adm1opt.online.now import Now
-
-_MOST_BOUTS = 20
+_MAX_EPISODES = 20
 
 
 @contextmanager
-def progress_bar() -> Iterator[Progress]:
-    """A bar on a terminal, which goes away when the work ends. Elsewhere standard error is kept for errors."""
+def show_progress() -> Iterator[Progress]:
+    """Show a bar for each stage on a terminal, until the work ends. Elsewhere standard error is kept for errors."""
     from rich import progress
     from rich.console import Console
 
     columns = (progress.TextColumn("{task.description}"), progress.BarColumn(), progress.TimeElapsedColumn())
-    with progress.Progress(
-        *columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
-    ) as bar:
-        stages: dict[str, progress.TaskID] = {}
+    bar = progress.Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
+    stages: dict[str, progress.TaskID] = {}
 
-        def show(stage: str, done: float | None) -> None:
-            if stage not in stages:
-                for task in stages.values():
-                    bar.update(task, total=1, completed=1)
-                stages[stage] = bar.add_task(stage, total=None if done is None else 1)
-            bar.update(stages[stage], completed=done)
+    def update(stage: str, done: float | None) -> None:
+        if stage not in stages:
+            for task in stages.values():
+                bar.update(task, total=1, completed=1)
+            stages[stage] = bar.add_task(stage, total=None if done is None else 1)
+        bar.update(stages[stage], completed=done)
 
-        yield show
+    with bar:
+        yield update
 
 
-def summary(fit: "Estimate") -> str:
-    """The last state, how well each sensor is followed, and which parameters the log informed."""
-    informed, statistics = fit.parameters.index[fit.parameters["informed"]], fit.statistics
-    work = f"Converged in {statistics['iterations']} iterations" if "iterations" in statistics else "Estimated"
-    if "solves" in statistics:
+def save_plot(fit: "ao.Estimate", path: Path | None, truth: "pd.DataFrame | None" = None) -> None:
+    """Plot an estimate's main states into a file, if one is named."""
+    if path:
+        with replace_atomically(path) as scratch:
+            fit.plot(truth=truth).savefig(scratch)
+
+
+def summary(fit: "ao.Estimate") -> str:
+    """Describe an estimate's last state, how well each sensor is followed, and which parameters the log informed."""
+    from adm1opt.digester.system import get_log
+
+    if "gap" in fit.statistics:
+        work = "Trained {windows} window(s) in {steps} steps; a re-simulation is {gap:.2g}% off"
+    elif "solves" in fit.statistics:
         work = "{solves} solves ({rescued} rescued, {failed} failed), {iterations} iterations, {seconds:.1f} s"
-        work = work.format(**statistics)
-    if "gap" in statistics:
-        work = "Trained {windows} window(s) in {steps} steps; a re-simulation is {gap:.2g}% off".format(**statistics)
-    lines = [
-        *_last_row(fit, work),
-        "Readings against the fit, RMS (about 1 sigma is as expected; well above, the bands are too narrow):",
-        *(
-            f"  {name:12} {row['rms']:10.4g} = {row['sigmas']:.2f} sigma, {row['count']:.0f} readings"
-            for name, row in fit.misfit.iterrows()
-        ),
-    ]
-    if silent := [s.name for s in fit.problem.model.instruments if s.name not in fit.misfit.index]:
-        lines.append(f"No readings of: {', '.join(silent)}")
+    else:
+        work = "Converged in {iterations} iterations" if "iterations" in fit.statistics else "Estimated"
+    lines = _describe_last_row(fit, work.format_map(fit.statistics))
+    lines.append("Readings against the fit, RMS (about 1 sigma is as expected; well above, the bands are too narrow):")
+    for name, row in fit.misfit.iterrows():
+        lines.append(f"  {name:12} {row['rms']:10.4g} = {row['sigmas']:.2f} sigma, {row['count']:.0f} readings")
+    if unread := [name for name in fit.problem.model.instrument_names if name not in fit.misfit.index]:
+        lines.append(f"No readings of: {', '.join(unread)}")
     if len(fit.set_aside):
-        lines += set_aside(fit.set_aside)
-    for kind, own in fit.incidents[fit.incidents["kind"] != "spike"].groupby("kind"):
-        lines.append(f"{str(kind).capitalize()} {len(own)} time(s), first at {own.index[0]}: {own['detail'].iloc[0]}")
+        lines += describe_set_aside(fit.set_aside)
+    for kind, rows in fit.incidents[fit.incidents["kind"] != "spike"].groupby("kind"):
+        lines.append(
+            f"{str(kind).capitalize()} {len(rows)} time(s), first at {rows.index[0]}: {rows['detail'].iloc[0]}"
+        )
     if "lost" in fit.table and (lost := fit.times[fit["lost"] > 0]).size:
         lines.append(f"Do not believe the {lost.size} row(s) marked as lost, from {lost[0]} to {lost[-1]}")
+    informed = fit.parameters.index[fit.parameters["informed"]]
     for label, names in (("Informed by the log", informed), ("Not informed", fit.uninformed)):
         if len(names):
             lines.append(textwrap.fill(f"{label}: {', '.join(names)}", 100, subsequent_indent="  "))
@@ -74,52 +79,50 @@ def summary(fit: "Estimate") -> str:
     return "\n".join(lines)
 
 
-def set_aside(readings: "pd.DataFrame") -> list[str]:
-    """The first bouts of each fault."""
+def describe_set_aside(readings: "pd.DataFrame") -> list[str]:
+    """Return a heading, and a line for each of the first episodes in which readings were set aside."""
     from adm1opt.plant.screening import group_episodes
 
-    bouts = group_episodes(readings)
-    lines = [
-        f"Set aside: {len(readings)} reading(s)"
-        + f", of which the first {_MOST_BOUTS} bouts" * (len(bouts) > _MOST_BOUTS)
-    ]
-    for sensor, reason, first, last, count in bouts.head(_MOST_BOUTS).to_numpy():
+    episodes = group_episodes(readings)
+    lines = [f"Set aside: {len(readings)} reading(s)"]
+    if len(episodes) > _MAX_EPISODES:
+        lines[0] += f", of which the first {_MAX_EPISODES} bouts"
+    for sensor, reason, first, last, count in episodes.head(_MAX_EPISODES).to_numpy():
         lines.append(f"  {sensor:12} {reason}: " + (f"{count} from {first} to {last}" if count > 1 else f"{first}"))
     return lines
 
 
-def bulletin(now: "Now") -> str:
-    """A line for a row of a run, and one for each incident."""
-    ratio = get_plant(now.estimate.problem).alarm_quantity
+def bulletin(now: "ao.Now") -> str:
+    """Describe a row of a run in one line, and each of its incidents in another."""
+    ratio = str(now.estimate.alarm_quantity)
     line = f"{now.time.isoformat()}  {get_plain_name(ratio)} {now[ratio]:.3f} +- {now.std[ratio]:.3f}"
-    line += f"  alarm {now.alarm_probability:4.0%}" + "  lost" * now.lost
+    line += f"  alarm {now.alarm_probability:4.0%}"
+    if now.lost:
+        line += "  lost"
     if now.solve:
         line += f"  {now.solve.status}"
-        line += f", {now.solve.iterations} iterations in {now.solve.seconds:.2f} s" * bool(now.solve.window)
+        if now.solve.window:
+            line += f", {now.solve.iterations} iterations in {now.solve.seconds:.2f} s"
     return "\n".join([line, *(f"  {kind}: {detail}" for kind, detail in now.incidents.to_numpy())])
 
 
-def outlook(forecast: "Estimate") -> str:
-    """A forecast's last state, and its highest risk."""
-    risk, ratio = (
-        forecast["alarm_probability"],
-        get_plain_name(get_plant(forecast.problem).alarm_quantity).replace("titrated", "Titrated"),
-    )
+def outlook(forecast: "ao.Estimate") -> str:
+    """Describe a forecast's last state, and its highest risk."""
+    risk = forecast["alarm_probability"]
+    ratio = get_plain_name(str(forecast.alarm_quantity)).replace("titrated", "Titrated")
     highest = f"{ratio} is likeliest to be above {forecast.limit:g} at {risk.idxmax()}: {risk.max():.0%}"
-    return "\n".join([*_last_row(forecast, "Forecast"), highest])
+    return "\n".join([*_describe_last_row(forecast, "Forecast"), highest])
 
 
-def _last_row(fit: "Estimate", title: str) -> list[str]:
+def _describe_last_row(fit: "ao.Estimate", title: str) -> list[str]:
     last = fit.table.iloc[-1]
-    caveat = ", only predicted" * (last.get("status") == "predicted")
-    titrated = TITRATOR_OUTPUTS[::-1] if get_plant(fit.problem).alarm_quantity in TITRATOR_OUTPUTS else ()
-    remarks = dict.fromkeys(titrated, "  as this plant's titrator would show it")
-    remarks |= dict.fromkeys(("FOS_TAC", "VFA"), "  of the true acids" if titrated else "") | {"pH": "", "Q_ch4": ""}
+    remarks = dict.fromkeys(("FOS_TAC", "VFA", "pH", "Q_ch4"), "")
+    if fit.alarm_quantity in TITRATOR_OUTPUTS:
+        titrated = dict.fromkeys(TITRATOR_OUTPUTS[::-1], "  as this plant's titrator would show it")
+        remarks = titrated | remarks | dict.fromkeys(("FOS_TAC", "VFA"), "  of the true acids")
     width = max(8, *map(len, remarks))
-    return [
-        f"{title}. At {fit.times[-1].isoformat()}{caveat}, +- 1 sigma:",
-        *(
-            f"  {name:{width}} {last[name]:10.4g} +- {last[f'{name}_std']:<7.2g}{remark}".rstrip()
-            for name, remark in remarks.items()
-        ),
-    ]
+    caveat = ", only predicted" if last.get("status") == "predicted" else ""
+    lines = [f"{title}. At {fit.times[-1].isoformat()}{caveat}, +- 1 sigma:"]
+    for name, remark in remarks.items():
+        lines.append(f"  {name:{width}} {last[name]:10.4g} +- {last[f'{name}_std']:<7.2g}{remark}".rstrip())
+    return lines

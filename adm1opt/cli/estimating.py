@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import adm1opt as ao
-from adm1opt.cli.console import bulletin, outlook, progress_bar, summary
+from adm1opt.cli.console import bulletin, outlook, save_plot, show_progress, summary
 from adm1opt.cli.options import (
     Bound,
     Device,
@@ -20,7 +21,7 @@ from adm1opt.cli.options import (
     Limit,
     LogFiles,
     Method,
-    Network,
+    ObserverFile,
     Out,
     PlantFile,
     Plot,
@@ -28,31 +29,14 @@ from adm1opt.cli.options import (
     Seed,
     Solver,
     Start,
-    configured,
     load_plant,
     print_notes,
-    read_bounds,
-    read_network,
+    read_log,
 )
 from adm1opt.errors import InputError
 from adm1opt.estimators.registry import ONLINE, get_estimator_class, get_online_class
-from adm1opt.files import replace_atomically
-from adm1opt.results import write_table
 
-
-def _estimate(method: str, plant: "ao.Plant", log: "ao.Log", **options: Any) -> "ao.Estimate":
-    with progress_bar() as progress:
-        return configured(method, get_estimator_class(method), progress=progress, **options).estimate(plant, log)
-
-
-def _find_program(name: str | None) -> Path | None:
-    return Path(found) if name and (found := shutil.which(name)) else None
-
-
-def draw(fit: "ao.Estimate", path: Path | None, truth: Any = None) -> None:
-    if path:
-        with replace_atomically(path) as scratch:
-            fit.plot(truth=truth).savefig(scratch)
+_OPTION_NAMES = {"bounds": "bound", "network": "observer"}  # All other settings have options of their own name.
 
 
 def estimate(
@@ -75,7 +59,7 @@ def estimate(
     horizon: Horizon = None,
     every: Every = None,
     bound: Bound = None,
-    observer: Network = None,
+    observer: ObserverFile = None,
     window: Annotated[str | None, typer.Option(help="PINN: the longest that one network covers. Default: 6d.")] = None,
     bands: Annotated[str | None, typer.Option(help="PINN: laplace (the default) or dropout.")] = None,
     seed: Seed = None,
@@ -92,16 +76,20 @@ def estimate(
     ] = None,
 ) -> None:
     """Estimate states and kinetics from a log."""
+    from adm1opt.results import write_table
+
     for flag, path, only in (("solves", solves, "mhe"), ("save-network", save_network, "pinn")):
         if path and method != only:
             raise InputError(f"--{flag} does not apply to --method {method}")
     outputs = [out, parameters, save_plant, plot, report, set_aside, solves, save_network]
     plant = load_plant(plant_file, outputs, [*log_files, observer, _find_program(solver)])
-    print_notes(log := plant.read_log(*log_files, start=start, end=end))
-    chosen = None if blocks is None else blocks.replace(",", " ").split()
-    options: dict[str, Any] = {"limit": limit, "solver": solver, "element": element, "blocks": chosen, "feed": feed}
-    options |= {"horizon": horizon, "every": every, "bounds": read_bounds(bound), "network": read_network(observer)}
-    fit: Any = _estimate(method, plant, log, **options, window=window, bands=bands, seed=seed, device=device)
+    log = read_log(plant, log_files, start, end)
+    settings: dict[str, Any] = {"limit": limit, "solver": solver, "element": element, "horizon": horizon}
+    settings.update(every=every, window=window, bands=bands, seed=seed, device=device, feed=feed)
+    if blocks is not None:
+        settings["blocks"] = blocks.replace(",", " ").split()
+    with show_progress() as progress:
+        fit = _make_estimator(method, bound, observer, progress=progress, **settings).estimate(plant, log)
     fit.to_csv(out)
     if save_network:
         fit.save(save_network)
@@ -113,12 +101,12 @@ def estimate(
         write_table(fit.parameters.join(fit.correlation), parameters)
     if save_plant:
         fit.fitted_plant().save(save_plant)
-    draw(fit, plot)
+    save_plot(fit, plot)
     print(summary(fit))
     if report:
-        with progress_bar() as progress:
+        with show_progress() as progress:
             print(ao.report(fit, report, progress=progress))
-    print(f"Wrote {out}" + f" and {report}" * bool(report))
+    print(f"Wrote {out} and {report}" if report else f"Wrote {out}")
 
 
 def follow(
@@ -137,18 +125,18 @@ def follow(
     horizon: Horizon = None,
     every: Every = None,
     bound: Bound = None,
-    observer: Network = None,
+    observer: ObserverFile = None,
     max_seconds: Annotated[float | None, typer.Option(help="MHE: the limit on a step's solves. Default: 10.")] = None,
 ) -> None:
     """Keep up with a growing log, and append an estimate for each row. Run it again to resume."""
     checkpoint = checkpoint or Path(f"{out}.checkpoint")
     plant = load_plant(plant_file, [out, checkpoint], [*log_files, observer, _find_program(solver)])
-    moving = {"horizon": horizon, "every": every, "bounds": read_bounds(bound), "max_seconds": max_seconds}
-    moving["network"] = read_network(observer)
-    estimator = configured(method, get_online_class(method), limit=limit, solver=solver, element=element, **moving)
-    pace: dict[str, Any] = {"start": start, "late": late, "interval": interval, "once": once}
+    get_online_class(method)  # This refuses a whole-record method.
+    settings = {"limit": limit, "solver": solver, "element": element, "horizon": horizon, "every": every}
+    estimator = _make_estimator(method, bound, observer, max_seconds=max_seconds, **settings)
+    timing: dict[str, Any] = {"start": start, "late": late, "interval": interval, "once": once}
     tell = partial(print, file=sys.stderr, flush=True)
-    for now in ao.follow(estimator, plant, *log_files, out=out, checkpoint=checkpoint, tell=tell, **pace):
+    for now in ao.follow(estimator, plant, *log_files, out=out, checkpoint=checkpoint, tell=tell, **timing):
         print(bulletin(now), flush=True)
 
 
@@ -169,19 +157,19 @@ def train(
     from adm1opt.estimators.observer.training import check_tunable
 
     plant = load_plant(plant_file, [out], [*(log_files or ()), observer])
-    log = plant.read_log(*log_files, start=start, end=end) if log_files else None
-    if observer and not log:
-        raise InputError("--observer is tuned on a log; name one after the plant file")
+    log = read_log(plant, log_files, start, end) if log_files else None
     if log:
-        print_notes(log)
         check_tunable(log)
+    elif observer:
+        raise InputError("--observer is tuned on a log; name one after the plant file")
     shared: dict[str, Any] = {"seed": seed or 0, "device": device or "cpu"}
     length: dict[str, Any] = {"steps": steps} if steps else {}
-    with progress_bar() as progress:
-        trained = ao.Observer(read_network(observer), progress=progress)
+    with show_progress() as progress:
+        trained = ao.Observer(_read_network(observer), progress=progress)
         if not observer:
-            trained, length = trained.train(plant, **shared, **length), {}
-            trained.save(out)  # so that a log which cannot be fitted does not cost the training
+            trained = trained.train(plant, **shared, **length)
+            trained.save(out)  # A log that cannot be fitted must not cost the training.
+            length = {}
         if log:
             trained.tune(plant, log, **shared, **length).save(out)
     print(f"Wrote {out}")
@@ -197,17 +185,51 @@ def forecast(
     end: End = None,
     plot: Plot = None,
     limit: Limit = None,
-    observer: Network = None,
+    observer: ObserverFile = None,
 ) -> None:
     """Estimate the state at a log's end, and forecast from there under a planned feed."""
     from adm1opt.digester.plans import read_plan
 
     plant = load_plant(plant_file, [out, plot], [*log_files, plan, observer])
-    log, planned = plant.read_log(*log_files, start=start, end=end), read_plan(plant, plan)
-    print_notes(log)
+    log = read_log(plant, log_files, start, end)
+    planned = read_plan(plant, plan)
     print_notes(planned)
-    fit = _estimate(method, plant, log, limit=limit, network=read_network(observer))
+    with show_progress() as progress:
+        fit = _make_estimator(method, observer=observer, limit=limit, progress=progress).estimate(plant, log)
     ahead = fit.forecast(planned)
     ahead.to_csv(out)
-    draw(ahead, plot)
+    save_plot(ahead, plot)
     print(f"{summary(fit)}\n{outlook(ahead)}\nWrote {out}")
+
+
+def _make_estimator(method: str, bound: list[str] | None = None, observer: Path | None = None, **settings: Any) -> Any:
+    """Make a method's estimator from the options. Those that are None keep its default."""
+    settings.update(bounds=_parse_bounds(bound) if bound else None, network=_read_network(observer))
+    given = {name: value for name, value in settings.items() if value is not None}
+    estimator = get_estimator_class(method)
+    if unknown := sorted(given.keys() - {field.name for field in fields(estimator)}):
+        option = _OPTION_NAMES.get(unknown[0], unknown[0]).replace("_", "-")
+        raise InputError(f"--{option} does not apply to --method {method}")
+    return estimator(**given)
+
+
+def _parse_bounds(texts: list[str]) -> dict[str, tuple[float | None, float | None]]:
+    bounds = {}
+    for text in texts:
+        name, _, sides = map(str.strip, text.rpartition("="))
+        try:
+            low, high = (float(side) if side.strip() else None for side in sides.split(":"))
+        except ValueError:
+            raise InputError(f"--bound {text}: should be NAME=LOW:HIGH, with either side empty if it is open") from None
+        if name in bounds:
+            raise InputError(f"--bound {name} is given twice; give both sides at once, as in {name}=LOW:HIGH")
+        bounds[name] = (low, high)
+    return bounds
+
+
+def _read_network(path: Path | None) -> Any:
+    return ao.Observer.load(path).network if path else None
+
+
+def _find_program(name: str | None) -> Path | None:
+    return Path(found) if name and (found := shutil.which(name)) else None

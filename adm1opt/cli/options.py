@@ -1,7 +1,6 @@
-"""The options that several commands share, and estimators set up from them."""
+"""The options that several commands share, and the reading of their values."""
 
 from collections.abc import Iterable
-from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,22 +11,20 @@ from adm1opt.errors import InputError
 from adm1opt.estimators.registry import METHODS
 from adm1opt.files import check_outputs
 
-_FLAGS = {"bounds": "bound", "network": "observer"}  # settings whose options have other names
 
-
-def _table_name(path: Path) -> Path:
+def _check_table_name(path: Path) -> Path:
     if path.suffix.lower() in (".xlsx", ".xls", ".parquet"):
         raise InputError(f"{path}: results are written as CSV, so the name should end in .csv")
     return path
 
 
-def _plot_name(path: Path | None) -> Path | None:
+def _check_plot_name(path: Path | None) -> Path | None:
     if path and path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"{path}: a plot's name must end in .png, .svg or .pdf")
     return path
 
 
-def _page_name(path: Path | None) -> Path | None:
+def _check_page_name(path: Path | None) -> Path | None:
     if path and path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{path}: a report's name must end in .html")
     return path
@@ -35,12 +32,16 @@ def _page_name(path: Path | None) -> Path | None:
 
 PlantFile = Annotated[Path, typer.Argument(metavar="PLANT", help="The plant file (TOML).")]
 LogFiles = Annotated[list[Path], typer.Argument(metavar="LOG...", help="Tables: CSV, Excel or Parquet.")]
-Out = Annotated[Path, typer.Option(callback=_table_name, help="The result table to write (CSV).")]
+Out = Annotated[Path, typer.Option(callback=_check_table_name, help="The result table to write (CSV).")]
 Start = Annotated[str | None, typer.Option(metavar="TIME", help="Use no row before this, such as 2026-01-13T06:00.")]
 End = Annotated[str | None, typer.Option(metavar="TIME", help="Use no row after this.")]
 Method = Annotated[str, typer.Option(help=f"One of: {', '.join(METHODS)}.")]
-Plot = Annotated[Path | None, typer.Option(callback=_plot_name, help="Also draw the main states (PNG, SVG or PDF).")]
-Report = Annotated[Path | None, typer.Option(callback=_page_name, help="Also check the estimate, and write a page.")]
+Plot = Annotated[
+    Path | None, typer.Option(callback=_check_plot_name, help="Also draw the main states (PNG, SVG or PDF).")
+]
+Report = Annotated[
+    Path | None, typer.Option(callback=_check_page_name, help="Also check the estimate, and write a page.")
+]
 Folder = Annotated[Path, typer.Option(help="The folder to write.")]
 Limit = Annotated[
     float | None,
@@ -54,7 +55,7 @@ Bound = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME=LOW:HIGH", help="MHE: as in acetate=:3 or k_m_ac=4:10. May be repeated."),
 ]
-Network = Annotated[
+ObserverFile = Annotated[
     Path | None,
     typer.Option(help="A file from adm1opt train. Default: the plant's cached observer, trained if need be."),
 ]
@@ -71,33 +72,14 @@ def load_plant(path: Path, outputs: Iterable[Path | None], inputs: Iterable[Path
     return plant
 
 
+def read_log(plant: "ao.Plant", paths: list[Path], start: str | None, end: str | None, **options: Any) -> "ao.Log":
+    """Read a plant's log, and print what the reader left out or had to interpret."""
+    log = plant.read_log(*paths, start=start, end=end, **options)
+    print_notes(log)
+    return log
+
+
 def print_notes(log: "ao.Log") -> None:
-    """Print what reading a log left out or had to interpret."""
+    """Print the reader's notes on a log."""
     for note in log.notes:
         print(f"Note: {note}")
-
-
-def read_network(path: Path | None) -> Any:
-    return ao.Observer.load(path).network if path else None
-
-
-def read_bounds(texts: list[str] | None) -> dict[str, tuple[float | None, float | None]] | None:
-    bounds = {}
-    for text in texts or ():
-        name, _, sides = (part.strip() for part in text.rpartition("="))
-        try:
-            low, high = (float(side) if side.strip() else None for side in sides.split(":"))
-        except ValueError:
-            raise InputError(f"--bound {text}: should be NAME=LOW:HIGH, with either side empty if it is open") from None
-        if name in bounds:
-            raise InputError(f"--bound {name} is given twice; give both sides at once, as in {name}=LOW:HIGH")
-        bounds[name] = (low, high)
-    return bounds or None
-
-
-def configured(method: str, estimator: Any, **options: Any) -> Any:
-    """Options that are None keep the estimator's default."""
-    given = {name: value for name, value in options.items() if value is not None}
-    for name in given.keys() - {setting.name for setting in fields(estimator)}:
-        raise InputError(f"--{_FLAGS.get(name, name).replace('_', '-')} does not apply to --method {method}")
-    return estimator(**given)

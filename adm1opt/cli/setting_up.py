@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import adm1opt as ao
-from adm1opt.cli.console import set_aside
+from adm1opt.cli.console import describe_set_aside
 from adm1opt.cli.options import End, LogFiles, PlantFile, Start
 from adm1opt.errors import InputError
 from adm1opt.files import check_outputs, write_text
@@ -54,8 +54,9 @@ def init(
         text = ao.draft(*log_files, volume=volume, temperature=temperature, tank=tank, start=start, end=end, **given)
     except InputError as error:
         raise InputError(_name_options(str(error), form)) from None
-    for line in (line for line in text.splitlines() if line.startswith(SKIPPED)):
-        print(_name_options(line.removeprefix("# "), form), file=sys.stderr)
+    for line in text.splitlines():
+        if line.startswith(SKIPPED):
+            print(_name_options(line.removeprefix("# "), form), file=sys.stderr)
     if out:
         write_text(text, out)
     print(f"Wrote {out}; go through its comments" if out else text.removesuffix("\n"))
@@ -64,17 +65,18 @@ def init(
 def check(plant_file: PlantFile, log_files: LogFiles, start: Start = None, end: End = None) -> None:
     """Show what was understood of a log, and catch a likely mistake in its units."""
     plant = ao.Plant.load(plant_file)
-    found = ao.check(plant, log := plant.read_log(*log_files, start=start, end=end))
-    print(found)
-    if len(found.set_aside):
-        print("", *set_aside(found.set_aside), sep="\n")
-    if found.mistakes and plant.log.check_units:
-        raise InputError(f"{log.source}: {'; and '.join(found.mistakes[:2])}")
-    print("", *found.mistakes or ["No likely mistake was found."], sep="\n")
+    log = plant.read_log(*log_files, start=start, end=end)
+    inspection = ao.check(plant, log)
+    print(inspection)
+    if len(inspection.set_aside):
+        print("", *describe_set_aside(inspection.set_aside), sep="\n")
+    if inspection.mistakes and plant.log.check_units:
+        raise InputError(f"{log.source}: {'; and '.join(inspection.mistakes[:2])}")
+    print("", *inspection.mistakes or ["No likely mistake was found."], sep="\n")
 
 
 def _name_options(message: str, keys: Collection[str]) -> str:
-    """There is no [log] table yet, so a message should name the options that stand for its `keys`."""
+    """Return a message with options in place of the `keys` of [log], since there is no plant file yet."""
     for key in keys:
         message = re.sub(rf"\[log\] {key}\b", f"--{key.replace('_', '-').removesuffix('s')}", message)
     return message

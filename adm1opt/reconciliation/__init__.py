@@ -1,1 +1,10 @@
-"""Whether to believe an estimate: methods against each other, the readings and the physics."""
+"""Reconciliation: decide, without any truth, whether to believe some estimates, and fuse those that pass.
+
+`reconcile` runs these steps in turn:
+
+- `diagnosis` tests the log against the model, with the test for jumps in `glr`.
+- `checks` and `physics` test each method against the readings and the plant's equations.
+- `comparison` measures the methods against each other.
+- `verdict` turns those figures into findings, and `fusion` joins the methods that are not to blame.
+- `result` and `page` hold and write the outcome.
+"""

@@ -1,6 +1,10 @@
-"""Covariance intersection, and the nearest state to its result that the equations allow."""
+"""Fuse several methods' results, and move the fusion to the nearest state that the equations allow.
 
-import math
+The methods' errors are correlated by an unknown amount, so they are fused by covariance intersection (Julier and
+Uhlmann 1997, A non-divergent estimation algorithm in the presence of unknown correlations, Proc. American Control
+Conference). The widening of their bands before that is a heuristic of our own, calibrated on twins.
+"""
+
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,108 +12,135 @@ import numpy as np
 import pandas as pd
 
 from adm1opt.adm1da.species import TITRATOR_OUTPUTS
-from adm1opt.arrays import Array
+from adm1opt.arrays import Array, Float
 from adm1opt.digester.model import points_from_table
 from adm1opt.errors import SolverError
 from adm1opt.inference.estimate import Estimate, make_result_table
-from adm1opt.inference.model import Model
-from adm1opt.reconciliation.witness import COMPARED, MethodResult, as_levels, floors
+from adm1opt.inference.model import Controls, Model, Points
+from adm1opt.reconciliation.comparison import COMPARED, LOGARITHMIC, TRACE, MethodResult, compute_floors, to_levels
 
-_ROUNDS = 300
-_DOUBT = 2.0  # methods share much of their error, so their distance shows only a part of it. Calibrated on twins
-_CALIBRATION = 1.25  # on ten-day twins, each method's bands must be this much wider to hold 94% within 2σ
-_TIGHTER = 0.1  # of the floors, which here only keep an exactly known quantity from an infinite weight
-_SCALES = {"S_an": 1e-2, "S_cat": 0.0, "temperature_c": 0.0}  # only the ions' difference acts
-_NUDGE, _DAMPING, _ITERATIONS, _CHUNK = 1e-6, 1.0, 3, 256
+_WEIGHT_ITERATIONS = 300
+_SCATTER_FACTOR = 2.0  # Methods share much of their error, so their distance shows only a part of it.
+_WIDENING = 1.25  # On ten-day twins, each method's bands must be this much wider to hold 94% within 2σ.
+_FLOOR_SHARE = 0.1  # Here the floors only keep an exactly known quantity from an infinite weight.
+# The projection's steps are damped on these scales, or else on that of 1. Of the strong ions only the difference acts.
+_STEP_SCALES = {"S_an": 1e-2, "S_cat": 0.0, "temperature_c": 0.0}
+_STEP_LENGTHS = (0.3, 1.0)
+_PROJECTIONS = 3
+_MAX_ROWS = 256  # So many rows are projected at once, since each has a Jacobian.
+
+Levels = Float[Array, "rows compared"]
 
 
 class Intersection(NamedTuple):
-    """`mean` and `std` are (times, quantities), and `weights` (methods, times)."""
+    """A fusion, and each method's weight in it."""
 
-    mean: Array
-    std: Array
-    weights: Array
+    mean: Float[Array, "rows quantities"]
+    std: Float[Array, "rows quantities"]
+    weights: Float[Array, "methods rows"]
 
 
-def intersect(means: Array, stds: Array) -> Intersection:
-    """Of (methods, times, quantities), each method with a diagonal covariance.
+def intersect(means: Float[Array, "methods rows n"], stds: Float[Array, "methods rows n"]) -> Intersection:
+    """Fuse estimates with diagonal covariances, by the weights that minimise the determinant in each row.
 
-    At each time the weights minimise the determinant. That favours whoever is surest, rightly or not, so each
-    method's variance is first raised in step with its mean squared distance from the others.
+    That favours whichever method is surest, rightly or not. So each method's variance is first raised in step with its
+    mean squared distance from the others.
     """
-    scatter = _DOUBT * ((means[:, None] - means) ** 2).sum(axis=1) / max(len(means) - 1, 1)
-    precisions, weights = 1 / (stds**2 + scatter), np.full(means.shape[:2], 1 / len(means))
-    for _ in range(_ROUNDS):  # the fixed point of a concave problem on the simplex, as for a mixture's weights
-        shares = weights[..., None] * precisions / np.einsum("mt,mtq->tq", weights, precisions)
-        weights = shares.mean(axis=2)
-    precision = np.einsum("mt,mtq->tq", weights, precisions)
-    mean = np.einsum("mt,mtq->tq", weights, precisions * means) / precision
-    return Intersection(mean, precision**-0.5, weights)
+    scatter = _SCATTER_FACTOR * ((means[:, None] - means) ** 2).sum(axis=1) / max(len(means) - 1, 1)
+    precisions = 1 / (stds**2 + scatter)
+    weights = np.full(means.shape[:2], 1 / len(means))
+    for _ in range(
+        _WEIGHT_ITERATIONS
+    ):  # The problem is concave on the simplex, like that of a mixture's weights in EM.
+        weights = (weights[..., None] * precisions / _weigh(weights, precisions)).mean(axis=2)
+    precision = _weigh(weights, precisions)
+    return Intersection(_weigh(weights, precisions * means) / precision, precision**-0.5, weights)
+
+
+def _weigh(weights: Float[Array, "methods rows"], values: Float[Array, "methods rows n"]) -> Float[Array, "rows n"]:
+    return np.einsum("mr,mrn->rn", weights, values)
 
 
 def fuse(
-    witnesses: Sequence[MethodResult], reference: Estimate, limit: float
+    results: Sequence[MethodResult], reference: Estimate, limit: float
 ) -> tuple[pd.DataFrame | None, pd.DataFrame]:
-    """The result table of witnesses that have a spread and the `reference`'s times, and their weights by time.
+    """Fuse results that have every standard deviation, and the times of `reference`.
 
-    `reference` is an estimate with the right plant. It lends the parameters, on which few outputs depend.
+    Args:
+        reference: an estimate of the right plant. It lends the parameters, on which few outputs depend.
+        limit: the FOS/TAC that `alarm_probability` is about.
+
+    Returns:
+        The fused result table, or None if there are no results, and each method's weight by time.
+
+    Raises:
+        SolverError: if the equations allow no state near the fused one.
     """
-    problem, model, times = reference.problem, reference.problem.model, reference.times
-    if not witnesses:
+    problem = reference.problem
+    model = problem.model
+    times = reference.times
+    if not results:
         return None, pd.DataFrame(index=times)
-    least = _TIGHTER * floors(witnesses[0].level)
-    stds = _CALIBRATION * np.array([one.spread for one in witnesses])
-    mean, std, weights = intersect(np.array([one.level for one in witnesses]), np.hypot(stds, least))
-    flows = problem.steps.values[np.searchsorted(problem.grid, problem.times) - 1]
-    own = np.array(
-        [points_from_table(model, one.table, flows, reference.parameter_paths.to_numpy()) for one in witnesses]
-    )
-    points = np.einsum("mt,mtq->tq", weights, own)
-    chunks = np.array_split(np.arange(len(times)), math.ceil(len(times) / _CHUNK))
-    with np.errstate(all="ignore"):
-        outputs = np.vstack([nearest_state(model, points[i], flows[i], mean[i], std[i]) for i in chunks])
+    floors = _FLOOR_SHARE * compute_floors(results[0].levels)
+    stds = _WIDENING * np.array([result.std for result in results])
+    mean, std, weights = intersect(np.array([result.levels for result in results]), np.hypot(stds, floors))
+
+    controls = problem.steps.values[np.searchsorted(problem.grid, problem.times) - 1]
+    parameters = reference.parameter_paths.to_numpy()
+    points = _weigh(weights, np.array([points_from_table(model, r.table, controls, parameters) for r in results]))
+    chunks = [slice(first, first + _MAX_ROWS) for first in range(0, len(times), _MAX_ROWS)]
+    outputs = np.vstack([_project(model, points[rows], controls[rows], mean[rows], std[rows]) for rows in chunks])
     if not np.isfinite(outputs).all():
         raise SolverError(f"{problem.source}: no state that the equations allow lies near the fused one")
-    values = pd.DataFrame(outputs, times, list(model.integrator.output_names))
-    spread = pd.DataFrame(np.sqrt((std**2 - least**2).clip(min=stds.min(axis=0) ** 2)), times, COMPARED)
+
+    values = pd.DataFrame(outputs, times, list(model.output_names))
+    level_std = pd.DataFrame(np.sqrt((std**2 - floors**2).clip(min=stds.min(axis=0) ** 2)), times, COMPARED)
     if titrated := [name for name in TITRATOR_OUTPUTS if name in values]:
-        values[titrated], spread[titrated] = _fuse_titrated(witnesses, reference, titrated)
-    table = make_result_table(problem, values, spread, limit).assign(causal=int(witnesses[0].causal))
-    return table, pd.DataFrame(weights.T, times, [one.name for one in witnesses])
+        values[titrated], level_std[titrated], _ = _fuse_titrated(results, reference, titrated)
+    table = make_result_table(problem, values, level_std, limit).assign(causal=int(results[0].is_causal))
+    return table, pd.DataFrame(weights.T, times, [result.name for result in results])
 
 
-def _fuse_titrated(witnesses: Sequence[MethodResult], reference: Estimate, names: list[str]) -> tuple[Array, Array]:
-    """Return the means and standard deviations of what the titrator would show.
+def _fuse_titrated(results: Sequence[MethodResult], reference: Estimate, names: list[str]) -> Intersection:
+    """Fuse what the titrator would show.
 
     Methods divide a reading between acids and offset in different ways, so the sum is fused, and not derived from
-    the fused state. If no witness has these columns, the reference speaks for them.
+    the fused state. If no result has these columns, those of the reference are used.
     """
     columns = [*names, *(f"{name}_std" for name in names)]
-    tables = [one.table.reindex(columns=columns).to_numpy(dtype=float) for one in witnesses]
+    tables = [result.table.reindex(columns=columns).to_numpy(dtype=float) for result in results]
     whole = [table for table in tables if np.isfinite(table).all() and (table[:, len(names) :] > 0).all()]
     means, stds = np.split(np.array(whole or [reference.table[columns].to_numpy()]), 2, axis=2)
-    return intersect(means, _CALIBRATION * stds)[:2]
+    return intersect(means, _WIDENING * stds)
 
 
-def nearest_state(model: Model, points: Array, flows: Array, target: Array, std: Array) -> Array:
-    """The outputs of the states that come nearest to a `target` level, by Gauss–Newton from `points`."""
-    size, chosen = len(model.dae.states), [model.integrator.output_names.index(name) for name in COMPARED]
-    scales = [_SCALES.get(name, 1.0) for name in model.dae.coordinates]
-    nudges = np.pad(_NUDGE * np.vstack([np.zeros(size), np.diag(scales)]), ((0, 0), (0, len(model.parameters))))
+@np.errstate(all="ignore")
+def _project(model: Model, points: Points, controls: Controls, target: Levels, std: Levels) -> Float[Array, "rows _"]:
+    """Return the outputs of the states whose levels come nearest to `target`, in standard deviations.
 
-    def missed(tried: Array) -> tuple[Array, Array]:
-        """(times, tries, ...): the outputs, and their distances from the target."""
-        controls = np.repeat(flows, tried.shape[1], axis=0)
-        y, parameters = model.decode(tried.reshape(len(controls), -1), controls)
-        outputs = model.integrator.outputs(y, model.inputs(controls, parameters)).reshape(*tried.shape[:2], -1)
-        return outputs, (as_levels(outputs[..., chosen]) - target[:, None]) / std[:, None]
+    Linearised at `points`, this is a ridge regression in each row, which has a closed form. It is repeated from its own
+    result, and a row moves only if that brings it nearer.
+    """
+    states = model.layout.states
+    compared = [model.output_names.index(name) for name in COMPARED]
+    scales = np.array([_STEP_SCALES.get(name, 1.0) for name in model.dae.coordinates])
 
-    for _ in range(_ITERATIONS):
-        away = np.nan_to_num(missed(points[:, None] + nudges)[1])
-        slopes = (away[:, 1:] - away[:, :1]) / _NUDGE
-        step = np.linalg.solve(slopes @ slopes.mT + _DAMPING * np.eye(size), -slopes @ away[:, 0, :, None])
-        tried = points[:, None] + np.array([[0.0], [0.3], [1.0]]) * (step.mT @ nudges[1:]) / _NUDGE
-        outputs, away = missed(tried)
-        best = np.arange(len(points)), np.nan_to_num((away**2).sum(axis=2), nan=np.inf).argmin(axis=1)
-        points = tried[best]
-    return outputs[best]
+    def evaluate(points: Points) -> tuple[Float[Array, "rows variables"], Float[Array, "rows outputs"], Levels]:
+        y, parameters = model.decode(points, controls)
+        outputs = model.integrator.outputs(y, model.inputs(controls, parameters))
+        return y, outputs, (to_levels(outputs[:, compared]) - target) / std
+
+    y, outputs, residuals = evaluate(points)
+    for _ in range(_PROJECTIONS):
+        jacobian = model.output_jacobian(y, controls, model.get_parameters(points))[:, compared, states] * scales
+        units = std * np.where(LOGARITHMIC, outputs[:, compared].clip(min=TRACE), 1)
+        jacobian = np.nan_to_num(jacobian / units[..., None])
+        gradient = jacobian.mT @ np.nan_to_num(residuals)[..., None]
+        step = np.zeros_like(points)
+        step[:, states] = -scales * np.linalg.solve(jacobian.mT @ jacobian + np.eye(len(scales)), gradient)[..., 0]
+        for tried in [points + length * step for length in _STEP_LENGTHS]:
+            evaluated = evaluate(tried)
+            nearer = (evaluated[2] ** 2).sum(axis=1) < np.nan_to_num((residuals**2).sum(axis=1), nan=np.inf)
+            for kept, new in zip((points, y, outputs, residuals), (tried, *evaluated), strict=True):
+                kept[nearer] = new[nearer]
+    return outputs

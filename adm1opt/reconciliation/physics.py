@@ -1,7 +1,12 @@
-"""Methods against the plant's own equations, whatever model each was given."""
+"""Check a result against the plant's own equations, whatever model its method was given.
 
+The result is re-simulated from its own states, and its balances of COD, carbon, nitrogen and charge are drawn up. The
+tolerances are heuristics of our own, from twins.
+"""
+
+import math
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,34 +14,23 @@ import pandas as pd
 from adm1opt.adm1da.balances import TankState
 from adm1opt.adm1da.conservation import compute_balances, evaluate_tank
 from adm1opt.adm1da.species import GAS_FLOWS, STATES
-from adm1opt.arrays import Array
+from adm1opt.arrays import Array, Float
 from adm1opt.digester.model import points_from_table
 from adm1opt.digester.system import get_plant
 from adm1opt.digester.unknowns import build_estimation_model
 from adm1opt.inference.estimate import Estimate
 from adm1opt.inference.model import Model
 from adm1opt.integrate.integrator import get_rtol
-from adm1opt.reconciliation.disagreement import Distance
-from adm1opt.reconciliation.witness import COMPARED, MethodResult, levels
+from adm1opt.reconciliation.comparison import Distance, MethodResult, tabulate_levels
 
-_STRETCH = 2.0  # days that are simulated from one of a whole-record estimate's states
-_LEEWAY = 2.5  # percent, for sums over a grid and for kinetics that are borrowed
-_SIGMAS = 3.0
-_SHORTEST = 1.0  # days over which a balance means anything
-_GROSS_SIGMAS, _GROSS_PERCENT = 15.0, 25.0
-
-
-class Course(NamedTuple):
-    """A result at the finest times that it has. A row of `flows` holds up to its own time.
-
-    `resolved` says that no feed changes in between.
-    """
-
-    days: Array
-    values: pd.DataFrame
-    parameters: Array
-    flows: Array
-    resolved: bool
+_STATES = list(STATES)
+_RESTART_DAYS = 2.0  # A whole-record estimate is re-simulated for so long from one of its states.
+_TOLERANCE_PERCENT = 2.5  # It allows for sums over a grid, and for kinetics that are borrowed.
+_NOISE_SIGMAS = 3.0  # A balance may also miss by so many standard deviations of the process noise.
+_MIN_BALANCE_DAYS = 1.0
+# Beyond these, a gas flow or a balance is broken outright.
+_GROSS_SIGMAS = 15.0
+_GROSS_PERCENT = 25.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,119 +47,147 @@ class Physics:
     distance: Distance
     closure: pd.DataFrame
 
-    @classmethod
-    def of(cls, witness: MethodResult, reference: Estimate) -> Self:
-        """`reference` is an estimate with the right plant. It lends the parameters that a table lacks."""
-        model = _model(witness, reference)
-        course = _course(witness, reference, model)
-        stretch = None if witness.fit is None else 0.0 if witness.causal else _STRETCH
-        with np.errstate(all="ignore"):
-            simulated = _resimulated(model, course, stretch).reindex(witness.table.index)
-            closure = _closure(model, course, witness)
-        own, states = witness.table[list(STATES)], list(STATES)
-        gaps = 100 * (((own - simulated[states]) ** 2).mean(skipna=False) / ((own**2).mean() + 1e-24)) ** 0.5
-        gap = np.nan if stretch is None else float(gaps.fillna(np.inf).median())
-        return cls(gap, Distance.of(witness.level, levels(simulated), witness.spread.fillna(0) ** 2), closure)
-
     @property
-    def open(self) -> pd.DataFrame:
-        """The balances that do not close."""
-        return self.closure[self.closure["gradual"].abs() > self.closure["allowed"]]
+    def open_balances(self) -> pd.DataFrame:
+        """The rows of `closure` that do not close."""
+        return self.closure[self._excess > 0]
 
     @property
     def holds(self) -> bool:
-        return self.open.empty and not self.distance.far
+        """Whether every balance closes, and every quantity is near its re-simulation."""
+        return self.open_balances.empty and not self.distance.far
 
     @property
-    def broken(self) -> bool:
-        """By more than a mean over several possible digesters, or a network's approximation, can account for."""
-        excess = self.closure["gradual"].abs() - self.closure["allowed"]
-        return bool(
-            self.distance.lasting[list(GAS_FLOWS)].max() > _GROSS_SIGMAS
-            or (excess.drop("charge") > _GROSS_PERCENT).any()
-        )
+    def is_broken(self) -> bool:
+        """Whether it fails by more than a mean over several possible digesters, or a network's error, can explain."""
+        gas_sigmas = self.distance.lasting[list(GAS_FLOWS)].max()
+        return bool(gas_sigmas > _GROSS_SIGMAS or self._excess.drop("charge").max() > _GROSS_PERCENT)
+
+    @property
+    def _excess(self) -> pd.Series:
+        return self.closure["gradual"].abs() - self.closure["allowed"]
 
 
-def _model(witness: MethodResult, reference: Estimate) -> Model:
-    """The plant's model, with the method's own random walks and whatever else of this plant it has estimated."""
-    problem = reference.problem
-    if witness.fit is None:
-        return problem.model
-    own, known = witness.fit.problem.model, set(get_plant(problem).estimable) - set(problem.model.parameter_names)
-    extra = [parameter for parameter in own.parameters if parameter.name in known]
-    return build_estimation_model(get_plant(problem), problem.readings, own.noise_policy.scales[0], extra)
+class _FinePath(NamedTuple):
+    """A result at the finest times that it has.
 
-
-def _course(witness: MethodResult, reference: Estimate, model: Model) -> Course:
-    problem, fit = reference.problem, witness.fit
-    feed, names = problem.schedule, list(model.parameter_names)
-    rows = reference.times.get_indexer(witness.table.index)
-    if fit:
-        own, days = fit.problem.model, fit.problem.grid[1:]
-        values = pd.DataFrame(fit.trajectory.outputs, problem.to_times(days), list(own.integrator.output_names))
-        paths = pd.DataFrame(own.to_physical(fit.trajectory.points[1:]), columns=list(own.point_names))
-        parameters = np.where(np.isin(names, own.parameter_names), paths.reindex(columns=names), model.nominal)
-        errors = pd.DataFrame(fit.trajectory.errors, columns=list(own.controls))
-        factors = np.exp(errors.reindex(columns=list(model.controls), fill_value=0.0).to_numpy())
-    else:
-        days, values, parameters = problem.times[rows], witness.table, reference.parameter_paths.to_numpy()[rows]
-        factors = np.ones((len(days), len(model.controls)))
-    edges = np.append(days[0] - 1e-6, days)
-    flows = np.diff(feed.integrate(edges), axis=0).clip(min=0) / np.diff(edges)[:, None]
-    resolved = np.allclose(
-        flows, feed.regrid(edges).values, rtol=0.5, atol=1e-9 * flows[:, : len(get_plant(problem).feeds)].max()
-    )
-    for j, (name, entry) in enumerate(get_plant(problem).feeds.items()):
-        if not fit and (rate := values.get(f"{name}_estimated")) is not None and rate.notna().all():
-            level = parameters[:, names.index(f"{name}.level")] if f"{name}.level" in names else entry.level
-            flows[:, j] = rate * entry.to_m3 / level
-    return Course(days, values, parameters, flows * factors, resolved)
-
-
-def _resimulated(model: Model, course: Course, stretch: float | None) -> pd.DataFrame:
-    """The outputs when the model runs on from the result's own state, anew after each `stretch` of days."""
-    solver, points = model.integrator, points_from_table(model, course.values, course.flows, course.parameters)
-    y, inputs = model.decode(points, course.flows)[0], model.inputs(course.flows, course.parameters)
-    if stretch is not None and (count := len(course.days) - 1):
-        widths = np.diff(course.days)
-        length = int(np.clip(stretch / widths.mean(), 1, count))
-        steps = np.arange(-(-count // length) * length).reshape(-1, length).clip(max=count - 1)
-        path = solver.integrate(y[steps[:, 0]], inputs[steps + 1], widths[steps], get_rtol("simulation"))
-        y[1:] = path.reshape(-1, y.shape[1])[:count]
-    return pd.DataFrame(solver.outputs(y, inputs), course.values.index, list(solver.output_names))[COMPARED]
-
-
-def _closure(model: Model, course: Course, witness: MethodResult) -> pd.DataFrame:
-    """What is missing of each element, over the mean of inflow and outflow, and of the charge, over the cations.
-
-    A causal estimate keeps changing its mind about what the tank holds, and a windowed one does so at each seam. No
-    balance shows that. So no step counts for more than flows in it, and a causal estimate's doubt is allowed for.
+    Attributes:
+        controls: each row holds up to its own time.
+        is_resolved: whether no feed changes between two rows.
     """
-    widths, rows = np.diff(course.days), {}
-    spread = witness.spread.fillna(0).median().clip(upper=1)
-    days, steps = max(widths.sum(), 1.0), model.inputs(course.flows, course.parameters)[1:]
-    wander = _SIGMAS * np.median(model.process_noise_std[: len(model.dae.states)]) / np.sqrt(days)
-    raised = course.values.assign(**course.values[list(STATES)] * (1 + witness.causal * spread[list(STATES)] / days))
-    before, after, doubted = (
-        compute_balances(_digester(model, own, steps), own["Q_gas"].to_numpy())
-        for own in (course.values[:-1], course.values[1:], raised[1:])
+
+    days: Float[Array, "rows"]
+    values: pd.DataFrame
+    parameters: Float[Array, "rows parameters"]
+    controls: Float[Array, "rows controls"]
+    is_resolved: bool
+
+
+def check_physics(result: MethodResult, reference: Estimate) -> Physics:
+    """Check a result against the plant of a `reference` estimate, which lends the parameters that a table lacks."""
+    model = _build_model(result.fit, reference) if result.fit else reference.problem.model
+    path = _make_path(result, reference, model)
+    with np.errstate(all="ignore"):
+        simulated = _resimulate(model, path, result).reindex(result.table.index)
+        closure = _compute_closure(model, path, result)
+    states = result.table[_STATES]
+    gaps = 100 * (((states - simulated[_STATES]) ** 2).mean(skipna=False) / ((states**2).mean() + 1e-24)) ** 0.5
+    distance = Distance.from_levels(result.levels, tabulate_levels(simulated), result.std.fillna(0) ** 2)
+    return Physics(float(gaps.fillna(np.inf).median()) if result.fit else np.nan, distance, closure)
+
+
+def _build_model(fit: Estimate, reference: Estimate) -> Model:
+    """Build the reference plant's model, with the process noise of `fit` and whatever else of it `fit` estimated."""
+    problem = reference.problem
+    plant = get_plant(problem)
+    fixed = set(plant.estimable) - set(problem.model.parameter_names)
+    extra = [parameter for parameter in fit.problem.model.parameters if parameter.name in fixed]
+    return build_estimation_model(plant, problem.readings, fit.problem.model.noise_policy.scales[0], extra)
+
+
+def _make_path(result: MethodResult, reference: Estimate, model: Model) -> _FinePath:
+    """Return a result with the parameters and controls that it implies for `model`."""
+    problem = reference.problem
+    feeds = get_plant(problem).feeds
+    names = list(model.parameter_names)
+    if fit := result.fit:
+        fitted = fit.problem.model
+        days = fit.problem.grid[1:]
+        values = pd.DataFrame(fit.trajectory.outputs, problem.to_times(days), list(fitted.output_names))
+        paths = pd.DataFrame(fitted.to_physical(fit.trajectory.points[1:]), columns=list(fitted.point_names))
+        parameters = np.where(np.isin(names, fitted.parameter_names), paths.reindex(columns=names), model.nominal)
+    else:
+        rows = reference.times.get_indexer(result.table.index)
+        days = problem.times[rows]
+        values = result.table
+        parameters = reference.parameter_paths.to_numpy()[rows]
+    edges = np.append(days[0] - 1e-6, days)
+    controls = np.diff(problem.schedule.integrate(edges), axis=0).clip(min=0) / np.diff(edges)[:, None]
+    trace = 1e-9 * controls[:, : len(feeds)].max()
+    is_resolved = np.allclose(controls, problem.schedule.regrid(edges).values, rtol=0.5, atol=trace)
+    if fit:
+        errors = pd.DataFrame(fit.trajectory.errors, columns=list(fitted.controls))
+        controls *= np.exp(errors.reindex(columns=list(model.controls), fill_value=0.0).to_numpy())
+    else:
+        for j, (name, feed) in enumerate(feeds.items()):
+            if (rate := values.get(f"{name}_estimated")) is not None and not rate.hasnans:
+                level = parameters[:, names.index(f"{name}.level")] if f"{name}.level" in names else feed.level
+                controls[:, j] = rate * feed.to_m3 / level
+    return _FinePath(days, values, parameters, controls, is_resolved)
+
+
+def _resimulate(model: Model, path: _FinePath, result: MethodResult) -> pd.DataFrame:
+    """Return the outputs when the model runs on from the result's own states.
+
+    It starts anew after `_RESTART_DAYS` or, for a causal estimate, after each step. A table is not run on at all.
+    """
+    y, _ = model.decode(points_from_table(model, path.values, path.controls, path.parameters), path.controls)
+    inputs = model.inputs(path.controls, path.parameters)
+    if result.fit and (count := len(path.days) - 1):
+        widths = np.diff(path.days)
+        length = 1 if result.is_causal else int(np.clip(_RESTART_DAYS / widths.mean(), 1, count))
+        steps = np.arange(math.ceil(count / length) * length).reshape(-1, length).clip(max=count - 1)
+        runs = model.integrator.integrate(y[steps[:, 0]], inputs[steps + 1], widths[steps], get_rtol("simulation"))
+        y[1:] = runs.reshape(-1, y.shape[1])[:count]
+    return pd.DataFrame(model.integrator.outputs(y, inputs), path.values.index, list(model.output_names))
+
+
+def _compute_closure(model: Model, path: _FinePath, result: MethodResult) -> pd.DataFrame:
+    """Return what is missing of each element, over the mean of inflow and outflow, and of charge, over the cations.
+
+    A causal estimate keeps revising what the tank holds, and a windowed one does so at each seam. No flow accounts for
+    that. So the gradual part caps each step by what flows in it, and a causal estimate's uncertainty is allowed for.
+    """
+    widths = np.diff(path.days)
+    days = max(widths.sum(), _MIN_BALANCE_DAYS)
+    inputs = model.inputs(path.controls, path.parameters)
+    std = result.std.fillna(0).median().clip(upper=1)
+    drift = _NOISE_SIGMAS * np.median(model.process_noise_std[model.layout.states]) / np.sqrt(days)
+    raised = path.values.assign(**path.values[_STATES] * (1 + std[_STATES] / days)) if result.is_causal else path.values
+    before, after, upper = (
+        compute_balances(_evaluate_tank(model, values, inputs[1:]), values["Q_gas"].to_numpy())
+        for values in (path.values[:-1], path.values[1:], raised[1:])
     )
+    rows = {}
     for name, (held, fed, drained, vented) in after.items():
-        brought, taken = widths * fed, widths * (drained + vented + before[name].drained + before[name].vented) / 2
-        missing, turnover = brought - taken - held + before[name].held, (brought + taken).sum() / 2 / widths.sum()
-        most = (brought + taken + turnover * widths) / 3
-        figures = np.array([missing.sum(), missing.clip(-most, most).sum()]) / widths.sum()
-        doubt = widths @ ((1 + wander) * doubted[name].held - held) / widths.sum()
-        rows[name] = 100 * np.append(
-            figures if course.resolved and widths.sum() >= _SHORTEST else [np.nan] * 2, doubt
-        ) / turnover + [0, 0, _LEEWAY]
-    tank = _digester(model, course.values, model.inputs(course.flows, course.parameters))
-    charge = 100 * tank.water.imbalance(tank.c) / (tank.c["S_IN"] + np.abs(tank.c["S_cat"]) + np.abs(tank.c["S_an"]))
+        inflow = widths * fed
+        outflow = widths * (drained + vented + before[name].drained + before[name].vented) / 2
+        throughput = (inflow + outflow).sum() / 2
+        missing = inflow - outflow - held + before[name].held
+        cap = (inflow + outflow + throughput * widths / widths.sum()) / 3
+        allowed = widths @ ((1 + drift) * upper[name].held - held)
+        rows[name] = 100 * np.array([missing.sum(), missing.clip(-cap, cap).sum(), allowed]) / throughput
+        if not path.is_resolved or widths.sum() < _MIN_BALANCE_DAYS:
+            rows[name][:2] = np.nan
+    tank = _evaluate_tank(model, path.values, inputs)
+    charge = tank.water.imbalance(tank.c) / (tank.c["S_IN"] + np.abs(tank.c["S_cat"]) + np.abs(tank.c["S_an"]))
     # The mean of a logarithm is not the logarithm of the mean, by about half its variance.
-    rows["charge"] = np.array([charge.mean(), np.median(charge), _LEEWAY + 100 * spread["S_IN"] ** 2])
-    return pd.DataFrame.from_dict(rows, "index", columns=["overall", "gradual", "allowed"]).rename_axis("balance")
+    rows["charge"] = 100 * np.array([charge.mean(), np.median(charge), std["S_IN"] ** 2])
+    closure = pd.DataFrame.from_dict(rows, "index", columns=["overall", "gradual", "allowed"])
+    closure["allowed"] += _TOLERANCE_PERCENT
+    return closure.rename_axis("balance")
 
 
-def _digester(model: Model, values: pd.DataFrame, inputs: Array) -> TankState:
-    columns = {str(name): own.to_numpy() for name, own in values.items()}
+def _evaluate_tank(model: Model, values: pd.DataFrame, inputs: Float[Array, "rows inputs"]) -> TankState:
+    columns = {str(name): column.to_numpy() for name, column in values.items()}
     return evaluate_tank(columns, dict(zip(model.dae.inputs, inputs.T, strict=True)))

@@ -1,18 +1,17 @@
-"""Run the methods, or take their results, and check them."""
+"""The public calls: run the methods or take their results, check them, and fuse those that pass."""
 
 import os
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
+from statistics import mode
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from adm1opt.adm1da.analyses import CRITICAL_FOS_TAC
-from adm1opt.arguments import check_number
+from adm1opt.arguments import check_number, check_type
 from adm1opt.digester.setup import build_problem, get_default_initialiser
 from adm1opt.digester.system import DigesterSystem, get_log, get_plant
 from adm1opt.errors import InputError, SolverError
@@ -25,16 +24,15 @@ from adm1opt.inference.problem import Problem
 from adm1opt.inference.rts import smooth
 from adm1opt.logs.log import Log
 from adm1opt.plant.plant import Plant
-from adm1opt.reconciliation.audit import audit
-from adm1opt.reconciliation.examination import Checks, distances
-from adm1opt.reconciliation.findings import Finding
+from adm1opt.reconciliation.checks import Checks
+from adm1opt.reconciliation.comparison import MethodResult, measure_distances, read_result_table
+from adm1opt.reconciliation.diagnosis import diagnose_log
 from adm1opt.reconciliation.fusion import fuse
 from adm1opt.reconciliation.result import Reconciliation
-from adm1opt.reconciliation.verdict import judged
-from adm1opt.reconciliation.witness import MethodResult
+from adm1opt.reconciliation.verdict import Finding, reach_verdict
 from adm1opt.runtime import Progress, silent, single_threaded
 
-_ALONE = "Fewer than two different estimates have an uncertainty and the log's times, so none could be cross-checked."
+_TOO_FEW = "Fewer than two different estimates have an uncertainty and the log's times, so none could be cross-checked."
 
 
 def reconcile(
@@ -46,129 +44,191 @@ def reconcile(
     limit: float | None = None,
     progress: Progress = silent,
 ) -> Reconciliation:
-    """Check estimates against each other, the readings and the physics, and fuse those that pass.
+    """Check estimates of a plant against each other, the readings and the physics, and fuse those that pass.
 
     Args:
         subject: a plant, or else estimates by name. Those are held against the plant and log that most of them share.
-        methods: with a plant and its `log`, by name: an estimator to run, an `Estimate`, or a result table or its
-            path. By default collocation, the UKF smoother and the PINN or, if `causal`, MHE, UKF and observer.
-        limit: the FOS/TAC that `alarm_probability` is about.
+        log: with a plant, its log.
+        methods: with a plant, what to check, by name. Each is an estimator to run, None for the method of that name, an
+            `Estimate`, or a result table or its path. By default they are collocation, the UKF smoother and the PINN.
+        causal: whether the default methods are MHE, the UKF and the observer instead.
+        limit: the FOS/TAC that `alarm_probability` is about. By default it is the first estimate's, or else 0.6.
+        progress: a function that is told the stage of the work, and the share of it that is done or None.
+
+    Returns:
+        The verdict, the figures of each check, and the fused result. A method that fails is named and left out.
+
+    Raises:
+        InputError: if an argument or a table is malformed, or an estimate is a forecast or is not of a plant.
+        SolverError: if no past of the digester fits the log, or the equations allow no state near the fused one.
+
+    Example:
+        >>> check = ao.reconcile(plant, log, {"nlp": ao.Collocation(), "smoother": ao.UKFSmoother()})
+        >>> check.agree, list(check.weights)
+        (True, ['nlp', 'smoother'])
     """
     if isinstance(subject, Plant):
         if not isinstance(log, Log):
             raise InputError("with a plant, reconcile needs its log, from plant.read_log")
-        plant, chosen = subject, dict.fromkeys(ONLINE if causal else WHOLE_RECORD) if methods is None else methods
-    elif log is not None or methods is not None:
-        raise InputError("give reconcile either estimates by name, or a plant, its log and perhaps methods by name")
+        plant = subject
+        if methods is None:
+            methods = dict.fromkeys(ONLINE if causal else WHOLE_RECORD)
+    elif log is None and methods is None:
+        plant, log = _find_common_log(subject)
+        methods = subject
     else:
-        (plant, log), chosen = _shared(subject), subject
-    if not (isinstance(chosen, Mapping) and chosen and all(isinstance(name, str) and name for name in chosen)):
+        raise InputError("give reconcile either estimates by name, or a plant, its log and perhaps methods by name")
+    if not (isinstance(methods, Mapping) and methods and all(isinstance(name, str) and name for name in methods)):
         raise InputError('reconcile needs methods by name, as in {"nlp": fit, "filter": other}')
-    check = _checked(plant, log, chosen, limit, progress)
-    first, *others = [one.witness.level for one in check.examined.values() if one.complete] or [pd.DataFrame()]
-    if any(not np.allclose(first, other, rtol=1e-9, atol=1e-9) for other in others):
-        return check
-    return replace(check, findings=[*check.findings, Finding("methods", tuple(chosen), None, _ALONE)])
+    outcome = _check_methods(plant, log, methods, limit, progress)
+    levels = [check.result.levels for check in outcome.checks.values() if check.is_complete]
+    if all(np.allclose(levels[0], other, rtol=1e-9, atol=1e-9) for other in levels[1:]):
+        outcome.findings.append(Finding("methods", tuple(methods), None, _TOO_FEW))
+    return outcome
 
 
 def report(fit: Estimate, path: StrPath, log: Log | None = None, *, progress: Progress = silent) -> Reconciliation:
-    """Check one estimate against its readings and the physics, and write its page. A loaded fit needs its `log`."""
-    if not (
-        isinstance(fit, Estimate)
-        and isinstance(fit.problem.system, DigesterSystem)
-        and (log := log or get_log(fit.problem))
-    ):
+    """Check one estimate against its readings and the physics, and write its HTML page.
+
+    Args:
+        fit: an estimate of a plant.
+        path: the file to write.
+        log: its log, which a fit that was loaded from a file lacks.
+        progress: as for `reconcile`.
+
+    Returns:
+        The outcome of the checks.
+
+    Raises:
+        InputError: if the estimate is not of a plant or lacks its log, or the file cannot be written.
+        SolverError: as for `reconcile`.
+
+    Example:
+        >>> ao.report(ao.UKFSmoother().estimate(plant, log), "state.html").headline
+        'The estimate agrees with the readings.'
+    """
+    if not (isinstance(fit, Estimate) and (log := log or get_log(fit.problem))):
         raise InputError("a report needs the estimate of a plant and, if that was loaded from a file, its log")
-    check = _checked(get_plant(fit.problem), log, {fit.method: fit}, None, progress)
-    write_text(check.page(), path)
-    return check
+    outcome = _check_methods(get_plant(fit.problem), log, {fit.method: fit}, None, progress)
+    write_text(outcome.page(), path)
+    return outcome
 
 
-def _checked(
+def _check_methods(
     plant: Plant, log: Log, methods: Mapping[str, Any], limit: float | None, progress: Progress
 ) -> Reconciliation:
-    given = {name: one for name, one in methods.items() if isinstance(one, Estimate | pd.DataFrame | str | os.PathLike)}
-    witnesses = {name: MethodResult.of(name, one, plant) for name, one in given.items()}
-    fits = {name: one.fit for name, one in witnesses.items() if one.fit}
-    limit = check_number(
-        next((fit.limit for fit in fits.values()), CRITICAL_FOS_TAC) if limit is None else limit, "limit", above=0
-    )
-    for name in (name for name in methods if name not in given):
-        if methods[name] is None:
+    """Run those of the methods that are estimators, and make every check but that there are enough of them."""
+    fits = _select_estimates(methods)
+    tables = {name: m for name, m in methods.items() if isinstance(m, pd.DataFrame | str | os.PathLike)}
+    results = {name: MethodResult(name, read_result_table(table, plant)) for name, table in tables.items()}
+    if limit is None:
+        limit = next((fit.limit for fit in fits.values()), CRITICAL_FOS_TAC)
+    limit = check_number(limit, "limit", above=0)
+    estimators = {name: method for name, method in methods.items() if name not in fits | tables}
+    for name, estimator in estimators.items():
+        if estimator is None:
             check_method(name)
-        elif isinstance(methods[name], type) or not hasattr(methods[name], "estimate"):
+        elif isinstance(estimator, type) or not hasattr(estimator, "estimate"):
             raise InputError(f"{name} should be an estimator such as ao.UKF(), an estimate, or a result table")
+
     with single_threaded():
-        posed = (fit.problem for fit in fits.values() if fit.problem.mixture and _is_of(fit, plant, log))
-        problem = next(posed, None) or build_problem(plant, log)
+        initialised = (fit.problem for fit in fits.values() if fit.problem.mixture and _is_from(fit, plant, log))
+        problem = next(initialised, None) or build_problem(plant, log)
         problem = initialise(problem, get_default_initialiser(problem.system), progress)
     failed = {}
-    for name in (name for name in methods if name not in given):
+    for name, estimator in estimators.items():
         try:
-            fits[name] = _estimated(name, methods[name], problem, limit, progress)
-            witnesses[name] = MethodResult.of(name, fits[name], plant)
-        except Exception as error:  # whatever stops one method must not stop the others
+            fits |= _select_estimates({name: _run_estimator(name, estimator, problem, log, limit, progress)})
+        except Exception as error:  # Whatever stops one method must not stop the others.
             cause = str(error) if isinstance(error, InputError | SolverError) else repr(error)
             failed[name] = f"it failed: {' '.join(cause.split())}"
+    results |= {name: MethodResult(name, fit.table, fit) for name, fit in fits.items()}
 
     with single_threaded():
-        found = audit(problem, progress)
+        diagnosis = diagnose_log(problem, progress)
         progress("comparing the methods", None)
-        faithful = [name for name, fit in fits.items() if _is_of(fit, plant, log)]
-        reference = fits[faithful[0]] if faithful else _smoothed(problem)
-        every = {name: Checks.of(witnesses[name], reference) for name in methods if name in witnesses}
-        examined = {name: one for name, one in every.items() if one}
-        failed |= {name: _elsewhen(witnesses[name], log) for name, one in every.items() if not one}
-        pairs = distances(examined)
-        verdict = judged(found, problem, examined, pairs, faithful)
-        reference = next((fits[name] for name in faithful if name in verdict.fused), reference)
-        fused, weights = fuse([examined[name].witness for name in verdict.fused], reference, limit)
-    attempted = tuple(name for name in methods if name in fits or name not in given)
-    told = verdict.findings, verdict.notes, failed | verdict.left_out
-    inputs = tuple(Path(one) for one in given.values() if isinstance(one, str | os.PathLike))
-    return Reconciliation(*told, fused, weights, pairs, examined, fits, found, reference, limit, attempted, inputs)
+        matching = [name for name, fit in fits.items() if _is_from(fit, plant, log)]
+        reference = fits[matching[0]] if matching else _make_reference(problem)
+        checks = {}
+        for name in methods:
+            if name in failed:
+                continue
+            if check := Checks.from_result(results[name], reference):
+                checks[name] = check
+            elif (pd.DatetimeIndex(results[name].table.index).tz is None) == (log.times.tz is None):
+                failed[name] = "it has none of the log's times"
+            else:
+                failed[name] = "only one of it and the log has UTC offsets; set [log] zone"
+        distances = measure_distances(check.result for check in checks.values())
+        findings, notes, left_out = reach_verdict(diagnosis, problem, checks, distances, matching)
+        reference = next((fits[name] for name in matching if name not in left_out), reference)
+        passed = [check.result for name, check in checks.items() if name not in left_out]
+        fused, weights = fuse(passed, reference, limit)
+    return Reconciliation(
+        findings,
+        notes,
+        failed | left_out,
+        fused,
+        weights,
+        distances,
+        checks,
+        fits,
+        diagnosis,
+        reference,
+        limit,
+        attempted=tuple(name for name in methods if name not in tables),
+        inputs=tuple(Path(table) for table in tables.values() if not isinstance(table, pd.DataFrame)),
+    )
 
 
-def _estimated(name: str, estimator: Any, problem: Problem, limit: float, progress: Progress) -> Estimate:
-    """Without an `estimator`, by the method of that `name`. The whole-record ones share one search for the past."""
-    estimator = estimator or get_estimator_class(name)(limit=limit, progress=partial(_told, progress, name))
+def _select_estimates(methods: Mapping[str, Any]) -> dict[str, Estimate]:
+    """Return the methods that are estimates, or raise `InputError` if one of those cannot be checked."""
+    fits = {name: method for name, method in methods.items() if isinstance(method, Estimate)}
+    for name, fit in fits.items():
+        if not isinstance(fit.problem.system, DigesterSystem):
+            raise InputError(f"{name}: is an estimate of a model of your own, but only a plant's can be reconciled")
+        if fit.method == "forecast":
+            raise InputError(f"{name}: a forecast has no readings to be checked against")
+    return fits
+
+
+def _run_estimator(name: str, estimator: Any, problem: Problem, log: Log, limit: float, progress: Progress) -> Estimate:
+    """Run an estimator or, if it is None, the method of that name.
+
+    Whole-record estimators share the problem's search for the past, unless they have an initialiser of their own.
+    """
+    if estimator is None:
+        estimator_class = get_estimator_class(name)
+        estimator = estimator_class(limit=limit, progress=lambda stage, done: progress(f"{name}: {stage}", done))
     if isinstance(estimator, Estimator) and not (isinstance(estimator, OnlineEstimator) or estimator.initialiser):
         return estimator.solve(problem)
-    return estimator.estimate(get_plant(problem), get_log(problem))
+    return check_type(estimator.estimate(get_plant(problem), log), "its result", Estimate)
 
 
-def _elsewhen(witness: MethodResult, log: Log) -> str:
-    if (pd.DatetimeIndex(witness.table.index).tz is None) == (log.times.tz is None):
-        return "it has none of the log's times"
-    return "only one of it and the log has UTC offsets; set [log] zone"
-
-
-def _told(progress: Progress, name: str, stage: str, done: float | None) -> None:
-    progress(f"{name}: {stage}", done)
-
-
-def _smoothed(problem: Problem) -> Estimate:
+def _make_reference(problem: Problem) -> Estimate:
+    """Smooth the log, for when no method has given an estimate of this plant and log."""
     return Estimate("smoother", problem, *smooth(problem, with_initial_guess(problem).guess), {}, CRITICAL_FOS_TAC)
 
 
-def _is_of(fit: Estimate, plant: Plant, log: Log) -> bool:
-    own = get_log(fit.problem)
-    return own is not None and get_plant(fit.problem) == plant and _content(own) == _content(log)
+def _is_from(fit: Estimate, plant: Plant, log: Log) -> bool:
+    fit_log = get_log(fit.problem)
+    return fit_log is not None and get_plant(fit.problem) == plant and _identify(fit_log) == _identify(log)
 
 
-def _content(log: Log) -> tuple[Any, ...]:
+def _identify(log: Log) -> tuple[Any, ...]:
+    """Return a key that two logs share if they have the same times, feeds and readings."""
     arrays = log.days, log.feed.edges, log.feed.values, log.readings.sensor, log.readings.end, log.readings.value
-    return log.times[0], *(own.tobytes() for own in arrays)
+    return log.times[0], *(array.tobytes() for array in arrays)
 
 
-def _shared(fits: Any) -> tuple[Plant, Log]:
-    """The plant that most estimates have, and then the log; of two that are as common, the first."""
+def _find_common_log(fits: Any) -> tuple[Plant, Log]:
+    """Return the plant that most estimates have, and its commonest log. Of two that are as common, the first wins."""
     if not (isinstance(fits, Mapping) and fits):
         raise InputError('reconcile needs a plant and its log, or estimates by name, as in {"nlp": fit, "ukf": other}')
-    problems = (fit.problem for fit in fits.values() if isinstance(fit, Estimate))
-    if not (pairs := [(get_plant(one), log) for one in problems if (log := get_log(one))]):
+    pairs = [(get_plant(fit.problem), log) for fit in _select_estimates(fits).values() if (log := get_log(fit.problem))]
+    if not pairs:
         raise InputError("no estimate here has a plant and a log of its own; call reconcile(plant, log, methods)")
-    ((plant, _),) = Counter(plant for plant, _ in pairs).most_common(1)
-    logs = [log for own, log in pairs if own == plant]
-    counts = Counter(map(_content, logs))
-    return plant, max(logs, key=lambda log: counts[_content(log)])
+    plant = mode(plant for plant, _ in pairs)
+    logs = [log for other, log in pairs if other == plant]
+    counts = Counter(map(_identify, logs))
+    return plant, max(logs, key=lambda log: counts[_identify(log)])

@@ -1,4 +1,4 @@
-"""What reconciliation gives back, and the files that it writes."""
+"""What reconciliation returns, and the files that it writes."""
 
 import re
 import textwrap
@@ -10,24 +10,22 @@ from typing import Any
 
 import pandas as pd
 
-from adm1opt.digester.system import get_log, get_plant
+from adm1opt.digester.system import get_plant
 from adm1opt.errors import SolverError
 from adm1opt.files import StrPath
 from adm1opt.inference.estimate import INFORMED, Estimate
-from adm1opt.plant.resample import expand_rows
 from adm1opt.plant.screening import group_episodes
 from adm1opt.provenance import read_provenance
-from adm1opt.reconciliation.audit import Audit
-from adm1opt.reconciliation.disagreement import Distance
-from adm1opt.reconciliation.examination import Checks
-from adm1opt.reconciliation.findings import Finding, listed
-from adm1opt.reconciliation.readings import tested
-from adm1opt.reconciliation.witness import COMPARED, MethodResult
+from adm1opt.reconciliation.checks import Checks, assess_residuals
+from adm1opt.reconciliation.comparison import COMPARED, Distances, MethodResult
+from adm1opt.reconciliation.diagnosis import Diagnosis
+from adm1opt.reconciliation.verdict import Finding, join_words
 from adm1opt.results import ResultFolder
 
 FORMAT = 1
-FUSED, REPORT, VERDICT = "reconciled.csv", "report.html", "verdict.json"
-FOLDER = ResultFolder(VERDICT, lambda old: [FUSED, REPORT, *(method["table"] for method in old["methods"].values())])
+FUSED = "reconciled.csv"
+REPORT = "report.html"
+FOLDER = ResultFolder("verdict.json", lambda old: [FUSED, REPORT, *(m["table"] for m in old["methods"].values())])
 _HEADLINES = {
     "sensor": "a sensor seems to be at fault",
     "feed": "the feed record seems to be wrong",
@@ -42,13 +40,18 @@ class Reconciliation:
     """Whether to believe some estimates, and their fusion. Print it for the verdict in words.
 
     Attributes:
-        findings: what disagrees, the likeliest cause first.
+        findings: what disagrees, the likeliest cause first. Each has a `cause`, `names`, `since` and its `text`.
         notes: what else a reader should know.
-        left_out: for each method that was not fused, why not. That includes those that failed.
+        left_out: why each method that was not fused is left out. That includes those that failed.
+        fused: the fused result table, or None if nothing could be fused.
         weights: each fused method's share, by time.
-        distances: for each pair of methods, `.sigmas` by time and quantity.
-        reference: an estimate with the right plant, which says what the sensors can see.
-        attempted: the methods that were run, or came as estimates, and so have a table to be saved.
+        distances: for each pair of methods, their distance in `.sigmas`, by time and quantity.
+        checks: each method's result, held against the readings and the physics.
+        estimates: the estimate of each method that was run, or that came as one.
+        diagnosis: the faults of the log itself.
+        reference: an estimate of the right plant, which says what the sensors can see.
+        limit: the FOS/TAC that `alarm_probability` is about.
+        attempted: the methods that were run, or came as estimates, and so have a file name for their table.
         inputs: the files that were checked, which `save` leaves as they are.
     """
 
@@ -57,14 +60,14 @@ class Reconciliation:
     left_out: dict[str, str]
     fused: pd.DataFrame | None
     weights: pd.DataFrame
-    distances: Mapping[tuple[str, str], Distance]
-    examined: Mapping[str, Checks]
+    distances: Distances
+    checks: Mapping[str, Checks]
     estimates: Mapping[str, Estimate]
-    audit: Audit
+    diagnosis: Diagnosis
     reference: Estimate
     limit: float
     attempted: tuple[str, ...]
-    inputs: tuple[Path, ...] = ()
+    inputs: tuple[Path, ...]
 
     @property
     def agree(self) -> bool:
@@ -73,36 +76,38 @@ class Reconciliation:
 
     @property
     def headline(self) -> str:
+        """The verdict in one sentence."""
         if self.findings:
             return f"Do not rely on this estimate as it stands: {_HEADLINES[self.findings[0].cause]}."
-        if len(names := [name for name, one in self.examined.items() if one.complete]) < 2:
+        if len(names := [name for name, check in self.checks.items() if check.is_complete]) < 2:
             return "The estimate agrees with the readings."
-        return f"The methods agree: {listed(names, 6)} fit each other and the readings."
+        return f"The methods agree: {join_words(names, 6)} fit each other and the readings."
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """The fused result table, with `agree` and each method's weight."""
+        """The fused result table, with `agree` and each method's weight. Without one it raises `SolverError`."""
         if self.fused is None:
             raise SolverError(f"{self.reference.problem.source}: no estimate could be fused")
         return self.fused.assign(agree=int(self.agree)).join(self.weights.add_prefix("weight_"))
 
     def __getitem__(self, name: str) -> pd.Series:
+        """Return a column of `table`."""
         return self.table[name]
 
     @cached_property
     def readings(self) -> pd.DataFrame:
         """By method and sensor: the size and whiteness of its residuals or, if it is causal, its innovations."""
-        return _stacked({name: one.readings for name, one in self.examined.items()})
+        return _stack({name: check.readings for name, check in self.checks.items()})
 
     @cached_property
     def closure(self) -> pd.DataFrame:
         """By method and balance: the percentage missing `overall`, its `gradual` part, and what is `allowed`."""
-        return _stacked({name: one.physics.closure for name, one in self.examined.items()})
+        return _stack({name: check.physics.closure for name, check in self.checks.items()})
 
     @cached_property
     def gaps(self) -> pd.Series:
         """By method: the median state's distance from a re-simulation, in percent."""
-        return pd.Series({name: one.physics.gap for name, one in self.examined.items()}, dtype=float, name="gap")
+        return pd.Series({name: check.physics.gap for name, check in self.checks.items()}, dtype=float, name="gap")
 
     @cached_property
     def narrowing(self) -> pd.Series:
@@ -111,17 +116,16 @@ class Reconciliation:
 
     @property
     def unseen(self) -> list[str]:
-        """What the readings say next to nothing about."""
+        """The quantities about which the readings say next to nothing."""
         return list(self.narrowing.index[self.narrowing >= INFORMED])
 
     @property
     def reasons(self) -> list[str]:
-        """`left_out` as sentences. One estimate alone has nothing to be left out of."""
-        several = len({*self.examined, *self.left_out}) > 1
-        sentences = (
-            f"{name} is left out: {reason}{'.' * (reason[-1] not in '.?')}" for name, reason in self.left_out.items()
-        )
-        return list(sentences) if several or not self.examined else []
+        """`left_out` as sentences. A single estimate that was checked has nothing to be left out of."""
+        if self.checks and len({*self.checks, *self.left_out}) == 1:
+            return []
+        sentences = [f"{name} is left out: {reason}" for name, reason in self.left_out.items()]
+        return [text if text[-1] in ".?" else f"{text}." for text in sentences]
 
     def __repr__(self) -> str:
         items = [*(finding.text for finding in self.findings), *self.notes, *self.reasons]
@@ -131,19 +135,20 @@ class Reconciliation:
         return "\n".join([self.headline, *wrapped])
 
     def to_dict(self) -> dict[str, Any]:
-        """The content of `verdict.json`."""
-        problem, files = self.reference.problem, file_names(self.attempted)
+        """Return the content of `verdict.json`: the findings, every figure of the checks, and the plant."""
+        problem = self.reference.problem
+        files = self._table_files
         methods: dict[str, dict[str, Any]] = {
-            name: {
-                "table": files.get(name) if name in self.estimates else None,
-                "fused": name in self.weights,
-                "left_out": self.left_out.get(name),
-            }
-            for name in dict.fromkeys([*self.attempted, *self.examined, *self.left_out])
+            name: {"table": files.get(name), "fused": name in self.weights, "left_out": self.left_out.get(name)}
+            for name in (*self.attempted, *self.checks, *self.left_out)
         }
-        for name, one in self.examined.items():
-            figures = {"readings": _rows(one.readings), "gap": one.physics.gap, "closure": _rows(one.physics.closure)}
-            methods[name] |= {"causal": one.witness.causal, **figures}
+        for name, check in self.checks.items():
+            methods[name].update(
+                causal=check.result.is_causal,
+                readings=_to_rows(check.readings),
+                gap=check.physics.gap,
+                closure=_to_rows(check.physics.closure),
+            )
         return {
             "format": FORMAT,
             "agree": self.agree,
@@ -155,8 +160,8 @@ class Reconciliation:
                 {"methods": pair, "agree": not distance.far, "sigmas": distance.lasting.to_dict()}
                 for pair, distance in self.distances.items()
             ],
-            "innovations": _rows(tested(self.audit.innovations)),
-            "set_aside": group_episodes(self.audit.set_aside).to_dict("records"),
+            "innovations": _to_rows(assess_residuals(self.diagnosis.innovations)),
+            "set_aside": group_episodes(self.diagnosis.set_aside).to_dict("records"),
             "narrowing": self.narrowing.to_dict(),
             "log": {"source": problem.source, "start": self.reference.times[0], "end": self.reference.times[-1]},
             "plant": get_plant(problem).to_dict(),
@@ -164,22 +169,33 @@ class Reconciliation:
         }
 
     def page(self) -> str:
-        """The report, as one self-contained HTML page."""
-        from adm1opt.reports.checks import check_page
+        """Return the report, as one self-contained HTML page."""
+        from adm1opt.reconciliation.page import render_page  # Matplotlib is slow to import.
 
-        return check_page(self)
+        return render_page(self)
 
     def save(self, folder: StrPath) -> None:
-        """Write the fused table, one for each estimate, the report and the verdict, in place of an earlier check's."""
-        names, log = file_names(self.attempted), get_log(self.reference.problem)
+        """Write the fused table, one for each estimate, the report and the verdict, in place of an earlier check's.
+
+        Args:
+            folder: where they go. It is made if need be.
+
+        Raises:
+            InputError: if the folder cannot be written, or a file that no earlier check left there is in the way.
+        """
         tables = {} if self.fused is None else {FUSED: self.table}
-        tables |= {file: self.estimates[name].table for name, file in names.items() if name in self.estimates}
-        files = {file: expand_rows(table, log, MethodResult(file, table).causal) for file, table in tables.items()}
+        tables |= {file: self.estimates[name].table for name, file in self._table_files.items()}
+        system = self.reference.problem.system
+        files = {file: system.expand_rows(table, MethodResult(file, table).is_causal) for file, table in tables.items()}
         FOLDER.write(folder, {**files, REPORT: self.page()}, self.to_dict(), self.inputs)
 
+    @property
+    def _table_files(self) -> dict[str, str]:
+        return {name: file for name, file in make_file_names(self.attempted).items() if name in self.estimates}
 
-def file_names(methods: Iterable[str]) -> dict[str, str]:
-    """For each method, a plain file name of its own."""
+
+def make_file_names(methods: Iterable[str]) -> dict[str, str]:
+    """Return a plain file name for each method. No two are alike, even where case does not count."""
     files: dict[str, str] = {}
     for name in methods:
         stem = re.sub(r"[^\w-]+", "_", name).strip("_-")[:60] or "method"
@@ -189,9 +205,10 @@ def file_names(methods: Iterable[str]) -> dict[str, str]:
     return files
 
 
-def _stacked(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+def _stack(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     return pd.concat(tables, names=["method"]) if tables else pd.DataFrame()
 
 
-def _rows(table: pd.DataFrame) -> dict[Any, Any]:
+def _to_rows(table: pd.DataFrame) -> dict[Any, Any]:
+    """Return a table's rows by their labels, with None for what is missing."""
     return table.astype(object).where(table.notna(), None).to_dict("index")

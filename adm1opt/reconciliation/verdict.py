@@ -1,82 +1,298 @@
-"""From the checks to a verdict, and to the methods that may be fused."""
+"""Turn the checks' figures into a verdict in words: what disagrees, from when, why, and which methods may be fused.
 
-from collections.abc import Mapping
-from typing import NamedTuple
+The rules by which a cause is chosen are heuristics of our own. `benchmarks/verdicts.py` measures them.
+"""
 
-from adm1opt.digester.system import get_plant
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from adm1opt.adm1da.species import GAS_FLOWS, explain_name
+from adm1opt.digester.system import get_log, get_plant
 from adm1opt.inference.problem import Problem
-from adm1opt.reconciliation import findings
-from adm1opt.reconciliation.audit import Audit
-from adm1opt.reconciliation.disagreement import Distance, odd_one
-from adm1opt.reconciliation.examination import Checks
-from adm1opt.reconciliation.findings import Finding, listed, when
+from adm1opt.plant.plant import Plant
+from adm1opt.reconciliation.checks import Checks, assess_residuals, select_failures
+from adm1opt.reconciliation.comparison import Distance, Distances, find_odd_method
+from adm1opt.reconciliation.diagnosis import Diagnosis, Fault
+
+# A sensor is at fault if at least so many of its readings, and this share of them, were set aside.
+_MIN_SET_ASIDE = 3
+_MIN_SET_ASIDE_SHARE = 0.02
+_MINUTE = "%Y-%m-%d %H:%M"
+_FAULT_PLACES = {"sensor": "the readings of", "feed": "the record of", "model": "the model's"}
+
+
+class Finding(NamedTuple):
+    """Something that disagrees.
+
+    Attributes:
+        cause: what is likely at fault. It is "methods" if they differ and nothing says which is right, or if too few
+            are left to compare.
+        names: the sensors, feeds, parameters or methods that it is about.
+        since: when it began, if that is known.
+        text: the finding in words.
+    """
+
+    cause: Literal["sensor", "feed", "model", "estimator", "methods"]
+    names: tuple[str, ...]
+    since: pd.Timestamp | None
+    text: str
 
 
 class Verdict(NamedTuple):
-    """`findings` have the likeliest cause first. `left_out` says of each method that is not fused why not."""
+    """The findings, the likeliest cause first, and notes. `left_out` says of each method that is not fused why not."""
 
     findings: list[Finding]
     notes: list[str]
-    fused: list[str]
     left_out: dict[str, str]
 
 
-def judged(
-    audit: Audit,
-    problem: Problem,
-    examined: Mapping[str, Checks],
-    pairs: Mapping[tuple[str, str], Distance],
-    faithful: list[str],
+def reach_verdict(
+    diagnosis: Diagnosis, problem: Problem, checks: Mapping[str, Checks], distances: Distances, matching: list[str]
 ) -> Verdict:
-    """`faithful` are the methods whose estimates are known to be of this plant and log."""
-    found, notes = findings.of_log(audit, problem, [examined[name] for name in faithful]), []
-    disputed = {name for pair, distance in pairs.items() if distance.far for name in pair}
-    # A faulty log drags every method off its readings. A slight breach of the physics only settles a dispute.
-    blamed = [
-        name
-        for name, one in examined.items()
-        if one.physics.broken or (not found and (len(one.missed) or (name in disputed and not one.physics.holds)))
-    ]
-    blamed = _fewest(blamed, examined, pairs)
-    own = [findings.of_method(examined[name], get_plant(problem)) for name in blamed]
-    rest = {pair: distance for pair, distance in pairs.items() if not set(pair) & set(blamed)}
+    """Weigh all checks. `matching` names the methods whose estimates are known to be of this plant and log."""
+    plant = get_plant(problem)
+    findings = explain_log(diagnosis, problem, [checks[name] for name in matching])
+    blamed = _find_blamed(checks, distances, is_log_sound=not findings)
+    of_methods = []
+    for name in blamed:
+        failures, since = _describe_failures(checks[name])
+        text = f"{name} is not to be trusted from {since:{_MINUTE}}: it {failures}."
+        of_methods.append(_blame(checks[name], plant, since, text))
+    rest = {pair: distance for pair, distance in distances.items() if set(pair).isdisjoint(blamed)}
     apart = {pair: distance for pair, distance in rest.items() if distance.far}
-    if found:
+
+    notes = []
+    if findings:  # A faulty log may be the cause of all else, which is therefore only noted.
         if apart:
-            notes.append(
-                f"{listed(dict.fromkeys(name for pair in apart for name in pair))} also differ from each other."
-            )
-        notes += [finding.text for finding in own]
-    elif odd := odd_one(rest):
-        found, blamed = [*own, findings.of_odd_one(examined[odd], apart, get_plant(problem))], [*blamed, odd]
+            notes.append(f"{join_words(dict.fromkeys(sum(apart, ())))} also differ from each other.")
+        notes += [finding.text for finding in of_methods]
+    elif odd := find_odd_method(rest):
+        worst = max(apart.values(), key=lambda distance: distance.lasting.iloc[0])
+        text = f"{odd} differs from the other methods, which agree, {_describe_distance(worst)}."
+        findings = [*of_methods, _blame(checks[odd], plant, worst.since, text)]
+        blamed.append(odd)
     else:
-        found = [*own, *(findings.of_pair(pair, distance) for pair, distance in apart.items())]
-    notes += [findings.of_strain(one) for name, one in examined.items() if name not in blamed and not one.physics.holds]
-    others = (findings.other_plant(one, get_plant(problem)) for name, one in examined.items() if name not in blamed)
-    notes += filter(None, others)
-    if not found and (drifting := [name for name, feed in get_plant(problem).feeds.items() if feed.drift]):
-        notes.append(f"The plant file lets {listed(drifting)} drift, and a wrong feed record can pass for that.")
-    if len(aside := audit.set_aside):
-        notes.append(f"{len(aside)} faulty reading(s) were set aside in all, the first at {when(aside.index[0])}.")
+        findings = [*of_methods, *(_explain_pair(pair, distance) for pair, distance in apart.items())]
 
-    left_out = {name: reason for name, one in examined.items() if (reason := _unfit(one, name in blamed))}
-    whole = [name for name, one in examined.items() if name not in left_out and not one.witness.causal]
-    for name in (name for name in examined if whole and name not in left_out and name not in whole):
-        left_out[name] = "it is causal, and is never fused with whole-record estimates"
-    return Verdict(found, notes, [name for name in examined if name not in left_out], left_out)
+    unblamed = {name: check for name, check in checks.items() if name not in blamed}
+    notes += [f"{name} {_describe_failures(check)[0]}." for name, check in unblamed.items() if not check.physics.holds]
+    notes += filter(None, (_describe_other_plant(check, plant) for check in unblamed.values()))
+    if not findings and (drifting := [name for name, feed in plant.feeds.items() if feed.drift]):
+        notes.append(f"The plant file lets {join_words(drifting)} drift, and a wrong feed record can pass for that.")
+    if len(aside := diagnosis.set_aside):
+        notes.append(f"{len(aside)} faulty reading(s) were set aside in all, the first at {aside.index[0]:{_MINUTE}}.")
+    return Verdict(findings, notes, _find_left_out(checks, blamed))
 
 
-def _fewest(blamed: list[str], examined: Mapping[str, Checks], pairs: Mapping[tuple[str, str], Distance]) -> list[str]:
-    """Without those whose only dispute is with a method that is plainly at fault, or with the odd one out."""
-    plain = {name for name in blamed if examined[name].physics.broken or len(examined[name].missed)}
-    plain = plain or set(filter(None, [odd_one(pairs)]))
-    left = {name for pair, distance in pairs.items() if distance.far and not plain & set(pair) for name in pair}
-    return [name for name in blamed if name in plain or name in left]
+def join_words(items: Iterable[str], limit: int = 4) -> str:
+    """Return "a, b and c". Of more than `limit` items, the last ones are only counted."""
+    words = list(items)
+    *first, last = words if len(words) <= limit else [*words[: limit - 1], f"{len(words) - limit + 1} more"]
+    return f"{', '.join(first)} and {last}" if first else last
 
 
-def _unfit(one: Checks, blamed: bool) -> str | None:
-    if not one.aligned:
-        return "its time stamps are not the log's"
-    if not one.complete:
-        return "it does not state every uncertainty"
-    return "it failed a check" if blamed else None
+def explain_log(diagnosis: Diagnosis, problem: Problem, matching: list[Checks]) -> list[Finding]:
+    """Return what is wrong between the log and the model, whichever method is used.
+
+    A sensor also counts as missed if all of the `matching` estimates, and at least two, miss it.
+    """
+    if diagnosis.innovations["sigmas"].hasnans:
+        return [Finding("model", (), None, "No filter can follow the readings. Check the units of feeds and sensors.")]
+    jumps = [
+        (_explain_fault(fault, until, problem), fault.log_odds) for fault, until in _chain_faults(diagnosis.faults)
+    ]
+    findings = list(_explain_set_aside(diagnosis.set_aside, problem))
+    missed = select_failures(assess_residuals(diagnosis.innovations))
+    if missed.empty and not jumps and len(matching) > 1:
+        missed = matching[0].missed
+        for check in matching[1:]:
+            missed = missed[missed.index.isin(check.missed.index)]
+    if missed.empty:
+        return findings + [finding for finding, _ in jumps]
+
+    misfit = _explain_misfit(missed, diagnosis.innovations["sensor"].nunique())
+    # A jump that explains less than it leaves may be the doing of a model, or a stated error, that is wrong anyway.
+    unexplained = missed["count"] * (missed["NIS"] - 1).clip(lower=0) / 2
+    hints = []
+    for finding, log_odds in jumps:
+        if log_odds < unexplained[unexplained.index.isin(finding.names) | (misfit.cause == "model")].sum():
+            hints.append(finding._replace(text=f"{finding.text} As much else is missed, this is only a hint."))
+        else:
+            findings.append(finding)
+    return [*findings, misfit, *hints]
+
+
+def _explain_set_aside(set_aside: pd.DataFrame, problem: Problem) -> Iterator[Finding]:
+    """Yield a finding for each sensor with many faulty readings. That those were dealt with does not make it sound."""
+    logged = (get_log(problem) or problem).readings
+    for j, name in enumerate(problem.model.instrument_names):
+        reasons = set_aside.loc[set_aside["sensor"] == name, "reason"]
+        total = np.sum(logged.sensor == j)
+        if len(reasons) >= max(_MIN_SET_ASIDE, _MIN_SET_ASIDE_SHARE * total):
+            since = reasons.index[0]
+            counts = join_words(f"{reason} ({count})" for reason, count in reasons.value_counts().items())
+            text = f"From {since:{_MINUTE}}, {len(reasons)} of the {total} readings of {name} had to be set aside"
+            yield Finding("sensor", (name,), since, f"{text}: {counts}. Check the sensor.")
+
+
+def _chain_faults(faults: tuple[Fault, ...]) -> list[tuple[Fault, float | None]]:
+    """Return each fault with the whole factor up to it, and the day on which the same thing jumps next.
+
+    A jump that undoes most of the earlier ones only ends them, and is left out.
+    """
+    chained = []
+    for fault in faults:
+        same = [other for other in faults if other.hypothesis.names == fault.hypothesis.names]
+        factor = float(np.prod([other.factor for other in same if other.day <= fault.day]))
+        if abs(np.log(factor)) > abs(np.log(fault.factor)) / 3:
+            until = min((other.day for other in same if other.day > fault.day), default=None)
+            chained.append((fault._replace(factor=factor), until))
+    return chained or [(fault, None) for fault in faults]
+
+
+def _explain_fault(fault: Fault, until: float | None, problem: Problem) -> Finding:
+    kind = fault.hypothesis.kind
+    names = fault.hypothesis.names
+    since, first, last = problem.to_times(np.array([fault.day, *fault.span]))
+    if last - first > pd.Timedelta(days=1):
+        text = f"From some time between {first:{_MINUTE}} and {last:{_MINUTE}}"
+    else:
+        text = f"From {since:{_MINUTE}}" if fault.day else "From the start"
+    if until is not None:
+        text += f" until {problem.to_times(np.array([until]))[0]:{_MINUTE}}"
+    if kind == "sensor":
+        text += f", {_describe_gain(names, fault.factor, problem)}"
+    elif kind == "feed":
+        text += (
+            f", the digester acts as if it got {fault.factor:.2g} times the {join_words(names, 6)} that the log "
+            "reports. Check the feed record, the scale, and whether the substrate has changed."
+        )
+    else:
+        text += (
+            f", the biology does not act as the model expects: as if {explain_name(names[0])} were {fault.factor:.2g} "
+            "times as large. Look for an inhibitor, a change of temperature, or a wrong plant file."
+        )
+    if rivals := dict.fromkeys(f"{_FAULT_PLACES[rival.kind]} {join_words(rival.names, 6)}" for rival in fault.rivals):
+        text += f" A fault in {' or in '.join(rivals)} would fit nearly as well."
+    return Finding(kind, names, since, text)
+
+
+def _describe_gain(names: tuple[str, ...], factor: float, problem: Problem) -> str:
+    """Say how far off some sensors read. That is a percentage or, for pH, a difference at the last reading."""
+    quantity = get_plant(problem).sensors[names[0]].measures
+    size = f"{abs(factor - 1):.0%}"
+    if quantity == "pH":
+        values = problem.used.value[problem.used.sensor == problem.model.instrument_names.index(names[0])]
+        size = f"{abs(1 - 1 / factor) * values[-1]:.2f}"
+    verb, whose = ("read", "their") if len(names) > 1 else ("reads", "its")
+    leak = ", and look for a leak" if quantity in GAS_FLOWS and factor < 1 else ""
+    side = "high" if factor > 1 else "low"
+    return f"{join_words(names, 6)} {verb} about {size} too {side}. Check {whose} calibration and unit{leak}."
+
+
+def _explain_misfit(missed: pd.DataFrame, sensor_count: int) -> Finding:
+    """Explain the sensors that no jump puts right. One among good ones is likelier at fault than the model."""
+    names = tuple(map(str, missed.index))
+    since = missed["since"].min()
+    ratio = f"by up to {missed['NIS'].iloc[0] ** 0.5:.1f} times the"
+    if missed["white"].all():
+        text = (
+            f"From {since:{_MINUTE}}, {join_words(names, 6)} {'scatter' if names[1:] else 'scatters'} {ratio} error "
+            "that the plant file states, without any pattern. Check the sensor, or raise its std."
+        )
+        return Finding("sensor", names, since, text)
+    text = f"From {since:{_MINUTE}}, the model keeps missing {join_words(names, 6)} for long stretches, {ratio} "
+    if len(names) == 1 < sensor_count:
+        text += "expected error. It follows the other sensors, so this one may drift or stick."
+        return Finding("sensor", names, since, text)
+    text += "expected error. No jump in one sensor or feed explains that: the model or the plant file lacks something."
+    return Finding("model", names, since, text)
+
+
+def _find_blamed(checks: Mapping[str, Checks], distances: Distances, is_log_sound: bool) -> list[str]:
+    """Return the methods that fail their own checks.
+
+    A faulty log drags every method off its readings, so then only broken physics counts. A slight breach of the physics
+    only settles a difference, and not one with a method that is plainly at fault or is the odd one out.
+    """
+    plain = {name for name, check in checks.items() if check.physics.is_broken or (is_log_sound and len(check.missed))}
+    if not is_log_sound:
+        return [name for name in checks if name in plain]
+    explained = plain or {find_odd_method(distances) or ""}
+    disputed = {name for pair, d in distances.items() if d.far and explained.isdisjoint(pair) for name in pair}
+    return [
+        name
+        for name, check in checks.items()
+        if name in plain or (name in disputed | explained and not check.physics.holds)
+    ]
+
+
+def _find_left_out(checks: Mapping[str, Checks], blamed: list[str]) -> dict[str, str]:
+    """Return why each method that may not be fused is left out."""
+    reasons = {}
+    for name, check in checks.items():
+        if not check.is_aligned:
+            reasons[name] = "its time stamps are not the log's"
+        elif not check.is_complete:
+            reasons[name] = "it does not state every uncertainty"
+        elif name in blamed:
+            reasons[name] = "it failed a check"
+    causal = [name for name, check in checks.items() if name not in reasons and check.result.is_causal]
+    if len(reasons) + len(causal) < len(checks):
+        reasons |= dict.fromkeys(causal, "it is causal, and is never fused with whole-record estimates")
+    return reasons
+
+
+def _blame(check: Checks, plant: Plant, since: pd.Timestamp, text: str) -> Finding:
+    advice = _describe_other_plant(check, plant) or "Check its plant file and its settings."
+    return Finding("estimator", (check.result.name,), since, f"{text} {advice}")
+
+
+def _explain_pair(names: tuple[str, str], distance: Distance) -> Finding:
+    text = (
+        f"{join_words(names)} differ {_describe_distance(distance)}. Both fit the readings and the balances, so the "
+        "log leaves this more open than their bands say. A longer log or a lab analysis would tell."
+    )
+    return Finding("methods", names, distance.since, text)
+
+
+def _describe_failures(check: Checks) -> tuple[str, pd.Timestamp]:
+    """Return the checks that a method fails, as the rest of a sentence about it, and when the first began."""
+    failures = []
+    times = []
+    if len(check.missed):
+        failures.append(f"misses {join_words(map(str, check.missed.index))}")
+        times.append(check.missed["since"].min())
+    if far := check.physics.distance.far:
+        origin = "a re-simulation" if check.result.fit else "its own states"
+        failures.append(f"departs from {origin} in {join_words(map(explain_name, far), 3)}")
+        times.append(check.physics.distance.since)
+    if balances := [f"{name} ({abs(share):.0f}%)" for name, share in check.physics.open_balances["gradual"].items()]:
+        failures.append(f"does not balance {join_words(balances)}")
+    return "; it ".join(failures), min(times, default=check.result.table.index[0])
+
+
+def _describe_distance(distance: Distance) -> str:
+    quantities = join_words(map(explain_name, distance.far), 3)
+    return (
+        f"in {quantities}, by up to {distance.lasting.iloc[0]:.0f} standard deviations, from {distance.since:{_MINUTE}}"
+    )
+
+
+def _describe_other_plant(check: Checks, plant: Plant) -> str | None:
+    """Say where a method's plant differs from the one that it is held against, if it does."""
+    fit = check.result.fit
+    keys = list(_find_differences(get_plant(fit.problem).model_dump(), plant.model_dump())) if fit else []
+    return f"{check.result.name} was given another plant: see {join_words(keys, 3)}." if keys else None
+
+
+def _find_differences(first: Any, second: Any, keys: tuple[str, ...] = ()) -> Iterator[str]:
+    """Yield the dotted key of each value in which two nested tables differ."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        for key in first | second:
+            yield from _find_differences(first.get(key), second.get(key), (*keys, key))
+    elif first != second:
+        yield ".".join(keys)

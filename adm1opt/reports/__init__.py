@@ -1,1 +1,1 @@
-"""Self-contained HTML pages. They are given results, and compute nothing."""
+"""What all HTML pages share: their frame, and the figures of an estimate. Each page is self-contained."""

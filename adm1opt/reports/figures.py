@@ -1,4 +1,4 @@
-"""The pictures of an estimate that every page shows."""
+"""The figures of an estimate that every page shows."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -13,19 +13,20 @@ from matplotlib.figure import Figure
 
 from adm1opt.adm1da.species import STATES_BY_BLOCK, STRONG_IONS, get_plain_name, get_unit
 from adm1opt.digester.system import make_title
-from adm1opt.plant.plant import Plant
 from adm1opt.plots import BLUE, GREY, draw_band, draw_readings, draw_truth, label_axes
+from adm1opt.schema.sections import Sensor
 
-RED = "#b3261e"
-WIDTH = 10.0  # inches
-_NEAR_ONE = (0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.5, 2, 3, 5, 10)
-_COLOURS = ("#d97706", "#15803d", "#8b3fb8", "#0e7490", "#7c4a21", "#c2417f")
+_RED = "#b3261e"
+_METHOD_COLOURS = ("#d97706", "#15803d", "#8b3fb8", "#0e7490", "#7c4a21", "#c2417f")
+_WIDTH = 10.0  # In inches, like all sizes here.
+_TICKS_NEAR_ONE = (0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.5, 2, 3, 5, 10)
 
 
-class Shown(NamedTuple):
-    """One method's result.
+class MethodTables(NamedTuple):
+    """What is drawn of one method.
 
     Attributes:
+        table: its result table.
         readings: `sensor`, `value` and `fitted`, by time.
         parameters: `value`, `std`, `prior` and `prior_std`, by name.
     """
@@ -36,145 +37,140 @@ class Shown(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class View:
-    """What a page draws: the `main` result table with its band, under its `label`, and each method beside it.
+class EstimateFigures:
+    """Draws a `main` result table with its band, under its `label`, and each of the `methods` beside it.
 
     Attributes:
-        units: of the sensors.
+        sensors: the plant's sensors.
+        limit: the alarm limit, which is about the column `ratio`.
         marks: the times from which something disagrees.
-        truth, kinetics: of a twin.
-        ratio: the column that `limit` is about.
+        truth, kinetics: a twin's true states and parameters.
     """
 
     label: str
     main: pd.DataFrame
-    methods: Mapping[str, Shown]
-    units: Mapping[str, str]
+    methods: Mapping[str, MethodTables]
+    sensors: Mapping[str, Sensor]
     limit: float
-    marks: Sequence[pd.Timestamp] = ()
+    marks: Sequence[Any] = ()
     truth: pd.DataFrame = field(default_factory=pd.DataFrame)
     kinetics: pd.Series | None = None
     ratio: str = "FOS_TAC"
 
-    def alarm(self) -> Figure:
-        figure, (axes,) = grid(1, 1, 3.0)
-        self._course(axes, self.ratio)
+    def plot_alarm(self) -> Figure:
+        """Plot FOS/TAC against its limit."""
+        figure, (axes,) = make_panels(1, 1, 3.0)
+        self._draw_quantity(axes, self.ratio)
         if self.ratio != "FOS_TAC":
             axes.plot(self.main["FOS_TAC"], "-.", color=GREY, linewidth=1, label="of the true acids")
-        axes.axhline(self.limit, color=RED, linewidth=1.2, label=f"alarm limit, {self.limit:g}")
+        axes.axhline(self.limit, color=_RED, linewidth=1.2, label=f"alarm limit, {self.limit:g}")
         if axes.get_yscale() == "linear":
             axes.set_ylim(0, max(axes.get_ylim()[1], 1.1 * self.limit))
         label_axes(axes, make_title(self.ratio), self.main.index)
-        return with_legend(figure)
+        return add_legend(figure)
 
-    def sensors(self) -> Figure | None:
-        names = [
-            name for name in self.units if any(name in set(one.readings["sensor"]) for one in self.methods.values())
-        ]
-        if not names:
+    def plot_sensors(self) -> Figure | None:
+        """Plot each sensor's readings against each method's fit, if there are any readings."""
+        read = {name for tables in self.methods.values() for name in tables.readings["sensor"].unique()}
+        if not (names := [name for name in self.sensors if name in read]):
             return None
-        figure, panels = grid(len(names), 2, 2.1)
+        first, last = self.main.index[[0, -1]]
+        margin = max((last - first) / 50, pd.Timedelta(minutes=1))
+        figure, panels = make_panels(len(names), 2, 2.1)
         for name, axes in zip(names, panels, strict=True):
-            own = {method: one.readings[one.readings["sensor"] == name] for method, one in self.methods.items()}
-            draw_readings(axes, max(own.values(), key=len)["value"])
-            for method, readings in own.items():
-                style = "-" if len(readings) > 1 else "x"
-                axes.plot(readings["fitted"], style, color=self._colours[method], linewidth=1, label=_label(method))
-            self._mark(axes)
-            axes.set_xlim(panels[0].get_xlim() if axes is not panels[0] else self._span)
-            label_axes(axes, name + (f" ({self.units[name]})" if self.units[name] else ""), self.main.index, 10, 7)
-        return with_legend(figure)
+            fits = {method: t.readings[t.readings["sensor"] == name] for method, t in self.methods.items()}
+            draw_readings(axes, max(fits.values(), key=len)["value"])
+            for method, readings in fits.items():
+                axes.plot(readings["fitted"], "-" if len(readings) > 1 else "x", linewidth=1, **self._get_style(method))
+            self._draw_marks(axes)
+            axes.set_xlim(first - margin, last + margin)
+            sensor = self.sensors[name]
+            unit = (f"{sensor.unit}/d" if sensor.is_amount else sensor.unit).replace("m3", "m³")
+            label_axes(axes, f"{name} ({unit})" if unit else name, self.main.index, 10, 7)
+        return add_legend(figure)
 
-    def blocks(self) -> dict[str, Figure]:
+    def plot_blocks(self) -> dict[str, Figure]:
+        """Plot every state. Return a figure for each block, by its heading."""
         figures = {}
         for block, names in STATES_BY_BLOCK.items():
-            figure, panels = grid(len(names), 3, 1.75)
+            figure, panels = make_panels(len(names), 3, 1.75)
             for name, axes in zip(names, panels, strict=True):
-                self._course(axes, name)
+                self._draw_quantity(axes, name)
                 label_axes(axes, f"{name}: {get_plain_name(name)}\n{get_unit(name)}", self.main.index, 8.5, 6)
-            figures[block.replace("_", " ").capitalize()] = with_legend(figure)
+            figures[block.replace("_", " ").capitalize()] = add_legend(figure)
         return figures
 
-    def parameters(self) -> Figure | None:
-        """Each as a factor on its prior. Offsets and the buffer have none."""
-        tables = {name: one.parameters for name, one in self.methods.items() if one.parameters is not None}
+    def plot_parameters(self) -> Figure | None:
+        """Plot each parameter as a factor on its prior. Offsets and the buffer may be zero, and so are left out."""
+        tables = {name: method.parameters for name, method in self.methods.items() if method.parameters is not None}
         prior = next(iter(tables.values()), pd.DataFrame())
         if not (names := [name for name in prior.index if not name.endswith(".offset") and name != "buffer"]):
             return None
-        prior, rows = prior.loc[names], np.arange(len(names))
-        figure, (axes,) = grid(1, 1, 0.6 + 0.26 * len(names), left=3.9)
-        reach = np.exp(2 * np.arcsinh(prior["prior_std"] / prior["prior"]))
-        axes.barh(rows, reach - 1 / reach, 0.8, 1 / reach, color=GREY, alpha=0.25, label="prior, ±2σ")
+        nominal = prior["prior"][names]
+        rows = np.arange(len(names))
+        figure, (axes,) = make_panels(1, 1, 0.6 + 0.26 * len(names), left=3.9)
+        two_sigma = np.exp(2 * np.arcsinh(prior["prior_std"][names] / nominal))
+        axes.barh(rows, two_sigma - 1 / two_sigma, 0.8, 1 / two_sigma, color=GREY, alpha=0.25, label="prior, ±2σ")
         for i, (method, table) in enumerate(tables.items()):
-            own, shift = table.reindex(names), 0.6 * ((i + 0.5) / len(tables) - 0.5)
-            factor, reach = own["value"] / prior["prior"], np.exp(2 * np.arcsinh(own["std"] / own["value"]))
-            axes.hlines(rows + shift, factor / reach, factor * reach, self._colours[method], linewidth=1)
-            axes.plot(factor, rows + shift, "o", color=self._colours[method], markersize=3.5, label=_label(method))
+            table = table.reindex(names)
+            heights = rows + 0.6 * ((i + 0.5) / len(tables) - 0.5)
+            factor = table["value"] / nominal
+            two_sigma = np.exp(2 * np.arcsinh(table["std"] / table["value"]))
+            style = self._get_style(method)
+            axes.hlines(heights, factor / two_sigma, factor * two_sigma, style["color"], linewidth=1)
+            axes.plot(factor, heights, "o", markersize=3.5, **style)
         if self.kinetics is not None:
-            axes.plot(self.kinetics.reindex(names) / prior["prior"], rows, "x", color="black", label="truth")
+            axes.plot(self.kinetics.reindex(names) / nominal, rows, "x", color="black", label="truth")
         axes.set(xscale="log", ylim=(len(names) - 0.5, -0.5), xlabel="factor on the plant file's value")
-        axes.set_yticks(
-            rows,
-            [name if get_plain_name(name) == name else f"{get_plain_name(name)}, {name}" for name in names],
-            parse_math=False,
-        )
+        labels = [name if get_plain_name(name) == name else f"{get_plain_name(name)}, {name}" for name in names]
+        axes.set_yticks(rows, labels, parse_math=False)
         low, high = axes.get_xlim()
-        ticks = [tick for tick in (_NEAR_ONE if high < 12 * low else 2.0 ** np.arange(-8, 9)) if low <= tick <= high]
+        ticks = [t for t in (_TICKS_NEAR_ONE if high < 12 * low else 2.0 ** np.arange(-8, 9)) if low <= t <= high]
         axes.set_xticks(ticks, [f"{tick:.3g}" for tick in ticks])
         axes.minorticks_off()
         axes.spines[["top", "right"]].set_visible(False)
-        return with_legend(figure)
+        return add_legend(figure)
 
-    @property
-    def _colours(self) -> dict[str, str]:
-        return dict(zip(self.methods, cycle(_COLOURS), strict=False)) | {self.label: BLUE}
+    def _get_style(self, method: str) -> dict[str, Any]:
+        """Return a method's colour and label. Matplotlib would hide a label that begins with an underscore."""
+        colours = dict(zip(self.methods, cycle(_METHOD_COLOURS))) | {self.label: BLUE}
+        return {"color": colours[method], "label": f" {method[:30]}" if method.startswith("_") else method[:30]}
 
-    @property
-    def _span(self) -> Any:
-        first, last = self.main.index[[0, -1]]
-        margin = max((last - first) / 50, pd.Timedelta(minutes=1))
-        return first - margin, last + margin
-
-    def _course(self, axes: Axes, name: str) -> None:
-        for method, one in self.methods.items():
-            if method != self.label and name in one.table:
-                axes.plot(one.table[name], color=self._colours[method], linewidth=0.8, label=_label(method))
-        draw_band(
-            axes,
-            self.main[name],
-            self.main.get(f"{name}_std"),
-            name not in STRONG_IONS,
-            self.limit if name == self.ratio else None,
-            _label(self.label),
-        )
+    def _draw_quantity(self, axes: Axes, name: str) -> None:
+        for method, tables in self.methods.items():
+            if method != self.label and name in tables.table:
+                axes.plot(tables.table[name], linewidth=0.8, **self._get_style(method))
+        limit = self.limit if name == self.ratio else None
+        label = self._get_style(self.label)["label"]
+        draw_band(axes, self.main[name], self.main.get(f"{name}_std"), name not in STRONG_IONS, limit, label)
         if name in self.truth:
             draw_truth(axes, self.truth[name])
-        self._mark(axes)
+        self._draw_marks(axes)
 
-    def _mark(self, axes: Axes) -> None:
+    def _draw_marks(self, axes: Axes) -> None:
         for time in self.marks:
-            axes.axvline(time, color=RED, linestyle=":", linewidth=1.2, label="a finding begins")  # type: ignore[arg-type]
+            axes.axvline(time, color=_RED, linestyle=":", linewidth=1.2, label="a finding begins")
 
 
-def sensor_units(plant: Plant) -> dict[str, str]:
-    return {name: sensor.unit.replace("m3", "m³") + "/d" * sensor.is_amount for name, sensor in plant.sensors.items()}
+def make_panels(count: int, columns: int, height: float, left: float = 0.65) -> tuple[Figure, list[Axes]]:
+    """Make a figure with panels in rows of `height` inches, below room for a legend.
 
-
-def grid(count: int, abreast: int, height: float, left: float = 0.65) -> tuple[Figure, list[Axes]]:
-    """Panels in rows of `height` inches, below room for a legend. Margins are fixed: fitting them doubles the time."""
-    rows = math.ceil(count / abreast)
-    whole = rows * height + 0.55
-    figure = Figure(figsize=(WIDTH, whole))
-    margins = {"left": left / WIDTH, "right": 0.985, "top": 1 - 0.8 / whole, "bottom": 0.45 / whole}
-    layout = figure.add_gridspec(rows, abreast, wspace=0.09 * abreast, hspace=0.75 / (height - 0.75), **margins)
-    panels = [figure.add_subplot(layout[i]) for i in range(count)]
+    The margins are fixed, since fitting them would double the time.
+    """
+    rows = math.ceil(count / columns)
+    total = rows * height + 0.55
+    figure = Figure(figsize=(_WIDTH, total))
+    margins = {"left": left / _WIDTH, "right": 0.985, "top": 1 - 0.8 / total, "bottom": 0.45 / total}
+    grid = figure.add_gridspec(rows, columns, wspace=0.09 * columns, hspace=0.75 / (height - 0.75), **margins)
+    panels = [figure.add_subplot(grid[i]) for i in range(count)]
     for axes in panels:
-        axes.tick_params(labelsize=9 if abreast == 1 else 8)
+        axes.tick_params(labelsize=9 if columns == 1 else 8)
         axes.ticklabel_format(axis="y", useOffset=False, style="plain")
     return figure, panels
 
 
-def with_legend(figure: Figure) -> Figure:
+def add_legend(figure: Figure) -> Figure:
+    """Give a figure one legend for all its panels, and return it."""
     entries = {
         label: handle for axes in figure.axes for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
@@ -182,8 +178,3 @@ def with_legend(figure: Figure) -> Figure:
     for text in legend.get_texts():
         text.set_parse_math(False)
     return figure
-
-
-def _label(name: str) -> str:
-    """Matplotlib hides a label that begins with an underscore."""
-    return f" {name[:30]}" if name.startswith("_") else name[:30]

@@ -1,5 +1,6 @@
 """A study's runs as tables, and the files that it writes."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,31 +10,28 @@ import numpy as np
 import pandas as pd
 
 from adm1opt.adm1da.species import STATES, STATES_BY_BLOCK
-from adm1opt.arrays import Array
 from adm1opt.files import StrPath
 from adm1opt.provenance import read_provenance
 from adm1opt.results import ResultFolder
 from adm1opt.studies.design import Study
-from adm1opt.studies.runs import SCORED, Record
-from adm1opt.studies.wins import conclusions, win_rates
+from adm1opt.studies.jobs import PERIODS, SCORED, RunRecord
+from adm1opt.studies.wins import compute_win_rates, draw_conclusions
 from adm1opt.twins.score import balanced_accuracy
 
 FORMAT = 1
 FILES = ("summary.csv", "runs.csv", "nrmse.csv", "wins.csv", "report.html")
 FOLDER = ResultFolder("study.json", lambda old: FILES)
-PERIODS = ("all", "transient", "steady", "second half")
-GROUPS = {
+_GROUPS = {
     "overall": STATES,
-    "without_charge_balance": tuple(name for name in STATES if name not in STATES_BY_BLOCK["charge_balance"]),
+    "without_charge_balance": [name for name in STATES if name not in STATES_BY_BLOCK["charge_balance"]],
     **STATES_BY_BLOCK,
 }
-_MADE = ["commit", "dirty", "source"]
-_ARM = ["setting", "candidate"]
-_FIGURES = ["fos_tac_rmse", "coverage", "coverage_1sigma", "NIS"]
+_FIGURES = ["fos_tac_rmse", "coverage", "coverage_1sigma", "NIS", "seconds"]
+_ENTRY = ["setting", "candidate"]
 
 
 class Example(NamedTuple):
-    """One run's course, beside its truth."""
+    """One run, with the tables `table`, `truth`, `readings` and `parameters`."""
 
     setting: str
     candidate: str
@@ -43,62 +41,66 @@ class Example(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class StudyResult:
-    """Print it for the verdict and the main table.
+    """The outcome of a study. Print it for the verdict and the main table.
 
     Attributes:
-        records: by setting, candidate and seed.
+        design: the study.
+        records: what each run left, by setting, candidate and seed.
         resumed: how many runs were found finished.
     """
 
     design: Study
-    records: Mapping[tuple[str, str, int], Record]
+    records: Mapping[tuple[str, str, int], RunRecord]
     resumed: int
 
     @cached_property
     def runs(self) -> pd.DataFrame:
         """A row for each run: its figures or its `error`, a digest of its `world`, and the code that made it."""
-        points, rows = {point.label: point for point in self.design.points}, []
+        points = {point.label: point for point in self.design.points}
+        rows = []
         for (label, name, seed), record in self.records.items():
-            made = record.get("provenance", {})
-            row = {"kind": points[label].candidates[name].kind, "mode": points[label].setup.mode(seed)}
-            rows.append(row | record.get("figures", {}) | {key: record.get(key) for key in ("error", "world")})
-            rows[-1] |= {key: made.get(key) for key in _MADE}
-        table = pd.DataFrame(rows, self._index)
-        overall = self._errors["overall"].unstack("period").reindex(self._index)[list(PERIODS)]
-        errors = overall.set_axis(["overall", "transient", "steady", "second_half"], axis=1)
+            point = points[label]
+            row: dict[str, Any] = {"kind": point.candidates[name].kind, "mode": point.setup.get_mode(seed)}
+            row |= {key: record.get("figures", {}).get(key, np.nan) for key in _FIGURES}
+            row |= {key: record.get(key) for key in ("error", "world")}
+            rows.append(row | {key: record.get("provenance", {}).get(key) for key in ("commit", "dirty", "source")})
+        index = pd.MultiIndex.from_tuples(list(self.records), names=[*_ENTRY, "seed"])
+        table = pd.DataFrame(rows, index).astype(dict.fromkeys(_FIGURES, float))
+        errors = self._errors["overall"].unstack("period").reindex(index, columns=list(PERIODS))
+        errors.columns = ["overall", "transient", "steady", "second_half"]
         errors["without_charge_balance"] = self._errors["without_charge_balance"].xs("all", level="period")
-        figures = table.reindex(columns=[*_FIGURES, "seconds"]).astype(float)
-        return pd.concat([table[["kind", "mode"]], errors, figures, table[["error", "world", *_MADE]]], axis=1)
+        return pd.concat([table[["kind", "mode"]], errors, table.loc[:, _FIGURES[0] :]], axis=1)
 
     @cached_property
     def summary(self) -> pd.DataFrame:
         """A row for each setting and candidate: means over the runs that did not fail, and their median CPU seconds."""
-        groups, counts = self.runs.groupby(_ARM, sort=False), dict[Any, Any]()
-        for (label, name, _), record in self.records.items():
-            if "alarms" in record:
-                counts[label, name] = counts.get((label, name), 0) + np.array(record["alarms"])
+        groups = self.runs.groupby(_ENTRY, sort=False)
         table = groups.agg(kind=("kind", "first"), runs=("kind", "size"), failed=("error", "count"))
         table = table.join(groups[list(self.runs.loc[:, "overall":"NIS"].columns)].mean())
-        table["alarm_accuracy"] = [_accuracy(counts.get(arm)) for arm in table.index]
-        return table.assign(seconds=groups["seconds"].median())
+        alarms: dict[Any, Any] = defaultdict(lambda: np.zeros((2, 2)))
+        for (label, name, _), record in self.records.items():
+            alarms[label, name] += record.get("alarms", 0)
+        # The balanced accuracy needs rows on both sides of the limit.
+        accuracy = [balanced_accuracy(alarms[key]) if alarms[key].sum(axis=1).all() else np.nan for key in table.index]
+        return table.assign(alarm_accuracy=accuracy, seconds=groups["seconds"].median())
 
     @cached_property
     def nrmse(self) -> pd.DataFrame:
         """By setting, candidate and period: the mean NRMSE in % of each block's median state, and of each state."""
-        return self._errors.groupby([*_ARM, "period"], sort=False).mean()
+        return self._errors.groupby([*_ENTRY, "period"], sort=False).mean()
 
     @cached_property
     def wins(self) -> pd.DataFrame:
-        """How often one beat another in the same world, with a 95% interval."""
-        return win_rates(self.runs)
+        """How often one candidate or setting beat another in the same world, with a 95% interval."""
+        return compute_win_rates(self.runs)
 
     @cached_property
     def verdict(self) -> list[str]:
         """The outcome in words."""
-        return conclusions(self.summary, self.wins)
+        return draw_conclusions(self.summary, self.wins)
 
     def examples(self) -> Iterator[Example]:
-        """The first seed's runs, those of the most accurate candidates first."""
+        """Yield the first seed's runs beside their truth, those of the most accurate candidates first."""
         seed = self.design.seeds[0]
         for label, name in self.summary.sort_values(["failed", "overall"], kind="stable").index:
             if stored := self.records[label, name, seed].get("example"):
@@ -108,46 +110,51 @@ class StudyResult:
                 yield Example(label, name, seed, tables)
 
     def __repr__(self) -> str:
-        shown = self.summary[["failed", "overall", "fos_tac_rmse", "coverage", "alarm_accuracy", "seconds"]]
-        shown = shown if len(self.design.points) > 1 else shown.droplevel("setting")
-        return "\n".join([*self.verdict, "", shown.to_string(float_format="{:.3g}".format, na_rep="")])
+        table = self.summary[["failed", "overall", "fos_tac_rmse", "coverage", "alarm_accuracy", "seconds"]]
+        if len(self.design.points) == 1:
+            table = table.droplevel("setting")
+        return "\n".join([*self.verdict, "", table.to_string(float_format="{:.3g}".format, na_rep="")])
 
     def to_dict(self) -> dict[str, Any]:
-        """The content of `study.json`: the file, what it came to at each point, the seeds and the provenance."""
-        points = [
-            {"swept": one.values, "settings": one.settings.model_dump(), "setup": one.setup.described()}
-            for one in self.design.points
-        ]
-        told = {"verdict": self.verdict, "study": self.design.data, "seeds": list(self.design.seeds), "points": points}
-        return {"format": FORMAT, **told, "provenance": read_provenance()}
+        """Return the content of `study.json`: the file, what it came to at each point, the seeds and the provenance."""
+        return {
+            "format": FORMAT,
+            "verdict": self.verdict,
+            "study": self.design.data,
+            "seeds": list(self.design.seeds),
+            "points": [
+                {"swept": point.values, "settings": point.settings.model_dump(), "setup": point.setup.to_dict()}
+                for point in self.design.points
+            ],
+            "provenance": read_provenance(),
+        }
 
     def page(self) -> str:
-        """The report, as one self-contained HTML page."""
-        from adm1opt.reports.studies import study_page
+        """Return the report, as one self-contained HTML page."""
+        from adm1opt.studies.page import render_page  # Matplotlib is slow to import.
 
-        return study_page(self)
+        return render_page(self)
 
     def save(self, folder: StrPath) -> None:
-        """Write the four tables, the report and `study.json`, in place of an earlier study's."""
+        """Write the four tables, the report and `study.json`, in place of an earlier study's.
+
+        Args:
+            folder: where they go. It is made if need be.
+
+        Raises:
+            InputError: if the folder cannot be written, or a file that no earlier study left there is in the way.
+        """
         contents: list[pd.DataFrame | str] = [self.summary, self.runs, self.nrmse, self.wins, self.page()]
         FOLDER.write(folder, dict(zip(FILES, contents, strict=True)), self.to_dict())
 
     @cached_property
-    def _index(self) -> pd.MultiIndex:
-        return pd.MultiIndex.from_tuples(list(self.records), names=[*_ARM, "seed"])
-
-    @cached_property
     def _errors(self) -> pd.DataFrame:
-        """For each run and period. A block has a figure only if all its states have one."""
-        none = [np.nan] * len(SCORED)
-        rows = [record.get("nrmse", {}).get(period, none) for record in self.records.values() for period in PERIODS]
-        places = [(*place, period) for place in self.records for period in PERIODS]
-        index = pd.MultiIndex.from_tuples(places, names=[*self._index.names, "period"])
-        each = pd.DataFrame(np.array(rows, dtype=float), index, SCORED)
-        blocks = {name: each[list(states)].median(axis=1, skipna=False) for name, states in GROUPS.items()}
-        return pd.concat([pd.DataFrame(blocks), each], axis=1)
-
-
-def _accuracy(counts: Array | None) -> float:
-    """It takes rows on both sides of the limit."""
-    return balanced_accuracy(counts) if counts is not None and counts.sum(axis=1).all() else np.nan
+        """The NRMSE for each run and period. A block has one only if all its states have one."""
+        missing = [np.nan] * len(SCORED)
+        rows = {
+            (*run, p): record.get("nrmse", {}).get(p, missing) for run, record in self.records.items() for p in PERIODS
+        }
+        index = pd.MultiIndex.from_tuples(list(rows), names=[*_ENTRY, "seed", "period"])
+        states = pd.DataFrame(np.array(list(rows.values()), dtype=float), index, SCORED)
+        blocks = {name: states[list(members)].median(axis=1, skipna=False) for name, members in _GROUPS.items()}
+        return pd.DataFrame(blocks).join(states)

@@ -13,6 +13,7 @@ def read(path):
     return pd.read_csv(path, index_col=0, parse_dates=str(path).startswith("out"))
 
 
+@pytest.mark.slow
 def test_estimate_equals_the_python_call_and_writes_what_is_asked(run, short_fit, tmp_path):
     command = "estimate plant.toml log.csv --out out.csv --parameters p.csv --save-plant fitted.toml --plot fit.png"
     command += " --report page.html"
@@ -23,6 +24,7 @@ def test_estimate_equals_the_python_call_and_writes_what_is_asked(run, short_fit
     assert "The estimate agrees" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_rows_outside_the_window_are_not_used(run, short_twin):
     window = "--start 2026-01-06T00:00 --end 2026-01-07T00:00"
     spoiled = short_twin.table.copy()
@@ -34,6 +36,7 @@ def test_rows_outside_the_window_are_not_used(run, short_twin):
     assert len(read("out.csv")) == 25 and read("out.csv").equals(read("out2.csv"))
 
 
+@pytest.mark.slow
 def test_moving_horizon_with_a_bound(run, tmp_path):
     """The bound is 250 times below the truth, so the first solve's iterations vary widely from twin to twin."""
     ao.twin(ao.example_plant().updated(digester={"pressure_bar": 0.940035}), "low_high", seed=3, days=6).save(tmp_path)
@@ -46,6 +49,7 @@ def test_moving_horizon_with_a_bound(run, tmp_path):
     assert run("estimate plant.toml log.csv --out out.csv --method mhe --bound S_I=3")[0] == 2
 
 
+@pytest.mark.slow
 def test_the_networks(run):
     pytest.importorskip("torch")
     estimate = "estimate plant.toml log.csv --out out.csv --end 2026-01-05T20:00 --method"
@@ -77,18 +81,21 @@ def test_without_torch_the_networks_say_how_to_get_it(short_twin, tmp_path):
     assert done.returncode == 2 and 'pip install "adm1opt[torch]"' in done.stderr
 
 
+@pytest.mark.slow
 def test_the_filter_equals_the_python_call(run, short_filtered):
     assert run("estimate plant.toml log.csv --out out.csv --method ukf --end 2026-01-07") == (0, "")
     assert list(read("out.csv")) == list(short_filtered.table)
     assert ao.nrmse(read("out.csv"), short_filtered.table).max() < 1e-3
 
 
+@pytest.mark.slow
 def test_the_smoother_takes_the_filters_options(run, short_twin):
     options = "--blocks methanogenesis,charge_balance --feed known --limit 1e-6 --end 2026-01-06"
     assert run(f"estimate plant.toml log.csv --out out.csv --method ukf-smoother {options}") == (0, "")
     assert read("out.csv")["alarm_probability"].min() > 0.99 and read("out.csv")["maize_estimated_std"].max() < 1e-9
 
 
+@pytest.mark.slow
 def test_forecast_writes_the_plans_rows(run, short_twin, tmp_path):
     plan = short_twin.table[list(short_twin.plant.feeds)].iloc[48::24]
     plan.to_csv("plan.csv")
@@ -103,13 +110,6 @@ def test_simulate_starts_from_the_given_state(run, data, living):
         == 0
     )
     assert read("out.csv").iloc[0, :41].to_numpy() == pytest.approx(living.to_numpy())
-
-
-def test_demo_draws_its_plot_and_overwrites_nothing(run, tmp_path):
-    assert run("demo --days 3")[0] == 0
-    assert (tmp_path / "adm1opt-demo/demo.png").stat().st_size > 10_000
-    status, message = run("demo --out .")
-    assert status == 2 and "plant.toml: exists already" in message
 
 
 @pytest.mark.parametrize(
@@ -148,7 +148,12 @@ def test_a_failed_solver_exits_with_1_and_keeps_the_old_result(run, short_twin, 
 
 
 @pytest.mark.parametrize(
-    ("use", "absent"), [("ao.Plant, ao.simulate, ao.UKF", "torch pyomo idaes"), ("ao.Collocation", "torch idaes")]
+    ("use", "absent"),
+    [
+        ("import adm1opt.cli.commands", "numpy pandas casadi pydantic"),
+        ("ao.Plant, ao.simulate, ao.UKF", "torch pyomo idaes"),
+        pytest.param("ao.Collocation", "torch idaes", marks=pytest.mark.slow),
+    ],
 )
 def test_heavy_libraries_load_only_on_use(use, absent):
     script = f"import sys, adm1opt as ao; {use}; print(*sys.modules)"
@@ -160,6 +165,7 @@ def test_every_public_name_exists():
     assert all(getattr(ao, name) is not None for name in ao.__all__)
 
 
+@pytest.mark.slow
 def test_reconcile_exits_with_0_whatever_its_verdict(run, short_fit, tmp_path):
     short_fit.to_csv("mine.csv")
     command = "reconcile plant.toml log.csv --out check --end 2026-01-06 --method ukf-smoother --result mine.csv"

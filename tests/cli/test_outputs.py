@@ -58,6 +58,7 @@ def test_no_file_of_a_folder_replaces_one_that_is_the_users(with_substrate_file,
     assert status == 2 and "report.html" in error and "would be overwritten" in error and contents(".") == before
 
 
+@pytest.mark.slow
 def test_a_reused_folder_holds_one_check(run):
     def list_names():
         return {path.name for path in Path("out").iterdir()} - {"reconciled.csv", "report.html", "verdict.json"}
@@ -75,3 +76,10 @@ def test_redirected_output_is_utf_8_whatever_the_code_page(tmp_path):
     done = subprocess.run(words, cwd=tmp_path, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, capture_output=True)
     text = done.stdout.decode("utf-8")
     assert done.returncode == 0 and "CH₄" in text and tomllib.loads(text)["sensors"]["Biogas"]["unit"] == "m³/h"
+
+
+def test_demo_draws_its_plot_and_overwrites_nothing(run, tmp_path):
+    assert run("demo --days 1")[0] == 0
+    assert (tmp_path / "adm1opt-demo/demo.png").stat().st_size > 10_000
+    status, message = run("demo --out .")
+    assert status == 2 and "plant.toml: exists already" in message

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,8 @@ from typer.main import get_command
 import adm1opt as ao
 from adm1opt.adm1da.species import STATES
 from adm1opt.cli.commands import app
+from adm1opt.studies import running
+from adm1opt.studies.jobs import run_job
 
 pytestmark = pytest.mark.usefixtures("quick_search")
 START, END = "2026-01-05T00:20", "2026-01-05T07:40"
@@ -53,6 +54,11 @@ TUNE = (
 )
 
 
+def mark_slow(lines):
+    """Return command lines as test cases, of which only the first is in the default run."""
+    return [lines[0], *(pytest.param(line, marks=pytest.mark.slow) for line in lines[1:])]
+
+
 @pytest.fixture(scope="module")
 def twin():
     return ao.twin(ao.example_plant(), "stable_low", days=8 / 24, step="10min")
@@ -72,18 +78,25 @@ def inputs(twin, tmp_path_factory):
     fit = ao.UKF().estimate(twin.plant, log)
     assert len(fit.table) < len(log.times) / 4
     fit.to_csv(folder / "result.csv")
-    if find_spec("torch"):
-        ao.Observer().train(twin.plant, steps=2).save(folder / "observer.npz")
     return folder
 
 
+@pytest.fixture(scope="module")
+def observer_file(twin, tmp_path_factory):
+    path = tmp_path_factory.mktemp("observer") / "observer.npz"
+    ao.Observer().train(twin.plant, steps=2).save(path)
+    return path
+
+
 @pytest.fixture
-def succeed(run_in_folder, inputs, tmp_path):
+def succeed(run_in_folder, inputs, tmp_path, request):
     shutil.copytree(inputs, tmp_path, dirs_exist_ok=True)
 
     def succeed(line):
         if "observer" in line or "pinn" in line:
             pytest.importorskip("torch")
+        if "--observer" in line:
+            shutil.copy(request.getfixturevalue("observer_file"), tmp_path)
         status, error = run_in_folder(line if shutil.which("ipopt") else line.replace("--solver ipopt", ""))
         assert status == 0, error
 
@@ -101,26 +114,27 @@ def list_times(twin):
     return sorted([*twin.table[START:END].index, pd.Timestamp("2026-01-05T02:13")])
 
 
-@pytest.mark.parametrize("line", TABLES, ids=lambda line: line.removeprefix(ESTIMATE).replace(WINDOW, ""))
+@pytest.mark.parametrize("line", mark_slow(TABLES), ids=lambda line: line.removeprefix(ESTIMATE).replace(WINDOW, ""))
 def test_a_result_has_every_row_of_the_log(succeed, twin, line):
     succeed(line)
     assert read_times("out.csv") == list_times(twin)
     assert all(Path(word).stat().st_size for word in line.split() if Path(word).suffix[1:].isalpha())
 
 
-@pytest.mark.parametrize("line", FOLLOWED, ids=lambda line: line.removeprefix(FOLLOW))
+@pytest.mark.parametrize("line", mark_slow(FOLLOWED), ids=lambda line: line.removeprefix(FOLLOW))
 def test_following_gives_each_row_once(succeed, twin, line):
     succeed(line)
     succeed(line)
     assert read_times("out.csv") == list(twin.table["2026-01-05T05:40":].index)
 
 
-@pytest.mark.parametrize("line", FORECASTS, ids=lambda line: line.removeprefix(FORECAST))
+@pytest.mark.parametrize("line", mark_slow(FORECASTS), ids=lambda line: line.removeprefix(FORECAST))
 def test_a_forecast_has_the_plans_rows(succeed, twin, line):
     succeed(line)
     assert read_times("out.csv") == list(twin.table.shift(freq="7h")[END:].index)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", CHECKS, ids=["whole record", "causal"])
 def test_a_check_compares_every_method_at_every_row(succeed, twin, line):
     succeed(line)
@@ -129,11 +143,28 @@ def test_a_check_compares_every_method_at_every_row(succeed, twin, line):
     assert all(read_times(path) == list_times(twin) for path in Path("check").glob("*.csv"))
 
 
+@pytest.mark.slow
 def test_an_observer_is_tuned(succeed, twin):
     times = pd.date_range(twin.table.index[0], periods=8 * 144, freq="10min", name="time")
     twin.table.sample(len(times), replace=True, random_state=0).set_axis(times).to_csv("week.csv")
     succeed(TUNE)
     assert ao.Observer.load("tuned.npz").network
+
+
+def test_an_estimate_is_that_of_the_python_call(succeed):
+    succeed(f"estimate {WINDOW} --out out.csv --method ukf")
+    assert Path("out.csv").read_text() == Path("result.csv").read_text()
+
+
+def test_an_observer_is_trained(succeed):
+    succeed("train plant.toml --out observer.npz --steps 1")
+    assert ao.Observer.load("observer.npz").network
+
+
+def test_a_table_is_checked_beside_a_method(succeed):
+    succeed(f"reconcile {WINDOW} --out check --method ukf-smoother --result result.csv")
+    methods = json.loads(Path("check/verdict.json").read_text(encoding="utf-8"))["methods"]
+    assert methods["ukf-smoother"]["fused"] and "causal" in methods["result"]["left_out"]
 
 
 def test_a_draft_passes_the_check(succeed):
@@ -143,16 +174,21 @@ def test_a_draft_passes_the_check(succeed):
     assert len(ao.Plant.load("draft.toml").sensors) == 4
 
 
-def test_a_study_scores_fast_rows(succeed):
+def test_a_study_scores_fast_rows_and_resumes(succeed, monkeypatch):
+    # A worker process would not have the quick search.
+    monkeypatch.setattr(running, "run_locally", lambda jobs, _: ((job, run_job(job)) for job in jobs))
     Path("study.toml").write_text('preset = "realistic"\nseeds = 1\ndays = 1\nstep = "10min"\n[candidates.ukf]\n')
     succeed("study study.toml --out study --workers 1")
     summary = pd.read_csv("study/summary.csv", index_col="candidate")
     assert not summary["failed"].any() and 0 < summary.loc["ukf", "overall"] < 100
+    monkeypatch.setattr(ao.StudyResult, "save", lambda *_: None)
+    assert ao.study("study.toml", "study").resumed == len(summary)
 
 
 @pytest.mark.parametrize("name", sorted(get_command(app).commands.keys() - {"init", "study", "demo"}))
 def test_no_option_is_left_out_here(name):
     lines = [line.split() for line in (*TABLES, *FOLLOWED, *FORECASTS, *CHECKS, CHECK, TUNE)]
     used = {word for words in lines if words[0] == name for word in words}
-    options = {option for one in get_command(app).commands[name].params for option in one.opts if option[0] == "-"}
+    parameters = get_command(app).commands[name].params
+    options = {option for parameter in parameters for option in parameter.opts if option[0] == "-"}
     assert options <= used

@@ -10,12 +10,11 @@ from scipy.optimize import minimize
 import adm1opt as ao
 from adm1opt.inference.kalman import SigmaPointFilter
 from adm1opt.inference.rts import score_jumps
-from adm1opt.reconciliation.disagreement import onset
+from adm1opt.reconciliation.checks import assess_residuals, select_failures
+from adm1opt.reconciliation.comparison import find_onset
 from adm1opt.reconciliation.fusion import intersect
-from adm1opt.reconciliation.readings import failing
-from adm1opt.reconciliation.readings import tested as figures_of
-from adm1opt.reconciliation.result import file_names
-from adm1opt.reconciliation.suspects import _record_steps
+from adm1opt.reconciliation.glr import find_record_steps
+from adm1opt.reconciliation.result import make_file_names
 
 seeds = st.integers(0, 10_000)
 
@@ -36,7 +35,8 @@ def test_the_weights_minimise_the_determinant(seed):
 @given(seeds)
 def test_a_fusion_lies_between_its_inputs_and_is_no_surer_than_the_surest(seed):
     rng = np.random.default_rng(seed)
-    means, stds = rng.normal(size=(3, 4, 5)), np.exp(rng.normal(size=(3, 4, 5)))
+    means = rng.normal(size=(3, 4, 5))
+    stds = np.exp(rng.normal(size=(3, 4, 5)))
     found = intersect(means, stds)
     assert found.mean == pytest.approx(found.mean.clip(means.min(axis=0), means.max(axis=0)))
     assert (found.std >= 0.999 * stds.min(axis=0)).all()
@@ -46,57 +46,58 @@ def test_a_fusion_lies_between_its_inputs_and_is_no_surer_than_the_surest(seed):
 
 @pytest.mark.parametrize("step", [0, 9, 25])
 def test_the_score_of_a_jump_is_the_change_in_evidence(linear_problem, step):
-    problem, direction = linear_problem(noise=0.05, drift=0.02, rel_std=0.0), np.array([[0.0], [0.5], [1.0]])
-    forward = SigmaPointFilter(problem.model, for_smoother=True)
-    first = forward.initial_state(problem.prior, problem.start, problem.used)
-    stages = list(forward.run(problem, first))
-    score, information = score_jumps(forward, problem.prior, stages, direction)
+    problem = linear_problem(noise=0.05, drift=0.02, rel_std=0.0)
+    direction = np.array([[0.0], [0.5], [1.0]])
+    kalman = SigmaPointFilter(problem.model, for_smoother=True)
+    first = kalman.initial_state(problem.prior, problem.start, problem.used)
+    results = list(kalman.run(problem, first))
+    score, information = score_jumps(kalman, problem.prior, results, direction)
 
     for size in (-0.3, 0.7):
-        track = stages[step - 1].state if step else first
-        shift = np.pad(size * direction[:, 0], (0, len(track.belief.mean) - 3))
-        track = replace(track, belief=replace(track.belief, mean=track.belief.mean + shift))
-        for stage in stages[step:]:
-            track = forward.step(track, stage.step).state
+        state = results[step - 1].state if step else first
+        shift = np.pad(size * direction[:, 0], (0, len(state.belief.mean) - 3))
+        state = replace(state, belief=replace(state.belief, mean=state.belief.mean + shift))
+        for result in results[step:]:
+            state = kalman.step(state, result.step).state
         expected = score[step, 0] * size - information[step, 0] * size**2 / 2
-        assert track.evidence - stages[-1].state.evidence == pytest.approx(expected, rel=1e-3)
+        assert state.evidence - results[-1].state.evidence == pytest.approx(expected, rel=1e-3)
 
 
-def left(sigmas):
+def make_residuals(sigmas):
     return pd.DataFrame({"sensor": "s", "sigmas": sigmas}, pd.date_range("2026", periods=len(sigmas), freq="h"))
 
 
 @given(seeds, st.integers(1, 3000))
 def test_white_noise_passes(seed, count):
-    assert failing(figures_of(left(np.random.default_rng(seed).normal(size=count)))).empty
+    assert select_failures(assess_residuals(make_residuals(np.random.default_rng(seed).normal(size=count)))).empty
 
 
 @pytest.mark.parametrize(("gain", "shift", "failed"), [(3, 0, "small"), (0.7, 1.0, "white")])
 def test_scatter_and_bias_fail_from_when_they_begin(gain, shift, failed):
     sigmas = np.random.default_rng(1).normal(size=400)
     sigmas[200:] = gain * sigmas[200:] + shift
-    row = figures_of(table := left(sigmas)).iloc[0]
+    row = assess_residuals(table := make_residuals(sigmas)).iloc[0]
     assert {key for key in ("small", "white") if not row[key]} == {failed}
     assert abs(row["since"] - table.index[200]) < pd.Timedelta(hours=24)
 
 
 def test_a_pattern_far_below_the_stated_error_passes():
-    row = figures_of(left(0.1 * np.sin(np.arange(500) / 30))).iloc[0]
+    row = assess_residuals(make_residuals(0.1 * np.sin(np.arange(500) / 30))).iloc[0]
     assert row["whiteness"] < 1e-6 and row["white"]
 
 
 def test_onset_is_the_start_of_the_worst_stretch():
-    assert onset(np.array([1, -5, 1, -0.5, 2, -9, 1.0])) == 2
+    assert find_onset(np.array([1, -5, 1, -0.5, 2, -9, 1.0])) == 2
 
 
 def test_a_step_in_a_feed_record_stands_out_and_a_ramp_does_not():
     flows = np.concatenate([np.linspace(1, 8, 20), np.full(20, 8.0), np.full(20, 4.0)])
     for pauses in (1, np.arange(60) % 2 == 0):
         feed = ao.Schedule.exact(("a",), np.arange(61.0), (flows * pauses)[:, None])
-        steps = _record_steps(feed, ("a",))
+        steps = find_record_steps(feed)
         assert steps[40] == pytest.approx(np.log(0.5)) and not steps[3:40].any() and not steps[41:].any()
 
 
 def test_every_method_gets_a_plain_file_of_its_own():
-    files = file_names(["ukf", "UKF", "../up", "reconciled", "<b>", "///"])
+    files = make_file_names(["ukf", "UKF", "../up", "reconciled", "<b>", "///"])
     assert list(files.values()) == ["ukf.csv", "UKF_.csv", "up.csv", "reconciled_.csv", "b.csv", "method.csv"]

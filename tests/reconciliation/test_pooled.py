@@ -3,8 +3,10 @@ import pandas as pd
 import pytest
 
 import adm1opt as ao
-from adm1opt.reconciliation.readings import leftovers
-from adm1opt.reconciliation.witness import MethodResult
+from adm1opt.reconciliation.checks import compute_residuals
+from adm1opt.reconciliation.comparison import MethodResult
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +25,7 @@ def test_a_report_is_made_where_readings_lie_between_the_rows(fit, tmp_path):
 
 
 def test_a_table_is_held_against_readings_between_its_rows(fit):
-    left = leftovers(MethodResult("table", fit.table), fit)
-    assert left.query("sensor == 'TAC'")["fitted"].tolist() == pytest.approx(
+    residuals = compute_residuals(MethodResult("table", fit.table), fit)
+    assert residuals.query("sensor == 'TAC'")["fitted"].tolist() == pytest.approx(
         fit.readings.query("sensor == 'TAC'")["fitted"].tolist(), rel=1e-2
     )

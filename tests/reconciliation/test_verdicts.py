@@ -10,13 +10,15 @@ import pytest
 import adm1opt as ao
 from adm1opt.adm1da.acid_base import Solution
 from adm1opt.dae.equations import NUMPY
+from adm1opt.digester.system import DigesterSystem
 from adm1opt.reconciliation import reconcile as module
-from adm1opt.reconciliation.audit import Fault
-from adm1opt.reconciliation.findings import of_log
-from adm1opt.reconciliation.physics import Physics
+from adm1opt.reconciliation.checks import compute_residuals
+from adm1opt.reconciliation.comparison import MethodResult
+from adm1opt.reconciliation.diagnosis import Fault
+from adm1opt.reconciliation.glr import FaultHypothesis
+from adm1opt.reconciliation.physics import check_physics
 from adm1opt.reconciliation.result import FOLDER
-from adm1opt.reconciliation.suspects import FaultHypothesis
-from adm1opt.reconciliation.witness import MethodResult
+from adm1opt.reconciliation.verdict import explain_log, reach_verdict
 
 HOSTILE = '<script>alert(1)</script> $\\frac$ "x"'
 
@@ -38,31 +40,33 @@ def clean(fits):
 
 @pytest.fixture
 def check(short_twin, clean, monkeypatch):
-    """Reconcile on the clean log, whose audit is known already."""
-    monkeypatch.setattr(module, "audit", lambda *_: clean.audit)
+    """Reconcile on the clean log, whose diagnosis is known already."""
+    monkeypatch.setattr(module, "diagnose_log", lambda *_: clean.diagnosis)
     return lambda methods: ao.reconcile(short_twin.plant, short_twin.log, methods)
 
 
-def causes(check):
+def list_causes(check):
     return [(finding.cause, finding.names) for finding in check.findings]
 
 
 def test_a_clean_twin_agrees_and_its_fusion_is_accurate(clean, fits, short_twin):
     assert clean.agree and not clean.left_out and clean.weights.sum(axis=1).to_numpy() == pytest.approx(1)
-    fused, *each = (ao.score([(one.table, short_twin.truth)]) for one in (clean, *fits.values()))
-    assert fused["overall"] < 1.1 * max(one["overall"] for one in each)
-    assert fused["coverage"] >= min(one["coverage"] for one in each)
+    fused, *each = (ao.score([(result.table, short_twin.truth)]) for result in (clean, *fits.values()))
+    assert fused["overall"] < 1.1 * max(score["overall"] for score in each)
+    assert min(score["coverage"] for score in each) <= fused["coverage"]
+    assert (clean["S_ac_std"] < 1.6 * np.maximum(*(fit["S_ac_std"] for fit in fits.values()))).all()
 
 
 def test_an_agreement_says_what_a_stated_drift_can_hide(clean, fits, short_twin):
     plant = short_twin.plant.updated(feeds={"manure": {"drift": 0.03}})
-    problem = replace(fits["nlp"].problem, plant=plant)
-    notes = module.judged(clean.audit, problem, clean.examined, clean.distances, []).notes
+    problem = fits["nlp"].problem.replace(system=DigesterSystem.from_plant(plant, short_twin.log))
+    notes = reach_verdict(clean.diagnosis, problem, clean.checks, clean.distances, []).notes
     assert any("lets manure drift" in note for note in notes) and "drift" not in str(clean)
 
 
 def test_the_fused_state_keeps_the_charge_balance_and_the_equilibria(clean):
-    c, water = clean.table, Solution.from_temperature(313.15, 10 ** -clean["pH"], NUMPY)
+    c = clean.table
+    water = Solution.from_temperature(313.15, 10 ** -clean["pH"], NUMPY)
     assert water.imbalance(c).abs().max() < 1e-9
     assert c["S_ac_ion"].to_numpy() == pytest.approx(c["S_ac"] * water.base_share("S_ac"))
     assert c["p_total"].to_numpy() == pytest.approx(c[["p_h2", "p_ch4", "p_co2"]].sum(axis=1))
@@ -95,28 +99,30 @@ def test_a_table_fuses_as_its_estimate_does(check, clean, fits, tmp_path):
 def test_no_uncertainty_or_other_times_are_never_fused(check, fits, spoil, reason):
     done = check({"nlp": fits["nlp"], "other": spoil(fits["smoother"].table)})
     assert reason in done.left_out["other"] and list(done.weights) == ["nlp"]
-    assert not done.agree and causes(done)[-1][0] == "methods"
+    assert not done.agree and list_causes(done)[-1][0] == "methods"
 
 
+@pytest.mark.slow
 def test_a_causal_estimate_is_compared_but_kept_apart(check, fits, short_filtered):
     done = check({"nlp": fits["nlp"], "ukf": short_filtered})
     assert ("nlp", "ukf") in done.distances and "causal" in done.left_out["ukf"]
     twice = check({"ukf": short_filtered, "again": short_filtered.table})
-    assert list(twice.weights) == ["ukf", "again"] and causes(twice) == [("methods", ("ukf", "again"))]
-    assert check({"nlp": fits["nlp"], "fused": twice.table}).examined["fused"].witness.causal
+    assert list(twice.weights) == ["ukf", "again"] and list_causes(twice) == [("methods", ("ukf", "again"))]
+    assert check({"nlp": fits["nlp"], "fused": twice.table}).checks["fused"].result.is_causal
 
 
 def test_tables_that_miss_a_sound_log_are_to_blame_even_if_they_agree(check, fits):
     done = check({"nlp": fits["nlp"]} | {name: fits["nlp"].table.assign(TS=5.0) for name in "ab"})
-    assert causes(done) == [("estimator", ("a",)), ("estimator", ("b",))] and list(done.weights) == ["nlp"]
+    assert list_causes(done) == [("estimator", ("a",)), ("estimator", ("b",))] and list(done.weights) == ["nlp"]
 
 
+@pytest.mark.slow
 def test_a_wrong_model_is_blamed_with_or_without_its_plant(check, fits, short_twin):
     wrong = short_twin.plant.updated(digester={"liquid_volume_m3": 2200})
     fit = ao.UKFSmoother().estimate(wrong, wrong.read_log(short_twin.table))
     for result in (fit, fit.table):
         done = check({"wrong": result} | fits)
-        assert causes(done) == [("estimator", ("wrong",))] and "wrong" not in done.weights
+        assert list_causes(done) == [("estimator", ("wrong",))] and "wrong" not in done.weights
     assert "digester.liquid_volume_m3" in ao.reconcile({"wrong": fit} | fits).findings[0].text
 
 
@@ -124,28 +130,34 @@ def test_the_odd_one_of_three_is_blamed_and_one_of_two_is_not(check, fits):
     table = fits["nlp"].table.copy()
     table.loc["2026-01-08":, ["X_c4", "X_c4_std"]] *= [0.02, 0.002]
     done = check(fits | {"odd": table})
-    assert causes(done) == [("estimator", ("odd",))] and done.findings[0].since == pd.Timestamp("2026-01-08")
+    assert list_causes(done) == [("estimator", ("odd",))] and done.findings[0].since == pd.Timestamp("2026-01-08")
     assert "X_c4" in done.findings[0].text
-    assert causes(check({"nlp": fits["nlp"], "odd": table})) == [("methods", ("nlp", "odd"))]
+    assert list_causes(check({"nlp": fits["nlp"], "odd": table})) == [("methods", ("nlp", "odd"))]
 
 
 def test_the_balances_close_on_the_truth_and_show_a_leak(short_fit, short_twin):
     truth = short_twin.truth
-    assert Physics.of(MethodResult("truth", truth), short_fit).closure["overall"].abs().max() < 2
+    assert check_physics(MethodResult("truth", truth), short_fit).closure["overall"].abs().max() < 2
     leaking = truth.assign(X_I=truth["X_I"] * np.linspace(1, 0.9, len(truth)))
-    assert set(Physics.of(MethodResult("leak", leaking), short_fit).open.index) == {"COD", "carbon", "nitrogen"}
-    assert list(Physics.of(MethodResult("salty", truth.assign(S_an=truth["S_an"] + 0.03)), short_fit).open.index) == [
-        "charge"
-    ]
+    assert set(check_physics(MethodResult("leak", leaking), short_fit).open_balances.index) == {
+        "COD",
+        "carbon",
+        "nitrogen",
+    }
+    assert list(
+        check_physics(MethodResult("salty", truth.assign(S_an=truth["S_an"] + 0.03)), short_fit).open_balances.index
+    ) == ["charge"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("column", "factor", "cause"), [("biogas", 1.3, "sensor"), ("maize", 0.5, "feed")])
 def test_a_planted_fault_is_named_with_its_time_and_size(short_twin, column, factor, cause):
-    table, begun = short_twin.table.copy(), pd.Timestamp("2026-01-08")
+    table = short_twin.table.copy()
+    begun = pd.Timestamp("2026-01-08")
     table.loc[begun:, column] *= factor
     done = ao.reconcile(short_twin.plant, short_twin.plant.read_log(table), {"ukf-smoother": None})
-    assert causes(done)[0] == (cause, (column,)) and abs(done.findings[0].since - begun) < pd.Timedelta(hours=12)
-    assert done.audit.faults[0].factor == pytest.approx(factor if cause == "sensor" else 1 / factor, rel=0.2)
+    assert list_causes(done)[0] == (cause, (column,)) and abs(done.findings[0].since - begun) < pd.Timedelta(hours=12)
+    assert done.diagnosis.faults[0].factor == pytest.approx(factor if cause == "sensor" else 1 / factor, rel=0.2)
 
 
 def test_a_failed_method_is_named_and_leaves_no_old_table(check, fits, tmp_path):
@@ -158,11 +170,13 @@ def test_a_failed_method_is_named_and_leaves_no_old_table(check, fits, tmp_path)
     tables = {"reconciled.csv", "smoother.csv", verdict["methods"][HOSTILE]["table"]}
     assert {path.name for path in tmp_path.glob("*.csv")} == tables
 
-    page, tags, parser = (tmp_path / "report.html").read_text(encoding="utf-8"), [], HTMLParser()
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    tags = []
+    parser = HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
     parser.feed(page)
     assert "script" not in dict(tags) and "&lt;script&gt;" in page
-    assert all(own[key].startswith("data:") for _, own in tags for key in own.keys() & {"src", "href"})
+    assert all(values[key].startswith("data:") for _, values in tags for key in values.keys() & {"src", "href"})
     headings = re.findall("<h[12]>(.*?)[:<]", page)
     assert headings[:5] == [
         "The methods agree",
@@ -200,16 +214,66 @@ def test_bad_arguments_and_tables(check, fits, short_twin):
             call()
 
 
+@pytest.mark.slow
 def test_readings_that_were_set_aside_count_as_evidence(short_twin):
     table = short_twin.table.iloc[:49].copy()
     table.loc[table.index[30] :, "biogas"] = 0
     done = ao.reconcile(short_twin.plant, short_twin.plant.read_log(table), {"ukf-smoother": None})
-    assert causes(done)[0] == ("sensor", ("biogas",)) and done.findings[0].since == table.index[30]
-    assert "reads zero (19)" in done.findings[0].text and not done.audit.faults
+    assert list_causes(done)[0] == ("sensor", ("biogas",)) and done.findings[0].since == table.index[30]
+    assert "reads zero (19)" in done.findings[0].text and not done.diagnosis.faults
 
 
 def test_a_jump_and_its_return_are_one_fault(clean):
-    problem, meter = clean.reference.problem, FaultHypothesis("sensor", ("biogas",), ("biogas.gain",), 0.3, 0.03)
+    problem = clean.reference.problem
+    meter = FaultHypothesis("sensor", ("biogas",), ("biogas.gain",), 0.3, 0.03)
     jumps = tuple(Fault(meter, day, (day, day), factor, 50.0, ()) for day, factor in ((4.0, 0.68), (2.0, 1.5)))
-    (found,) = of_log(replace(clean.audit, faults=jumps), problem, [])
+    (found,) = explain_log(replace(clean.diagnosis, faults=jumps), problem, [])
     assert found.text.startswith("From 2026-01-07 00:00 until 2026-01-09 00:00, biogas reads about 50% too high")
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "words"),
+    [
+        ("sensor", "biogas", "biogas reads about 50% too low. Check its calibration and unit, and look for a leak"),
+        ("feed", "maize", "as if it got 0.5 times the maize"),
+        ("model", "k_m_ac", "(k_m_ac) were 0.5 times as large"),
+    ],
+)
+def test_each_kind_of_jump_is_put_into_words_with_its_rival(clean, kind, name, words):
+    rival = FaultHypothesis("feed", ("slurry",), ("slurry.level",), 0.5, 0.15)
+    fault = Fault(FaultHypothesis(kind, (name,), (), 0.3, 0.03), 1.0, (0.0, 2.0), 0.5, 50.0, (rival,))
+    (found,) = explain_log(replace(clean.diagnosis, faults=(fault,)), clean.reference.problem, [])
+    assert found[:3] == (kind, (name,), pd.Timestamp("2026-01-06")) and words in found.text
+    assert found.text.startswith("From some time between") and "the record of slurry would fit" in found.text
+
+
+@pytest.mark.parametrize(("names", "cause"), [(["biogas"], "sensor"), (["biogas", "pH"], "model")])
+def test_one_sensor_that_keeps_being_missed_is_at_fault_and_of_several_the_model_is(clean, names, cause):
+    innovations = clean.diagnosis.innovations
+    biased = innovations.assign(sigmas=innovations["sigmas"] + 2 * innovations["sensor"].isin(names))
+    (found,) = explain_log(replace(clean.diagnosis, innovations=biased), clean.reference.problem, [])
+    assert (found.cause, set(found.names)) == (cause, set(names))
+
+
+def test_an_estimate_of_a_model_that_is_no_plant_is_refused(linear_problem, short_twin, tmp_path):
+    fit = ao.UKF().solve(linear_problem())
+    with pytest.raises(ao.InputError, match=r"mine: .* only a plant's can be reconciled"):
+        ao.reconcile({"mine": fit, "again": fit})
+    with pytest.raises(ao.InputError, match=r"mine: .* only a plant's can be reconciled"):
+        ao.reconcile(short_twin.plant, short_twin.log, {"mine": fit})
+    for log in (None, short_twin.log):
+        with pytest.raises(ao.InputError, match="estimate of a plant"):
+            ao.report(fit, tmp_path / "report.html", log)
+
+
+def test_a_table_of_one_row_is_held_against_the_readings_at_its_time(short_fit):
+    table = short_fit.table.iloc[:1]
+    residuals = compute_residuals(MethodResult("table", table), short_fit)
+    assert residuals.query("sensor == 'pH'")["fitted"].tolist() == pytest.approx(table["pH"].tolist())
+
+
+@pytest.mark.parametrize(("count", "causes"), [(2, []), (3, ["sensor"])])
+def test_a_sensor_is_at_fault_once_three_of_its_readings_are_set_aside(clean, count, causes):
+    set_aside = pd.DataFrame({"sensor": "pH", "reason": "stuck"}, clean.reference.times[:count])
+    found = explain_log(replace(clean.diagnosis, set_aside=set_aside), clean.reference.problem, [])
+    assert [finding.cause for finding in found] == causes

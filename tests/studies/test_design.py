@@ -3,69 +3,81 @@ import pandas as pd
 import pytest
 
 import adm1opt as ao
-from adm1opt.studies.wins import win_rates
+from adm1opt.studies.wins import compute_win_rates
 
 BASE = {"preset": "realistic", "days": 3, "candidates": {"ukf": {}}}
 
 
-def setups(**changes):
+def make_setups(**changes):
     return [point.setup for point in ao.Study.from_dict(BASE | changes).points]
 
 
 def test_the_realistic_preset():
-    (setup,) = setups(days=14)
-    counts = setup.table(0).count()
-    assert counts[list(setup.told.sensors)].to_dict() == {
+    (setup,) = make_setups(days=14)
+    counts = setup.draw_log(0).count()
+    assert counts[list(setup.assumed.sensors)].to_dict() == {
         **{"Q_gas": 337, "pH": 337, "Q_ch4": 15, "Q_co2": 15, "VFA": 29, "TS": 3, "VS": 3}
     }
-    assert setup.nature.warm_up == 30 and {feed.rel_std for feed in setup.told.feeds.values()} == {0.03}
-    error = setup.table(0)["Q_gas"] / setup.world(0).truth["Q_gas"] - 1
+    assert setup.world_settings.warm_up == 30 and {feed.rel_std for feed in setup.assumed.feeds.values()} == {0.03}
+    error = setup.draw_log(0)["Q_gas"] / setup.draw_world(0).truth["Q_gas"] - 1
     assert error.std() == pytest.approx(0.03, rel=0.15)
 
 
 def test_a_preset_gives_way_to_the_file():
-    (setup,) = setups(step="8h", sensors={"pH": {"rel_std": 0.001}, "Q_ch4": {"averaged": True}}, kinetics_std=0.5)
-    assert (setup.told.sensors["pH"].std, setup.told.estimate.std["k_m_ac"]) == (0, 0.5)
-    assert setup.every["VFA"] == pd.Timedelta("16h") and setup.told.sensors["Q_ch4"].period == pd.Timedelta("1D")
+    (setup,) = make_setups(step="8h", sensors={"pH": {"rel_std": 0.001}, "Q_ch4": {"averaged": True}}, kinetics_std=0.5)
+    assert (setup.assumed.sensors["pH"].std, setup.assumed.estimate.std["k_m_ac"]) == (0, 0.5)
+    assert setup.every["VFA"] == pd.Timedelta("16h") and setup.assumed.sensors["Q_ch4"].period == pd.Timedelta("1D")
 
 
 def test_a_sweep_of_one_sensor_leaves_the_world_and_the_other_readings_alone():
-    often, seldom, never = (one.table(1) for one in setups(sweep={"sensors.VFA.every": ["1h", "1d", "never"]}))
+    often, seldom, never = (
+        setup.draw_log(1) for setup in make_setups(sweep={"sensors.VFA.every": ["1h", "1d", "never"]})
+    )
     pd.testing.assert_frame_equal(often.drop(columns="VFA"), never)
     assert seldom["VFA"].dropna().equals(often["VFA"].iloc[::24])
-    assert not setups()[0].table(5).equals(setups()[0].table(1))
+    assert not make_setups()[0].draw_log(5).equals(make_setups()[0].draw_log(1))
 
 
 @pytest.mark.parametrize("correlation", [0.0, 0.8])
 def test_one_titration_gives_correlated_errors(correlation):
-    (setup,) = setups(days=14, titration={"every": "1h", "correlation": correlation})
-    errors = (setup.table(0) / setup.world(0).truth)[["VFA", "TAC"]]
+    (setup,) = make_setups(days=14, titration={"every": "1h", "correlation": correlation})
+    errors = (setup.draw_log(0) / setup.draw_world(0).truth)[["VFA", "TAC"]]
     assert errors.corr().iloc[0, 1] == pytest.approx(correlation, abs=0.12)
     assert errors.std().to_numpy() == pytest.approx([0.08, 0.05], rel=0.15)
 
 
 def test_what_is_assumed_reaches_the_estimators_and_not_the_log():
-    plain, other = setups(sweep={"assumed": [{}, {"noise": 2, "sensors": {"pH": {"std": 0.1}}, "dosing": 0.2}]})
-    assert plain.table(0).equals(other.table(0))
-    told = other.told
-    assert (told.sensors["Q_gas"].rel_std, told.sensors["pH"].std, told.feeds["maize"].rel_std) == (0.06, 0.2, 0.2)
+    plain, other = make_setups(sweep={"assumed": [{}, {"noise": 2, "sensors": {"pH": {"std": 0.1}}, "dosing": 0.2}]})
+    assert plain.draw_log(0).equals(other.draw_log(0))
+    assumed = other.assumed
+    assert (assumed.sensors["Q_gas"].rel_std, assumed.sensors["pH"].std, assumed.feeds["maize"].rel_std) == (
+        0.06,
+        0.2,
+        0.2,
+    )
 
 
 @pytest.mark.parametrize(
     "mismatch",
-    [{"digester": {"temperature_c": 39}}, {"strength": {"maize": 1.3}}, {"inhibition": {"uptake_ac": {"S_fa": 0.2}}}],
+    [
+        {"digester": {"temperature_c": 39}},
+        {"strength": {"maize": 1.3}},
+        pytest.param({"inhibition": {"uptake_ac": {"S_fa": 0.2}}}, marks=pytest.mark.slow),
+    ],
 )
 def test_a_mismatch_reaches_the_truth_and_not_the_estimators(mismatch):
-    plain, other = setups(sweep={"mismatch": [{}, mismatch]})
-    assert (plain.world(0).flows == other.world(0).flows).all()
-    assert plain.world(0).kinetics.to_numpy() == pytest.approx(other.world(0).kinetics)
-    assert plain.told == other.told and not np.allclose(plain.world(0).truth["S_ac"], other.world(0).truth["S_ac"])
+    plain, other = make_setups(sweep={"mismatch": [{}, mismatch]})
+    assert (plain.draw_world(0).flows == other.draw_world(0).flows).all()
+    assert plain.draw_world(0).kinetics.to_numpy() == pytest.approx(other.draw_world(0).kinetics)
+    assert plain.assumed == other.assumed and not np.allclose(
+        plain.draw_world(0).truth["S_ac"], other.draw_world(0).truth["S_ac"]
+    )
 
 
 def test_noise_belongs_to_the_sensor_type_in_whatever_unit(tmp_path):
     ao.example_plant().save(tmp_path / "farm.toml")
     (tmp_path / "study.toml").write_text('plant = "farm.toml"\nsensors.Q_gas.std = 48\ncandidates.ukf = {}')
-    sensors = ao.Study.load(tmp_path / "study.toml").points[0].setup.told.sensors
+    sensors = ao.Study.load(tmp_path / "study.toml").points[0].setup.assumed.sensors
     assert list(sensors) == ["biogas", "methane", "pH", "TS"]
     assert (sensors["biogas"].std, sensors["biogas"].rel_std) == pytest.approx((2, 0))
 
@@ -107,5 +119,5 @@ def test_win_rates_are_paired_and_a_failure_loses():
     errors = np.concatenate([np.arange(10.0), np.arange(10.0) + 0.1])
     runs = pd.DataFrame({"kind": "causal", "overall": errors, "fos_tac_rmse": 1.0, "error": None}, index)
     runs.loc[("", "a", 0), ["overall", "error"]] = np.nan, "failed"
-    row = win_rates(runs).sort_index().loc["overall", "", "a", "", "b"]
+    row = compute_win_rates(runs).sort_index().loc["overall", "", "a", "", "b"]
     assert row[["wins", "losses", "low", "high"]].tolist() == pytest.approx([9, 1, 0.555, 0.9975], abs=1e-3)

@@ -7,10 +7,19 @@ import pytest
 
 import adm1opt as ao
 from adm1opt.studies import running
-from adm1opt.studies.baselines import BASELINES
+from adm1opt.studies.candidates import BASELINES
+from adm1opt.studies.jobs import run_job
 
+pytestmark = pytest.mark.slow
 NAME = "<i>$filter$"
 DESIGN = {"preset": "realistic", "seeds": 2, "days": 1, "candidates": {NAME: {"method": "ukf"}}}
+
+
+def study_in_this_process(*arguments, **options):
+    """Run a study without workers, which would have to start, and would not have the quick search."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(running, "run_locally", lambda jobs, _: ((job, run_job(job)) for job in jobs))
+        return ao.study(*arguments, **options)
 
 
 @pytest.fixture(scope="module")
@@ -19,8 +28,8 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def result(folder):
-    return ao.study(DESIGN, folder, workers=1)
+def result(folder, quick_search):
+    return study_in_this_process(DESIGN, folder)
 
 
 @pytest.fixture
@@ -28,7 +37,7 @@ def unsaved(monkeypatch):
     monkeypatch.setattr(ao.StudyResult, "save", lambda *_: None)
 
 
-def figures(result):
+def get_figures(result):
     return result.runs.drop(columns="seconds")
 
 
@@ -38,8 +47,9 @@ def test_every_candidate_sees_the_same_world_and_is_scored_as_by_hand(result):
     assert (worlds.nunique() == 1).all() and worlds.iloc[0].is_unique
 
     setup = result.design.points[0].setup
-    fit = ao.UKF().estimate(setup.told, setup.told.read_log(setup.table(1)))
-    expected, row = ao.score([(fit.table, setup.world(1).truth)]), result.runs.sort_index().loc["", NAME, 1]
+    fit = ao.UKF().estimate(setup.assumed, setup.assumed.read_log(setup.draw_log(1)))
+    expected = ao.score([(fit.table, setup.draw_world(1).truth)])
+    row = result.runs.sort_index().loc["", NAME, 1]
     for key in ("overall", "transient", "coverage", "fos_tac_rmse"):
         assert row[key] == pytest.approx(expected[key])
     raw = result.nrmse.sort_index().loc["", "raw sensor", "all"]
@@ -62,21 +72,22 @@ def test_an_interrupted_study_resumes(result, folder, unsaved):
 
     longer = DESIGN | {"seeds": 3}
     with pytest.raises(KeyboardInterrupt):
-        ao.study(longer, folder, workers=1, progress=interrupt)
+        study_in_this_process(longer, folder, progress=interrupt)
     next(path for path in (folder / "runs").iterdir() if "coverage" not in path.read_text()).write_text("{ cut off")
-    again = ao.study(longer, folder, workers=1)
+    again = study_in_this_process(longer, folder)
     assert again.resumed == 11 and again.runs["error"].isna().all()
-    pd.testing.assert_frame_equal(figures(again).iloc[:10], figures(result))
+    pd.testing.assert_frame_equal(get_figures(again).iloc[:10], get_figures(result))
 
 
-def test_a_cluster_gives_the_same_figures(result, monkeypatch):
+def test_a_cluster_gives_the_same_figures(monkeypatch):
     distributed = pytest.importorskip("distributed")
+    result = ao.study(DESIGN, workers=1)
     with distributed.LocalCluster(n_workers=1, threads_per_worker=2, dashboard_address=None) as cluster:
         there = ao.study(DESIGN, cluster=cluster.scheduler_address)
         monkeypatch.setattr(running, "read_provenance", lambda: {"source": "another"})
         with pytest.raises(ao.InputError, match="another version"):
             ao.study(DESIGN, cluster=cluster)
-    pd.testing.assert_frame_equal(figures(there), figures(result), check_exact=True)
+    pd.testing.assert_frame_equal(get_figures(there), get_figures(result), check_exact=True)
     pd.testing.assert_frame_equal(there.nrmse, result.nrmse, check_exact=True)
 
 
@@ -92,7 +103,7 @@ def test_failures_and_crashes_are_recorded_and_the_rest_goes_on(tmp_path):
     design = ao.Study.from_dict(DESIGN | {"seeds": 1, "candidates": {"mhe": {}, "ukf": {}}})
     point = design.points[0]
     broken = {"mhe": Crashing(), "ukf": Failing()}
-    swapped = {name: one._replace(estimator=broken.get(name)) for name, one in point.candidates.items()}
+    swapped = {name: entry._replace(estimator=broken.get(name)) for name, entry in point.candidates.items()}
     done = ao.study(replace(design, points=(point._replace(candidates=swapped),)), tmp_path, workers=1)
     assert done.summary["failed"].tolist() == [1, 1, 0, 0, 0, 0] and "2 of 6 runs failed" in done.verdict[-1]
     assert "no luck" in (tmp_path / "report.html").read_text(encoding="utf-8")

@@ -24,25 +24,27 @@ def deadly(monkeypatch, tmp_path):
             file.write("x")
         return {"job": job}
 
-    monkeypatch.setattr(workers, "run", run)
+    monkeypatch.setattr(workers, "run_job", run)
     return tmp_path
 
 
 def test_a_local_worker_that_dies_costs_one_job(deadly):
-    outcomes = dict(workers.locally(range(5), 2))
+    outcomes = dict(workers.run_locally(range(5), 2))
     assert type(outcomes.pop(1)).__name__ == "TerminatedWorkerError" and isinstance(outcomes.pop(4), ValueError)
     assert outcomes == {job: {"job": job} for job in (0, 2, 3)}
     assert [path.read_text() for path in deadly.iterdir()] == ["x"] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_dask_worker_that_dies_costs_one_job(deadly, threads):
-    dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distributed")
+    dask = pytest.importorskip("dask")
+    distributed = pytest.importorskip("distributed")
     quiet = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
     with (
         dask.config.set({"distributed.scheduler.allowed-failures": 1}),
         distributed.LocalCluster(n_workers=1, threads_per_worker=threads, **quiet) as cluster,
     ):
-        outcomes = dict(workers.on_cluster(range(5), cluster, silent))
+        outcomes = dict(workers.run_on_cluster(range(5), cluster, silent))
     assert isinstance(outcomes.pop(1), distributed.KilledWorker) and isinstance(outcomes.pop(4), ValueError)
     assert outcomes == {job: {"job": job} for job in (0, 2, 3)}

@@ -1,4 +1,4 @@
-"""The tables of a study file."""
+"""The tables of a study file. `docs/studies.md` explains each key."""
 
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
@@ -26,7 +26,7 @@ from adm1opt.twins.scenarios import HISTORIES, MODES
 from adm1opt.twins.world import DAY
 
 NEVER = "never"
-MOST_RUNS = 100_000
+MAX_RUNS = 100_000
 
 Cadence = Annotated[
     timedelta | Literal["never"],
@@ -43,19 +43,21 @@ class Noise(Section):
 
 
 class SensorType(Noise):
+    """The error of every sensor of one quantity, how often it is read, and whether a reading is a mean."""
+
     every: Cadence | None = None
     averaged: bool | None = None
 
 
 class Titration(Section):
-    """VFA and TAC from one sample."""
+    """How often VFA and TAC are read from one sample, and the correlation of their errors."""
 
     every: Cadence | None = None
     correlation: Annotated[Number, Field(ge=-1, le=1)] = 0.0
 
 
 class Assumed(Section):
-    """What the estimators are told, where that is not the truth. `noise` is a factor on all sensors' errors."""
+    """What the estimators assume, where that is not the truth. `noise` is a factor on all sensors' errors."""
 
     noise: Positive = 1.0
     sensors: dict[str, Noise] = Field(default_factory=dict)
@@ -74,19 +76,19 @@ class Mismatch(Section):
 
     @field_validator("inhibition")
     @classmethod
-    def _known(cls, inhibition: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:
+    def _check_inhibition(cls, inhibition: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:
         check_names(inhibition, PROCESSES, "process")
         states = [name for name in STATES if name not in STRONG_IONS]
         check_names([state for levels in inhibition.values() for state in levels], states, "state")
         return inhibition
 
 
-class Settings(Section):
+class StudySettings(Section):
     """All that a study file says, for one point of its sweep."""
 
     preset: str | None = None
     plant: str | dict[str, Any] | None = None
-    seeds: Annotated[StrictInt, Field(ge=1, le=MOST_RUNS)] = 12
+    seeds: Annotated[StrictInt, Field(ge=1, le=MAX_RUNS)] = 12
     first_seed: Annotated[StrictInt, Field(ge=0, lt=2**62)] = 0
     days: Annotated[Number, Field(ge=1, le=MAX_DAYS)] = 30
     step: Duration = timedelta(hours=1)
@@ -98,12 +100,12 @@ class Settings(Section):
     limit: Positive = CRITICAL_FOS_TAC
     sensors: dict[str, SensorType] = Field(default_factory=dict)
     titration: Titration | None = None
-    assumed: Assumed = Field(default_factory=Assumed)
-    mismatch: Mismatch = Field(default_factory=Mismatch)
+    assumed: Assumed = Assumed()
+    mismatch: Mismatch = Mismatch()
     candidates: dict[str, dict[str, Any]]
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         for key, names, known, kind in (
             ("modes", self.modes, MODES, "mode"),
             ("history", [self.history] if self.history is not None else [], HISTORIES, "history"),
@@ -116,8 +118,8 @@ class Settings(Section):
             raise ValueError("candidates: a study needs at least one, such as ukf = {}")
         if not 1 <= self.days * DAY / self.step < MAX_TIMES:
             raise ValueError(f"step: {self.days:g} days should have 2 to {MAX_TIMES:,} rows")
-        paced = {f"sensors.{name}": own for name, own in self.sensors.items()} | {"titration": self.titration}
-        for key, own in paced.items():
-            if own and isinstance(own.every, timedelta) and own.every % self.step:
+        tables = {f"sensors.{name}": table for name, table in self.sensors.items()} | {"titration": self.titration}
+        for key, table in tables.items():
+            if table and isinstance(table.every, timedelta) and table.every % self.step:
                 raise ValueError(f"{key}.every: should be a multiple of the step, {units.format_duration(self.step)}")
         return self
