@@ -15,6 +15,7 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,9 +26,19 @@ from adm1opt.files import read_shipped
 from adm1opt.twins.scenarios import HISTORIES, MODES
 
 
-def drawn_plant(rng):
-    """From a lab reactor to a large plant, with any library substrates, and a gas meter among other sensors."""
-    volume, library = 10 ** rng.uniform(-2, 3.8), sorted(read_shipped("models", "substrates"))
+class Outcome(NamedTuple):
+    """One series: its result table and truth as a `pair`, further `figures`, and its kinds of incident."""
+
+    group: str
+    pair: tuple[pd.DataFrame, pd.DataFrame]
+    figures: dict
+    incidents: set[str]
+
+
+def draw_plant(rng):
+    """Draw anything from a lab reactor to a large plant, with library substrates, a gas meter and other sensors."""
+    volume = 10 ** rng.uniform(-2, 3.8)
+    library = sorted(read_shipped("models", "substrates"))
     substrates = {
         str(rng.choice(["cattle_manure", "swine_manure"])),
         *map(str, rng.choice(library, rng.integers(1, 5))),
@@ -42,62 +53,72 @@ def drawn_plant(rng):
     )
 
 
-def drawn(method, window, plant, days, seed):
-    mode, history = list(MODES)[seed % len(MODES)], HISTORIES[seed // len(MODES) % len(HISTORIES)]
-    rng, twin = np.random.default_rng(seed), None
+def score_twin(method, window, plant, days, seed):
+    """Score a method on a twin of `plant` or, if that is None, of a drawn plant."""
+    mode = list(MODES)[seed % len(MODES)]
+    history = HISTORIES[seed // len(MODES) % len(HISTORIES)]
+    rng = np.random.default_rng(seed)
+    twin = None
     while twin is None:
         try:
             step = "1h" if plant else str(rng.choice(["1h", "3h", "6h", "24h"]))
-            twin = ao.twin(plant or drawn_plant(rng), mode, seed, days=days, history=history, step=step)
-        except ao.SolverError:  # no digester lives on this drawn plant
+            twin = ao.twin(plant or draw_plant(rng), mode, seed, days=days, history=history, step=step)
+        except ao.SolverError:  # No digester lives on this drawn plant.
             if plant:
                 raise
-    return estimated(method, history, f"{mode}_{seed}", twin.plant, twin.log.between(*window), twin.truth)
+    return score_log(method, history, f"{mode}_{seed}", twin.plant, twin.log.between(*window), twin.truth)
 
 
-def stored(method, window, plant, folder):
+def score_series(method, window, plant, folder):
+    """Score a method on the stored series in a folder."""
     truth = pd.read_csv(next(folder.glob("truth.csv*")), index_col="time", parse_dates=True)
-    return estimated(method, "all", folder.name, plant, plant.read_log(folder / "log.csv").between(*window), truth)
+    return score_log(method, "all", folder.name, plant, plant.read_log(folder / "log.csv").between(*window), truth)
 
 
-def estimated(method, group, name, plant, log, truth):
-    estimator, started = get_estimator_class(method)(), time.process_time()
+def score_log(method, group, name, plant, log, truth):
+    """Estimate a log, print a line, and return its `Outcome`. Return None if the estimator fails."""
+    estimator = get_estimator_class(method)()
+    started = time.process_time()
     try:
         fit = estimator.estimate(plant, log)
     except ao.SolverError as error:
         print(f"{name:20} FAILED: {error}", flush=True)
         return None
     seconds = time.process_time() - started
-    figures, kinds = ao.score([(fit.table, truth)]), Counter(fit.incidents["kind"])
+    figures = ao.score([(fit.table, truth)])
+    kinds = Counter(fit.incidents["kind"])
     kinds += Counter({"rows lost": int(fit.table.get("lost", np.zeros(1)).sum())})
     kinds += Counter({"rescued": fit.statistics.get("rescued", 0)})
     shown = "  ".join(f"{key} {figures[key]:.3g}" for key in ("overall", "coverage", "fos_tac_rmse"))
     print(f"{name:20} {shown}  {seconds:.0f} CPU s  {dict(kinds) or ''}", flush=True)
-    extra = {"seconds": seconds, "holding the prior": held(fit, truth), "data loss over the truth's": loss(fit, truth)}
-    return (
-        group,
-        (fit.table, truth),
-        {"mode": name.rpartition("_")[0], "overall": figures["overall"]} | extra,
-        set(kinds),
-    )
+    extra = {
+        "seconds": seconds,
+        "holding the prior": score_prior(fit, truth),
+        "data loss over the truth's": compute_loss_ratio(fit, truth),
+    }
+    first = {"mode": name.rpartition("_")[0], "overall": figures["overall"]}
+    return Outcome(group, (fit.table, truth), first | extra, set(kinds))
 
 
-def held(fit, truth):
-    """The overall NRMSE of holding the prior's mean throughout."""
-    problem, model = fit.problem, fit.problem.model
+def score_prior(fit, truth):
+    """Return the overall NRMSE of holding the prior's mean throughout."""
+    problem = fit.problem
+    model = problem.model
     flows = problem.schedule.values[:1]
     y, parameters = model.decode(problem.prior.mean[None], flows)
     row = model.integrator.outputs(y, model.inputs(flows, parameters))
     return ao.nrmse(pd.DataFrame(row.repeat(len(fit.times), 0), fit.times, fit.values.columns), truth).median()
 
 
-def loss(fit, truth):
-    """The readings' squared residuals over those of the true state, where the truth has what was read."""
+def compute_loss_ratio(fit, truth):
+    """Return the readings' squared residuals over those of the true state, where the truth has what was read."""
     sensors = {s.name: s for s in fit.problem.model.instruments if s.output in truth and not s.averaged}
     readings = fit.readings[fit.readings["sensor"].isin(sensors)]
     true = [sensors[name].scale * truth.at[stamp, sensors[name].output] for stamp, name in readings["sensor"].items()]
-    ours, truths = (np.sum(((readings["value"] - own) / readings["std"]) ** 2) for own in (readings["fitted"], true))
-    return ours / truths if truths else np.nan
+    true_loss = np.sum(((readings["value"] - true) / readings["std"]) ** 2)
+    return (
+        np.sum(((readings["value"] - readings["fitted"]) / readings["std"]) ** 2) / true_loss if true_loss else np.nan
+    )
 
 
 def main():
@@ -112,29 +133,28 @@ def main():
     parser.add_argument("--split", type=Path)
     parser.add_argument("--start")
     parser.add_argument("--end")
-    given = parser.parse_args()
-    window = given.start, given.end
+    arguments = parser.parse_args()
+    window = arguments.start, arguments.end
 
-    if given.series:
-        job = partial(stored, given.method, window, ao.Plant.load(given.series / "plant.toml"))
-        cases = sorted(path.parent for path in given.series.glob("*/log.csv"))
-        cases = [given.series / name for name in ao.Split.load(given.split).test] if given.split else cases
+    if arguments.series:
+        job = partial(score_series, arguments.method, window, ao.Plant.load(arguments.series / "plant.toml"))
+        cases = sorted(path.parent for path in arguments.series.glob("*/log.csv"))
+        cases = [arguments.series / name for name in ao.Split.load(arguments.split).test] if arguments.split else cases
     else:
-        job = partial(
-            drawn, given.method, window, None if given.varied_plants else ao.Plant.load(given.plant), given.days
-        )
-        cases = range(given.first_seed, given.first_seed + given.twins)
+        plant = None if arguments.varied_plants else ao.Plant.load(arguments.plant)
+        job = partial(score_twin, arguments.method, window, plant, arguments.days)
+        cases = range(arguments.first_seed, arguments.first_seed + arguments.twins)
     with ProcessPoolExecutor() as pool:
-        done = [one for one in pool.map(job, cases) if one]
+        done = list(filter(None, pool.map(job, cases)))
 
-    names = dict.fromkeys([*(group for group, *_ in done), "all"])
-    groups = {name: [run for group, run, *_ in done if name in (group, "all")] for name in names}
+    names = dict.fromkeys([*(outcome.group for outcome in done), "all"])
+    groups = {name: [outcome.pair for outcome in done if name in (outcome.group, "all")] for name in names}
     print(f"\n{len(done)} of {len(cases)} gave an estimate")
-    print("Series with incidents:", dict(Counter(kind for *_, kinds in done for kind in kinds)))
-    if given.method == "mhe":
+    print("Series with incidents:", dict(Counter(kind for outcome in done for kind in outcome.incidents)))
+    if arguments.method == "mhe":
         print("Rows by status:", dict(Counter(status for table, _ in groups["all"] for status in table["status"])))
     print(pd.DataFrame({name: ao.score(runs) for name, runs in groups.items()}).round(3).to_string())
-    extras = pd.DataFrame([extra for _, _, extra, _ in done])
+    extras = pd.DataFrame([outcome.figures for outcome in done])
     by_mode = pd.concat([extras.groupby("mode").mean(), extras.drop(columns="mode").agg(["mean", "max"])])
     print(f"\n{by_mode.round(2).to_string()}")
     errors = pd.concat([ao.nrmse(*run) for run in groups["all"]], axis=1)

@@ -1,4 +1,4 @@
-"""Every command and its Python call, each in a process of its own. `speed.py` runs these."""
+"""Time every command and its Python call, each in a process of its own. `speed.py` runs these."""
 
 import os
 import shutil
@@ -7,7 +7,7 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -31,18 +31,21 @@ LOGS = {
     "minutes": (ao.example_plant(), {"days": 365, "step": "1min"}),
 }
 
-FILES, READ = "plant.toml log.csv", "plant = ao.Plant.load('plant.toml'); log = plant.read_log('log.csv')"
+FILES = "plant.toml log.csv"
+READ = "plant = ao.Plant.load('plant.toml'); log = plant.read_log('log.csv')"
 
 
-def _estimating(method):
-    call = (
-        "ao.Observer.load('observer.npz')" if method == "observer" else f"ao.{get_estimator_class(method).__name__}()"
-    )
-    more = " --observer observer.npz" * (method == "observer")
-    return f"estimate {FILES} --out out/a.csv --method {method}{more}", f"{READ}; {call}.estimate(plant, log).table"
+def _make_estimate_job(method):
+    command = f"estimate {FILES} --out out/a.csv --method {method}"
+    if method == "observer":
+        return (
+            f"{command} --observer observer.npz",
+            f"{READ}; ao.Observer.load('observer.npz').estimate(plant, log).table",
+        )
+    return command, f"{READ}; ao.{get_estimator_class(method).__name__}().estimate(plant, log).table"
 
 
-# name: (the command's words, the Python call). Each may write into the empty folder `out`.
+# Each job has a command's words and its Python call. Both may write into the empty folder `out`.
 JOBS = {
     "help": ("--help", "pass"),
     "init": ("init log.csv --out out/plant.toml", "ao.draft('log.csv')"),
@@ -51,7 +54,7 @@ JOBS = {
         f"simulate {FILES} --out out/a.csv --initial initial.csv",
         f"{READ}; import pandas; ao.simulate(plant, log, pandas.read_csv('initial.csv').iloc[0])",
     ),
-    **{own: _estimating(own) for own in METHODS if find_spec("torch") or own not in ("pinn", "observer")},
+    **{name: _make_estimate_job(name) for name in METHODS if find_spec("torch") or name not in ("pinn", "observer")},
     "forecast": (
         f"forecast {FILES} --plan plan.csv --out out/a.csv",
         f"{READ}; ao.UKF().estimate(plant, log).forecast('plan.csv').table",
@@ -102,13 +105,13 @@ print(stamps[1] - stamps[0], stamps[2] - stamps[1])
 
 @cache
 def brief_observer(plant):
-    """Training it for longer would not change its speed."""
+    """Return a briefly trained observer. Training it for longer would not change its speed."""
     return ao.Observer().train(plant, steps=300)
 
 
 @contextmanager
-def prepared(plant, settings, observer=False):
-    """A folder with a twin's files."""
+def prepare_folder(plant, settings, observer=False):
+    """Yield a temporary folder with a twin's files."""
     twin = ao.twin(plant, "oscillating", seed=9004, **settings)
     ahead = pd.date_range(twin.table.index[-1], periods=8, name="time")
     with tempfile.TemporaryDirectory() as folder:
@@ -123,16 +126,16 @@ def prepared(plant, settings, observer=False):
         yield folder
 
 
-def timed(folder, job, way, timeout=900):
-    """Seconds, peak megabytes and CPU seconds; from Python, the seconds of a first and a second call."""
-    with tempfile.TemporaryDirectory() as own:
-        shutil.copytree(folder, own, dirs_exist_ok=True)
-        Path(own, "out").mkdir()
-        empty = {"ADM1OPT_CACHE": str(Path(own, "cache"))}
+def time_job(folder, job, way, timeout=900):
+    """Return a job's seconds, peak megabytes and CPU seconds and, from Python, the seconds of each of two calls."""
+    with tempfile.TemporaryDirectory() as scratch:
+        shutil.copytree(folder, scratch, dirs_exist_ok=True)
+        Path(scratch, "out").mkdir()
+        empty = {"ADM1OPT_CACHE": str(Path(scratch, "cache"))}
         environment = os.environ | {"cold": empty, "no-compiler": empty | {"CC": "none"}}.get(way, {})
         words = ["-c", TWICE, JOBS[job][1]] if way == "python" else ["-m", "adm1opt", *JOBS[job][0].split()]
         command = [sys.executable, "-c", WATCHER, str(timeout), sys.executable, *words]
-        done = subprocess.run(command, cwd=own, env=environment, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=scratch, env=environment, capture_output=True, text=True)
     if "TimeoutExpired" in done.stderr:
         raise RuntimeError(f"over {timeout:g} s")
     if done.returncode:
@@ -150,41 +153,44 @@ def warm_up(folder):
 
 
 def table(logs, jobs, ways, timeout):
+    """Print a line for each log and job, with its time and memory in each way of running it."""
     for log in logs:
-        with prepared(*LOGS[log], "observer" in jobs) as folder:
+        with prepare_folder(*LOGS[log], "observer" in jobs) as folder:
             warm_up(folder)
             for job in (job for job in jobs if job not in LOGLESS or log == logs[0]):
                 cells = []
                 for way in ways:
                     try:
-                        found = timed(folder, job, way, timeout)
+                        found = time_job(folder, job, way, timeout)
                     except RuntimeError as error:
                         cells.append(f"{way} {error}")
                         continue
-                    seconds = " then ".join(f"{own:.2f}" for own in found[3:] or found[:1])
+                    seconds = " then ".join(f"{value:.2f}" for value in found[3:] or found[:1])
                     cells.append(f"{way} {seconds} s, {found[1]:.0f} MB")
                 print(f"{log}, {job}: {'; '.join(cells)}", flush=True)
 
 
 def growth():
-    """Ten times the log, through warm commands. The slow methods get shorter logs."""
+    """Measure how warm commands' time and memory grow with ten times the log. The slow methods get shorter logs."""
     factors = []
     for days, jobs in {60: ("simulate", "ukf", "collocation"), 30: ("ukf-smoother", "pinn"), 8: ("mhe",)}.items():
-        with prepared(PLANT, {"days": days}) as short, prepared(PLANT, {"days": 10 * days}) as long:
+        with prepare_folder(PLANT, {"days": days}) as short, prepare_folder(PLANT, {"days": 10 * days}) as long:
             warm_up(short)
             for job in (job for job in jobs if job in JOBS):
-                (a, b, _), (c, d, _) = (timed(folder, job, "warm") for folder in (short, long))
-                print(f"{job}, {days} and {10 * days} days: {a:.1f} and {c:.1f} s, {b:.0f} and {d:.0f} MB", flush=True)
-                factors += [c / a, d / b]
+                short_s, short_mb, _ = time_job(short, job, "warm")
+                long_s, long_mb, _ = time_job(long, job, "warm")
+                figures = f"{short_s:.1f} and {long_s:.1f} s, {short_mb:.0f} and {long_mb:.0f} MB"
+                print(f"{job}, {days} and {10 * days} days: {figures}", flush=True)
+                factors += [long_s / short_s, long_mb / short_mb]
     return {"worst_growth_at_10x": max(factors)}
 
 
 def crowd():
-    """Four jobs at once on each core should each take the CPU time of one alone."""
+    """Run four jobs at once on each core. Each should take the CPU time of one alone."""
     count = 4 * os.cpu_count()
-    with prepared(PLANT, {"days": 6}) as folder, ThreadPoolExecutor(count) as pool:
+    with prepare_folder(PLANT, {"days": 6}) as folder, ThreadPoolExecutor(count) as pool:
         warm_up(folder)
         for job in ("ukf", "collocation"):
-            seconds, _, alone = timed(folder, job, "warm")
-            together = max(own[2] for own in pool.map(timed, *([own] * count for own in (folder, job, "warm"))))
+            seconds, _, alone = time_job(folder, job, "warm")
+            together = max(cpu for _, _, cpu in pool.map(partial(time_job, folder, job), ["warm"] * count))
             print(f"{job}: alone {seconds:.1f} s and {alone:.1f} CPU s; among {count}, at most {together:.1f} CPU s")

@@ -1,4 +1,4 @@
-"""A titrator with an unknown offset: its column taken for what it is, and taken for the true acids.
+"""Score estimators on a titrator with an unknown offset, taken once for what it is and once for the true acids.
 
 python benchmarks/titration.py [TWINS] [METHOD...]
 """
@@ -12,14 +12,16 @@ import adm1opt as ao
 from adm1opt.estimators.registry import get_estimator_class
 from adm1opt.twins.scenarios import MODES
 
-DAYS, LIMIT = 20, 0.6
-OFFSETS = {"FOS": (-0.5, 1.5), "FOS_TAC_titrated": (-0.07, 0.2)}  # the true ones are uniform in these ranges
+DAYS = 20
+LIMIT = 0.6
+OFFSETS = {"FOS": (-0.5, 1.5), "FOS_TAC_titrated": (-0.07, 0.2)}  # The true ones are uniform in these ranges.
 MISTAKEN_FOR = {"FOS": "VFA", "FOS_TAC_titrated": "FOS_TAC"}
 
 
 def compare(table: pd.DataFrame, truth: pd.DataFrame, ratio: str) -> pd.DataFrame:
-    """Each row's errors. Whatever column `ratio` the alarm is about, the operator holds it against the titrator."""
-    shown, acids = truth["FOS_TAC_titrated"], table["VFA"] - truth["VFA"]
+    """Return each row's errors. Whichever `ratio` the alarm is about, the operator holds it against the titrator."""
+    shown = truth["FOS_TAC_titrated"]
+    acids = table["VFA"] - truth["VFA"]
     columns = {
         "VFA bias": acids,
         "VFA error": acids.abs(),
@@ -35,12 +37,10 @@ def compare(table: pd.DataFrame, truth: pd.DataFrame, ratio: str) -> pd.DataFram
 def main(count: int, methods: list[str]) -> None:
     rows = {}
     for seed in range(count):
-        quantity, mode = list(OFFSETS)[seed // len(MODES) % 2], list(MODES)[seed % len(MODES)]
-        titrator = {
-            "measures": quantity,
-            "rel_std": 0.08,
-            "offset": np.random.default_rng(seed).uniform(*OFFSETS[quantity]),
-        }
+        quantity = list(OFFSETS)[seed // len(MODES) % 2]
+        mode = list(MODES)[seed % len(MODES)]
+        offset = np.random.default_rng(seed).uniform(*OFFSETS[quantity])
+        titrator = {"measures": quantity, "rel_std": 0.08, "offset": offset}
         sensors = {"titrator": titrator} | ({"TAC": {}} if quantity == "FOS" else {})
         twin = ao.twin(ao.example_plant().updated(sensors=sensors), mode, seed, days=DAYS)
         for reading, measures in (("titrated", quantity), ("true acids", MISTAKEN_FOR[quantity])):

@@ -1,4 +1,4 @@
-"""How often reconciliation is right, on clean twins and on twins with a planted fault.
+"""Count how often reconciliation is right, on clean twins and on twins with a planted fault.
 
     python benchmarks/verdicts.py --twins 24
     python benchmarks/verdicts.py --twins 12 --causal --observer OBSERVER.npz --plants benchmark
@@ -14,8 +14,8 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from accuracy import drawn_plant
-from drift import stated
+from accuracy import draw_plant
+from drift import with_stated_drift
 
 import adm1opt as ao
 from adm1opt.digester.indicators import degradable_cod
@@ -28,12 +28,14 @@ PLANTS = {
     "benchmark": lambda seed: ao.Plant.from_dict(read_shipped("models", "benchmark_plant")),
     "example": lambda seed: ao.example_plant(),
     "titrated": lambda seed: ao.example_plant().updated(sensors={"VFA": {"rel_std": 0.08}, "TAC": {}}),
-    "drawn": lambda seed: drawn_plant(np.random.default_rng(seed)),
+    "drawn": lambda seed: draw_plant(np.random.default_rng(seed)),
 }
 
 
-def wrong_plants(plant, main):
-    tank, held = plant.digester, {"k_m_ac": 2.5, "k_dis_PF": 0.4}
+def list_model_errors(plant, main):
+    """Return, by name, changes that make a plant's model wrong. `main` is its main feed."""
+    tank = plant.digester
+    held = {"k_m_ac": 2.5, "k_dis_PF": 0.4}
     return {
         "volume": {"digester": {"liquid_volume_m3": 1.5 * tank.liquid_volume_m3}},
         "temperature": {"digester": {"temperature_c": tank.temperature_c - 6}},
@@ -46,19 +48,21 @@ def wrong_plants(plant, main):
     }
 
 
-def checked(given, seed):
-    chosen = given.plants[seed // len(MODES) % len(given.plants)]
+def check_twin(arguments, seed):
+    """Return a row for each verdict on one twin, and each method's scores on its clean log."""
+    chosen = arguments.plants[seed // len(MODES) % len(arguments.plants)]
     plant = PLANTS[chosen](seed) if chosen in PLANTS else ao.Plant.load(chosen)
-    twin = ao.twin(plant, list(MODES)[seed % len(MODES)], seed, days=given.days)
-    plant = stated(twin.plant) if given.drift else twin.plant
-    table, rows = twin.table, []
+    twin = ao.twin(plant, list(MODES)[seed % len(MODES)], seed, days=arguments.days)
+    plant = with_stated_drift(twin.plant) if arguments.drift else twin.plant
+    table = twin.table
+    rows = []
     late = table.index >= table.index[len(table) // 2]
     loads = table.loc[late, list(plant.feeds)].mean() * [f.to_m3 for f in plant.feeds.values()] * degradable_cod(plant)
-    methods = dict.fromkeys(ONLINE if given.causal else WHOLE_RECORD)
-    if given.causal and given.observer:
-        methods["observer"] = ao.Observer.load(given.observer)
+    methods = dict.fromkeys(ONLINE if arguments.causal else WHOLE_RECORD)
+    if arguments.causal and arguments.observer:
+        methods["observer"] = ao.Observer.load(arguments.observer)
 
-    def judge(kind, log, methods, cause=None, name=None, detail=""):
+    def reconcile(kind, log, methods, cause=None, name=None, detail=""):
         started = time.process_time()
         check = ao.reconcile(plant, log, methods)
         first = check.findings[0] if check.findings else None
@@ -69,31 +73,36 @@ def checked(given, seed):
         if cause in ("sensor", "feed") and right:
             row["hours off"] = abs(first.since - table.index[late][0]) / pd.Timedelta(hours=1)
         rows.append(row)
-        print(seed, kind, detail, "right" if right else "WRONG", *(one.text for one in check.findings), flush=True)
+        print(
+            seed, kind, detail, "right" if right else "WRONG", *(finding.text for finding in check.findings), flush=True
+        )
         print(*(f"    {reason}\n" for reason in check.reasons if "it failed:" in reason), sep="", end="")
         return check
 
-    clean, scores = judge("clean", plant.read_log(table), methods), {}
-    for name, result in (clean.estimates | ({} if clean.fused is None else {"fused": clean})).items():
-        scores[name] = ao.score([(result.table, twin.truth)])
+    clean = reconcile("clean", plant.read_log(table), methods)
+    results = clean.estimates | ({} if clean.fused is None else {"fused": clean})
+    scores = {name: ao.score([(result.table, twin.truth)]) for name, result in results.items()}
     gas = next(name for name, sensor in plant.sensors.items() if sensor.measures == "Q_gas")
     for kind, cause, column, factor in (("gas", "sensor", gas, 1.3), ("feed", "feed", loads.idxmax(), 0.5)):
-        if kind in given.kinds:
+        if kind in arguments.kinds:
             log = plant.read_log(table.assign(**{column: table[column] * np.where(late, factor, 1)}))
-            judge(kind, log, methods, cause, column, column)
-    if "estimator" in given.kinds:
-        ways, names = wrong_plants(plant, loads.idxmax()), [name for name in methods if name != "observer"]
-        way, name = list(ways)[seed % len(ways)], names[seed % len(names)]
+            reconcile(kind, log, methods, cause, column, column)
+    if "estimator" in arguments.kinds:
+        ways = list_model_errors(plant, loads.idxmax())
+        way = list(ways)[seed % len(ways)]
+        names = [name for name in methods if name != "observer"]
+        name = names[seed % len(names)]
         wrong = plant.updated(**ways[way])
         fit = get_estimator_class(name)(max_misfit=np.inf).estimate(wrong, wrong.read_log(table))
         for kind, result in (("estimator", fit), ("estimator, as a table", fit.table)):
-            judge(kind, twin.log, clean.estimates | {name: result}, "estimator", name, way)
+            reconcile(kind, twin.log, clean.estimates | {name: result}, "estimator", name, way)
     return rows, scores
 
 
-def guarded(given, seed):
+def try_twin(arguments, seed):
+    """Call `check_twin`, and only report it if a solver fails."""
     try:
-        return checked(given, seed)
+        return check_twin(arguments, seed)
     except ao.SolverError as error:
         print(seed, "FAILED:", error, flush=True)
         return [], {}
@@ -110,15 +119,17 @@ def main():
     parser.add_argument("--causal", action="store_true")
     parser.add_argument("--observer")
     parser.add_argument("--workers", type=int)
-    given = parser.parse_args()
-    with ProcessPoolExecutor(given.workers) as pool:
-        done = list(pool.map(partial(guarded, given), range(given.first_seed, given.first_seed + given.twins)))
+    arguments = parser.parse_args()
+    with ProcessPoolExecutor(arguments.workers) as pool:
+        done = list(
+            pool.map(partial(try_twin, arguments), range(arguments.first_seed, arguments.first_seed + arguments.twins))
+        )
 
     verdicts = pd.DataFrame([row for rows, _ in done for row in rows]).groupby("kind", sort=False)
     counts = verdicts.agg({key: "sum" for key in ("agree", "right", "named") if key in verdicts.obj})
     medians = verdicts.agg({key: "median" for key in ("hours off", "seconds") if key in verdicts.obj})
     print(f"\n{counts.assign(of=verdicts.size()).join(medians.round(1)).to_string()}")
-    scores = pd.concat({i: pd.DataFrame(own).T for i, (_, own) in enumerate(done) if own})
+    scores = pd.concat({i: pd.DataFrame(by_method).T for i, (_, by_method) in enumerate(done) if by_method})
     means = scores.groupby(level=1, sort=False)[["overall", "coverage", "coverage_1sigma", "fos_tac_rmse"]].mean()
     print(f"\nClean twins\n{means.round(3).to_string()}")
     best = scores["overall"].unstack().drop(columns="fused").min(axis=1).mean()
