@@ -148,7 +148,6 @@ class Network(Term):
                 raise InputError(f"a logarithmic network needs inputs above 0, and {name} reaches {low:g}")
 
     def value(self, x: Sequence[Scalar], weights: Sequence[Scalar], ops: Ops) -> Scalar:
-        """Compute the network, as `Term.value` describes."""
         ranges = self.ranges
         if self.logarithmic:
             x = list(map(ops.log, x))
@@ -159,9 +158,9 @@ class Network(Term):
         return ops.exp(y) if self.positive else y
 
     def begun(self, y: Float[Array, "rows"], rng: np.random.Generator) -> Self:
-        """Draw first weights, as `Term.begun` describes. The last layer's are small, so it starts near the mean."""
         y = np.log(y) if self.positive else y
         sizes = pairwise((len(self.inputs), *self.hidden, 1))
+        # The last layer's weights are small, so that the network starts near the mean.
         weights = np.concatenate([rng.normal(0, 1 / (a if b > 1 else 10 * a) ** 0.5, (a + 1) * b) for a, b in sizes])
         spread = max(y.std(), 0.1 if self.positive else 0.1 * abs(y.mean())) or 1.0
         return replace(self, weights=tuple(weights.tolist()), offset=float(y.mean()), factor=float(spread))
@@ -223,7 +222,6 @@ class Formula(Term):
         return cls(weights=(guess,))
 
     def value(self, x: Sequence[Scalar], weights: Sequence[Scalar], ops: Ops) -> Scalar:
-        """Compute the formula, as `Term.value` describes."""
         inputs = dict(zip(self.inputs, x, strict=True))
         return sum(
             math.prod((SHAPES[shape][0](inputs[name], K) for shape, name, K in factors), start=coefficient)

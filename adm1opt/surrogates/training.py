@@ -51,6 +51,7 @@ _BALANCE_SPAN = 0.01  # The share of the days over which each balance is drawn.
 # Residuals beyond the target count for less by this exponent: where a digester tips over, no small network follows.
 _ROBUSTNESS = 0.35
 _CHECK_EVERY = 20  # In steps. It divides those of each recipe.
+_CHECK_STRIDE = 7  # A check takes rows this far apart. That shares no factor with a plan's rows, so every time counts.
 _STOP_ERROR = 0.15 * TARGET_ERROR  # Below this, training ends early.
 _ACCEPTED_ERROR = 0.5 * TARGET_ERROR  # Above this, the next recipe is tried.
 
@@ -127,9 +128,8 @@ class SurrogateTrainer:
         self._floors = [_FLOORS.get(name, floors[j]) for j, name in enumerate(self._names)]
 
         # The COD that a unit of each feed brings, and that a m³ of methane takes.
-        unit_rates = np.eye(len(now.feed))
         run = now.run(np.tile(self._centre[1:], (len(now.feed), 1, 1)), np.arange(2.0))
-        cod = self._compute_cod({name: values[:, 1] for name, values in run.items()}, unit_rates)
+        cod = self._compute_cod({name: values[:, 1] for name, values in run.items()}, np.eye(len(now.feed)))
         self._cod_per_feed = cod.fed
         self._cod_per_methane = cod.vented[0] / run["Q_ch4"][0, 1]
 
@@ -180,7 +180,7 @@ class SurrogateTrainer:
             weights, damping = _take_step(sizes, weights, blocks, damping)
             if step % _CHECK_EVERY == 0:
                 network = Perceptron.from_vector(sizes, weights)
-                error = self._compute_errors(network, self._x[::7], self._y[::7]).max()
+                error = self._compute_errors(network, self._x[::_CHECK_STRIDE], self._y[::_CHECK_STRIDE]).max()
                 if error < best[1]:
                     best = network, error
                 if error < _STOP_ERROR:
