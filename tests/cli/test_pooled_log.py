@@ -177,7 +177,7 @@ def test_a_draft_passes_the_check(succeed):
 def test_a_study_scores_fast_rows_and_resumes(succeed, monkeypatch):
     # A worker process would not have the quick search.
     monkeypatch.setattr(running, "run_locally", lambda jobs, _: ((job, run_job(job)) for job in jobs))
-    Path("study.toml").write_text('preset = "realistic"\nseeds = 1\ndays = 1\nstep = "10min"\n[candidates.ukf]\n')
+    Path("study.toml").write_text('plant = "plant.toml"\nseeds = 1\ndays = 1\nstep = "10min"\n[candidates.ukf]\n')
     succeed("study study.toml --out study --workers 1")
     summary = pd.read_csv("study/summary.csv", index_col="candidate")
     assert not summary["failed"].any() and 0 < summary.loc["ukf", "overall"] < 100
