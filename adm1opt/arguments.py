@@ -19,18 +19,20 @@ from adm1opt.errors import InputError
 Kind = TypeVar("Kind")
 
 
-def setting(default: Any, check: Callable[..., Any], *, runs_code: bool = False, **limits: Any) -> Any:
+def setting(
+    default: Any, check: Callable[..., Any], *, runs_code: bool = False, hidden: bool = False, **limits: Any
+) -> Any:
     """Declare a field of a `Settings` class.
 
     Args:
         default: its default. If that is None, then None passes the check.
         check: takes the value, the field's name and the `limits`, and returns the value in its plain form.
         runs_code: whether the value can run code. No file holds such a setting.
+        hidden: whether it is neither printed, nor compared, nor among a checkpoint's settings.
     """
     metadata = {"check": partial(check, **limits), "runs_code": runs_code}
-    return (
-        field(default_factory=dict, metadata=metadata) if default == {} else field(default=default, metadata=metadata)
-    )
+    initial = {"default_factory": dict} if default == {} else {"default": default}
+    return field(**initial, repr=not hidden, compare=not hidden, metadata=metadata)
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ class Estimator(Settings, ABC):
     limit: float = setting(CRITICAL_FOS_TAC, check_number, above=0)
     max_misfit: float = setting(5.0, check_number, above=0, infinite=True)
     initialiser: Initialiser | None = setting(None, check_type, kind=Initialiser, runs_code=True)
-    progress: Progress = setting(silent, check_function)
+    progress: Progress = setting(silent, check_function, hidden=True)
 
     method: ClassVar[str]  # Its name in results, commands and files.
 

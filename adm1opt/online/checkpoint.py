@@ -170,4 +170,4 @@ def _get_code_settings(estimator: OnlineMethod) -> dict[str, Any]:
 def _get_stored_settings(estimator: OnlineMethod) -> dict[str, Any]:
     """Return the settings that a checkpoint holds."""
     names = {field.name for field in fields(estimator) if field.compare and not field.metadata.get("runs_code")}
-    return {name: getattr(estimator, name) for name in sorted(names - {"progress"})}
+    return {name: getattr(estimator, name) for name in sorted(names)}

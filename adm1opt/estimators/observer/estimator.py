@@ -3,7 +3,7 @@
 import hashlib
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -64,11 +64,6 @@ def _print_to_stderr(text: str) -> None:
     print(text, file=sys.stderr)
 
 
-def _declare_unstored(default: Any, check: Callable[..., Any]) -> Any:
-    """Declare a setting that is neither printed nor compared, and so is not among a checkpoint's settings."""
-    return field(default=default, repr=False, compare=False, metadata=setting(default, check).metadata)
-
-
 @dataclass(frozen=True)
 class Observer(OnlineEstimator):
     """Estimates states and parameters causally, with a recurrent network that was trained on twins of the plant.
@@ -94,8 +89,8 @@ class Observer(OnlineEstimator):
         3
     """
 
-    network: TrainedObserver | None = _declare_unstored(None, _check_network)  # noqa: RUF009
-    tell: Callable[[str], None] = _declare_unstored(_print_to_stderr, check_function)  # noqa: RUF009
+    network: TrainedObserver | None = setting(None, _check_network, hidden=True)
+    tell: Callable[[str], None] = setting(_print_to_stderr, check_function, hidden=True)
 
     method: ClassVar[str] = "observer"
     activity: ClassVar[str] = "observing"
