@@ -30,8 +30,8 @@ from .estimators.ukf import UKFSmoother as UKFSmoother
 from .hybrid.batches import Batch as Batch
 from .hybrid.digester import learn as learn
 from .hybrid.model import Hybrid as Hybrid
+from .hybrid.pinn import network_of_time as network_of_time
 from .hybrid.projection import Projection as Projection
-from .hybrid.solution import network_of_time as network_of_time
 from .inference.adaptive_noise import NoisePolicy as NoisePolicy
 from .inference.estimate import Estimate as Estimate
 from .inference.gaussian import Gaussian as Gaussian

@@ -10,7 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -99,8 +99,8 @@ def _pack(item: Any, arrays: dict[int, tuple[str, Any]], records: Mapping[type, 
         return {"map": {name: _pack(value, arrays, records) for name, value in item.items()}}
     if type(item) in (list, tuple):
         return [_pack(entry, arrays, records) for entry in item]
-    if isinstance(item, tuple):  # JSON would silently write a named tuple as a list.
-        raise TypeError(f"the schema has no record for {type(item).__name__}")
+    if isinstance(item, tuple) or is_dataclass(item):  # JSON would silently write a named tuple as a list.
+        raise TypeError(f"the schema has no Record for {type(item).__name__}; an estimator lists its own in `records`")
     return item.item() if isinstance(item, np.generic) else item
 
 

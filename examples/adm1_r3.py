@@ -105,6 +105,7 @@ MODEL = ao.Model(
     ],
     noise=dict.fromkeys(("X_ch", "X_pr", "X_li", "X_ac"), 0.002),
     alarm="S_ac",
+    alarm_limit=0.2,
 )
 FEED = ao.Schedule.exact(["feed"], edges=[0, 10, 30, 50, 70, 100], values=[4, 8, 4, 2, 4])
 FIRST = {**START, "q_gas": 81.51}
@@ -143,8 +144,8 @@ if __name__ == "__main__":
 
     kinetics = {"k_ch": 0.32, "k_m_ac": 0.31}
     problem, truth = make_twin(kinetics)
-    estimators = [ao.UKF(limit=0.2), ao.UKFSmoother(limit=0.2), ao.Collocation(limit=0.2), ao.MHE(limit=0.2)]
-    estimators += [ao.PINN(limit=0.2)] if find_spec("torch") else []
+    estimators = [ao.UKF(), ao.UKFSmoother(), ao.Collocation(), ao.MHE()]
+    estimators += [ao.PINN()] if find_spec("torch") else []
     fits = {estimator.method: estimator.solve(problem) for estimator in estimators}
     print("\nThe kinetics of a twin, and what each estimator makes of them:")
     print(pd.DataFrame({"truth": kinetics} | {name: fit.parameters["value"] for name, fit in fits.items()}).round(3))
@@ -152,7 +153,7 @@ if __name__ == "__main__":
     risk = fits["ukf"].forecast(feed={"feed": 9}, days=3)["alarm_probability"].max()
     print(f"\nAt 9 m³/d for three days, acetate passes 0.2 kg/m³ with a chance of {risk:.0%}")
 
-    run = ao.UKF(limit=0.2).start(problem)
+    run = ao.UKF().start(problem)
     run.step(16.25, readings={"biogas": truth["q_gas"].iloc[-1]}, feed={"feed": 8})
     with tempfile.TemporaryDirectory() as folder:
         run.save(checkpoint := Path(folder) / "run.npz")

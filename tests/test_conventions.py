@@ -12,7 +12,8 @@ import pytest
 import adm1opt as ao
 
 NODES = {path: list(ast.walk(ast.parse(path.read_bytes()))) for path in Path(ao.__file__).parent.rglob("*.py")}
-DOCS = "".join(page.read_text(encoding="utf-8") for page in (Path(__file__).parent.parent / "docs").glob("*.md"))
+ROOT = Path(__file__).parent.parent
+DOCS = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md") if page.stem != "architecture")
 MAIN = "Plant Dae Model Problem Collocation UKF UKFSmoother MHE PINN Estimate Run follow simulate twin reconcile study"
 
 
@@ -66,9 +67,8 @@ def test_a_main_call_has_an_example(name):
 
 
 def test_the_architecture_page_names_every_package_and_only_files_that_exist():
-    root = Path(__file__).parent.parent
-    page = (root / "docs/architecture.md").read_text(encoding="utf-8")
-    packages = {path.parent.name for path in (root / "adm1opt").glob("*/__init__.py")}
+    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    packages = {path.parent.name for path in (ROOT / "adm1opt").glob("*/__init__.py")}
     assert set(re.findall(r"^\| `(\w+)` \|", page.partition("## From a log")[0], re.MULTILINE)) == packages
     files = re.findall(r"`([\w/]+\.(?:pyi?|md|toml))`", page)
-    assert [name for name in files if not (root / name).exists() and not (root / "adm1opt" / name).exists()] == []
+    assert [name for name in files if not (ROOT / name).exists() and not (ROOT / "adm1opt" / name).exists()] == []

@@ -74,7 +74,7 @@ def test_a_forecast_follows_the_truth_under_a_plan_or_the_schedule(r3, twin, fil
 
 
 def test_the_alarm_is_the_models_own(twin):
-    fit = ao.UKF(limit=0.2).solve(twin[0])
+    fit = ao.UKF().solve(twin[0])
     assert fit.alarm_quantity == "S_ac" and fit["alarm_probability"].equals(fit.probability("S_ac", above=0.2))
     calm, overloaded = (fit.forecast(feed={"feed": rate}, days=3)["alarm_probability"].iloc[-1] for rate in (4, 16))
     assert calm < 0.01 and overloaded > 0.99
@@ -210,3 +210,116 @@ def test_the_pinn_agrees_with_the_smoother_on_a_state_that_is_large_and_not_posi
 def test_the_example_runs(capsys):
     runpy.run_path(EXAMPLE, run_name="__main__")
     assert "After a restart: Now(day 16.5" in capsys.readouterr().out
+
+
+def _tank(v, ops):
+    return ao.Equations(rates={"c": v["feed"] - v["k"] * v["c"]}, outputs={"c": v["c"], "one": 1.0})
+
+
+TANK = ao.Dae(("c",), ("feed", "k"), _tank, positive={"c"})
+QUARTERS = np.arange(1, 21) / 4
+
+
+def make_tank(days=QUARTERS, start=0.0, k_std=1.0, averaged=False, zero=None, **settings):
+    """Return the problem of a tank that goes from 1 to 2, with k = 0.5."""
+    probe = ao.Instrument("probe", "c", std=0.02, averaged=averaged)
+    model = ao.Model(TANK, ["feed"], [ao.Parameter("k", 0.45, std=1)], [probe], **settings)
+    begins = np.append(0, days[:-1]) if averaged else days
+    values = 2 - np.exp(-0.25 * (begins + days)) + np.random.default_rng(0).normal(0, 0.02, len(days))
+    prior = ao.Gaussian.of(np.log([1.1, 0.45]), np.diag([0.01, k_std]) ** 2)
+    schedule = ao.Schedule.exact(["feed"], [start, start + days[-1]], [1.0])
+    readings = ao.Readings.of(0, start + begins, start + days, values)
+    return ao.Problem(model, prior, schedule, readings, start, start + days, zero=zero)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_known_parameter_stays_and_the_rest_of_the_prior_still_counts(method):
+    problem = make_tank(k_std=0)
+    fit = make_estimator(method, max_misfit=99, **({"robust": False} if method == "MHE" else {})).solve(problem)
+    assert fit.parameters.loc["k", ["value", "narrowing"]].tolist() == pytest.approx([0.45, 1], abs=1e-4)
+    exact = ao.UKFSmoother(max_misfit=99).solve(problem)
+    row = -1 if method in ("UKF", "MHE") else 0
+    assert fit["c"].iloc[row] == pytest.approx(exact["c"].iloc[row], abs=0.005)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_an_initialiser_counts_on_a_problem_that_was_solved_before(method):
+    problem = make_tank()
+    other = ao.FixedPrior(ao.Gaussian.of(np.log([1.1, 0.48]), np.diag([0.01, 1e-4]) ** 2))
+    wide = ao.UKFSmoother(initialiser=ao.FixedPrior(problem.prior, problem.prior)).solve(problem).problem
+    assert make_estimator(method, initialiser=other).solve(wide).parameters["value"]["k"] == pytest.approx(0.48, 1e-3)
+
+
+def test_a_changed_problem_forgets_what_was_found_for_the_old_one():
+    solved = ao.Collocation().solve(make_tank()).problem
+    shorter = replace(solved, times=solved.times[:8], readings=solved.readings[:8])
+    assert shorter.mixture is shorter.guess is None
+    fresh = ao.Collocation().solve(make_tank(QUARTERS[:8]))
+    assert ao.Collocation().solve(shorter)["c"].to_numpy() == pytest.approx(fresh["c"].to_numpy())
+
+
+class Opening(ao.Initialiser):
+    """An initialiser from public names alone, which takes the state from the first reading."""
+
+    def __call__(self, problem, until, progress=None):
+        first = problem.readings[problem.readings.end <= until].value[0]
+        return ao.Gaussian.of(np.log([first, 0.45]), np.diag([0.2, 1.0]) ** 2)
+
+
+@pytest.mark.parametrize("method", ["UKF", "Collocation"])
+def test_an_initialiser_may_return_a_gaussian_and_sees_the_first_day_of_a_late_start(method):
+    fit = make_estimator(method, initialiser=Opening()).solve(make_tank(start=100))
+    assert fit.problem.prior.variance[0] == pytest.approx(0.04)
+    assert fit.parameters["value"]["k"] == pytest.approx(0.5, abs=0.02)
+
+
+def test_a_late_average_of_the_first_row_counts():
+    problem = make_tank(averaged=True)
+    run = ao.UKF().start(replace(problem, readings=problem.readings[1:]))
+    now = run.add_late(0.25, {"probe": problem.readings.value[0]})
+    assert now["c"] == pytest.approx(ao.UKF().solve(problem)["c"].iloc[-1], rel=1e-9)
+
+
+@pytest.mark.parametrize("zero", ["2026-01-01", np.datetime64("2026-01-01"), pd.Timestamp("2026-01-01", tz="CET")])
+@pytest.mark.parametrize("rows_a_day", [7, 11])
+def test_a_run_takes_its_own_times_back(zero, rows_a_day):
+    run = ao.UKF().start(make_tank(np.arange(1, 21) / rows_a_day, zero=zero))
+    time = run.now.time
+    assert run.step(time).time == run.add_late(time, {"probe": 1.7}).time == time
+
+
+def test_a_checkpoint_refuses_a_model_with_other_logarithms(tmp_path):
+    problem = make_tank()
+    ao.UKF().start(problem).save(tmp_path / "run")
+    with pytest.raises(ao.InputError, match=r"logarithms .* only one of them has c"):
+        ao.resume(tmp_path / "run", model=replace(problem.model, dae=replace(TANK, positive=set())))
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: make_tank(alarm="c"), "needs an alarm_limit"),
+        (lambda: make_tank(alarm_limit=1), "alarm, the output"),
+        (lambda: make_tank(alarm="c", alarm_limit=0), "above 0"),
+        (lambda: make_tank(zero="soon"), "zero 'soon' is not a time"),
+        (lambda: ao.FixedPrior(np.zeros(2)), "prior should be of the type Gaussian"),
+        (lambda: ao.NoisePolicy(adaptive="no"), "True or False"),
+        (lambda: ao.HistorySearch(rounds=(3, 2)), "pairs of numbers"),
+    ],
+)
+def test_a_mistake_in_a_setting_is_named(make, cause):
+    with pytest.raises(ao.InputError, match=cause):
+        make()
+
+
+def test_a_pinn_takes_a_constant_output_and_a_state_that_wanders():
+    problem = make_tank(noise={"c": 0.1})
+    walk = np.exp(0.05 * np.random.default_rng(3).normal(size=20).cumsum())
+    model = replace(problem.model, instruments=[*problem.model.instruments, ao.Instrument("idle", "one", std=0.1)])
+    readings = ao.Readings.merge(
+        replace(problem.readings, value=problem.readings.value * walk), ao.Readings.of(1, 1, 1, 1)
+    )
+    problem = replace(problem, model=model, readings=readings)
+    fit = make_estimator("PINN").solve(problem)
+    assert fit.gap["c"] > 4
+    assert fit["c"].to_numpy() == pytest.approx(ao.UKFSmoother().solve(problem)["c"].to_numpy(), rel=0.05)

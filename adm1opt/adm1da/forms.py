@@ -21,6 +21,7 @@ from adm1opt.adm1da.balances import INPUTS, TankState
 from adm1opt.adm1da.gas import Headspace, pressure_rates
 from adm1opt.adm1da.parameters import ZERO_CELSIUS, correct_for_temperature
 from adm1opt.adm1da.processes import TINY
+from adm1opt.adm1da.quantities import QUANTITIES
 from adm1opt.adm1da.species import BASE_OF, BIOMASS, PRESSURES, STATES, STRONG_IONS, TOTALS
 from adm1opt.dae.equations import Dae, Equations, Ops, Scalar, Values
 
@@ -30,7 +31,7 @@ _CONSERVED = tuple(_SUMS.get(name, name) for name in TOTALS)
 # At constant pressure the headspace has two degrees of freedom. As ratios to CO₂, any positive pair is a valid gas.
 _RATIOS = {"p_h2": "h2_per_co2", "p_ch4": "ch4_per_co2"}
 
-_POSITIVE_OUTPUTS = frozenset({*STATES, "VFA", "FOS_TAC", "acetate", "propionate"})
+_POSITIVE_OUTPUTS = frozenset(name for name, entry in QUANTITIES.items() if entry.logarithmic and not entry.formula)
 _FLOORS = {"S_h2": 1e-9, "p_h2": 1e-7, "h2_per_co2": 1e-7, "S_nh3": 1e-5, "S_co2": 1e-4, **dict.fromkeys(BIOMASS, 1e-6)}
 # Titration curves are flat on both sides of a steep part, and a full Newton step leaps across it.
 _STEP_LIMITS = {"pH": 0.4}
@@ -167,6 +168,19 @@ def with_titrator(form: Dae) -> Dae:
         return Equations(rates, residuals, {**outputs, **titrate(outputs, v, ops)})
 
     return replace(form, equations=equations)
+
+
+@cache
+def with_quantities(form: Dae, names: tuple[str, ...]) -> Dae:
+    """Return a form with further outputs, for those of the named quantities that have a formula of their own."""
+    formulas = {name: formula for name in names if (formula := QUANTITIES[name].formula)}
+
+    def equations(v: Values, ops: Ops) -> Equations:
+        rates, residuals, outputs = form.equations(v, ops)
+        return Equations(rates, residuals, {**outputs, **{name: get(outputs, ops) for name, get in formulas.items()}})
+
+    positive = form.positive | {name for name in formulas if QUANTITIES[name].logarithmic}
+    return replace(form, equations=equations, positive=positive) if formulas else form
 
 
 @cache

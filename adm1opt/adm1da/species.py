@@ -44,7 +44,7 @@ STATES_BY_BLOCK = BLOCKS | {"charge_balance": (*BLOCKS["charge_balance"], *BASE_
 ACIDS = {"S_va": 208.0, "S_bu": 160.0, "S_pro": 112.0, "S_ac": 64.0}  # kg COD per kmol
 # The states that are measured in kg COD/m³, without the acid ions, which their totals include.
 ORGANIC = tuple(name for name in TOTALS if name not in ("S_IC", "S_IN", *STRONG_IONS))
-_IN_COD = (*ORGANIC, *(BASE_OF[acid] for acid in ACIDS))
+IN_COD = (*ORGANIC, *(BASE_OF[acid] for acid in ACIDS))
 
 # The contents in kmol per kg COD. A state that is not named has none.
 CARBON = {
@@ -59,16 +59,6 @@ NITROGEN = {
     **{"S_aa": 0.0076, "S_I": 0.06 / 14, "X_I": 0.06 / 14},
     **dict.fromkeys(POOLS["pr"], 0.0076),
     **dict.fromkeys(BIOMASS, 0.005353),
-}
-
-# Everything that a sensor can measure, with its unit. Organic states count kilograms of COD.
-UNITS = {
-    **{name: "kg/m3" if name in _IN_COD else "kmol/m3" for name in LIQUID},
-    **dict.fromkeys(PRESSURES, "bar"),
-    **dict.fromkeys(GAS_FLOWS, "m3/d"),
-    **{"pH": "", "TS": "%", "VFA": "kg/m3", "TAC": "kg/m3", "FOS_TAC": "", "VS": "%", "CH4": "%", "CO2": "%"},
-    **dict.fromkeys(("acetate", "propionate", "NH4_N"), "kg/m3"),
-    **{"FOS": "kg/m3", "FOS_TAC_titrated": ""},
 }
 
 # The states, outputs and parameters in plain words.
@@ -104,8 +94,3 @@ def get_plain_name(name: str) -> str:
 def explain_name(name: str) -> str:
     """Return a name as a sentence would give it, such as "acetate (S_ac)"."""
     return f"{_MEANINGS[name]} ({name})" if name in _MEANINGS else name
-
-
-def get_unit(name: str) -> str:
-    """Return the unit of a state or output as it is printed, or "" if it has none."""
-    return "kg COD/m³" if name in _IN_COD else UNITS.get(name, "").replace("m3", "m³")

@@ -12,7 +12,7 @@ import typer
 
 import adm1opt as ao
 from adm1opt.cli import checks, estimating, setting_up
-from adm1opt.cli.console import save_plot, show_progress, summary
+from adm1opt.cli.console import describe_estimate, save_plot, show_progress
 from adm1opt.cli.options import End, LogFiles, Out, PlantFile, Start, load_plant, read_log
 from adm1opt.errors import InputError, SolverError
 
@@ -91,7 +91,7 @@ def demo(
     fit.to_csv(folder / "estimate.csv")
     save_plot(fit, folder / "demo.png", twin.truth)
     figures = ao.score([(fit.table, twin.truth)])
-    print(summary(fit))
+    print(describe_estimate(fit))
     print(
         f"Against the truth: the median state is off by {figures['overall']:.1f}%, "
         f"and {figures['coverage']:.0f}% of values lie within 2 sigma."

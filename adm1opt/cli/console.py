@@ -46,7 +46,7 @@ def save_plot(fit: "ao.Estimate", path: Path | None, truth: "pd.DataFrame | None
             fit.plot(truth=truth).savefig(scratch)
 
 
-def summary(fit: "ao.Estimate") -> str:
+def describe_estimate(fit: "ao.Estimate") -> str:
     """Describe an estimate's last state, how well each sensor is followed, and which parameters the log informed."""
     from adm1opt.digester.system import get_log
 
@@ -92,7 +92,7 @@ def describe_set_aside(readings: "pd.DataFrame") -> list[str]:
     return lines
 
 
-def bulletin(now: "ao.Now") -> str:
+def describe_now(now: "ao.Now") -> str:
     """Describe a row of a run in one line, and each of its incidents in another."""
     ratio = str(now.estimate.alarm_quantity)
     line = f"{now.time.isoformat()}  {get_plain_name(ratio)} {now[ratio]:.3f} +- {now.std[ratio]:.3f}"
@@ -106,7 +106,7 @@ def bulletin(now: "ao.Now") -> str:
     return "\n".join([line, *(f"  {kind}: {detail}" for kind, detail in now.incidents.to_numpy())])
 
 
-def outlook(forecast: "ao.Estimate") -> str:
+def describe_forecast(forecast: "ao.Estimate") -> str:
     """Describe a forecast's last state, and its highest risk."""
     risk = forecast["alarm_probability"]
     ratio = get_plain_name(str(forecast.alarm_quantity)).replace("titrated", "Titrated")

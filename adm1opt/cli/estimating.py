@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import adm1opt as ao
-from adm1opt.cli.console import bulletin, outlook, save_plot, show_progress, summary
+from adm1opt.cli.console import describe_estimate, describe_forecast, describe_now, save_plot, show_progress
 from adm1opt.cli.options import (
     Bound,
     Device,
@@ -102,7 +102,7 @@ def estimate(
     if save_plant:
         fit.fitted_plant().save(save_plant)
     save_plot(fit, plot)
-    print(summary(fit))
+    print(describe_estimate(fit))
     if report:
         with show_progress() as progress:
             print(ao.report(fit, report, progress=progress))
@@ -137,7 +137,7 @@ def follow(
     timing: dict[str, Any] = {"start": start, "late": late, "interval": interval, "once": once}
     tell = partial(print, file=sys.stderr, flush=True)
     for now in ao.follow(estimator, plant, *log_files, out=out, checkpoint=checkpoint, tell=tell, **timing):
-        print(bulletin(now), flush=True)
+        print(describe_now(now), flush=True)
 
 
 def train(
@@ -199,7 +199,7 @@ def forecast(
     ahead = fit.forecast(planned)
     ahead.to_csv(out)
     save_plot(ahead, plot)
-    print(f"{summary(fit)}\n{outlook(ahead)}\nWrote {out}")
+    print(f"{describe_estimate(fit)}\n{describe_forecast(ahead)}\nWrote {out}")
 
 
 def _make_estimator(method: str, bound: list[str] | None = None, observer: Path | None = None, **settings: Any) -> Any:

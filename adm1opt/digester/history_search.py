@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from adm1opt.arguments import Settings, check_count, check_items, check_number, setting
+from adm1opt.adm1da.quantities import QUANTITIES
+from adm1opt.arguments import Settings, check_count, check_number, setting
 from adm1opt.arrays import Array, Float
 from adm1opt.digester.history_prior import HISTORY_CLASSES, Draws, FeedHistoryPrior
 from adm1opt.digester.system import get_plant
@@ -37,12 +38,12 @@ _MAX_POOLS = 60
 _STEPS_PER_POOL = 2
 _CHUNK = 256  # The draws that are simulated at once.
 _MIN_READINGS = 8  # It takes this many to show that a sensor is noisier than stated.
-_ACIDS = ("VFA", "FOS_TAC", "acetate", "propionate", "S_ac", "S_pro")
+_ACIDS = [name for name, quantity in QUANTITIES.items() if quantity.shows_acids]
 
 
 def _check_rounds(rounds: Any, name: str) -> Rounds:
-    pairs = check_items([*rounds] if isinstance(rounds, tuple) else rounds, name, tuple)
-    if {len(pair) for pair in pairs} != {2}:
+    pairs = rounds if isinstance(rounds, list | tuple) else ()
+    if {isinstance(pair, list | tuple) and len(pair) for pair in pairs} != {2}:
         raise InputError(f"{name} should be pairs of numbers, such as ((5, 2), (1, 6))")
     return tuple((check_count(kept, name, 1), check_count(iterations, name, 1)) for kept, iterations in pairs)
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from adm1opt.adm1da.feedstock import GAS_YIELDS
-from adm1opt.adm1da.species import UNITS
+from adm1opt.adm1da.quantities import QUANTITIES
 from adm1opt.dae.data import Quality, Readings
 from adm1opt.digester.unit_checks import MeanFeed, convert_readings, find_mistakes, mean_flow
 from adm1opt.logs.log import Log
@@ -142,7 +142,9 @@ def _tabulate_sensors(plant: Plant, readings: Readings) -> pd.DataFrame:
         kind = f"{sensor.measures}, averaged" if sensor.averaged else sensor.measures
         is_faulty = readings.quality[readings.sensor == j] != Quality.GOOD
         levels = np.quantile(good.get(name, [np.nan]), [0, 0.5, 1])
-        rows.append((name, sensor.source.name, kind, len(is_faulty), is_faulty.sum(), *levels, UNITS[sensor.measures]))
+        rows.append(
+            (name, sensor.source.name, kind, len(is_faulty), is_faulty.sum(), *levels, QUANTITIES[sensor.measures].unit)
+        )
     return _build_table(
         rows, "sensor", "column", "measures", "readings", "set aside", "lowest", "median", "highest", "in"
     )

@@ -7,7 +7,14 @@ import numpy as np
 import pandas as pd
 
 from adm1opt.adm1da.analyses import VOLATILE_SHARE, volatile_solids
-from adm1opt.adm1da.forms import solve_explicitly, to_coordinates, with_ash, with_temperature, with_titrator
+from adm1opt.adm1da.forms import (
+    solve_explicitly,
+    to_coordinates,
+    with_ash,
+    with_quantities,
+    with_temperature,
+    with_titrator,
+)
 from adm1opt.adm1da.parameters import DEFAULTS, ZERO_CELSIUS
 from adm1opt.adm1da.processes import PROCESSES
 from adm1opt.adm1da.species import BIOMASS, LIQUID, PARTICULATE, STATES
@@ -86,6 +93,7 @@ def build_model(plant: Plant, form: Dae, parameters: tuple[Parameter, ...] = (),
         for name, s in plant.sensors.items()
     )
     form = form if plant.titrator is None else with_titrator(form)
+    form = with_quantities(form, plant.quantities)
     form = with_ash(form) if tank.ash == "feeds" and "ash" not in form.states else form
     form = with_temperature(form) if tank.logged_temperature and "temperature_c" not in form.states else form
     if factors := tuple(pair for pair in plant.learned.items() if f"f_{pair[0]}" in form.inputs):

@@ -55,7 +55,7 @@ def build_problem(plant: Plant, log: Log, *, causal: bool = False, pool: bool = 
         model = build_estimation_model(plant, readings)
     empty = Gaussian(np.zeros(0), np.zeros((0, 0)))
     system = DigesterSystem.from_plant(plant, log)
-    return Problem(model, empty, schedule, readings, -LEAD, times, zero=log.times[0], system=system)
+    return Problem(model, empty, schedule, readings, -LEAD, times, zero=log.times[0], system=system, trusted=True)
 
 
 def get_default_initialiser(system: System) -> Initialiser:

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from adm1opt.adm1da.species import BASE_OF, BLOCKS, STATES, get_plain_name, get_unit
+from adm1opt.adm1da.quantities import get_unit
+from adm1opt.adm1da.species import BASE_OF, BLOCKS, STATES, get_plain_name
 from adm1opt.arrays import Array, Float
 from adm1opt.dae.data import Readings, Schedule
 from adm1opt.digester.indicators import compute_indicators
@@ -48,8 +49,6 @@ class DigesterSystem(System):
 
     plant: Plant
     log: Log | None
-
-    checks_data: ClassVar[bool] = True
 
     @classmethod
     def from_plant(cls, plant: Plant, log: Log | None = None) -> Self:

@@ -11,7 +11,8 @@ import pandas as pd
 
 from adm1opt.adm1da.feedstock import GAS_YIELDS
 from adm1opt.adm1da.parameters import ZERO_CELSIUS
-from adm1opt.adm1da.species import GAS_FLOWS, UNITS
+from adm1opt.adm1da.quantities import QUANTITIES
+from adm1opt.adm1da.species import GAS_FLOWS
 from adm1opt.arrays import Array, Bool, Float
 from adm1opt.dae.data import Quality, Readings, Schedule
 from adm1opt.digester.indicators import degradable_cod, doses
@@ -26,8 +27,6 @@ _MAX_LOADING = 60.0  # kg of degradable COD/(m³·d)
 _CODE_FACTOR = 30.0  # a value is an error code if it is this many times the feed's usual rate,
 _CODE_VOLUMES = 0.15  # and brings this many liquid volumes
 
-# The sensors' levels, in the model's units. Typical readings below these are a fraction, or in a larger unit.
-_MIN_LEVELS = {"pH": 3.0, "CH4": 1.0, "CO2": 1.0, "TS": 0.2, "VS": 0.15, "TAC": 0.1, "NH4_N": 0.01}
 # A digester is sour if a fifth of any sensor's readings are beyond these.
 _SOUR_BELOW = {"pH": 6.5, "CH4": 35}
 _SOUR_ABOVE = {"VFA": 8, "acetate": 8, "FOS": 8, "FOS_TAC": 1.5, "FOS_TAC_titrated": 1.5}
@@ -147,12 +146,12 @@ def _check_sensors(plant: Plant, log: Log, screened: Readings) -> Iterator[str]:
     for name, values in convert_readings(plant, screened, screened.quality != Quality.ZERO).items():
         sensor = plant.sensors[name]
         quantity = sensor.measures
-        low = -np.inf if is_sour and quantity == "TAC" else _MIN_LEVELS.get(quantity, -np.inf)
+        low = -np.inf if is_sour and quantity == "TAC" else QUANTITIES[quantity].least_level
         _, high = possible_range(plant, quantity)
         # Some of the readings may be error codes, so it takes nearly all.
         if len(values) > 2 and np.mean((values < low) | (values > high)) > 0.9 and np.ptp(values) > 0:
             yield (
-                f"{name} reads about {np.median(values):.4g} {UNITS[quantity]}, which no such digester does; "
+                f"{name} reads about {np.median(values):.4g} {QUANTITIES[quantity].unit}, which no such digester does; "
                 f"check its unit ({sensor.unit or 'none'}) and its column in {plant.source}"
             )
         elif quantity in GAS_FLOWS and (gas := screened[is_good & (screened.sensor == log.sensors.index(name))]):

@@ -11,7 +11,8 @@ import pandas as pd
 from pydantic import ValidationError
 
 from adm1opt.adm1da.feedstock import GAS_YIELDS, degradable_content
-from adm1opt.adm1da.species import GAS_FLOWS, ORGANIC, STATES, UNITS
+from adm1opt.adm1da.quantities import QUANTITIES
+from adm1opt.adm1da.species import GAS_FLOWS, ORGANIC, STATES
 from adm1opt.drafting.entries import (
     Entry,
     drop_rejected,
@@ -38,18 +39,6 @@ _MIN_RETENTION_DAYS = 3.0  # a faster feed would wash the digester out
 # The units that a gas flow may be in, from the commonest on.
 _GAS_UNITS = ("m3/d", "m3/h", "L/h", "L/d", "ft3/min")
 _US_GAS_UNITS = ("ft3/min", "ft3/d")
-# The range of medians that working digesters have, in the model's units.
-_USUAL_LEVELS = {
-    "pH": (5.5, 9),
-    "CH4": (25, 85),
-    "CO2": (10, 70),
-    "TS": (0.3, 25),
-    "VS": (0.2, 20),
-    "TAC": (0.5, 40),
-    "NH4_N": (0.05, 12),
-    **dict.fromkeys(("FOS_TAC", "FOS_TAC_titrated"), (0.005, 3)),
-    **dict.fromkeys(("VFA", "FOS", "acetate", "propionate"), (0, 40)),
-}
 _OTHER_UNITS = {"kg/m3": "mg/L", "%": "-"}  # what a column without a unit may be in, if the model's does not fit
 _TITRATED = {"VFA": "FOS", "FOS_TAC": "FOS_TAC_titrated"}  # what a titrator gives for each true quantity
 _ANALYSES = {"S_ac": "acetate", "S_pro": "propionate", "S_IN": "NH4_N"}  # what a laboratory gives for each state
@@ -192,8 +181,8 @@ def _guess_sensor(entry: Entry, feeds: Sequence[Entry]) -> None:
     if is_like(heading.unit, "m3/d", "m3") or (not heading.unit and typical > 100):
         quantity = {"CH4": "Q_ch4", "CO2": "Q_co2"}.get(quantity, quantity)
     entry.keys = {"measures": quantity}
-    model_unit = UNITS[quantity]
-    low, high = _USUAL_LEVELS.get(quantity, (0, np.inf))
+    model_unit = QUANTITIES[quantity].unit
+    low, high = QUANTITIES[quantity].usual or (0, np.inf)
     if model_unit and not heading.unit:
         entry.notes.append(_UNIT_GUESSED)
     if quantity in GAS_FLOWS:
@@ -210,7 +199,7 @@ def _guess_sensor(entry: Entry, feeds: Sequence[Entry]) -> None:
     except ValidationError as error:
         entry.reject(describe_error(error))
     else:
-        if not level and quantity in (*GAS_FLOWS, *_USUAL_LEVELS):
+        if not level and (quantity in GAS_FLOWS or QUANTITIES[quantity].usual):
             entry.reject("it is always zero")
         if not low <= level <= high:
             hint = "; it may be a share of TS" if quantity == "VS" and level < 100 else ""
@@ -229,7 +218,7 @@ def _check_basis(entry: Entry, quantity: str) -> None:
     """Reject a concentration that may count another substance than its quantity does."""
     heading = entry.heading
     if quantity in STATES and is_like(heading.unit, "kg/m3") and not heading.is_cod:
-        counted = "COD" if UNITS[quantity] == "kg/m3" else "kmol"
+        counted = "COD" if QUANTITIES[quantity].unit == "kg/m3" else "kmol"
         entry.reject(f"{quantity} counts {counted}, but this may be the mass that an analysis gives")
         entry.keys["measures"] = _ANALYSES.get(quantity, quantity)
     if heading.is_cod and quantity not in ORGANIC:

@@ -10,7 +10,7 @@ DIGESTER = r"\w*(?:digester|fermenter|rea[ck]tor|faulturm|faulbehaelter|faulschl
 _ACIDS = r"t?vf?as?|ffs|(volatile |organic )?(fatty )?acids|(fett|gesamt)?saeuren"
 _ALKALINITY = r"tac|tic|ta|alk|alkalinit\w+|(saeure|puffer)kapazitaet"
 # What a sensor may measure, and the words for it.
-QUANTITIES = {
+QUANTITY_WORDS = {
     TEMPERATURE: rf"\w*temp(eratur\w*)?|^t$|^t ({DIGESTER})( ?\d)?$|^({DIGESTER}) ?\d? t$",
     "FOS_TAC_titrated": r"fos ?(to |zu )?tac|voa ?tic",
     "FOS_TAC": rf"({_ACIDS}) ?(to )?({_ALKALINITY})",
@@ -136,9 +136,10 @@ ELSEWHERE = {
 UNMODELLED = {
     "it is a pressure, and the model takes that as constant": r"pressure|gas press|\w*druck",
     "it is a level": r"(?<!ph )(?<!ch4 )(?<!co2 )(?<!vfa )(?<!methane )level|\w*fuellstand|niveau",
+    "the model's butyrate is both isomers together, which this may not be": r"\w*butyr\w+|\w*buttersaeure",
     "the model has no sensor for it": (
         r"h2s|o2|h2|n2|nh3(?! ?n\b)|free ammonia|oxygen|sauerstoff|\w*wasserstoff|hydrogen|[st]?cod(in|out)?|csb|bod5?|"
-        r"bsb5?|tkn|[tv]ss|redox|orp|conductivity|leitf\w+|\w*butyr\w+|\w*buttersaeure|\w*valer\w+|lact(ic|ate)|"
+        r"bsb5?|tkn|[tv]ss|redox|orp|conductivity|leitf\w+|\w*valer\w+|lact(ic|ate)|"
         r"milchsaeure|ia pa|partial|acetic propionic|power|\w*leistung|energy(?! beet)|\w*energie|strom\w*|price|"
         r"\w*preis|costs?|kosten|speed|drehzahl|run ?time|\w*laufzeit|betriebsstunden|humidity|rain\w*|status|"
         r"number of|anzahl|current"

@@ -20,7 +20,8 @@ from pyomo.network import Port
 import adm1opt.nlp.factory  # noqa: F401  This registers the solver, so that whoever has a flowsheet can solve it.
 from adm1opt.adm1da.analyses import VOLATILE_SHARE
 from adm1opt.adm1da.forms import EQUILIBRIUM
-from adm1opt.adm1da.species import GAS_FLOWS, OUTPUTS, TOTALS, get_unit
+from adm1opt.adm1da.quantities import get_unit
+from adm1opt.adm1da.species import GAS_FLOWS, OUTPUTS, TOTALS
 from adm1opt.arrays import Array, Float
 from adm1opt.dae.equations import Scalar, Values
 from adm1opt.digester.model import build_model, variables_at

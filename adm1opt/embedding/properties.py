@@ -17,14 +17,15 @@ from idaes.core import (
 )
 from idaes.core.util.initialization import fix_state_vars, revert_state_vars
 
-from adm1opt.adm1da.species import LIQUID, UNITS
+from adm1opt.adm1da.quantities import QUANTITIES
+from adm1opt.adm1da.species import LIQUID
 from adm1opt.arguments import check_mapping
 from adm1opt.errors import InputError, check_names
 
 COMPONENTS = (*LIQUID, "ash")
 FLOW_UNIT = pyo.units.m**3 / pyo.units.day
 _WATER = "H2O"  # It stands for the volume, which IDAES's own units would otherwise not balance.
-_MOLAR = [name for name in LIQUID if UNITS[name] == "kmol/m3"]
+_MOLAR = [name for name in LIQUID if QUANTITIES[name].unit == "kmol/m3"]
 
 if TYPE_CHECKING:  # IDAES's decorator makes these.
     SlurryProperties: Any

@@ -59,7 +59,7 @@ def resimulate(block: Any) -> Resimulation:
     if times:
         # The day just after 0 keeps the grid from being one point, if day 0 is all that the block has.
         grid = np.union1d(np.linspace(0, days.max(), int(_ROWS_PER_DAY * days.max()) + 2), [*days, 1e-9])
-        outputs = snapshot.run(get_rates(block, snapshot.feed, times, grid[1:])[None], grid)
+        outputs = snapshot.simulate(get_rates(block, snapshot.feed, times, grid[1:])[None], grid)
         table = pd.DataFrame({name: plans[0] for name, plans in outputs.items()}, grid)
     else:
         table = pd.DataFrame(snapshot.find_steady_outputs(get_rates(block, snapshot.feed, times, days)[0]), days)

@@ -125,7 +125,15 @@ class Snapshot:
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any], source: str) -> Self:
-        """Rebuild a snapshot from the result of `to_dict`. Messages about its plant name the `source`."""
+        """Rebuild a snapshot from plain data.
+
+        Args:
+            data: the result of `to_dict`.
+            source: what messages about its plant call the data.
+
+        Returns:
+            The snapshot.
+        """
         plant = Plant.from_dict(data["plant"], source=source)
         return cls(plant, data["state"], data["feed"], data["time"] and pd.Timestamp(data["time"]))
 
@@ -157,7 +165,7 @@ class Snapshot:
         """
         indexed = is_series(t)
         times = [] if t is None else list(t) if indexed else [t]
-        days = [checked_days(time, "t, in days,") for time in times]
+        days = [check_days(time, "t, in days,") for time in times]
         if t is not None and not (days and days[-1] > 0 and (np.diff(days) > 0).all()):
             raise InputError("t should be days that increase, and end after 0")
         b = pyo.Block(concrete=True)
@@ -165,7 +173,7 @@ class Snapshot:
         with single_threaded():
             add_feeds(b, self.feed, {**({} if feed is None else feed), **more}, times)
             if times:
-                add_dynamic_equations(b, self.plant, self.run, times, indexed, parse_days(element, "element"))
+                add_dynamic_equations(b, self.plant, self.simulate, times, indexed, parse_days(element, "element"))
             else:
                 add_steady_equations(b, self.plant, self.find_steady_outputs)
         return b
@@ -180,7 +188,7 @@ class Snapshot:
         """The factors that turn the feeds' rates into m³/d."""
         return np.array([feed.to_m3 for feed in self.plant.feeds.values()])
 
-    def run(
+    def simulate(
         self, rates: Float[Array, "plans #intervals feeds"], days: Float[Array, "*plans times"]
     ) -> dict[str, Float[Array, "plans times"]]:
         """Simulate several feed plans from this state.
@@ -245,7 +253,7 @@ class Origin(NamedTuple):
     indexed: bool
 
 
-def checked_days(days: Any, name: str) -> float:
+def check_days(days: Any, name: str) -> float:
     """Return a number of days from a snapshot as a float, or raise `InputError` if it is negative or too far ahead."""
     return check_number(days, name, least=0, most=MAX_FORECAST_DAYS)
 

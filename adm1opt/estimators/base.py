@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
 from functools import partial
@@ -15,7 +15,9 @@ from adm1opt.digester.setup import build_problem, get_default_initialiser
 from adm1opt.errors import InputError
 from adm1opt.inference.causal import StepReport, make_causal_estimate
 from adm1opt.inference.estimate import Estimate
-from adm1opt.inference.initialiser import Initialiser, initialise
+from adm1opt.inference.initialiser import Initialiser, initialise, initialise_causal
+from adm1opt.inference.kalman import Incident
+from adm1opt.inference.layout import Trajectory, Uncertainty
 from adm1opt.inference.model import Model
 from adm1opt.inference.problem import Problem
 from adm1opt.inference.rts import report_progress
@@ -40,8 +42,8 @@ class Estimator(Settings, ABC):
     To add one, set `method` and write `_solve`. See `docs/architecture.md`.
 
     Attributes:
-        limit: the FOS/TAC whose exceedance is reported as `alarm_probability`. For a user's own model it applies to
-            that model's `alarm`, in its unit.
+        limit: the FOS/TAC whose exceedance is reported as `alarm_probability`. A user's own model has its own
+            `alarm_limit`.
         max_misfit: an estimate fails if it misses a sensor by more standard deviations than this, RMS.
         initialiser: how the prior is found. By default that is `HistorySearch` for a plant, and the problem's own prior
             for any other model.
@@ -58,6 +60,7 @@ class Estimator(Settings, ABC):
     progress: Progress = setting(silent, check_function, hidden=True)
 
     method: ClassVar[str]  # Its name in results, commands and files.
+    _find_prior = staticmethod(initialise)
 
     def estimate(self, plant: Plant, log: Log) -> Estimate:
         """Estimate a plant's states and parameters from its log.
@@ -103,14 +106,41 @@ class Estimator(Settings, ABC):
             SolverError: if no estimate is found, or the best one misses the readings.
         """
         with single_threaded():
-            return self._solve(self._initialise(check_type(problem, "problem", Problem)))
+            return self._solve(self.initialise(problem))
+
+    def initialise(self, problem: Problem) -> Problem:
+        """Find a problem's prior, as `solve` does first. One that another estimator has found serves again if it can.
+
+        Args:
+            problem: as for `solve`.
+
+        Returns:
+            The problem with its `prior` and `mixture`, and whatever its noise policy has chosen.
+
+        Raises:
+            InputError, SolverError: as for `solve`.
+        """
+        check_type(problem, "problem", Problem)
+        problem = problem.replace(mixture=None) if self.initialiser else problem
+        with single_threaded():
+            return self._find_prior(problem, self._get_initialiser(problem.system), self.progress)
 
     @abstractmethod
     def _solve(self, problem: Problem) -> Estimate:
         """Solve a problem that has been initialised. Raise `SolverError` rather than return a failed estimate."""
 
-    def _initialise(self, problem: Problem) -> Problem:
-        return initialise(problem, self._get_initialiser(problem.system), self.progress)
+    def _make_estimate(
+        self,
+        problem: Problem,
+        trajectory: Trajectory,
+        uncertainty: Uncertainty,
+        statistics: Mapping[str, Any],
+        events: Sequence[Incident] = (),
+        once: float = math.inf,
+    ) -> Estimate:
+        """Label a whole-record solution, with its bands widened as the problem says, and check it by `check_fit`."""
+        fit = Estimate(self.method, problem, trajectory, problem.inflate(uncertainty), statistics, self.limit, events)
+        return fit.check_fit(self.max_misfit, once)
 
     def _get_initialiser(self, system: System) -> Initialiser:
         return self.initialiser or get_default_initialiser(system)
@@ -126,9 +156,21 @@ class OnlineEstimator(Estimator):
 
     records: ClassVar[Schema] = ()  # How its states are stored, as far as `inference.records` does not say.
     activity: ClassVar[str] = "filtering"  # What progress messages call its work.
+    _find_prior = staticmethod(initialise_causal)
 
     def setup(self, plant: Plant, log: Log, pool: bool = True) -> Problem:
-        """Build the problem that `estimate` solves, as `Estimator.setup` does. A run's fast rows are not pooled."""
+        """Build the problem that `estimate` solves, in which no reading is judged by a later one.
+
+        Args:
+            plant, log: as for `estimate`.
+            pool: whether fast rows are pooled. A run's are not.
+
+        Returns:
+            The problem. Its prior is empty until `solve` has the initialiser find it.
+
+        Raises:
+            InputError: as for `estimate`.
+        """
         return build_problem(plant, log, causal=True, pool=pool)
 
     def start(self, plant: Plant | Problem, log: Log | None = None, *, late: str | timedelta = LATE) -> Run:
@@ -155,7 +197,7 @@ class OnlineEstimator(Estimator):
 
     @abstractmethod
     def initial_state(self, problem: Problem) -> tuple[Problem, Any]:
-        """Return a problem with its prior, and the estimator's state at its start. See `online.protocol`."""
+        """Return an initialised problem, changed if need be, and the state at its start. See `online.protocol`."""
 
     @abstractmethod
     def make_iterator(self, model: Model, system: System, live: bool) -> StepIterator:
@@ -164,9 +206,6 @@ class OnlineEstimator(Estimator):
     def _summarise(self, problem: Problem, last: Any, reports: Sequence[StepReport]) -> dict[str, Any]:
         """Return an estimate's `statistics`, from the last state and all reports."""
         return {"status": "filtered", "steps": len(reports)}
-
-    def _initialise(self, problem: Problem) -> Problem:
-        return problem  # This is left to `initial_state`, which a run calls too.
 
     def _solve(self, problem: Problem) -> Estimate:
         problem, state = self.initial_state(problem)

@@ -31,7 +31,9 @@ def get_estimator_class(method: str) -> "type[Estimator]":
 def get_online_class(method: str) -> "type[Estimator]":
     """Import the class of a method that must be able to run beside a plant."""
     if method not in ONLINE:
-        raise InputError(f"the method {method!r:.40} does not run beside a plant; choose from {', '.join(ONLINE)}")
+        raise InputError(
+            f"the method {method!r:.40} is not one that runs beside a plant; choose from {', '.join(ONLINE)}"
+        )
     return get_estimator_class(method)
 
 

@@ -13,7 +13,6 @@ from adm1opt.inference.causal import StepReport
 from adm1opt.inference.estimate import Estimate
 from adm1opt.inference.gaussian import Gaussian, GaussianMixture, PriorComponent
 from adm1opt.inference.gaussian_sum import FilterBank, evidence_weights, failure_incident, make_report, run_bank
-from adm1opt.inference.initialiser import initialise_causal
 from adm1opt.inference.kalman import Incident, SigmaPointFilter, StepResult
 from adm1opt.inference.layout import Moments
 from adm1opt.inference.model import Model
@@ -90,7 +89,6 @@ class UKF(_Unscented, OnlineEstimator):
     method: ClassVar[str] = "ukf"
 
     def initial_state(self, problem: Problem) -> tuple[Problem, FilterBank]:
-        problem = initialise_causal(problem, self._get_initialiser(problem.system), self.progress)
         kalman = self._make_filter(problem.model, problem.system)
         return problem, FilterBank.from_problem(kalman, self._with_open_loop_start(problem, kalman), self.thorough)
 
@@ -162,8 +160,7 @@ class UKFSmoother(_Unscented):
         trajectory, uncertainty = problem.model.stack_moments(path)
         statistics = {"status": "smoothed", "steps": len(path) - 1, "evidence": evidences[0]}
         events = [failure_incident(0.0)] * (len(components) - len(passes)) + incidents[0]
-        fit = Estimate(self.method, problem, trajectory, problem.inflate(uncertainty), statistics, self.limit, events)
-        return fit.check_fit(self.max_misfit)
+        return self._make_estimate(problem, trajectory, uncertainty, statistics, events)
 
     def _smooth(self, kalman: SigmaPointFilter, problem: Problem, component: PriorComponent) -> _SmootherPass:
         prior, linearisation = component.beliefs

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 import pandas as pd
 
 from adm1opt.adm1da.processes import PROCESSES
-from adm1opt.adm1da.species import TITRATOR_OUTPUTS, UNITS
 from adm1opt.arguments import check_function, check_mapping, check_type
 from adm1opt.dae.terms import Network, Term
 from adm1opt.digester.setup import build_problem, get_default_initialiser
@@ -78,8 +77,7 @@ def learn(
         raise InputError(
             'learn needs a log from plant.read_log, and factors such as {"uptake_ac": ao.Network(["S_fa", "pH"])}'
         )
-    known = [name for name in UNITS if plant.titrator or name not in TITRATOR_OUTPUTS]
-    check_names([name for term in factors.values() for name in term.inputs], known, "quantity")
+    check_names([name for term in factors.values() for name in term.inputs], plant.quantities, "quantity")
     if plant.learned:
         plant = plant.updated(learned=dict.fromkeys(factors))
     terms: Mapping[str, Term] = {

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from adm1opt.adm1da.species import get_unit
+from adm1opt.adm1da.quantities import get_unit
 from adm1opt.arguments import Settings, check_choice, check_count, check_number, setting
 from adm1opt.dae.terms import Formula, Term
 from adm1opt.errors import InputError, SolverError, check_names, require_extra

@@ -44,7 +44,7 @@ class NoisePolicy:
             later one where the readings demand it.
         exempt: the entries of the point whose noise is never scaled.
         adaptive: whether estimators choose among the scales, set spikes aside, and widen their bands for a sensor that
-            they keep missing. If not, they take the noise and every reading as stated.
+            they keep missing. If not, they take the noise and every reading as stated, though MHE's `robust` holds.
 
     Raises:
         InputError: if the scales are not positive and increasing.
@@ -61,7 +61,8 @@ class NoisePolicy:
     def __post_init__(self) -> None:
         scales = check_array(self.scales, "scales").ravel()
         check_entries(np.diff(scales, prepend=0) > 0, scales, "scales", "above 0 and above the scale before it")
-        if not len(scales) or (len(scales) > 1 and not check_flag(self.adaptive, "adaptive")):
+        adaptive = check_flag(self.adaptive, "adaptive")
+        if not len(scales) or (len(scales) > 1 and not adaptive):
             raise InputError("scales should be one factor or, with adaptive=True, one or more")
         vars(self).update(scales=tuple(scales.tolist()), exempt=check_items(self.exempt, "exempt", str))
 

@@ -36,6 +36,8 @@ class Solve(NamedTuple):
 class StepReport:
     """The estimate at one time, and how the readings that ended then compared with their predictions.
 
+    The standard deviations of `expected` and `innovations` include the sensor's noise.
+
     Attributes:
         expected: the mean and standard deviation of each instrument's reading in this row, before the row is used.
         due: the readings that ended.
@@ -43,7 +45,7 @@ class StepReport:
         used: which of them were not set aside.
         nis: the normalised innovation squared of those.
         lost: whether the estimate has ceased to follow a sensor.
-        process_noise_std: the process noise that the estimator now assumes.
+        process_noise_std: the process noise that the estimator now assumes, if not the model's.
         solve: from moving-horizon estimation, how the solve went.
         outside: from the observer, whether an input is beyond its training.
         inflation: the factor that earlier misses have put on each standard deviation of `innovations`.
@@ -56,9 +58,9 @@ class StepReport:
     innovations: tuple[Float[Array, "due"], Float[Array, "due"]]
     used: Bool[Array, "due"]
     nis: float
-    lost: bool
-    process_noise_std: Float[Array, "point"]
-    incidents: list[Incident]
+    lost: bool = False
+    process_noise_std: Float[Array, "point"] | None = None
+    incidents: Sequence[Incident] = ()
     solve: Solve | None = None
     outside: bool | None = None
     inflation: Float[Array, "due"] | float = 1.0

@@ -70,6 +70,8 @@ class Estimate:
     solves: pd.DataFrame | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
+        if self.problem.model.alarm_limit is not None:
+            vars(self)["limit"] = self.problem.model.alarm_limit
         if not (np.isfinite(self.trajectory.outputs).all() and np.isfinite(self.uncertainty.outputs).all()):
             raise SolverError(f"{self.problem.source}: the estimate is not finite")
 
@@ -141,7 +143,7 @@ class Estimate:
             "std": half_width(value, std, model.logarithmic[rows]),
             "prior": model.nominal,
             "prior_std": half_width(model.nominal, unread, model.logarithmic[rows]),
-            "narrowing": std / unread,
+            "narrowing": np.divide(std, unread, out=np.ones_like(std), where=unread > 0),
             "informed": std < INFORMED * unread,
         }
         return pd.DataFrame(columns, pd.Index(model.parameter_names, name="parameter"))
@@ -234,7 +236,7 @@ class Estimate:
             plan: a table of feeds like the log's: a file, a DataFrame or a `Log`. For a user's own model it is a
                 `Schedule`, in the problem's days.
             feed: in place of a plan, constant rates by name. Each is in its feed's own unit, per day for an amount.
-                Feeds that are not named go on as they have lately.
+                Feeds that are not named go on as they have lately, and a user's own controls follow their schedule.
             days: how long that feed lasts. The default is 7, and the most is 366.
 
         Returns:

@@ -13,7 +13,7 @@ from scipy.linalg import lapack
 
 from adm1opt.arguments import check_array, check_entries
 from adm1opt.arrays import Array, Float, Int
-from adm1opt.errors import InputError
+from adm1opt.errors import InputError, SolverError
 
 _ROUNDING = 1e-6  # How far a correlation may be from a valid one.
 _NO_ROWS = np.zeros(0, dtype=int)
@@ -174,8 +174,11 @@ def _check_mean(mean: Float[Array, "n"]) -> Float[Array, "n"]:
 
 
 def lower_solve(lower: Float[Array, "n n"], right: Float[Array, "n ..."]) -> Float[Array, "n ..."]:
-    """Solve a linear system whose matrix is lower triangular."""
-    return lapack.dtrtrs(lower.T, right, lower=0, trans=1)[0]
+    """Solve a linear system whose matrix is lower triangular. Raise `SolverError` if that is singular."""
+    solution, info = lapack.dtrtrs(lower.T, right, lower=0, trans=1)
+    if info > 0:
+        raise SolverError(f"a covariance is singular: its entry {info - 1} has no uncertainty left")
+    return solution
 
 
 @dataclass(frozen=True)

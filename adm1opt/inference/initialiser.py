@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from adm1opt.arguments import Settings, check_type, setting
 from adm1opt.arrays import Array, Float
 from adm1opt.errors import InputError
 from adm1opt.inference.adaptive_noise import inflation_factor
@@ -31,7 +32,7 @@ class Initialiser(ABC):
     """
 
     @abstractmethod
-    def __call__(self, problem: Problem, until: float, progress: Progress = silent) -> GaussianMixture:
+    def __call__(self, problem: Problem, until: float, progress: Progress = silent) -> Gaussian | GaussianMixture:
         """Find the prior about the model's point at the problem's start.
 
         Args:
@@ -40,7 +41,7 @@ class Initialiser(ABC):
             progress: is told the stage of the work, and the share of it that is done.
 
         Returns:
-            The prior's components, the most probable first.
+            The prior. One that is too wide to be linearised at its mean, or has rival components, is a mixture.
 
         Raises:
             SolverError: if no prior can be found.
@@ -61,11 +62,11 @@ class Initialiser(ABC):
         Raises:
             SolverError: if no prior can be found.
         """
-        return self(problem, until, progress)
+        return _to_mixture(self(problem, until, progress), problem)
 
 
 @dataclass(frozen=True)
-class FixedPrior(Initialiser):
+class FixedPrior(Settings, Initialiser):
     """An initialiser that searches nothing. It suits a system whose state is known, as after an earlier estimate.
 
     Attributes:
@@ -73,8 +74,8 @@ class FixedPrior(Initialiser):
         linearisation: a narrower belief at which estimators linearise at first, if the prior is too wide for that.
     """
 
-    prior: Gaussian | None = None
-    linearisation: Gaussian | None = None
+    prior: Gaussian | None = setting(None, check_type, kind=Gaussian)
+    linearisation: Gaussian | None = setting(None, check_type, kind=Gaussian)
 
     def __call__(self, problem: Problem, until: float, progress: Progress = silent) -> GaussianMixture:
         """Return the one component, or raise `InputError` if it does not fit the problem's model."""
@@ -87,11 +88,12 @@ class FixedPrior(Initialiser):
 
 
 def initialise_causal(problem: Problem, initialiser: Initialiser, progress: Progress = silent) -> Problem:
-    """Return a problem with the prior that its first day gives, unless it has been initialised already."""
-    if problem.mixture:
+    """Return a problem with the prior that its first day gives, unless it has that already."""
+    until = _find_last_day(problem, CAUSAL_DAYS)
+    if problem.mixture and problem.mixture.until == until:
         return problem
-    mixture = initialiser.refine(problem, min(CAUSAL_DAYS, problem.schedule.edges[-1]), {}, progress)
-    return problem.replace(prior=mixture.best.prior, mixture=mixture)
+    mixture = initialiser.refine(problem, until, {}, progress)
+    return problem.replace(prior=mixture.best.prior, mixture=mixture, inflation={})
 
 
 def initialise(problem: Problem, initialiser: Initialiser, progress: Progress = silent) -> Problem:
@@ -100,11 +102,12 @@ def initialise(problem: Problem, initialiser: Initialiser, progress: Progress = 
     It has a prior and, if its noise policy is adaptive, the most probable level of process noise and its spikes set
     aside.
     """
-    if problem.mixture:
+    until = _find_last_day(problem, RECORD_DAYS)
+    if problem.mixture and problem.mixture.until == until:
         return problem
     result = problem
     for _ in range(2):  # Spikes may have misled the initialiser, so it is asked once more without them.
-        mixture = initialiser(result, min(RECORD_DAYS, problem.schedule.edges[-1]), progress)
+        mixture = _to_mixture(initialiser(result, until, progress), problem)
         result = problem.replace(prior=mixture.best.prior, mixture=mixture)
         if not problem.model.noise_policy.adaptive:
             break
@@ -124,6 +127,17 @@ def with_initial_guess(problem: Problem, progress: Progress = silent) -> Problem
         return problem
     start = problem.mixture.best.linearisation if problem.mixture else problem.prior
     return problem.replace(guess=smooth(problem.replace(prior=start), advance=partial(progress, "smoothing"))[0])
+
+
+def _find_last_day(problem: Problem, days: float) -> float:
+    """Return the day on which the first so many `days` of a problem end."""
+    return min(max(problem.start, 0) + days, max(problem.schedule.edges[-1], problem.times[-1]))
+
+
+def _to_mixture(found: Gaussian | GaussianMixture, problem: Problem) -> GaussianMixture:
+    if isinstance(found, GaussianMixture):
+        return found
+    return FixedPrior(check_type(found, "what an initialiser returns", Gaussian))(problem, -np.inf)
 
 
 class _NoiseTrial(NamedTuple):

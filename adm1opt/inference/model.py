@@ -149,7 +149,8 @@ class Model:
         noise: for each of the DAE's coordinates, the standard deviation of its random walk after one day. It is
             relative for a positive one. A state that has a stand-in shares its noise, under either name.
         noise_policy: how far estimators may doubt that noise and the readings. By default they take both as stated.
-        alarm: the output whose chance of exceeding an estimator's `limit` is reported as `alarm_probability`.
+        alarm, alarm_limit: an output, and the value in its unit whose exceedance is reported as `alarm_probability`.
+            A plant's model leaves that value to the estimator's `limit`.
         explicit: a closed-form solution of the algebraic equations, if there is one.
         default_controls: the values of the last controls, for rows that give only the others.
         untraced: whether `bind` is called directly, because it is needed too seldom to pay for tracing it.
@@ -174,6 +175,7 @@ class Model:
     noise: Mapping[str, float] = field(default_factory=dict)
     noise_policy: NoisePolicy = field(default_factory=NoisePolicy)
     alarm: str | None = None
+    alarm_limit: float | None = None
     explicit: ExplicitForm | None = None
     default_controls: tuple[float, ...] = ()
     untraced: bool = False
@@ -182,6 +184,9 @@ class Model:
         dae = check_type(self.dae, "dae", Dae)
         check_function(self.bind, "bind")
         check_type(self.noise_policy, "noise_policy", NoisePolicy)
+        if self.alarm_limit is not None:
+            check_type(self.alarm, "alarm, the output that alarm_limit is about,", str)
+            check_number(self.alarm_limit, "alarm_limit", above=0 if self.alarm in dae.positive else None)
         vars(self).update(
             controls=check_items(self.controls, "controls", str),
             parameters=check_items(self.parameters, "parameters", Parameter),

@@ -18,7 +18,7 @@ from adm1opt.inference.gaussian import Gaussian, GaussianMixture
 from adm1opt.inference.layout import Layout, Trajectory, Uncertainty
 from adm1opt.inference.model import Model
 from adm1opt.inference.system import System, check_schedule
-from adm1opt.times import to_microseconds
+from adm1opt.times import parse_time, round_to_microseconds, to_microseconds
 
 INSTANT = 1e-7  # In days. A row must come after its problem's start, if only by this much.
 _MAX_STEP = 1 / 8  # In days. Process noise and averaged readings are resolved at least this finely.
@@ -78,7 +78,7 @@ class Problem:
         readings: what the instruments read.
         start: the day of the prior. If a time or a reading falls on it, it is moved an instant back.
         times: the days at which the estimate is wanted.
-        guess: where an iterative solver may begin.
+        guess: where an iterative solver may begin. One that is not on the problem's grid is left unused.
         zero: the date and time of day 0. With it, results are labelled by date and not by day.
         system: what estimators need to know besides the model. It is filled in from the model.
         mixture: the prior's components, once an `Initialiser` has found them.
@@ -120,26 +120,43 @@ class Problem:
     trusted: InitVar[bool] = False
 
     def __post_init__(self, trusted: bool) -> None:
-        if self.system is not _UNSET and (trusted or self.system.checks_data):
-            return
         if not trusted:
             self._check()
-        vars(self).update(system=System.from_model(self.model, self.schedule.rel_std[-1]), mixture=None)
+        if not trusted or self.system is _UNSET:
+            vars(self).update(system=System.from_model(self.model, self.schedule.rel_std[-1]))
 
     def _check(self) -> None:
+        if self.system is not _UNSET and type(self.system) is not System:
+            raise InputError(
+                "a plant's problem cannot be changed: set it up from another plant or log, and for another prior give "
+                "the estimator an initialiser"
+            )
         model = check_type(self.model, "model", Model)
         model.check_equations()
+        if model.alarm and model.alarm_limit is None:
+            raise InputError(f"the model's alarm needs an alarm_limit, in the unit of {model.alarm}")
         start = check_number(self.start, "start")
         times = _check_times(self.times, start)
         readings = _check_readings(self.readings, model, start)
         if (days := readings.end.max(initial=times[-1]) - start) > _MAX_DAYS:
             raise InputError(f"the problem lasts {days:g} days, and the limit is {_MAX_DAYS:,}; is its time in days?")
+        schedule = check_schedule(check_type(self.schedule, "schedule", Schedule), model.controls)
+        zero = None if self.zero is None else parse_time(self.zero, getattr(self.zero, "tzinfo", None), "zero")
+        if zero:  # Dates are kept to the microsecond, and a result's own times must lead back to its days.
+            start = float(round_to_microseconds(start))
+            times = np.unique(round_to_microseconds(times))
+            rounded = {name: round_to_microseconds(getattr(readings, name)) for name in ("start", "end", "arrival")}
+            readings = replace(readings, **rounded)
+            schedule = replace(schedule, edges=round_to_microseconds(schedule.edges)).validate()
         # Estimators report and take readings at the ends of steps, so what falls on the start needs a step before it.
         if times[0] == start or (readings.end == start).any():
             start -= max(_FIRST_STEP, 1000 * math.ulp(start))
         prior = _check_prior(self.prior, model)
-        schedule = check_schedule(check_type(self.schedule, "schedule", Schedule), model.controls)
-        vars(self).update(prior=prior, schedule=schedule, readings=readings, start=start, times=times)
+        vars(self).update(prior=prior, schedule=schedule, readings=readings, start=start, times=times, zero=zero)
+        # What an estimator has found for other parts, before `dataclasses.replace`, does not hold for these.
+        vars(self).update(mixture=None, inflation={})
+        if self.guess and self.guess.points.shape != (len(self.grid), len(prior.mean)):
+            vars(self).update(guess=None)
 
     @property
     def source(self) -> str:
@@ -168,7 +185,7 @@ class Problem:
         return self.steps.edges
 
     def replace(self, **parts: Any) -> Self:
-        """Return this problem with other parts, which are not checked. `dataclasses.replace` checks them."""
+        """Return this problem with other parts, unchecked, for estimators. Users have `dataclasses.replace`."""
         return replace(self, **parts, trusted=True)
 
     def cut_before(self, start: float) -> Self:

@@ -1,6 +1,7 @@
 """How the types that estimators share are stored. Each format's schema begins with these records."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 
 from adm1opt.archive import Record
 from adm1opt.dae.data import Readings, Schedule
@@ -40,6 +41,7 @@ def list_axis_names(model: Model) -> dict[str, tuple[str, ...]]:
     """Return the names along the axes of a model's stored arrays. A file keeps them under `names`."""
     return {
         "point": model.point_names,
+        "logarithms": tuple(compress(model.point_names, model.logarithmic)),
         "variables": model.dae.variables,
         "controls": model.controls,
         "outputs": model.output_names,

@@ -7,7 +7,7 @@ DAE. The digester overrides them in `adm1opt.digester.system`.
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -65,8 +65,6 @@ class System:
     key_outputs: tuple[str, ...]
     source: str = "the problem"
     missing_codes: tuple[float, ...] = ()
-
-    checks_data: ClassVar[bool] = False  # Whether its problems come from data that have been checked already.
 
     @classmethod
     def from_model(cls, model: Model, rel_std: Float[Array, "controls"]) -> Self:

@@ -65,7 +65,7 @@ _SCHEMA = (
     *RECORDS,
     Record("Basis", RunConfig, "first zone late opening prior start"),
     Record("Done", RunHistory, "journal states reports"),
-    Record("Journal", Journal, "feeder readings times waiting"),
+    Record("Journal", Journal, "feeder readings times waiting start"),
     Record("Feeder", Feeder, "schedule row waiting told:last_told renewal"),
     Record("Kept", RetainedRows, "columns instants values"),
 )

@@ -31,12 +31,14 @@ class Journal:
     Attributes:
         times: the days of the rows.
         waiting: the last row's averages whose period runs to the next row, with NaN for none.
+        start: the day on which the period before the first row begins. An average from before day 0 is not used.
     """
 
     feeder: Feeder
     readings: Readings
     times: Float[Array, "rows"]
     waiting: Sensors
+    start: float = -1.0
 
     @classmethod
     def from_data(cls, system: System, schedule: Schedule, readings: Readings, times: Float[Array, "rows"]) -> Self:
@@ -94,9 +96,8 @@ class Journal:
     def trim(self, time: float, readings_after: float) -> Self:
         """Drop what a run from the day `time` on has no need of, and the readings that end by `readings_after`."""
         times = self.times[max(int(np.searchsorted(self.times, time)) - 1, 0) :]
-        return type(self)(
-            self.feeder.trim(time), self.readings[self.readings.end > readings_after], times, self.waiting
-        )
+        readings = self.readings[self.readings.end > readings_after]
+        return replace(self, feeder=self.feeder.trim(time), readings=readings, times=times)
 
     def cut_after(self, time: float) -> Self:
         """Drop the rows after the day `time`."""
@@ -113,7 +114,8 @@ class Journal:
         """Add an empty row, which ends the periods that were waiting for it."""
         last = self.times[-1]
         feeder = self.feeder.advance(system, last, time)
-        journal = type(self)(feeder, self.readings, np.append(self.times, time), np.full_like(self.waiting, np.nan))
+        times = np.append(self.times, time)
+        journal = replace(self, feeder=feeder, times=times, waiting=np.full_like(self.waiting, np.nan))
         return journal._with_readings(system, self.waiting, last, last)
 
     def _with_readings(self, system: System, values: Sensors, time: float, arrival: float) -> tuple[Self, float]:
@@ -138,7 +140,7 @@ class Journal:
         if channel.stamp == "start":
             following = next(iter(self.times[self.times > time]), math.nan)
             return time, float(round_to_microseconds(time + channel.period)) if channel.period else following
-        preceding = self.times[self.times < time].max(initial=-1.0)
+        preceding = self.times[self.times < time].max(initial=self.start)
         return float(round_to_microseconds(time - channel.period)) if channel.period else preceding, time
 
 

@@ -79,10 +79,10 @@ class Now:
 
     @property
     def alarm_probability(self) -> float:
-        """The probability that FOS/TAC, or the `alarm` of a user's own model, is above the estimator's `limit`."""
+        """The probability that FOS/TAC, or the `alarm` of a user's own model, is above its limit."""
         if not (name := self.estimate.alarm_quantity):
-            raise InputError("this model has no alarm; name an output as the Model's alarm")
-        return float(self.estimate.probability(name, above=self._limit).iloc[0])
+            raise InputError("this model has no alarm; give the Model an alarm and an alarm_limit")
+        return float(self.estimate.probability(name, above=self.estimate.limit).iloc[0])
 
     @property
     def nis(self) -> float:

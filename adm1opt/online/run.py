@@ -68,14 +68,14 @@ class Run:
         if problem.times[0] < 0:
             raise InputError(f"a run counts its days from 0 on, but this problem has the time {problem.times[0]:g}")
         with single_threaded():
-            problem, state = estimator.initial_state(problem)
+            problem, state = estimator.initial_state(estimator.initialise(problem))
         system = problem.system.without_data()
         journal = Journal.from_data(system, problem.schedule, problem.readings, problem.times)
         first, zone = (None, None) if problem.zero is None else encode_time(problem.zero)
         opening = problem.readings[problem.readings.end <= CAUSAL_DAYS]
         config = RunConfig(first, zone, late_days, opening, problem.prior, problem.start)
         run = cls(Checkpoint(estimator, problem.model, system, config, RunHistory(journal, (state,), ())))
-        run._rerun(replace(journal, times=journal.times[:rows]), problem.start)
+        run._rerun(replace(journal, times=journal.times[:rows], start=problem.start), problem.start)
         return run
 
     @property
@@ -216,6 +216,7 @@ class Run:
         reports = []
         with single_threaded():
             for state, report in self._iterate(self._make_problem(journal), states[-1], now):
+                assert state.time > states[-1].time, "an estimator must skip the steps up to its state's time"
                 if state.time > before:
                     reports.append(report)
                 if rows[np.searchsorted(rows, state.time)] == state.time:

@@ -11,6 +11,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from adm1opt.adm1da.parameters import DEFAULTS
 from adm1opt.adm1da.processes import PROCESSES
+from adm1opt.adm1da.quantities import QUANTITIES
 from adm1opt.adm1da.species import TITRATOR_OUTPUTS
 from adm1opt.arrays import Array, Float
 from adm1opt.errors import check_names
@@ -329,6 +330,14 @@ class Plant(Section):
         return "FOS_TAC" if self.titrator is None else "FOS_TAC_titrated"
 
     @property
+    def quantities(self) -> tuple[str, ...]:
+        """The measurable quantities that its model works out. Some are worked out only where a sensor needs them."""
+        measured = {sensor.measures for sensor in self.sensors.values()}
+        absent = {name for name, quantity in QUANTITIES.items() if quantity.formula} - measured
+        absent.update(() if self.titrator else TITRATOR_OUTPUTS)
+        return tuple(name for name in QUANTITIES if name not in absent)
+
+    @property
     def _key_paths(self) -> dict[str, tuple[str, ...]]:
         """The keys that lead through the plant file to each value that can be estimated."""
         return {
@@ -396,6 +405,8 @@ class Plant(Section):
         for table, name in quantities:
             if name in TITRATOR_OUTPUTS and self.titrator is None:
                 raise ValueError(f"{table}: {name} depends on a titrator's offset, but no sensor measures FOS")
+            if name not in self.quantities:
+                raise ValueError(f"{table}: {name} is worked out only for a plant that has a sensor for it")
         if clashes := self.conditions.keys() & self.feeds.keys():
             raise ValueError(f"feeds.{min(clashes)}: that is the name of a logged condition; choose another")
         for name, entry in (*self.controls.items(), *self.sensors.items()):

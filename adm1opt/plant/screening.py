@@ -11,22 +11,12 @@ import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
-from adm1opt.adm1da.species import GAS_FLOWS, STRONG_IONS, TITRATOR_OUTPUTS
+from adm1opt.adm1da.quantities import QUANTITIES
+from adm1opt.adm1da.species import GAS_FLOWS
 from adm1opt.arrays import Array, Bool, Float, Int
 from adm1opt.dae.data import SPIKE_SIGMAS, WEEK, Quality, Readings
 from adm1opt.plant.plant import Plant
 
-# The values that each quantity can have, in the model's units. A gas flow is in liquid volumes a day.
-_POSSIBLE = {
-    "pH": (3, 11),
-    "TAC": (-60, 100),
-    **dict.fromkeys((*GAS_FLOWS, "NH4_N"), (0, 30)),
-    **dict.fromkeys(("TS", "VS"), (0, 60)),
-    **dict.fromkeys(("CH4", "CO2", "VFA", "FOS", "acetate", "propionate"), (0, 100)),
-    **dict.fromkeys(("FOS_TAC", "FOS_TAC_titrated"), (0, 900)),
-    **dict.fromkeys(STRONG_IONS, (-10, 10)),
-}
-_NEVER_ZERO = ("pH", "CH4", "CO2", "TS", "VS", "TAC", "NH4_N", *TITRATOR_OUTPUTS)
 _LEVEL_WINDOW = 7  # readings whose median is the level before the next one
 _MAX_HISTORY = 200  # earlier readings, or runs of one value, that a fault is judged against
 _EPISODE_GAP = pd.Timedelta(days=1.5)  # a longer time without faulty readings ends an episode
@@ -78,7 +68,7 @@ def screen_readings(plant: Plant, readings: Readings, hindsight: bool = False) -
         low, high = possible_range(plant, sensor.measures)
         margin = SPIKE_SIGMAS * sensor.std / scale
         quality = np.where((value < low - margin) | (value > high + margin), Quality.IMPOSSIBLE, Quality.GOOD)
-        if sensor.measures in _NEVER_ZERO:
+        if QUANTITIES[sensor.measures].never_zero:
             quality[raw == 0] = Quality.ZERO
         noise = np.hypot(sensor.std, sensor.rel_std * raw) / scale
         series = _SensorSeries(sensor.measures, readings.end[rows], value, noise, quality)
@@ -100,7 +90,7 @@ def screen_readings(plant: Plant, readings: Readings, hindsight: bool = False) -
 
 def possible_range(plant: Plant, quantity: str) -> tuple[float, float]:
     """Return the lowest and the highest value that a quantity can have in a plant, in the model's unit."""
-    low, high = _POSSIBLE.get(quantity, (0, 1000))
+    low, high = QUANTITIES[quantity].possible
     return low, high * plant.digester.liquid_volume_m3 if quantity in GAS_FLOWS else high
 
 

@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 
 from adm1opt.adm1da.forms import KINETIC
-from adm1opt.adm1da.species import REPORTED, STRONG_IONS, UNITS
+from adm1opt.adm1da.quantities import QUANTITIES
+from adm1opt.adm1da.species import REPORTED, STRONG_IONS
 from adm1opt.arrays import Array, Float
 from adm1opt.errors import InputError
 from adm1opt.inference.estimate import Estimate
@@ -76,7 +77,7 @@ class MethodResult:
 
 def read_result_table(source: Source, plant: Plant) -> pd.DataFrame:
     """Read a result table by the rules for logs, or raise `InputError` if it lacks a usable value of any state."""
-    optional = [*UNITS, *(f"{name}_estimated" for name in plant.feeds), *(f"{s}_predicted" for s in plant.sensors)]
+    optional = [*QUANTITIES, *(f"{name}_estimated" for name in plant.feeds), *(f"{s}_predicted" for s in plant.sensors)]
     optional += ["temperature_c", *(f"{name}.wander" for name in plant.sensors)]
     optional += [*(f"{name}_std" for name in optional), "causal"]
     form = LogFormat(zone=plant.log.zone)

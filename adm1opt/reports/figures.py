@@ -11,7 +11,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from adm1opt.adm1da.species import STATES_BY_BLOCK, STRONG_IONS, get_plain_name, get_unit
+from adm1opt.adm1da.quantities import get_unit
+from adm1opt.adm1da.species import STATES_BY_BLOCK, STRONG_IONS, get_plain_name
 from adm1opt.digester.system import make_title
 from adm1opt.plots import BLUE, GREY, draw_band, draw_readings, draw_truth, label_axes
 from adm1opt.schema.sections import Sensor

@@ -12,7 +12,8 @@ from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, field_
 
 from adm1opt.adm1da.gas import NORMAL_BAR, vapour_pressure
 from adm1opt.adm1da.parameters import KINETICS, ZERO_CELSIUS
-from adm1opt.adm1da.species import GAS_FLOWS, UNITS
+from adm1opt.adm1da.quantities import QUANTITIES
+from adm1opt.adm1da.species import GAS_FLOWS
 from adm1opt.dae.equations import NUMPY
 from adm1opt.dae.terms import Term
 from adm1opt.errors import check_names
@@ -33,20 +34,6 @@ from adm1opt.schema.documents import (
     respell_keys,
 )
 
-# The error of a sensor whose file states none: `std` in the quantity's model unit, and `rel_std`.
-_TYPICAL_ERRORS = {
-    "pH": (0.05, 0.0),
-    **dict.fromkeys(("CH4", "CO2"), (1.0, 0.0)),
-    **dict.fromkeys((*GAS_FLOWS, "TS", "VS", "TAC", "NH4_N"), (0.0, 0.05)),
-}
-_OTHER_ERROR = (0.0, 0.1)
-# The substance that each analysis is stated as: its spellings in a unit, and its kg per kmol (for TAC, per keq).
-_BASES = {
-    **dict.fromkeys(("VFA", "FOS", "acetate"), ("HAc(?:[- ]?eq|äq)?|Ac|CH3COOH", 60.0)),
-    "propionate": ("HPr", 74.0),
-    "TAC": ("CaCO[3₃]", 50.0),
-    "NH4_N": ("(?:NH4-)?N", 14.0),
-}
 _DIGESTATE_DENSITY = 1000.0  # kg/m³, as the model takes it
 
 # The context of the validation is the folder in which substrate files are looked for.
@@ -180,14 +167,14 @@ class Sensor(SeriesSection):
     @cached_property
     def scale(self) -> float:
         """The reading per model unit of the quantity, if gas is dry and at the digester's reference conditions."""
-        model_unit = UNITS[self.measures]
+        model_unit = QUANTITIES[self.measures].unit
         unit = self.unit
         # The kinds of unit that the quantity may be logged in, and what one of each is in the model's unit.
         sizes = {"m3" if self.is_amount else model_unit: 1.0}
         if self.measures in ("TS", "VS"):
             sizes["kg/m3"] = 100 / _DIGESTATE_DENSITY
-        elif self.measures in _BASES:
-            substance, sizes["kmol/m3"] = _BASES[self.measures]
+        elif stated_as := QUANTITIES[self.measures].substance:
+            substance, sizes["kmol/m3"] = stated_as
             unit = re.sub(rf"(?i)(?:(?<=g)| ?(?:as|als)? )(?:{substance})(?![a-z])", "", unit)
             if "%" not in unit:  # shares of the mass such as g/kg and ppm are allowed, but not % itself
                 sizes["%"] = _DIGESTATE_DENSITY / 100
@@ -213,12 +200,12 @@ class Sensor(SeriesSection):
     @field_validator("measures")
     @classmethod
     def _respell_quantity(cls, name: str) -> str:
-        return respell(name, UNITS, "quantity")
+        return respell(name, QUANTITIES, "quantity")
 
     @model_validator(mode="after")
     def _check_and_complete(self) -> Self:
-        self._default(unit=UNITS[self.measures])
-        std, rel_std = _TYPICAL_ERRORS.get(self.measures, _OTHER_ERROR)
+        self._default(unit=QUANTITIES[self.measures].unit)
+        std, rel_std = QUANTITIES[self.measures].error
         std *= self.scale  # this refuses an unsuitable unit
         if not self.model_fields_set & {"std", "rel_std"}:
             self._default(std=std, rel_std=rel_std)
@@ -296,7 +283,7 @@ class PriorSection(Section):
     @field_validator("state")
     @classmethod
     def _check_state(cls, state: dict[str, KnownValue]) -> dict[str, KnownValue]:
-        check_names(state, UNITS, "quantity")
+        check_names(state, QUANTITIES, "quantity")
         if negative := [name for name, known in state.items() if known.value < 0 and name != "S_an"]:
             raise ValueError(f"{negative[0]} cannot be negative")
         return state
@@ -312,7 +299,7 @@ def _parse_term(entry: Any) -> Term:
             entry = TypeAdapter(Term.kinds[kind]).validate_python(table)
     if not (isinstance(entry, Term) and entry.weights):
         raise ValueError("should be a trained term")
-    check_names(entry.inputs, UNITS, "quantity")
+    check_names(entry.inputs, QUANTITIES, "quantity")
     return entry
 
 

@@ -8,7 +8,8 @@ from pydantic import Field, PlainSerializer, PlainValidator, StrictInt, field_va
 from adm1opt.adm1da.analyses import CRITICAL_FOS_TAC
 from adm1opt.adm1da.parameters import KINETICS_STD
 from adm1opt.adm1da.processes import PROCESSES
-from adm1opt.adm1da.species import STATES, STRONG_IONS, UNITS
+from adm1opt.adm1da.quantities import QUANTITIES
+from adm1opt.adm1da.species import STATES, STRONG_IONS
 from adm1opt.digester.plans import MAX_DAYS, MAX_TIMES
 from adm1opt.errors import check_names
 from adm1opt.schema import units
@@ -109,8 +110,8 @@ class StudySettings(Section):
         for key, names, known, kind in (
             ("modes", self.modes, MODES, "mode"),
             ("history", [self.history] if self.history is not None else [], HISTORIES, "history"),
-            ("sensors", self.sensors, UNITS, "quantity"),
-            ("assumed.sensors", self.assumed.sensors, UNITS, "quantity"),
+            ("sensors", self.sensors, QUANTITIES, "quantity"),
+            ("assumed.sensors", self.assumed.sensors, QUANTITIES, "quantity"),
         ):
             with prefix_errors(key):
                 check_names(names, known, kind)

@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 
-from adm1opt.adm1da.species import get_unit
+from adm1opt.adm1da.quantities import get_unit
 from adm1opt.arguments import check_count, check_function, check_items, check_mapping, check_number
 from adm1opt.arrays import Array, Float
 from adm1opt.dae.equations import Values
 from adm1opt.digester.system import get_plant
+from adm1opt.embedding.block import MEAN
 from adm1opt.embedding.inputs import Range, add_inputs, is_series
-from adm1opt.embedding.resimulation import Origin
-from adm1opt.embedding.snapshot import MEAN, Snapshot
+from adm1opt.embedding.snapshot import Origin, Snapshot
 from adm1opt.errors import InputError, SolverError, check_names
 from adm1opt.files import StrPath
 from adm1opt.nlp.factory import Ipopt

@@ -16,8 +16,9 @@ from adm1opt.adm1da.species import GAS_FLOWS
 from adm1opt.arrays import Array, Float
 from adm1opt.dae.equations import Values
 from adm1opt.dae.perceptron import Layer, Perceptron, count_weights
+from adm1opt.embedding.block import MEAN, PEAK
 from adm1opt.embedding.inputs import Range
-from adm1opt.embedding.snapshot import MEAN, PEAK, Snapshot, checked_days
+from adm1opt.embedding.snapshot import Snapshot, check_days
 from adm1opt.errors import InputError, check_names
 from adm1opt.estimators.collocation.bounds import check_bounds
 from adm1opt.inference.layout import apply_log
@@ -71,7 +72,7 @@ def make_ranges(now: Snapshot, days: float, given: Mapping[str, tuple[float, flo
     check_names(given, now.feed, "feed")
     if "t" in now.feed:
         raise InputError(f"{now.plant.source}: a feed named t would be taken for the time; rename it")
-    if not checked_days(days, "days"):
+    if not check_days(days, "days"):
         raise InputError("days should be above 0")
     bounds = check_bounds(given)
     ranges = {"t": Range(0.0, float(days))}
@@ -128,7 +129,7 @@ class SurrogateTrainer:
         self._floors = [_FLOORS.get(name, floors[j]) for j, name in enumerate(self._names)]
 
         # The COD that a unit of each feed brings, and that a m³ of methane takes.
-        run = now.run(np.tile(self._centre[1:], (len(now.feed), 1, 1)), np.arange(2.0))
+        run = now.simulate(np.tile(self._centre[1:], (len(now.feed), 1, 1)), np.arange(2.0))
         cod = self._compute_cod({name: values[:, 1] for name, values in run.items()}, np.eye(len(now.feed)))
         self._cod_per_feed = cod.fed
         self._cod_per_methane = cod.vented[0] / run["Q_ch4"][0, 1]
@@ -243,7 +244,7 @@ class SurrogateTrainer:
         days = self._days * np.pad(shares**_CROWDING, ((0, 0), (1, 0)))
         y = []
         for part in np.split(np.arange(len(plans)), len(plans) // _PLANS_AT_ONCE):
-            outputs = {name: v[:, ::2].ravel() for name, v in self._now.run(rates[part, None], days[part]).items()}
+            outputs = {name: v[:, ::2].ravel() for name, v in self._now.simulate(rates[part, None], days[part]).items()}
             outputs |= self._compute_cod(outputs, np.repeat(rates[part], _TIMES + 1, axis=0))._asdict()
             y.append(np.column_stack([outputs[name] for name in self._names]))
         return np.column_stack([days[:, ::2].ravel(), np.repeat(rates, _TIMES + 1, axis=0)]), np.vstack(y)

@@ -12,7 +12,7 @@ import pandas as pd
 from adm1opt.adm1da.analyses import titrate
 from adm1opt.adm1da.forms import KINETIC
 from adm1opt.adm1da.parameters import KINETICS, KINETICS_STD
-from adm1opt.adm1da.species import TITRATOR_OUTPUTS
+from adm1opt.adm1da.quantities import QUANTITIES
 from adm1opt.arrays import Array, Float
 from adm1opt.dae.data import Schedule
 from adm1opt.dae.equations import NUMPY, Dae, Equations, Ops, Values
@@ -26,15 +26,6 @@ from adm1opt.twins.scenarios import HISTORIES, MODES, Mode, Scenario, ScenarioSa
 
 DAY = timedelta(days=1)
 SUBSTEPS = 6  # per row, where a sensor reports means
-WET_CHEMISTRY = (
-    "VFA",
-    "TAC",
-    "FOS_TAC",
-    "acetate",
-    "propionate",
-    "NH4_N",
-    *TITRATOR_OUTPUTS,
-)  # wet chemistry, read daily
 _START = pd.Timestamp("2026-01-05")
 _BATCH_SIZE = 24  # digesters that are drawn at once, in search of one that fits the mode
 _MAX_BATCHES = 6
@@ -153,7 +144,9 @@ class World:
             else:
                 exact = fine[: -1 : self.settings.substeps]
             noisy = exact + sensor.noise(exact) * normals(f"sensors.{sensor.name}", rows)
-            spacing = _count_rows(every.get(sensor.name, DAY if sensor.output in WET_CHEMISTRY else step), step)
+            spacing = _count_rows(
+                every.get(sensor.name, DAY if QUANTITIES[sensor.output].wet_chemistry else step), step
+            )
             columns[sensor.name] = np.where(np.arange(rows) % spacing == 0, noisy, np.nan)
         return pd.DataFrame(columns, self.truth.index)
 

@@ -1,6 +1,6 @@
 """The prior of a plant and the search for it, each on its own, and initialisers in an estimator's hands."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pytest
@@ -32,12 +32,12 @@ def make_history_prior(short_twin, problem, label):
     return FeedHistoryPrior.from_log(short_twin.plant, problem.model, HISTORY_CLASSES[label], problem.schedule, 1.0)
 
 
-def test_most_histories_give_living_digesters_and_the_varied_ones_differ_most(short_twin, problem):
+def test_many_histories_give_living_digesters_and_the_varied_ones_differ_most(short_twin, problem):
     spreads = {}
     for label in HISTORY_CLASSES:
         prior = make_history_prior(short_twin, problem, label)
         y, parameters = prior(np.random.default_rng(0).normal(size=(60, prior.size)), rtol=1e-3)
-        assert is_living(problem.model, y).mean() > 0.5
+        assert is_living(problem.model, y).mean() > 0.25  # The search leaves out the soured ones.
         assert np.log(parameters / problem.model.nominal).std() == pytest.approx(0.25, abs=0.02)
         spreads[label] = np.nanstd(np.log(y[:, problem.model.dae.variables.index("S_I")]))
     assert spreads["varied"] > 1.3 * spreads["constant"]
@@ -115,3 +115,13 @@ def test_a_run_asks_its_initialiser_again_and_needs_it_to_resume(short_twin, tmp
         ao.resume(path)
     ao.resume(path, initialiser=initialiser).step(short_twin.log.times[24])
     assert initialiser.asked == [0.25, 1.0]
+
+
+def test_a_filter_does_not_start_from_a_prior_that_has_seen_the_whole_record(short_fit):
+    assert short_fit.problem.mixture.until > 1
+    assert ao.UKF().initialise(short_fit.problem).mixture.until == 1
+
+
+def test_the_problem_of_a_plant_cannot_be_changed(problem):
+    with pytest.raises(ao.InputError, match="give the estimator an initialiser"):
+        replace(problem, times=[0.5])

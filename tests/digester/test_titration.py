@@ -128,7 +128,10 @@ def test_the_offset_is_not_taken_for_acids_and_alarms_are_the_titrators(check, t
 def test_the_report_summary_and_plot_say_whose_ratio_they_show(check):
     fit = check.estimates["collocation"]
     assert f"titrator would show is <strong>{check[RATIO].iloc[-1]:.2f}</strong>" in check.page()
-    assert RATIO in console.summary(fit).splitlines()[1] and "titrator" in console.summary(fit).splitlines()[1]
+    assert (
+        RATIO in console.describe_estimate(fit).splitlines()[1]
+        and "titrator" in console.describe_estimate(fit).splitlines()[1]
+    )
     assert fit.plot().axes[0].get_title("left") == "Titrated FOS/TAC"
 
 
@@ -150,10 +153,10 @@ def test_a_run_and_its_forecast_are_in_the_titrators_terms(kind, plant, twin, tm
     assert (
         now.alarm_probability == now["alarm_probability"] == pytest.approx(ndtr((now[RATIO] - limit) / now.std[RATIO]))
     )
-    assert f"titrated FOS/TAC {now[RATIO]:.3f}" in console.bulletin(now)
+    assert f"titrated FOS/TAC {now[RATIO]:.3f}" in console.describe_now(now)
     ahead = now.forecast(days=0.25)
     assert ahead["alarm_probability"].to_numpy() == pytest.approx(ahead.probability(RATIO, limit), abs=0.1)
-    assert "Titrated FOS/TAC is likeliest" in console.outlook(ahead)
+    assert "Titrated FOS/TAC is likeliest" in console.describe_forecast(ahead)
 
 
 def test_an_observer_learns_the_offset_as_one_more_unknown(plant, twin):

@@ -33,7 +33,7 @@ def test_a_surrogate_follows_the_simulator_on_other_plans(now, net):
         rng.uniform(*np.array([limit[:2] for limit in net.ranges.values()])[1:].T, (30, 4)),
         np.linspace(0, 5, 41),
     )
-    true = now.run(rates[:, None], days)
+    true = now.simulate(rates[:, None], days)
     predicted = net(dict(zip(now.feed, np.repeat(rates, 41, axis=0).T, strict=True)), t=np.tile(days, 30))
     for name in ("Q_ch4", "Q_ch4_mean", "X_ac"):
         assert np.quantile(np.abs(predicted[name] / true[name].ravel() - 1), 0.95) < 0.01

@@ -6,7 +6,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any, ClassVar
 
-from adm1opt.arguments import check_type, setting
+from adm1opt.arguments import setting
 from adm1opt.digester.setup import with_guess_from
 from adm1opt.errors import InputError, SolverError
 from adm1opt.estimators.base import Estimator, check_duration
@@ -114,13 +114,15 @@ class Collocation(Estimator):
             SolverError: if the model cannot follow the readings.
         """
         with single_threaded():
-            problem = with_initial_guess(self._initialise(check_type(problem, "problem", Problem)), self.progress)
-            discretised = discretise(problem, parse_days(self.element, "element"))
-            self.progress("building the Pyomo model", None)
-            return CollocationModel(self, Transcription(discretised))
+            return self._transcribe(self.initialise(problem))
+
+    def _transcribe(self, problem: Problem) -> "CollocationModel":
+        discretised = discretise(with_initial_guess(problem, self.progress), parse_days(self.element, "element"))
+        self.progress("building the Pyomo model", None)
+        return CollocationModel(self, Transcription(discretised))
 
     def _solve(self, problem: Problem) -> Estimate:
-        return self.transcribe(problem).solve()
+        return self._transcribe(problem).solve()
 
 
 def discretise(problem: Problem, longest: float) -> DiscretisedProblem:
@@ -162,8 +164,7 @@ class CollocationModel:
             statistics = self._optimise()
             trajectory = self.transcription.get_trajectory()
             _, uncertainty = smooth(problem, trajectory, partial(settings.progress, "working out the uncertainty"))
-        fit = Estimate(settings.method, problem, trajectory, problem.inflate(uncertainty), statistics, settings.limit)
-        return fit.check_fit(settings.max_misfit, once=2 * settings.max_misfit)
+        return settings._make_estimate(problem, trajectory, uncertainty, statistics, once=2 * settings.max_misfit)
 
     def _optimise(self) -> dict[str, Any]:
         started = time.perf_counter()

@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Any, ClassVar
 
 from adm1opt.archive import Record, Schema
-from adm1opt.arguments import check_count, check_flag, check_function, check_number, setting
+from adm1opt.arguments import check_count, check_flag, check_function, check_number, check_type, setting
 from adm1opt.errors import InputError, SolverError
 from adm1opt.estimators.base import OnlineEstimator, check_duration
 from adm1opt.estimators.collocation.bounds import Bounds, check_bounded, check_bounds
@@ -17,7 +17,6 @@ from adm1opt.estimators.mhe.horizon import MheState, MovingHorizon, WindowSolver
 from adm1opt.estimators.mhe.window import ArrivalCost, Window, WindowShape
 from adm1opt.inference.causal import StepReport
 from adm1opt.inference.gaussian_sum import FilterBank
-from adm1opt.inference.initialiser import initialise_causal
 from adm1opt.inference.kalman import SigmaPointFilter
 from adm1opt.inference.model import Model
 from adm1opt.inference.problem import Problem
@@ -86,9 +85,11 @@ class MHE(OnlineEstimator):
         if self._make_shape(has_doses=False).elements > MAX_ELEMENTS:
             raise InputError(f"a horizon of {self.horizon} has over {MAX_ELEMENTS} elements of {self.element}")
 
+    def initialise(self, problem: Problem) -> Problem:
+        check_bounded(check_type(problem, "problem", Problem).model, self.bounds)
+        return super().initialise(problem)
+
     def initial_state(self, problem: Problem) -> tuple[Problem, MheState]:
-        check_bounded(problem.model, self.bounds)
-        problem = initialise_causal(problem, self._get_initialiser(problem.system), self.progress)
         return problem, MheState(FilterBank.from_problem(self._make_filter(problem.model), problem, self.thorough))
 
     def make_iterator(self, model: Model, system: System, live: bool) -> StepIterator:

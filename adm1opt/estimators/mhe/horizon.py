@@ -126,6 +126,7 @@ class MovingHorizon:
         self, problem: Problem, state: MheState, window: Window, done: BankStep, report: StepReport
     ) -> tuple[MheState, StepReport]:
         started = time.perf_counter()
+        assert report.process_noise_std is not None
         with np.errstate(all="ignore"):
             discretised = window.discretise(problem, report.process_noise_std, self.shape.elements)
             outcomes, solution = self.solver.solve(discretised)

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Shaped
 from numpy.random import Generator
 
+from adm1opt.adm1da.quantities import QUANTITIES
 from adm1opt.arrays import Array, Bool, Float, Int
 from adm1opt.dae.data import GAP_REL_STD, Readings
 from adm1opt.digester.unknowns import CAUSAL_NOISE_SCALE, TRACE, build_estimation_model
@@ -27,7 +28,6 @@ from adm1opt.inference.model import Model, Parameters
 from adm1opt.integrate.integrator import Variables, get_rtol
 from adm1opt.plant.plant import Plant
 from adm1opt.twins.scenarios import HISTORIES, MODES, ScenarioSampler, usual_flows
-from adm1opt.twins.world import WET_CHEMISTRY
 
 _Edges = Float[Array, "intervals+1"]  # In days.
 _Flows = Float[Array, "series intervals feeds"]  # In m³/d.
@@ -104,7 +104,7 @@ class TrajectorySampler:
         """Return a batch's features as a log would give them: each sensor has a cadence, noise, and maybe an outage."""
         series, length, sensors = exact.readings.shape
         shape = (series, 1, sensors)
-        usual = [1.0 if sensor.measures in WET_CHEMISTRY else 1 / 24 for sensor in self.plant.sensors.values()]
+        usual = [1.0 if QUANTITIES[sensor.measures].wet_chemistry else 1 / 24 for sensor in self.plant.sensors.values()]
         is_unusual = (rng.random((series, 1, 1)) > _USUAL_CADENCES) & (rng.random(shape) < 0.6)
         row_spacing = rng.choice(_CADENCES[_CADENCES <= 1], (series, 1, 1)) * _draw_flags(_SLOW_ROWS, series, rng)
         cadence = np.maximum(np.where(is_unusual, rng.choice(_CADENCES, shape), usual), row_spacing)

@@ -14,7 +14,7 @@ from filelock import FileLock
 from adm1opt.archive import Archive, Record, Schema
 from adm1opt.arguments import check_count, check_function, check_type, setting
 from adm1opt.digester.setup import LEAD
-from adm1opt.digester.system import DigesterSystem
+from adm1opt.digester.system import DigesterSystem, get_plant
 from adm1opt.errors import InputError
 from adm1opt.estimators.base import OnlineEstimator
 from adm1opt.estimators.devices import check_device, single_threaded_torch
@@ -182,14 +182,17 @@ class Observer(OnlineEstimator):
             TrainedObserver.build_module(saved["network"])  # If this fails, the file is reported as damaged.
             return cls(saved["network"])
 
-    def initial_state(self, problem: Problem) -> tuple[Problem, ObserverState]:
-        """Return a plant's problem with the spread of the training twins as its prior, and the state at its start."""
-        if not isinstance(problem.system, DigesterSystem) or problem.start != -LEAD:
+    def initialise(self, problem: Problem) -> Problem:
+        if not isinstance(check_type(problem, "problem", Problem).system, DigesterSystem) or problem.start != -LEAD:
             raise InputError(
                 "the observer needs a plant's problem from its first row on, as its setup(plant, log) gives; "
                 "for any other problem, use UKF or MHE"
             )
-        plant = problem.system.plant
+        return problem  # Its training stands in for a prior.
+
+    def initial_state(self, problem: Problem) -> tuple[Problem, ObserverState]:
+        """Return a plant's problem with the spread of the training twins as its prior, and the state at its start."""
+        plant = get_plant(problem)
         point = problem.model.layout.point
         # Readings beyond those of the sensors stand for the plant file's [prior].
         problem = problem.replace(readings=problem.readings[problem.readings.sensor < len(plant.sensors)])

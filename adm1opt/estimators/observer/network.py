@@ -116,7 +116,10 @@ class TrainedObserver:
         renamed = dict(zip(owners, (*plant.feeds, *plant.sensors), strict=False))
         expected = {
             **self.names,
-            "point": [_rename_owner(name, renamed) for name in self.names.get("point", model.point_names)],
+            **{
+                axis: [_rename_owner(name, renamed) for name in self.names[axis]]
+                for axis in self.names.keys() & {"point", "logarithms"}
+            },
             "controls": list(plant.feeds),
             "instruments": [*plant.sensors, *(sensor.name for sensor in model.instruments if not sensor.logged)],
         }

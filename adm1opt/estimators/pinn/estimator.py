@@ -177,7 +177,10 @@ class PINNFit(Estimate):
         shared = settings.method, problem, trajectory, uncertainty, statistics, settings.limit, events
         estimate = cls(*shared, settings=settings, results=tuple(results))
         statistics["gap"] = gap = float(estimate.gap.median(skipna=False))
-        walked = 100 * np.median(problem.model.process_noise_std) * max(fit.end - fit.start for fit in fits) ** 0.5
+        model = problem.model
+        sizes = np.where(model.logarithmic, 1, np.sqrt(np.mean(trajectory.points**2, axis=0)) + 1e-300)
+        relative_noise = np.median((model.process_noise_std / sizes)[model.layout.states])
+        walked = 100 * relative_noise * max(fit.end - fit.start for fit in fits) ** 0.5
         if not gap < _MAX_GAP + 2 * walked:
             raise SolverError(
                 f"{problem.source}: the network is {gap:.0f}% from a simulation of its own first state and kinetics.\n"

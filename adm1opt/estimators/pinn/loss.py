@@ -29,6 +29,7 @@ _TURNOVER_SHARE = 1e-3  # A balance may be off by this share of its state's own 
 _MIN_NOISE = 1e-3  # The least random walk that a balance is allowed, as a share of its state after one day.
 _ALGEBRAIC_SHARE = 1e-4  # An algebraic equation may be off by what this share of its variables would cause.
 _SLACK = 2e-3  # The first state may miss its prior by this share.
+_KNOWN_SLACK = 1e-6  # So may a parameter that is known exactly, since the loss needs a finite weight for it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,6 +166,8 @@ class Loss:
         states = model.layout.states
         slack = _SLACK * np.where(model.logarithmic[states], 1, model.integrator.floors[states])
         slack = np.append(slack, model.process_noise_std[model.layout.parameters] * np.sqrt(np.ptp(grid.nodes) / 2))
+        sizes = np.where(model.logarithmic | (problem.prior.mean == 0), 1, np.abs(problem.prior.mean))
+        slack = np.where((slack == 0) & (problem.prior.variance == 0), _KNOWN_SLACK * sizes, slack)
         missed = self._get_point(reference.z[0], reference.theta).cpu().numpy() - model.encode(y[:1], parameters[:1])[0]
         prior = problem.prior.add_noise(np.abs(missed) + slack)
         self._mean = self.to_tensor(prior.mean)
@@ -220,7 +223,8 @@ class Loss:
         sign = arguments.new_tensor([-1.0, 1.0])
         columns = [sign * v[name] - self._days[:, None] / 2 * rates[name] for name in self.model.dae.states]
         columns += [(sign > 0) * residuals[name] for name in self._algebraics]
-        columns += [sensor.read(outputs, parameters) for sensor in self.model.instruments]
+        zeros = arguments.new_zeros(arguments.shape[:2])  # An output may be a constant.
+        columns += [zeros + sensor.read(outputs, parameters) for sensor in self.model.instruments]
         return torch.stack(columns, dim=2)
 
     def _get_point(self, z: Float[Tensor, "outputs"], theta: Float[Tensor, "parameters"]) -> Float[Tensor, "point"]:
