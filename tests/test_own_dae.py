@@ -220,13 +220,13 @@ TANK = ao.Dae(("c",), ("feed", "k"), _tank, positive={"c"})
 QUARTERS = np.arange(1, 21) / 4
 
 
-def make_tank(days=QUARTERS, start=0.0, k_std=1.0, averaged=False, zero=None, **settings):
+def make_tank(days=QUARTERS, start=0.0, averaged=False, zero=None, **settings):
     """Return the problem of a tank that goes from 1 to 2, with k = 0.5."""
     probe = ao.Instrument("probe", "c", std=0.02, averaged=averaged)
     model = ao.Model(TANK, ["feed"], [ao.Parameter("k", 0.45, std=1)], [probe], **settings)
     begins = np.append(0, days[:-1]) if averaged else days
     values = 2 - np.exp(-0.25 * (begins + days)) + np.random.default_rng(0).normal(0, 0.02, len(days))
-    prior = ao.Gaussian.of(np.log([1.1, 0.45]), np.diag([0.01, k_std]) ** 2)
+    prior = ao.Gaussian.of(np.log([1.1, 0.45]), np.diag([0.01, 1.0]) ** 2)
     schedule = ao.Schedule.exact(["feed"], [start, start + days[-1]], [1.0])
     readings = ao.Readings.of(0, start + begins, start + days, values)
     return ao.Problem(model, prior, schedule, readings, start, start + days, zero=zero)
@@ -234,10 +234,10 @@ def make_tank(days=QUARTERS, start=0.0, k_std=1.0, averaged=False, zero=None, **
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_known_parameter_stays_and_the_rest_of_the_prior_still_counts(method):
-    problem = make_tank(k_std=0)
-    fit = make_estimator(method, max_misfit=99, **({"robust": False} if method == "MHE" else {})).solve(problem)
-    assert fit.parameters.loc["k", ["value", "narrowing"]].tolist() == pytest.approx([0.45, 1], abs=1e-4)
-    exact = ao.UKFSmoother(max_misfit=99).solve(problem)
+    problem = replace(make_tank(), prior=ao.Gaussian.of(np.log([1.03, 0.5]), np.diag([0.01, 0]) ** 2))
+    fit = make_estimator(method).solve(problem)
+    assert fit.parameters.loc["k", ["value", "narrowing"]].tolist() == pytest.approx([0.5, 1], abs=1e-4)
+    exact = ao.UKFSmoother().solve(problem)
     row = -1 if method in ("UKF", "MHE") else 0
     assert fit["c"].iloc[row] == pytest.approx(exact["c"].iloc[row], abs=0.005)
 

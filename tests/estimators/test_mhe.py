@@ -252,7 +252,7 @@ def test_only_a_run_beside_a_plant_is_limited_by_time(short_twin, table, linear_
 
 def test_a_log_in_which_nothing_is_solved_is_no_estimate(short_filtered):
     problem = short_filtered.problem
-    first = replace(problem, times=problem.times[:2], readings=problem.readings[problem.readings.end <= 1 / 24])
+    first = problem.replace(times=problem.times[:2], readings=problem.readings[problem.readings.end <= 1 / 24])
     with pytest.raises(ao.SolverError, match=r"no window could be solved: .*maximum iterations"):
         ao.MHE(max_iterations=1).solve(first)
 

@@ -60,7 +60,8 @@ def open_fit(path: StrPath) -> Iterator[tuple[dict[str, Any], Problem, Sequence[
         model = hold_inputs(model, PYADM1ODE_PRESSURE if is_format_1 else saved["pressure"])
         check_axis_names(saved.get("names", {}), model, path)
         context = {"zero": decode_time(*saved["zero"]), "inflation": saved.get("widening", {})}
+        system = DigesterSystem.from_plant(plant)
         problem = Problem(
-            model, saved["prior"], schedule, readings, -LEAD, times, system=DigesterSystem.from_plant(plant), **context
+            model, saved["prior"], schedule, readings, -LEAD, times, **context, system=system, trusted=True
         )
         yield saved["settings"], problem, saved["pieces"]
