@@ -154,7 +154,9 @@ def test_hypotheses_are_reviewed_and_in_the_end_merged(monkeypatch):
     monkeypatch.setattr(bank, "REINITIALISATION_DAYS", (1.5,))
     monkeypatch.setattr(bank, "COLLAPSE_DAY", 2.0)
     ukf = ao.UKF()
-    problem, first = ukf.initial_state(ukf.setup(short_twin.plant, short_twin.log.between(end="2026-01-07T06:00")))
+    problem, first = ukf.initial_state(
+        ukf.initialise(ukf.setup(short_twin.plant, short_twin.log.between(end="2026-01-07T06:00")))
+    )
     followed = ukf.make_iterator(problem.model, problem.system, live=False)(problem, first, 0.0)
     banks = {round(24 * state.time): (state, report) for state, report in followed}
     assert (banks[35][0].initialised_until, banks[36][0].initialised_until) == (1, 1.5)
@@ -168,7 +170,9 @@ def test_hypotheses_are_reviewed_and_in_the_end_merged(monkeypatch):
 @pytest.mark.slow
 def test_a_thorough_review_brings_back_kinds_of_past_that_were_dropped(short_twin):
     ukf = ao.UKF(thorough=True)
-    problem, first = ukf.initial_state(ukf.setup(short_twin.plant, short_twin.log.between(end="2026-01-07T01:00")))
+    problem, first = ukf.initial_state(
+        ukf.initialise(ukf.setup(short_twin.plant, short_twin.log.between(end="2026-01-07T01:00")))
+    )
     *_, (last, _) = ukf.make_iterator(problem.model, problem.system, live=False)(
         problem, replace(first, hypotheses=first.hypotheses[:1]), 0
     )
