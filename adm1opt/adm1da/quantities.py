@@ -70,7 +70,10 @@ QUANTITIES = {
     "FOS": _ACID._replace(substance=_ACETIC, never_zero=True, logarithmic=False, shows_acids=False),
     "FOS_TAC_titrated": _RATIO._replace(never_zero=True),
     "butyrate": _ACID._replace(
-        formula=lambda outputs, ops: 88 / ACIDS["S_bu"] * outputs["S_bu"], substance=("HBu", 88.0), shows_acids=False
+        formula=lambda outputs, ops: 88 / ACIDS["S_bu"] * outputs["S_bu"],
+        substance=("HBu", 88.0),
+        usual=(0, 3),
+        shows_acids=False,
     ),
 }
 
