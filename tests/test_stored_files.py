@@ -111,6 +111,7 @@ def test_a_plant_file_with_every_key_is_saved_as_the_release_saved_it(name, fold
     assert_nothing_dropped(folder / "every-key/saved.toml", folder / "again.toml")
 
 
+@pytest.mark.slow
 def test_a_plant_file_with_every_key_gives_the_same_estimate(folder):
     files = folder / "every-key"
     plant = ao.Plant.load(files / "saved.toml")
@@ -209,6 +210,7 @@ def test_a_split_has_the_same_parts_and_is_saved_again_whole(folder):
     assert_nothing_dropped(folder / "split.json", folder / "again.json")
 
 
+@pytest.mark.slow
 def test_a_study_starts_again_in_its_folder_and_gives_the_same_figures(folder):
     out = folder / "study/results"
     (out / "report.html").write_text("the release's report")
@@ -227,6 +229,7 @@ def test_a_study_starts_again_in_its_folder_and_gives_the_same_figures(folder):
     assert {run.name for run in (stored / "runs").iterdir()} < {run.name for run in (out / "runs").iterdir()}
 
 
+@pytest.mark.slow
 def test_a_check_is_repeated_from_its_verdict_and_replaces_only_its_files(folder):
     out = folder / "check"
     (out / "report.html").write_text("the release's report")
