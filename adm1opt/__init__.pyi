@@ -37,7 +37,7 @@ from .inference.estimate import Estimate as Estimate
 from .inference.gaussian import Gaussian as Gaussian
 from .inference.initialiser import FixedPrior as FixedPrior
 from .inference.initialiser import Initialiser as Initialiser
-from .inference.model import Instrument as Instrument
+from .inference.instrument import Instrument as Instrument
 from .inference.model import Model as Model
 from .inference.model import Parameter as Parameter
 from .inference.problem import Problem as Problem

@@ -16,7 +16,8 @@ from adm1opt.digester.indicators import degradable_cod, is_additive
 from adm1opt.digester.steady_state import inoculum, integrate_phases, plan_start_up
 from adm1opt.errors import SolverError
 from adm1opt.inference.gaussian import Gaussian
-from adm1opt.inference.model import Model, Parameters, apply_shift
+from adm1opt.inference.layout import apply_shift
+from adm1opt.inference.model import Model, Parameters
 from adm1opt.inference.unscented import sigma_points
 from adm1opt.integrate.integrator import Variables, get_rtol
 from adm1opt.plant.plant import Plant

@@ -21,8 +21,9 @@ from adm1opt.adm1da.species import BIOMASS, LIQUID, PARTICULATE, STATES
 from adm1opt.arrays import Array, Float
 from adm1opt.dae.equations import NUMPY, Dae, Scalar, Values
 from adm1opt.dae.terms import with_factors
+from adm1opt.inference.instrument import Instrument
 from adm1opt.inference.layout import apply_log
-from adm1opt.inference.model import Controls, Instrument, Model, Parameter, Parameters, Points
+from adm1opt.inference.model import Controls, Model, Parameter, Parameters, Points
 from adm1opt.plant.plant import Plant
 from adm1opt.plant.pressure import pressure_inputs
 from adm1opt.schema.conditions import TEMPERATURE

@@ -13,7 +13,8 @@ from adm1opt.dae.data import GAP_REL_STD, Quality, Readings
 from adm1opt.dae.equations import ExplicitForm
 from adm1opt.digester.model import build_model, hold_inputs
 from adm1opt.inference.adaptive_noise import NoisePolicy
-from adm1opt.inference.model import Instrument, Model, Parameter
+from adm1opt.inference.instrument import Instrument
+from adm1opt.inference.model import Model, Parameter
 from adm1opt.plant.plant import Plant
 
 # PyADM1ODE always runs the kinetic form, whose ammonia lags. If left out, that lag is mistaken for other kinetics.

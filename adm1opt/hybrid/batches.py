@@ -16,8 +16,9 @@ from adm1opt.estimators.collocation.bounds import Bounds
 from adm1opt.estimators.collocation.discretised import DiscretisedProblem, Guess
 from adm1opt.hybrid.simultaneous import Solution
 from adm1opt.inference.gaussian import Gaussian
+from adm1opt.inference.instrument import Instrument
 from adm1opt.inference.mesh import POINTS, Mesh
-from adm1opt.inference.model import Instrument, Model
+from adm1opt.inference.model import Model
 from adm1opt.inference.problem import Problem
 
 MAX_ELEMENTS = 20_000

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
 
-from adm1opt.arrays import Array, Bool, Float, Int
+from adm1opt.arrays import Array, Float, Int
 from adm1opt.dae.data import Quality, Readings
 from adm1opt.errors import InputError, SolverError, check_names, suggest_name
 from adm1opt.files import StrPath
+from adm1opt.inference.bands import exceedance, half_width, make_result_table
 from adm1opt.inference.diagnostics import check_misfit, compare_readings, summarise_misfit
 from adm1opt.inference.ensemble import run_ensemble
 from adm1opt.inference.gaussian import Gaussian
@@ -198,7 +198,7 @@ class Estimate:
             InputError: if there is no such quantity.
         """
         check_names([name], self.values.columns, "quantity")
-        return _exceedance(self.problem, self.values[name], self._label_outputs(self.uncertainty.outputs)[name], above)
+        return pd.Series(self._find_exceedance(name, above)[self._rows - 1], self.times, name=name)
 
     def covariance(self, time: Any = None, names: Sequence[str] | None = None) -> pd.DataFrame:
         """Work out the covariance between states, outputs or parameters, to first order.
@@ -255,7 +255,8 @@ class Estimate:
         start, schedule, times = past.system.plan_controls(
             past.schedule, past.grid[self._rows[-1] :], past.zero, *arguments
         )
-        first = self._get_moments(int(np.searchsorted(past.grid, start)))
+        place = int(np.searchsorted(past.grid, start))
+        first = self._get_moments(place)
         prior = Gaussian.nearest(first.mean[past.model.layout.point], first.covariance)
         system = past.system.without_data()
         problem = Problem(
@@ -272,9 +273,7 @@ class Estimate:
             problem = problem.replace(start=start - INSTANT)
         columns = {}
         if alarm := past.model.alarm:
-            entry = past.model.layout.outputs.start + past.model.output_names.index(alarm)
-            threshold = np.log(self.limit) if alarm in past.model.dae.positive else self.limit
-            now = ndtr((first.mean[entry] - threshold) / (np.sqrt(first.variance[entry]) + 1e-300))
+            now = self._find_exceedance(alarm, self.limit)[place - 1]
             columns["alarm_probability"] = np.append([now] * len(known), alarms)[np.searchsorted(problem.grid, times)]
         path_arrays = past.model.stack_moments(known + path)
         return Estimate("forecast", problem, *path_arrays, {"status": "forecast"}, self.limit, incidents, columns)
@@ -373,29 +372,13 @@ class Estimate:
         std = np.concatenate([self.uncertainty.errors[k - 1], self.uncertainty.outputs[k - 1]])
         return Moments(mean, np.append(np.diag(self.uncertainty.points[k]), std**2), self.uncertainty.points[k])
 
+    def _find_exceedance(self, name: str, above: float) -> Float[Array, "steps"]:
+        """Return the probability that an output is above a value, at the end of each step."""
+        model = self.problem.model
+        j = model.output_names.index(name)
+        return exceedance(
+            self.trajectory.outputs[:, j], self.uncertainty.outputs[:, j], name in model.dae.positive, above
+        )
+
     def _label_outputs(self, steps: Float[Array, "steps outputs"]) -> pd.DataFrame:
         return pd.DataFrame(steps[self._rows - 1], self.times, list(self.problem.model.output_names))
-
-
-def make_result_table(problem: Problem, values: pd.DataFrame, spread: pd.DataFrame, limit: float) -> pd.DataFrame:
-    """Add what operators watch, and `NAME_std`, to the values. A positive quantity's `spread` is its logarithm's."""
-    watched = problem.system.compute_indicators(problem.schedule, problem.times, values)
-    if alarm := problem.model.alarm:
-        watched["alarm_probability"] = _exceedance(problem, values[alarm], spread[alarm], limit).to_numpy()
-    positive = spread.columns.isin(problem.model.dae.positive)
-    std = half_width(values[spread.columns].to_numpy(), spread.to_numpy(), positive)
-    added = pd.DataFrame(watched, values.index), pd.DataFrame(std, values.index, spread.columns).add_suffix("_std")
-    return pd.concat([values, *added], axis=1)
-
-
-def half_width(
-    value: Float[Array, "... n"], std: Float[Array, "... n"], log: Bool[Array, "n"]
-) -> Float[Array, "... n"]:
-    """Return half the 1σ interval. Where `std` is of a logarithm and large, the first-order figure is too narrow."""
-    return np.where(log, value * np.sinh(np.minimum(std, 5.0)), std)
-
-
-def _exceedance(problem: Problem, value: pd.Series, spread: pd.Series, above: float) -> pd.Series:
-    with np.errstate(divide="ignore"):
-        excess = np.log(value / max(above, 0.0)) if value.name in problem.model.dae.positive else value - above
-    return pd.Series(ndtr(excess / (spread + 1e-300)), value.index, name=value.name)

@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from adm1opt.arrays import Array, Bool, Float
+from adm1opt.dae.equations import Scalar
 
 
 class Layout(NamedTuple):
@@ -99,3 +100,8 @@ def apply_log(values: Float[Array, "... n"], positive: Sequence[bool] | Bool[Arr
 def undo_log(values: Float[Array, "... n"], positive: Sequence[bool] | Bool[Array, "n"]) -> Float[Array, "... n"]:
     """Return the inverse of `apply_log`."""
     return np.exp(values, out=values.copy(), where=positive)
+
+
+def apply_shift(value: Float[Array, "..."], shift: Float[Array, "..."], positive: Scalar) -> Float[Array, "..."]:
+    """Add a shift to values or, where they are `positive`, to their logarithms."""
+    return np.where(positive, value * np.exp(shift * positive), value + shift)

@@ -23,7 +23,8 @@ from adm1opt.dae.data import Readings
 from adm1opt.dae.equations import Dae, ExplicitForm, Scalar, Values
 from adm1opt.errors import InputError, check_names, suggest_name
 from adm1opt.inference.adaptive_noise import NoisePolicy
-from adm1opt.inference.layout import Layout, Moments, Trajectory, Uncertainty, apply_log, undo_log
+from adm1opt.inference.instrument import Instrument, combine_noise
+from adm1opt.inference.layout import Layout, Moments, Trajectory, Uncertainty, apply_log, apply_shift, undo_log
 from adm1opt.integrate.integrator import Inputs, Integrator, RowFunction, Variables, get_integrator
 from adm1opt.integrate.kernel import call, compile_when_busy
 
@@ -62,70 +63,6 @@ class Parameter:
         check_number(self.std, f"std of the parameter {name}", least=0)
         check_number(self.drift, f"drift of the parameter {name}", least=0)
         vars(self).update(value=value, positive=positive)
-
-
-@dataclass(frozen=True)
-class Instrument:
-    """A sensor on one output. It reads `gain × scale × output + offset`, with Gaussian noise.
-
-    Attributes:
-        name: its name in results. Parameters called `NAME.gain` and `NAME.offset` take the place of those fields.
-        output: the DAE's output that it reads.
-        std, rel_std: its noise, in its own unit and as a share of the reading. They add in quadrature.
-        scale: its unit's worth of one unit of the output.
-        gain, offset: its calibration. The offset is in its own unit.
-        averaged: whether its readings may be means over a period.
-        logged: false for one that only stands for prior knowledge, and so gets no column in results.
-        wander: the part of its error that lasts, in its own unit. It multiplies the output `NAME.wander`.
-
-    Raises:
-        InputError: if a number is not finite, or a spread is negative.
-    """
-
-    name: str
-    output: str
-    std: float = 0.0
-    rel_std: float = 0.0
-    scale: float = 1.0
-    gain: float = 1.0
-    offset: float = 0.0
-    averaged: bool = False
-    logged: bool = True
-    wander: float = 0.0
-
-    def __post_init__(self) -> None:
-        name = check_type(self.name, "an instrument's name", str)
-        check_type(self.output, f"output of the instrument {name}", str)
-        for key in ("std", "rel_std", "wander"):
-            check_number(getattr(self, key), f"{key} of the instrument {name}", least=0)
-        for key in ("scale", "gain", "offset"):
-            check_number(getattr(self, key), f"{key} of the instrument {name}")
-        for key in ("averaged", "logged"):
-            check_flag(getattr(self, key), f"{key} of the instrument {name}")
-
-    @property
-    def outputs(self) -> list[str]:
-        """The names of the outputs that it reads."""
-        return [self.output, f"{self.name}.wander"] if self.wander else [self.output]
-
-    def read(self, outputs: Values, parameters: Values) -> Scalar:
-        """Return the reading without its noise, in its own unit, from the outputs and parameters by name."""
-        gain = parameters.get(f"{self.name}.gain", self.gain)
-        reading = gain * self.scale * outputs[self.output] + parameters.get(f"{self.name}.offset", self.offset)
-        return reading + self.wander * outputs[self.outputs[-1]] if self.wander else reading
-
-    def noise(self, level: Float[Array, "..."]) -> Float[Array, "..."]:
-        """Return the standard deviation of readings about their true `level`, in its own unit."""
-        return _combine_noise(self.std, self.rel_std, level)
-
-
-def _combine_noise(std: Scalar, rel_std: Scalar, level: Float[Array, "..."]) -> Float[Array, "..."]:
-    return np.hypot(std, rel_std * level)
-
-
-def apply_shift(value: Float[Array, "..."], shift: Float[Array, "..."], positive: Scalar) -> Float[Array, "..."]:
-    """Add a shift to values or, where they are `positive`, to their logarithms."""
-    return np.where(positive, value * np.exp(shift * positive), value + shift)
 
 
 def _bind_by_name(controls: Values, parameters: Values) -> Values:
@@ -345,7 +282,7 @@ class Model:
 
     def instrument_std(self, sensors: Int[Array, "n"], levels: Float[Array, "n"]) -> Float[Array, "n"]:
         """Return the noise of the instruments at the positions `sensors`, about some true levels."""
-        return _combine_noise(self._stated_errors[0, sensors], self._stated_errors[1, sensors], levels)
+        return combine_noise(self._stated_errors[0, sensors], self._stated_errors[1, sensors], levels)
 
     def reading_std(self, readings: Readings, levels: Float[Array, "n"]) -> Float[Array, "n"]:
         """Return the noise of some readings about their true levels."""

@@ -15,7 +15,8 @@ from adm1opt.adm1da.species import TITRATOR_OUTPUTS
 from adm1opt.arrays import Array, Float
 from adm1opt.digester.model import points_from_table
 from adm1opt.errors import SolverError
-from adm1opt.inference.estimate import Estimate, make_result_table
+from adm1opt.inference.bands import make_result_table
+from adm1opt.inference.estimate import Estimate
 from adm1opt.inference.model import Controls, Model, Points
 from adm1opt.reconciliation.comparison import COMPARED, LOGARITHMIC, TRACE, MethodResult, compute_floors, to_levels
 

@@ -20,7 +20,8 @@ from adm1opt.estimators.pinn.storage import open_fit, write_fit
 from adm1opt.estimators.pinn.window_fit import TrainingOptions, WindowFit
 from adm1opt.estimators.pinn.windows import WindowResult, WindowTrainer, join_windows, set_aside_unused
 from adm1opt.files import StrPath
-from adm1opt.inference.estimate import Estimate, half_width
+from adm1opt.inference.bands import half_width
+from adm1opt.inference.estimate import Estimate
 from adm1opt.inference.gaussian import Gaussian, PriorComponent
 from adm1opt.inference.gaussian_sum import evidence_weights
 from adm1opt.inference.initialiser import with_initial_guess

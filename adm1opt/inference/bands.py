@@ -1,0 +1,34 @@
+"""From values and their standard deviations to what a result table shows: bands and probabilities."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr
+
+from adm1opt.arrays import Array, Bool, Float
+from adm1opt.inference.problem import Problem
+
+
+def make_result_table(problem: Problem, values: pd.DataFrame, spread: pd.DataFrame, limit: float) -> pd.DataFrame:
+    """Add what operators watch, and `NAME_std`, to the values. A positive quantity's `spread` is its logarithm's."""
+    watched = problem.system.compute_indicators(problem.schedule, problem.times, values)
+    if alarm := problem.model.alarm:
+        is_log = alarm in problem.model.dae.positive
+        watched["alarm_probability"] = exceedance(values[alarm].to_numpy(), spread[alarm].to_numpy(), is_log, limit)
+    positive = spread.columns.isin(problem.model.dae.positive)
+    std = half_width(values[spread.columns].to_numpy(), spread.to_numpy(), positive)
+    added = pd.DataFrame(watched, values.index), pd.DataFrame(std, values.index, spread.columns).add_suffix("_std")
+    return pd.concat([values, *added], axis=1)
+
+
+def half_width(
+    value: Float[Array, "... n"], std: Float[Array, "... n"], log: Bool[Array, "n"]
+) -> Float[Array, "... n"]:
+    """Return half the 1σ interval. Where `std` is of a logarithm and large, the first-order figure is too narrow."""
+    return np.where(log, value * np.sinh(np.minimum(std, 5.0)), std)
+
+
+def exceedance(value: Float[Array, "..."], std: Float[Array, "..."], log: bool, above: float) -> Float[Array, "..."]:
+    """Return the probability that a quantity is above a value. With `log`, `std` is that of its logarithm."""
+    with np.errstate(divide="ignore"):
+        excess = np.log(value / max(above, 0.0)) if log else value - above
+    return ndtr(excess / (std + 1e-300))
