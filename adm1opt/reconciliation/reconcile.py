@@ -132,7 +132,9 @@ def _check_methods(
             raise InputError(f"{name} should be an estimator such as ao.UKF(), an estimate, or a result table")
 
     with single_threaded():
-        initialised = (fit.problem for fit in fits.values() if fit.problem.mixture and _is_from(fit, plant, log))
+        # A causal estimate's problem will not do, since its readings were screened without hindsight.
+        whole_record = (fit for fit in fits.values() if fit.innovations is None and _is_from(fit, plant, log))
+        initialised = (fit.problem for fit in whole_record if fit.problem.mixture)
         problem = next(initialised, None) or build_problem(plant, log)
         problem = initialise(problem, get_default_initialiser(problem.system), progress)
     failed = {}

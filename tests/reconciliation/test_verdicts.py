@@ -277,3 +277,16 @@ def test_a_sensor_is_at_fault_once_three_of_its_readings_are_set_aside(clean, co
     set_aside = pd.DataFrame({"sensor": "pH", "reason": "stuck"}, clean.reference.times[:count])
     found = explain_log(replace(clean.diagnosis, set_aside=set_aside), clean.reference.problem, [])
     assert [finding.cause for finding in found] == causes
+
+
+@pytest.mark.slow
+def test_a_filters_log_is_diagnosed_with_hindsight(short_twin, tmp_path):
+    """A filter finds a stuck sensor only after some readings, but the diagnosis leaves out all of them."""
+    table = short_twin.table.iloc[:72].copy()
+    table.loc[table.index[30:66], "biogas"] = table["biogas"].iloc[30]
+    log = short_twin.plant.read_log(table)
+    filtered = ao.UKF().estimate(short_twin.plant, log)
+    smoothed = ao.UKFSmoother().estimate(short_twin.plant, log)
+    assert len(filtered.set_aside) < len(smoothed.set_aside)
+    causal, whole = (ao.report(fit, tmp_path / f"{fit.method}.html").diagnosis for fit in (filtered, smoothed))
+    assert causal.set_aside.equals(whole.set_aside)
