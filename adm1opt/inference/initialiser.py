@@ -89,7 +89,7 @@ class FixedPrior(Settings, Initialiser):
 
 def initialise_causal(problem: Problem, initialiser: Initialiser, progress: Progress = silent) -> Problem:
     """Return a problem with the prior that its first day gives, unless it has that already."""
-    until = _find_last_day(problem, CAUSAL_DAYS)
+    until = find_last_day(problem, CAUSAL_DAYS)
     if problem.mixture and problem.mixture.until == until:
         return problem
     mixture = initialiser.refine(problem, until, {}, progress)
@@ -102,7 +102,7 @@ def initialise(problem: Problem, initialiser: Initialiser, progress: Progress = 
     It has a prior and, if its noise policy is adaptive, the most probable level of process noise and its spikes set
     aside.
     """
-    until = _find_last_day(problem, RECORD_DAYS)
+    until = find_last_day(problem, RECORD_DAYS)
     if problem.mixture and problem.mixture.until == until:
         return problem
     result = problem
@@ -129,7 +129,7 @@ def with_initial_guess(problem: Problem, progress: Progress = silent) -> Problem
     return problem.replace(guess=smooth(problem.replace(prior=start), advance=partial(progress, "smoothing"))[0])
 
 
-def _find_last_day(problem: Problem, days: float) -> float:
+def find_last_day(problem: Problem, days: float) -> float:
     """Return the day on which the first so many `days` of a problem end."""
     return min(max(problem.start, 0) + days, max(problem.schedule.edges[-1], problem.times[-1]))
 

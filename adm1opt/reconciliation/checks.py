@@ -78,9 +78,8 @@ def compute_residuals(result: MethodResult, reference: Estimate) -> pd.DataFrame
         table = _compare_table(result.table, reference)
     elif fit.innovations is not None:
         table = fit.innovations[fit.innovations["used"]].rename(columns={"predicted": "fitted"})
-        table = table.assign(
-            std=table["std"] / table["widening"]
-        )  # That a filter has widened its band excuses nothing.
+        # That a filter has widened its band excuses nothing.
+        table = table.assign(std=table["std"] / table["widening"])
     else:
         table = fit.readings
     sigmas = (table["value"] - table["fitted"]) / table["std"]

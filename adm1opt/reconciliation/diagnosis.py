@@ -18,7 +18,7 @@ from adm1opt.dae.data import Quality
 from adm1opt.digester.setup import get_default_initialiser
 from adm1opt.errors import SolverError
 from adm1opt.inference.gaussian import PriorComponent
-from adm1opt.inference.initialiser import RECORD_DAYS
+from adm1opt.inference.initialiser import RECORD_DAYS, find_last_day
 from adm1opt.inference.problem import Problem
 from adm1opt.inference.robust import find_outliers
 from adm1opt.reconciliation.glr import MAX_JUMP, FaultHypothesis, FilterPass, Jump, JumpTest
@@ -154,7 +154,7 @@ def _refine_jump(test: JumpTest, start: PriorComponent, known: list[Jump], jump:
     """Score a jump anew, from a prior that allows for it, with a filter that is linearised where it has happened."""
     problem = test.problem
     jump = jump._replace(size=float(np.clip(jump.size, -MAX_JUMP, MAX_JUMP)))
-    days = min(RECORD_DAYS, problem.schedule.edges[-1])
+    days = find_last_day(problem, RECORD_DAYS)
     if jump.hypothesis.kind != "model" and problem.grid[jump.step] < days:
         with suppress(SolverError):
             start = get_default_initialiser(problem.system).refine(_undo_jumps(problem, [*known, jump]), days, {}).best
