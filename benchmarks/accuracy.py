@@ -23,7 +23,7 @@ import pandas as pd
 import adm1opt as ao
 from adm1opt.estimators.registry import METHODS, get_estimator_class
 from adm1opt.files import read_shipped
-from adm1opt.twins.scenarios import HISTORIES, MODES
+from adm1opt.twins.scenarios import BENCHMARK_MODES, HISTORIES
 
 
 class Outcome(NamedTuple):
@@ -55,8 +55,8 @@ def draw_plant(rng):
 
 def score_twin(method, window, plant, days, seed):
     """Score a method on a twin of `plant` or, if that is None, of a drawn plant."""
-    mode = list(MODES)[seed % len(MODES)]
-    history = HISTORIES[seed // len(MODES) % len(HISTORIES)]
+    mode = BENCHMARK_MODES[seed % len(BENCHMARK_MODES)]
+    history = HISTORIES[seed // len(BENCHMARK_MODES) % len(HISTORIES)]
     rng = np.random.default_rng(seed)
     twin = None
     while twin is None:

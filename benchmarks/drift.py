@@ -15,7 +15,7 @@ import pandas as pd
 
 import adm1opt as ao
 from adm1opt.digester.indicators import degradable_cod
-from adm1opt.twins.scenarios import MODES
+from adm1opt.twins.scenarios import BENCHMARK_MODES
 
 STRENGTH = 0.03
 BUFFER = 0.2
@@ -36,7 +36,7 @@ def simulate_drift(seed, jump=1.0):
 
     Half way, the main feed's strength changes by the factor `jump`.
     """
-    twin = ao.twin(PLANT, list(MODES)[seed % 3], seed, days=DAYS, step="2h")
+    twin = ao.twin(PLANT, BENCHMARK_MODES[seed % 3], seed, days=DAYS, step="2h")
     rng = np.random.default_rng(seed)
     table = twin.table.copy()
     rows = len(table)

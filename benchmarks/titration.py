@@ -10,7 +10,7 @@ import pandas as pd
 
 import adm1opt as ao
 from adm1opt.estimators.registry import get_estimator_class
-from adm1opt.twins.scenarios import MODES
+from adm1opt.twins.scenarios import BENCHMARK_MODES
 
 DAYS = 20
 LIMIT = 0.6
@@ -37,8 +37,8 @@ def compare(table: pd.DataFrame, truth: pd.DataFrame, ratio: str) -> pd.DataFram
 def main(count: int, methods: list[str]) -> None:
     rows = {}
     for seed in range(count):
-        quantity = list(OFFSETS)[seed // len(MODES) % 2]
-        mode = list(MODES)[seed % len(MODES)]
+        quantity = list(OFFSETS)[seed // len(BENCHMARK_MODES) % 2]
+        mode = BENCHMARK_MODES[seed % len(BENCHMARK_MODES)]
         offset = np.random.default_rng(seed).uniform(*OFFSETS[quantity])
         titrator = {"measures": quantity, "rel_std": 0.08, "offset": offset}
         sensors = {"titrator": titrator} | ({"TAC": {}} if quantity == "FOS" else {})

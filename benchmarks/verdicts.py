@@ -21,7 +21,7 @@ import adm1opt as ao
 from adm1opt.digester.indicators import degradable_cod
 from adm1opt.estimators.registry import ONLINE, WHOLE_RECORD, get_estimator_class
 from adm1opt.files import read_shipped
-from adm1opt.twins.scenarios import MODES
+from adm1opt.twins.scenarios import BENCHMARK_MODES
 
 KINDS = ("clean", "gas", "feed", "estimator")
 PLANTS = {
@@ -50,9 +50,9 @@ def list_model_errors(plant, main):
 
 def check_twin(arguments, seed):
     """Return a row for each verdict on one twin, and each method's scores on its clean log."""
-    chosen = arguments.plants[seed // len(MODES) % len(arguments.plants)]
+    chosen = arguments.plants[seed // len(BENCHMARK_MODES) % len(arguments.plants)]
     plant = PLANTS[chosen](seed) if chosen in PLANTS else ao.Plant.load(chosen)
-    twin = ao.twin(plant, list(MODES)[seed % len(MODES)], seed, days=arguments.days)
+    twin = ao.twin(plant, BENCHMARK_MODES[seed % len(BENCHMARK_MODES)], seed, days=arguments.days)
     plant = with_stated_drift(twin.plant) if arguments.drift else twin.plant
     table = twin.table
     rows = []

@@ -23,7 +23,7 @@ from adm1opt.schema.documents import (
     Texts,
     prefix_errors,
 )
-from adm1opt.twins.scenarios import HISTORIES, MODES
+from adm1opt.twins.scenarios import BENCHMARK_MODES, HISTORIES, MODES
 from adm1opt.twins.world import DAY
 
 NEVER = "never"
@@ -93,7 +93,7 @@ class StudySettings(Section):
     first_seed: Annotated[StrictInt, Field(ge=0, lt=2**62)] = 0
     days: Annotated[Number, Field(ge=1, le=MAX_DAYS)] = 30
     step: Duration = timedelta(hours=1)
-    modes: Annotated[Texts, Field(min_length=1)] = tuple(MODES)
+    modes: Annotated[Texts, Field(min_length=1)] = BENCHMARK_MODES
     history: str | None = None
     warm_up: Duration | None = None
     kinetics_std: Annotated[Number, Field(ge=0, le=2)] = KINETICS_STD

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from adm1opt.adm1da.parameters import KINETICS
+from adm1opt.adm1da.parameters import KINETICS, KINETICS_STD
 from adm1opt.adm1da.species import REPORTED, TITRATOR_OUTPUTS
 from adm1opt.errors import InputError, suggest_name
 from adm1opt.files import StrPath, make_folder, read_shipped
@@ -15,7 +16,11 @@ from adm1opt.logs.log import Log
 from adm1opt.plant.plant import Plant
 from adm1opt.results import write_table
 from adm1opt.schema.units import parse_duration_argument
+from adm1opt.twins.mismatch import draw_true_plant
+from adm1opt.twins.upsets import Upset
 from adm1opt.twins.world import DAY, SUBSTEPS, World, WorldSettings
+
+_MISMATCHED_KINETICS_STD = 0.35
 
 
 @dataclass(frozen=True)
@@ -26,8 +31,11 @@ class Twin:
         plant: The plant, set up to read `table`. It does not know the true kinetics.
         log: The noisy feeds and readings, as `plant` reads them from `table`.
         table: The log as the plant would have saved it, in the plant file's units.
-        truth: The true states and outputs by time. `transient` is 1 in the 48 hours after each change of feed.
+        truth: The true states and outputs by time. `transient` is 1 in the 48 hours after each change of feed or, if
+            there is an upset, from it on.
         kinetics: The true kinetic constants, as factors on the plant file's.
+        true_plant: The plant as it truly is, but for those constants. It differs from `plant` if there is a mismatch.
+        upset: What went wrong, if anything did: its `kind`, `cause` and `day`, and the `sensor` that failed.
     """
 
     plant: Plant
@@ -35,6 +43,8 @@ class Twin:
     table: pd.DataFrame
     truth: pd.DataFrame
     kinetics: pd.Series
+    true_plant: Plant | None = None
+    upset: Upset | None = None
 
     def save(self, folder: StrPath) -> None:
         """Write `plant.toml`, `log.csv`, `truth.csv` and `kinetics.csv` into a folder.
@@ -79,6 +89,8 @@ def twin(
     history: str | None = None,
     step: str = "1h",
     every: Mapping[str, str] = {},
+    mismatch: bool = False,
+    upset: str | None = None,
 ) -> Twin:
     """Simulate a run of a plant, with random kinetics, a random past, a random feed plan and noisy readings.
 
@@ -86,19 +98,24 @@ def twin(
 
     Args:
         plant: The plant, whose file gives the usual feed and the noise of feeds and sensors.
-        mode: How the load moves: "stable_low", "low_high", "oscillating" or "stable_high".
+        mode: How the load moves: "stable_low", "low_high", "oscillating", "stable_high" or "usual".
         seed: The seed of all draws. The same arguments give the same twin.
         days: The length of the run.
         history: Whether the mix of feeds before the run was "constant" or "varied". By default either is as likely.
         step: The spacing of the log's rows, such as "15min". A feed whose unit is an amount is dosed in one row a day.
         every: How often a sensor is read, such as {"pH": "12h"}. By default wet-chemistry values are daily, and the
             others are in every row.
+        mismatch: Whether the plant is only roughly as its file says, in its feeds, its tank, its culture and its
+            sensors.
+        upset: What goes wrong late in the run, and is not logged: "inhibition", "creeping", "load", "nitrogen",
+            "stronger_feed", "cooling" or "sensor".
 
     Returns:
         The noisy log, and the truth behind it.
 
     Raises:
-        InputError: A mode, history or sensor is unknown, a span cannot be read, or `step` is longer than the run.
+        InputError: A mode, history, upset or sensor is unknown, a span cannot be read, or `step` is longer than the
+            run.
         SolverError: Every drawn run sours the digester, or the chosen one cannot be simulated.
 
     Example:
@@ -113,9 +130,12 @@ def twin(
         raise InputError(f"a twin of {days} days cannot have a step of {step}")
     intervals = {name: parse_duration_argument(text, "every") for name, text in every.items()}
     substeps = SUBSTEPS if any(sensor.averaged for sensor in plant.sensors.values()) else 1
-    world, rng = World.draw(plant.without_conditions(), mode, seed, WorldSettings(days, spacing, substeps, history))
+    spread = _MISMATCHED_KINETICS_STD if mismatch else KINETICS_STD
+    settings = WorldSettings(days, spacing, substeps, history, spread, wander=mismatch, upset=upset)
     plant = plant.with_plain_log().updated(prior=None)
-    table = world.make_log(plant, intervals, lambda _, count: rng.normal(size=count))
+    true = draw_true_plant(plant, np.random.default_rng([seed, 3])) if mismatch else plant
+    world, rng = World.draw(true, mode, seed, settings)
+    table = world.make_log(true, intervals, lambda _, count: rng.normal(size=count))
     truth = world.truth.filter([*REPORTED, *TITRATOR_OUTPUTS, "transient"])
     factors = world.kinetics / [plant.value(name) for name in KINETICS]
-    return Twin(plant, plant.read_log(table), table, truth, factors.rename("factor"))
+    return Twin(plant, plant.read_log(table), table, truth, factors.rename("factor"), true, world.find_upset(plant))

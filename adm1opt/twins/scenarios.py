@@ -1,4 +1,4 @@
-"""Random feeding scenarios for a plant in four modes of operation, and the digesters that they lead to.
+"""Random feeding scenarios for a plant in several modes of operation, and the digesters that they lead to.
 
 A scenario is a past, which gives the digester its initial state, and a feed plan for the run. All the distributions
 are heuristics of our own, chosen to span the ways in which farm plants are fed. A seed must always give the same twin,
@@ -64,7 +64,9 @@ MODES = {
         lambda rng: rng.uniform((0.34, 1.2), (0.6, 1.92), (_PHASES // 2, 2)).ravel(), _LOW, (0, 0.3), (0.35, 1.3)
     ),
     "stable_high": Mode(lambda rng: rng.uniform(0.94, 1.54, _PHASES), (1.1, 2.0), (0.4, 1.5), (0.4, 1.5)),
+    "usual": Mode(lambda rng: rng.uniform(0.75, 1.25, _PHASES), (0.75, 1.25), (0, 0.3), (0, 0.45)),
 }
+BENCHMARK_MODES = tuple(MODES)[:4]  # Those of PyADM1ODE_estimate's protocol. A set of twins takes them in turn.
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The true run behind a twin, called its world, and the noisy log that a plant's sensors make of it."""
 
+import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -18,11 +19,13 @@ from adm1opt.dae.data import Schedule
 from adm1opt.dae.equations import NUMPY, Dae, Equations, Ops, Values
 from adm1opt.digester.model import build_model, titrator_offsets
 from adm1opt.digester.simulate import simulate_outputs
-from adm1opt.errors import SolverError, check_names
-from adm1opt.inference.model import Parameter
+from adm1opt.errors import InputError, SolverError, check_names
+from adm1opt.inference.model import Model, Parameter
 from adm1opt.integrate.integrator import get_rtol
 from adm1opt.plant.plant import Plant
+from adm1opt.twins.mismatch import draw_sensor_errors, draw_strengths
 from adm1opt.twins.scenarios import HISTORIES, MODES, Mode, Scenario, ScenarioSampler
+from adm1opt.twins.upsets import UPSETS, Changes, Upset, change_strengths, draw_sensor_fault, draw_upset
 
 DAY = timedelta(days=1)
 SUBSTEPS = 6  # per row, where a sensor reports means
@@ -30,6 +33,9 @@ _START = pd.Timestamp("2026-01-05")
 _BATCH_SIZE = 24  # digesters that are drawn at once, in search of one that fits the mode
 _MAX_BATCHES = 6
 _TRANSIENT_DAYS = 2.0  # after a change of feed
+# An upset that would take FOS/TAC beyond this, where a digester is past saving, is scaled down by these factors.
+_MAX_UPSET_FOS_TAC = 2.0
+_UPSET_SCALES = 0.85 ** np.arange(12)
 
 Inhibitions = tuple[tuple[str, str, float], ...]
 
@@ -45,6 +51,8 @@ class WorldSettings(NamedTuple):
         kinetics_std: The standard deviation of the logarithm of each kinetic constant.
         warm_up: The days for which the first ration has been fed when the log begins. By default they are drawn.
         inhibitions: Terms that ADM1da lacks. Each is a process, a state, and the level of it that halves the rate.
+        wander: Whether the feeds' strengths and the sensors have errors that last for days.
+        upset: One of `UPSETS`, which happens late in the run.
     """
 
     days: float
@@ -54,6 +62,8 @@ class WorldSettings(NamedTuple):
     kinetics_std: float = KINETICS_STD
     warm_up: float | None = None
     inhibitions: Inhibitions = ()
+    wander: bool = False
+    upset: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +74,11 @@ class World:
         settings: How it was drawn.
         flows: The true feed during each row, in m³/d.
         fine: Every state and output at each substep, up to the end of the last row.
-        truth: The same at the rows, where `transient` marks the 48 hours after each change of feed.
+        truth: The same at the rows. `transient` marks the 48 hours after each change of feed or, if there is an upset,
+            all rows from it on.
         kinetics: The true kinetic constants.
+        seed: Its seed, from which the lasting errors of its sensors are drawn too.
+        upset: What went wrong, if anything did.
     """
 
     settings: WorldSettings
@@ -73,6 +86,8 @@ class World:
     fine: pd.DataFrame
     truth: pd.DataFrame
     kinetics: pd.Series
+    seed: int
+    upset: Upset | None
 
     @classmethod
     def draw(
@@ -84,12 +99,14 @@ class World:
         between the two changes no draw.
 
         Raises:
-            InputError: The mode or the history is unknown.
+            InputError: The mode, the history or the upset is unknown.
             SolverError: Every drawn run sours the digester, or the chosen one cannot be simulated.
         """
         check_names([mode], MODES, "mode")
         if settings.history is not None:
             check_names([settings.history], HISTORIES, "history")
+        if settings.upset is not None:
+            check_names([settings.upset], UPSETS, "upset")
         rng = np.random.default_rng([seed, list(MODES).index(mode)])
         history = HISTORIES[rng.integers(len(HISTORIES))]  # It is always drawn, so that later draws stay the same.
         sampler = _make_sampler(plant, KINETIC, settings)
@@ -105,16 +122,32 @@ class World:
         days = np.arange(len(times) * settings.substeps + 1) * (settings.step / DAY) / settings.substeps
         edges = days[:: settings.substeps]
         flows = _dose_daily(plant, scenario.flows_at(edges[:-1]), _count_rows(DAY, settings.step))
-        schedule = Schedule.exact(model.controls, edges, flows)
-        outputs = simulate_outputs(model, y, kinetics, schedule, days, get_rtol("simulation"))
+        upset, sudden, wander = _draw_changes(sampler.plant, edges[:-1], flows, settings, seed)
+        for scale in _UPSET_SCALES:
+            changes = {name: wander.get(name, 0) + scale * sudden.get(name, 0) for name in wander | sudden}
+            schedule = Schedule.exact((*model.controls, *changes), edges, np.column_stack([flows, *changes.values()]))
+            changed = _with_changed_inputs(model, tuple(changes))
+            outputs = simulate_outputs(changed, y, kinetics, schedule, days, get_rtol("simulation"))
+            if not sudden or outputs[:, model.output_names.index("FOS_TAC")].max() < _MAX_UPSET_FOS_TAC:
+                break
         if not np.isfinite(outputs).all():
             raise SolverError(f"{plant.source}: the {mode} twin with seed {seed} cannot be simulated")
 
         fine = pd.DataFrame(outputs, columns=list(model.integrator.output_names))
         since_change = edges[:-1, None] - scenario.changes
-        transient = ((since_change >= 0) & (since_change <= _TRANSIENT_DAYS)).any(axis=1).astype(int)
-        truth = fine.iloc[: -1 : settings.substeps].set_axis(times).assign(transient=transient)
-        return cls(settings, flows, fine, truth, pd.Series(kinetics, pd.Index(KINETICS, name="parameter"))), rng
+        after_change = ((since_change >= 0) & (since_change <= _TRANSIENT_DAYS)).any(axis=1)
+        transient = edges[:-1] >= upset.day if upset else after_change
+        truth = fine.iloc[: -1 : settings.substeps].set_axis(times).assign(transient=transient.astype(int))
+        constants = pd.Series(kinetics, pd.Index(KINETICS, name="parameter"))
+        return cls(settings, flows, fine, truth, constants, seed, upset), rng
+
+    def find_upset(self, plant: Plant) -> Upset | None:
+        """Return the upset as a plant meets it: a failure strikes one of its sensors that are not a laboratory's."""
+        if not self.upset or self.upset.cause != "sensor":
+            return self.upset
+        if not (online := [name for name, s in plant.sensors.items() if not QUANTITIES[s.measures].wet_chemistry]):
+            raise InputError(f"{plant.source}: has no sensor that could fail, since a laboratory's values do not")
+        return self.upset._replace(sensor=online[_make_rng(self.seed, "failed").integers(len(online))])
 
     def make_log(
         self, plant: Plant, every: Mapping[str, timedelta], normals: Callable[[str, int], Float[Array, "rows"]]
@@ -128,6 +161,8 @@ class World:
         """
         step = self.settings.step
         rows = len(self.truth)
+        days = np.arange(rows) * (step / DAY)
+        upset = self.find_upset(plant)
         columns = {}
         for (name, feed), flow in zip(plant.feeds.items(), self.flows.T, strict=True):
             noisy = (flow * (1 + feed.rel_std * normals(f"feeds.{name}", rows))).clip(min=0)
@@ -143,12 +178,45 @@ class World:
                 exact = row_means.rolling(period).mean().shift(1 - period).to_numpy()
             else:
                 exact = fine[: -1 : self.settings.substeps]
-            noisy = exact + sensor.noise(exact) * normals(f"sensors.{sensor.name}", rows)
+            errors = normals(f"sensors.{sensor.name}", rows)
+            if self.settings.wander:
+                errors = errors + draw_sensor_errors(days, _make_rng(self.seed, f"sensors.{sensor.name}"))
+            if upset and upset.sensor == sensor.name:
+                fault = draw_sensor_fault(days - upset.day, _make_rng(self.seed, "fault"))
+                exact = exact * np.exp(sensor.rel_std * fault) + sensor.std * fault
+            noisy = exact + sensor.noise(exact) * errors
             spacing = _count_rows(
                 every.get(sensor.name, DAY if QUANTITIES[sensor.output].wet_chemistry else step), step
             )
             columns[sensor.name] = np.where(np.arange(rows) % spacing == 0, noisy, np.nan)
         return pd.DataFrame(columns, self.truth.index)
+
+
+def _make_rng(seed: int, purpose: str) -> np.random.Generator:
+    """Return a stream of random numbers for one purpose, so that drawing from it changes nothing else in a world."""
+    return np.random.default_rng([seed, zlib.crc32(purpose.encode()), 2])
+
+
+def _draw_changes(
+    plant: Plant, days: Float[Array, "rows"], flows: Float[Array, "rows feeds"], settings: WorldSettings, seed: int
+) -> tuple[Upset | None, Changes, Changes]:
+    """Return a world's upset, what that adds to the inputs of the equations, and what the feeds' wander adds."""
+    wander = {}
+    if settings.wander:
+        wander = change_strengths(plant, flows, draw_strengths(days, len(plant.feeds), _make_rng(seed, "feeds")))
+    if settings.upset is None:
+        return None, {}, wander
+    return *draw_upset(settings.upset, plant, days, flows, _make_rng(seed, "upset")), wander
+
+
+def _with_changed_inputs(model: Model, names: tuple[str, ...]) -> Model:
+    """Return a model with further controls, each of which is added to the input of its name."""
+
+    def bind(controls: Values, parameters: Values) -> Values:
+        inputs = model.bind(controls, parameters)
+        return {**inputs, **{name: inputs[name] + controls[name] for name in names}}
+
+    return replace(model, controls=(*model.controls, *names), bind=bind) if names else model
 
 
 def _make_sampler(plant: Plant, form: Dae, settings: WorldSettings) -> ScenarioSampler:

@@ -27,7 +27,7 @@ from adm1opt.estimators.observer.features import (
 from adm1opt.inference.model import Model, Parameters
 from adm1opt.integrate.integrator import Variables, get_rtol
 from adm1opt.plant.plant import Plant
-from adm1opt.twins.scenarios import HISTORIES, MODES, ScenarioSampler, usual_flows
+from adm1opt.twins.scenarios import BENCHMARK_MODES, HISTORIES, MODES, ScenarioSampler, usual_flows
 
 _Edges = Float[Array, "intervals+1"]  # In days.
 _Flows = Float[Array, "series intervals feeds"]  # In m³/d.
@@ -133,7 +133,8 @@ class TrajectorySampler:
         """
         middles = (edges[1:] + edges[:-1]) / 2
         found = []
-        for name, mode in MODES.items():
+        for name in BENCHMARK_MODES:
+            mode = MODES[name]
             days = edges[-1] * rng.uniform(0.7, 1.3)
             history = HISTORIES[rng.integers(len(HISTORIES))]
             drawn = self._scenario_sampler.draw(mode, history, days, _CANDIDATES, rng, inherited=rng.random() < 1 / 3)
