@@ -6,7 +6,7 @@ from .dae.equations import Equations as Equations
 from .dae.terms import Formula as Formula
 from .dae.terms import Network as Network
 from .dae.terms import Term as Term
-from .digester.history_search import HistorySearch as HistorySearch
+from .digester.ensemble_start import EnsembleStart as EnsembleStart
 from .digester.inspection import check as check
 from .digester.simulate import simulate as simulate
 from .digester.simulate import steady_state as steady_state
@@ -32,7 +32,6 @@ from .hybrid.digester import learn as learn
 from .hybrid.model import Hybrid as Hybrid
 from .hybrid.pinn import network_of_time as network_of_time
 from .hybrid.projection import Projection as Projection
-from .inference.adaptive_noise import NoisePolicy as NoisePolicy
 from .inference.estimate import Estimate as Estimate
 from .inference.gaussian import Gaussian as Gaussian
 from .inference.initialiser import FixedPrior as FixedPrior
@@ -40,6 +39,8 @@ from .inference.initialiser import Initialiser as Initialiser
 from .inference.instrument import Instrument as Instrument
 from .inference.model import Model as Model
 from .inference.model import Parameter as Parameter
+from .inference.noise import Cause as Cause
+from .inference.noise import NoisePolicy as NoisePolicy
 from .inference.problem import Problem as Problem
 from .logs.log import Log as Log
 from .nlp.factory import Ipopt as Ipopt
@@ -50,6 +51,7 @@ from .plant.plant import Plant as Plant
 from .reconciliation.reconcile import reconcile as reconcile
 from .reconciliation.reconcile import report as report
 from .reconciliation.result import Reconciliation as Reconciliation
+from .reports.status import report_status as report_status
 from .studies.design import Study as Study
 from .studies.result import StudyResult as StudyResult
 from .studies.running import study as study

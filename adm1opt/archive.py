@@ -28,12 +28,12 @@ class Record:
 
     Args:
         tag: their name in the file. It never changes.
-        kind: the class.
+        kind: the class or, for what only older formats hold, a function that takes the fields.
         fields: the names of the stored fields, which never change either, separated by spaces. Where the attribute has
             another name, that follows a colon: `"mean guide:linearisation"`.
     """
 
-    def __init__(self, tag: str, kind: type, fields: str) -> None:
+    def __init__(self, tag: str, kind: Callable[..., Any], fields: str) -> None:
         self.tag = tag
         self.kind = kind
         self.attributes = {field.partition(":")[0]: field.rpartition(":")[2] for field in fields.split()}
@@ -88,7 +88,7 @@ class Archive:
             raise InputError(f"{path}: is not an adm1opt {self.kind} file, or is damaged") from error
 
 
-def _pack(item: Any, arrays: dict[int, tuple[str, Any]], records: Mapping[type, Record]) -> Any:
+def _pack(item: Any, arrays: dict[int, tuple[str, Any]], records: Mapping[Any, Record]) -> Any:
     """Turn an item into JSON data. Arrays are put into `arrays` by identity, since the states of a run share many."""
     if isinstance(item, np.ndarray):
         return {"array": arrays.setdefault(id(item), (str(len(arrays)), item))[0]}

@@ -29,7 +29,14 @@ class MissingExtra(InputError, ImportError):
 
 
 class SolverError(RuntimeError):
-    """The input was understood, but an integration, an optimisation or an estimator found no answer."""
+    """The input was understood, but an integration, an optimisation or an estimator found no answer.
+
+    Attributes:
+        attempt: from an estimator, the nearest that it came to an estimate, if it came that far. It is not to be
+            believed, but its `plot()` and `ao.report` of it show what went wrong.
+    """
+
+    attempt: Any = None
 
 
 def require_extra(extra: str, purpose: str, *libraries: str) -> None:

@@ -69,10 +69,20 @@ def score_twin(method, window, plant, days, seed):
     return score_log(method, history, f"{mode}_{seed}", twin.plant, twin.log.between(*window), twin.truth)
 
 
+def list_series(folder):
+    """Return the folders of the series that are stored in a folder."""
+    return sorted(path.parent for path in folder.glob("*/log.csv"))
+
+
+def read_truth(folder):
+    """Return the truth of a stored series."""
+    return pd.read_csv(next(folder.glob("truth.csv*")), index_col="time", parse_dates=True)
+
+
 def score_series(method, window, plant, folder):
     """Score a method on the stored series in a folder."""
-    truth = pd.read_csv(next(folder.glob("truth.csv*")), index_col="time", parse_dates=True)
-    return score_log(method, "all", folder.name, plant, plant.read_log(folder / "log.csv").between(*window), truth)
+    log = plant.read_log(folder / "log.csv").between(*window)
+    return score_log(method, "all", folder.name, plant, log, read_truth(folder))
 
 
 def score_log(method, group, name, plant, log, truth):
@@ -138,7 +148,7 @@ def main():
 
     if arguments.series:
         job = partial(score_series, arguments.method, window, ao.Plant.load(arguments.series / "plant.toml"))
-        cases = sorted(path.parent for path in arguments.series.glob("*/log.csv"))
+        cases = list_series(arguments.series)
         cases = [arguments.series / name for name in ao.Split.load(arguments.split).test] if arguments.split else cases
     else:
         plant = None if arguments.varied_plants else ao.Plant.load(arguments.plant)

@@ -26,6 +26,7 @@ from peers import simulate_with_scipy, time_adm1_numba, time_do_mpc, time_filter
 import adm1opt as ao
 from adm1opt.adm1da.forms import SLOW_AMMONIA
 from adm1opt.digester.setup import build_problem
+from adm1opt.digester.unknowns import build_plain_model
 from adm1opt.estimators.registry import ONLINE, get_estimator_class
 from adm1opt.inference.initialiser import initialise, with_initial_guess
 from adm1opt.integrate import kernel
@@ -77,7 +78,7 @@ def time_collocation():
         twin = ao.twin(PLANT, mode, seed)
         seconds = []
         with single_threaded():
-            problem = with_initial_guess(initialise(build_problem(twin.plant, twin.log), ao.HistorySearch()))
+            problem = with_initial_guess(initialise(build_problem(twin.plant, twin.log), ao.EnsembleStart()))
             for name, solve in routes.items():
                 started = time.perf_counter()
                 built = ao.Collocation().transcribe(problem)
@@ -92,6 +93,18 @@ def time_collocation():
     return {"collocation_vs_executable": np.median(ratios)}
 
 
+class PlainUKF(ao.UKF):
+    """The filter with the unknowns that the peers are given: the states and the kinetics, and no upsets."""
+
+    build_model = staticmethod(build_plain_model)
+
+
+class PlainMHE(ao.MHE):
+    """The moving horizon with those unknowns."""
+
+    build_model = staticmethod(build_plain_model)
+
+
 def time_ukf():
     """Time the UKF's steps beside filterpy's."""
     ratios = []
@@ -103,9 +116,9 @@ def time_ukf():
             if stage == "filtering":
                 stamps.append(time.perf_counter())
 
-        ao.UKF().estimate(PLANT, twin.log.between(end=twin.log.times[1]))  # This loads the compiled step.
+        PlainUKF().estimate(PLANT, twin.log.between(end=twin.log.times[1]))  # This loads the compiled step.
         started = time.perf_counter()
-        fit = ao.UKF(progress=record_time).estimate(twin.plant, twin.log)
+        fit = PlainUKF(progress=record_time).estimate(twin.plant, twin.log)
         whole = time.perf_counter() - started
         steps = np.diff(stamps)
         with single_threaded():
@@ -115,7 +128,7 @@ def time_ukf():
         for label, fast in (
             ("one filter", steps[800:].mean()),
             ("median of all steps", np.median(steps)),
-            ("with the searches for the past", whole / len(steps)),
+            ("with the start", whole / len(steps)),
         ):
             print(f"  {label}: {1000 * fast:.2f} ms a step, {slow / fast:.0f} times faster")
         ratios.append([slow / np.median(steps), slow * len(steps) / whole])
@@ -150,9 +163,7 @@ def time_mhe(others=True):
         twin = ao.twin(PLANT, mode, seed)
         medians = {}
         for label, settings in ({"ours": {}} | (variants if others else {})).items():
-            run = ao.MHE(horizon="24h", thorough=False, **settings).start(
-                PLANT, twin.log.between(end=twin.log.times[first + 24])
-            )
+            run = PlainMHE(horizon="24h", **settings).start(PLANT, twin.log.between(end=twin.log.times[first + 24]))
             seconds, solves = time_steps(run, twin.table.iloc[first + 25 :][:count])
             solved = pd.DataFrame(solves)
             medians[label] = np.median(seconds)
@@ -162,7 +173,7 @@ def time_mhe(others=True):
                 f"window {24 * solved['window'].median():.0f} h, Q_gas {run.now['Q_gas']:.0f}"
             )
         with single_threaded():
-            steps, last = time_do_mpc(ao.UKF().estimate(PLANT, twin.log), first, count)
+            steps, last = time_do_mpc(PlainUKF().estimate(PLANT, twin.log), first, count)
         medians["do-mpc"] = np.median(steps[:, 0])
         print(
             f"{mode}, do-mpc: {format_times(steps[:, 0])}; {np.median(steps[:, 1]):.0f} iterations, "

@@ -8,7 +8,7 @@ import pyomo.environ as pyo
 import adm1opt as ao
 
 DAYS = 14
-LIMIT = 0.4  # of FOS/TAC
+LIMIT = 0.3  # of FOS/TAC
 METHANE = 0.9  # € for each m³
 COST = {"maize": 35, "manure": 4, "litter": 15, "slurry": 2}  # € for each tonne
 

@@ -72,14 +72,13 @@ def short_filtered(short_twin):
 
 
 @pytest.fixture(scope="module")
-def quick_search():
-    """A search for the past with a fraction of its draws, for modules that test other things.
+def quick_start():
+    """A start with a fraction of its members, for modules that test other things.
 
-    They must not use the session's fits, which other modules expect from the whole search.
+    They must not use the session's fits, which other modules expect from the whole ensemble.
     """
     with pytest.MonkeyPatch.context() as patch:
-        search = ao.HistorySearch(draws=60, rounds=((3, 2), (1, 4)), quick_rounds=((2, 1), (1, 3)))
-        patch.setattr("adm1opt.digester.setup.PLANT_INITIALISER", search)
+        patch.setattr("adm1opt.digester.setup.PLANT_INITIALISER", ao.EnsembleStart(members=150, rounds=6))
         yield
 
 

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 import adm1opt as ao
 from adm1opt.cli.commands import app
 
-pytestmark = pytest.mark.usefixtures("quick_search")
+pytestmark = pytest.mark.usefixtures("quick_start")
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 NEEDS = {"observer": ["torch"], "pinn": ["torch"], "embedding": ["idaes", "omlt", "torch"]}

@@ -7,7 +7,7 @@ import pytest
 
 import adm1opt as ao
 
-pytestmark = pytest.mark.usefixtures("quick_search")
+pytestmark = pytest.mark.usefixtures("quick_start")
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 

@@ -172,11 +172,11 @@ def test_the_result_is_written_and_plotted(filtered, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["UKF", "UKFSmoother"])
-def test_an_adaptive_noise_policy_sets_a_spike_aside(twin, method):
+def test_a_noise_policy_that_expects_outliers_sets_a_spike_aside(twin, method):
     problem, truth = twin
     spike = np.arange(len(problem.readings)) == np.flatnonzero(problem.readings.sensor == 0)[50]
     problem = replace(problem, readings=replace(problem.readings, value=problem.readings.value * (1 + spike)))
-    policy = ao.NoisePolicy(scales=(1, 10), adaptive=True)
+    policy = ao.NoisePolicy(outliers=0.003)
     trusting = make_estimator(method, max_misfit=99).solve(problem)
     doubting = make_estimator(method).solve(replace(problem, model=replace(problem.model, noise_policy=policy)))
     assert trusting.set_aside.empty and doubting.set_aside.index.tolist() == [truth.index[50]]
@@ -246,7 +246,7 @@ def test_a_known_parameter_stays_and_the_rest_of_the_prior_still_counts(method):
 def test_an_initialiser_counts_on_a_problem_that_was_solved_before(method):
     problem = make_tank()
     other = ao.FixedPrior(ao.Gaussian.of(np.log([1.1, 0.48]), np.diag([0.01, 1e-4]) ** 2))
-    wide = ao.UKFSmoother(initialiser=ao.FixedPrior(problem.prior, problem.prior)).solve(problem).problem
+    wide = ao.UKFSmoother(initialiser=ao.FixedPrior(problem.prior)).solve(problem).problem
     assert make_estimator(method, initialiser=other).solve(wide).parameters["value"]["k"] == pytest.approx(0.48, 1e-3)
 
 
@@ -304,7 +304,7 @@ def test_a_checkpoint_refuses_a_model_with_other_logarithms(tmp_path):
         (lambda: make_tank(zero="soon"), "zero 'soon' is not a time"),
         (lambda: ao.FixedPrior(np.zeros(2)), "prior should be of the type Gaussian"),
         (lambda: ao.NoisePolicy(adaptive="no"), "True or False"),
-        (lambda: ao.HistorySearch(rounds=(3, 2)), "pairs of numbers"),
+        (lambda: ao.EnsembleStart(members=3), "members"),
     ],
 )
 def test_a_mistake_in_a_setting_is_named(make, cause):

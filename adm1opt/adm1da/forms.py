@@ -22,8 +22,8 @@ from adm1opt.adm1da.gas import Headspace, pressure_rates
 from adm1opt.adm1da.parameters import ZERO_CELSIUS, correct_for_temperature
 from adm1opt.adm1da.processes import TINY
 from adm1opt.adm1da.quantities import QUANTITIES
-from adm1opt.adm1da.species import BASE_OF, BIOMASS, PRESSURES, STATES, STRONG_IONS, TOTALS
-from adm1opt.dae.equations import Dae, Equations, Ops, Scalar, Values
+from adm1opt.adm1da.species import ACIDS, BASE_OF, BIOMASS, PRESSURES, STATES, STRONG_IONS, TOTALS
+from adm1opt.dae.equations import NUMPY, Dae, Equations, Ops, Scalar, Values
 
 # With the bases in equilibrium, what is conserved is a total plus κ times its base. These sums are then the states.
 _SUMS = {"S_IC": "sum_IC", "S_IN": "sum_IN"}
@@ -36,6 +36,7 @@ _FLOORS = {"S_h2": 1e-9, "p_h2": 1e-7, "h2_per_co2": 1e-7, "S_nh3": 1e-5, "S_co2
 # Titration curves are flat on both sides of a steep part, and a full Newton step leaps across it.
 _STEP_LIMITS = {"pH": 0.4}
 _WARMING_DAYS = 1 / 8  # the time constant with which the liquid follows a logged temperature
+_LINEAR_ACIDS = 0.12  # In kmol/m³. Above it, beliefs are about the acids themselves and not their logarithm.
 
 
 def _kinetic(v: Values, ops: Ops) -> Equations:
@@ -200,19 +201,34 @@ def with_temperature(form: Dae) -> Dae:
 
 
 @cache
-def with_decaying_states(form: Dae, names: tuple[str, ...]) -> Dae:
-    """Return a form with further states that act on nothing. Each decays with the time constant `NAME.days`."""
-    if not names:
-        return form
+def with_measured_coordinates(form: Dae) -> Dae:
+    """Return a form whose beliefs are about the pH, the level of acetate and propionate together, and their ratio.
+
+    Readings tell the pH and that sum, and a Gaussian in logarithms cannot hold a known sum of unknown parts. In these
+    coordinates every draw of a belief has the pH and the acids that were read, and `S_an` closes its charge balance.
+
+    The sum is a softplus function of the level's logarithm, and so linear in it where the acids are high. Otherwise
+    every large update would add acids, and the ions that balance them, without bound.
+    """
 
     def equations(v: Values, ops: Ops) -> Equations:
         rates, residuals, outputs = form.equations(v, ops)
-        decay = {name: -v[name] / v[f"{name}.days"] for name in names}
-        return Equations({**rates, **decay}, residuals, {**outputs, **{name: v[name] for name in names}})
+        acetate, propionate = _to_molar_acids(v)
+        pooled = {
+            "acid_level": acetate + propionate - _LINEAR_ACIDS * ops.log(1 + v["acid_level"] / _LINEAR_ACIDS),
+            "pro_per_ac": propionate - v["pro_per_ac"] * acetate,
+        }
+        return Equations(rates, {**residuals, **pooled}, outputs)
 
-    inputs = (*form.inputs, *(f"{name}.days" for name in names))
-    floors = {**form.floors, **dict.fromkeys(names, 1.0)}
-    return replace(form, states=(*form.states, *names), inputs=inputs, equations=equations, floors=floors)
+    return replace(
+        form,
+        equations=equations,
+        algebraics={**form.algebraics, "acid_level": 0.01, "pro_per_ac": 1.0},
+        positive=form.positive | {"acid_level", "pro_per_ac"},
+        floors={**form.floors, "acid_level": 1e-5},
+        stand_ins={**form.stand_ins, "S_ac": "acid_level", "S_pro": "pro_per_ac", "S_an": "pH"},
+        step_limits={**form.step_limits, "S_an": 1.0},
+    )
 
 
 def with_liquid_temperature(v: Values) -> Values:
@@ -224,7 +240,18 @@ def to_coordinates(state: Values, kappa: Scalar) -> dict[str, Scalar]:
     """Return the coordinates of all four forms, from the 41 states."""
     sums = {total: state[pair] + kappa * state[BASE_OF[pair]] for pair, total in _SUMS.items()}
     ratios = {ratio: state[name] / (state["p_co2"] + TINY) for name, ratio in _RATIOS.items()}
-    return {**state, **sums, **ratios, "S_co2": state["S_IC"] - state["S_hco3"]}
+    return {**state, **sums, **ratios, **pool_acids(state), "S_co2": state["S_IC"] - state["S_hco3"]}
+
+
+def pool_acids(v: Values, ops: Ops = NUMPY) -> dict[str, Scalar]:
+    """Return the level of acetate and propionate, and their ratio. A low level is their sum in kmol/m³."""
+    acetate, propionate = _to_molar_acids(v)
+    level = _LINEAR_ACIDS * (ops.exp((acetate + propionate) / _LINEAR_ACIDS) - 1) + TINY
+    return {"acid_level": level, "pro_per_ac": propionate / acetate}
+
+
+def _to_molar_acids(v: Values) -> list[Scalar]:
+    return [v[name] / ACIDS[name] + TINY for name in ("S_ac", "S_pro")]
 
 
 def solve_explicitly(v: Values, ops: Ops) -> dict[str, Scalar]:
@@ -240,4 +267,4 @@ def solve_explicitly(v: Values, ops: Ops) -> dict[str, Scalar]:
     residuals = _quasi_steady_residuals(v, c, water)
     p = Headspace.from_inputs(v, ops).steady_pressures(c, correct_for_temperature(v, v["T"], ops)["k_La"], ops)
     ratios = {ratio: p[name] / p["p_co2"] for name, ratio in _RATIOS.items()}
-    return {"S_an": residuals["pH"], "sum_IC": residuals["S_co2"], **ratios}
+    return {"S_an": residuals["pH"], "sum_IC": residuals["S_co2"], **ratios, **pool_acids(v, ops)}

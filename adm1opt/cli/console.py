@@ -48,6 +48,7 @@ def save_plot(fit: "ao.Estimate", path: Path | None, truth: "pd.DataFrame | None
 
 def describe_estimate(fit: "ao.Estimate") -> str:
     """Describe an estimate's last state, how well each sensor is followed, and which parameters the log informed."""
+    from adm1opt.digester.condition import list_upsets
     from adm1opt.digester.system import get_log
 
     if "gap" in fit.statistics:
@@ -57,7 +58,8 @@ def describe_estimate(fit: "ao.Estimate") -> str:
     else:
         work = "Converged in {iterations} iterations" if "iterations" in fit.statistics else "Estimated"
     lines = _describe_last_row(fit, work.format_map(fit.statistics))
-    lines.append("Readings against the fit, RMS (about 1 sigma is as expected; well above, the bands are too narrow):")
+    lines += [textwrap.fill(sentence, 100, subsequent_indent="  ") for sentence in list_upsets(fit.upsets)]
+    lines.append("Readings against the fit, RMS (about 1 sigma is as the plant file states):")
     for name, row in fit.misfit.iterrows():
         lines.append(f"  {name:12} {row['rms']:10.4g} = {row['sigmas']:.2f} sigma, {row['count']:.0f} readings")
     if unread := [name for name in fit.problem.model.instrument_names if name not in fit.misfit.index]:
@@ -99,6 +101,9 @@ def describe_now(now: "ao.Now") -> str:
     line += f"  alarm {now.alarm_probability:4.0%}"
     if now.lost:
         line += "  lost"
+    if len(upsets := now.upsets):
+        cause, subject, probability = upsets.iloc[0][["cause", "subject", "probability"]]
+        line += f"  upset: {cause} {subject}".rstrip() + f" {probability:.0%}"
     if now.solve:
         line += f"  {now.solve.status}"
         if now.solve.window:

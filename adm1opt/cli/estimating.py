@@ -2,6 +2,8 @@
 
 import shutil
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
@@ -33,7 +35,7 @@ from adm1opt.cli.options import (
     print_notes,
     read_log,
 )
-from adm1opt.errors import InputError
+from adm1opt.errors import InputError, SolverError
 from adm1opt.estimators.registry import ONLINE, get_estimator_class, get_online_class
 
 _OPTION_NAMES = {"bounds": "bound", "network": "observer"}  # All other settings have options of their own name.
@@ -88,7 +90,7 @@ def estimate(
     settings.update(every=every, window=window, bands=bands, seed=seed, device=device, feed=feed)
     if blocks is not None:
         settings["blocks"] = blocks.replace(",", " ").split()
-    with show_progress() as progress:
+    with _explain_failure(log, plot, report, set_aside), show_progress() as progress:
         fit = _make_estimator(method, bound, observer, progress=progress, **settings).estimate(plant, log)
     fit.to_csv(out)
     if save_network:
@@ -127,17 +129,28 @@ def follow(
     bound: Bound = None,
     observer: ObserverFile = None,
     max_seconds: Annotated[float | None, typer.Option(help="MHE: the limit on a step's solves. Default: 10.")] = None,
+    report: Annotated[
+        Path | None, typer.Option(help="Also keep a page with the plant's condition current (HTML).")
+    ] = None,
 ) -> None:
     """Keep up with a growing log, and append an estimate for each row. Run it again to resume."""
     checkpoint = checkpoint or Path(f"{out}.checkpoint")
-    plant = load_plant(plant_file, [out, checkpoint], [*log_files, observer, _find_program(solver)])
+    plant = load_plant(plant_file, [out, checkpoint, report], [*log_files, observer, _find_program(solver)])
     get_online_class(method)  # This refuses a whole-record method.
     settings = {"limit": limit, "solver": solver, "element": element, "horizon": horizon, "every": every}
     estimator = _make_estimator(method, bound, observer, max_seconds=max_seconds, **settings)
     timing: dict[str, Any] = {"start": start, "late": late, "interval": interval, "once": once}
+    if report:
+        timing["caught_up"] = lambda now: ao.report_status(now, out, report)
     tell = partial(print, file=sys.stderr, flush=True)
-    for now in ao.follow(estimator, plant, *log_files, out=out, checkpoint=checkpoint, tell=tell, **timing):
-        print(describe_now(now), flush=True)
+    now = None
+    try:
+        for now in ao.follow(estimator, plant, *log_files, out=out, checkpoint=checkpoint, tell=tell, **timing):
+            print(describe_now(now), flush=True)
+    except SolverError as error:
+        if report and now:
+            ao.report_status(now, out, report, str(error))
+        raise
 
 
 def train(
@@ -194,12 +207,35 @@ def forecast(
     log = read_log(plant, log_files, start, end)
     planned = read_plan(plant, plan)
     print_notes(planned)
-    with show_progress() as progress:
+    with _explain_failure(log, plot), show_progress() as progress:
         fit = _make_estimator(method, observer=observer, limit=limit, progress=progress).estimate(plant, log)
     ahead = fit.forecast(planned)
     ahead.to_csv(out)
     save_plot(ahead, plot)
     print(f"{describe_estimate(fit)}\n{describe_forecast(ahead)}\nWrote {out}")
+
+
+@contextmanager
+def _explain_failure(
+    log: "ao.Log", plot: Path | None, report: Path | None = None, set_aside: Path | None = None
+) -> Iterator[None]:
+    """If an estimate fails, write the named files that show why. The failure stands, whatever comes of that."""
+    from adm1opt.results import write_table
+
+    try:
+        yield
+    except SolverError as error:
+        writers: dict[Path | None, Callable[[Any, Any], object]] = {
+            plot: save_plot,
+            set_aside: lambda attempt, path: write_table(attempt.set_aside, path),
+            report: lambda attempt, path: ao.report(attempt, path, log),
+        }
+        for path, write in writers.items():
+            if path and error.attempt:
+                with suppress(SolverError):
+                    write(error.attempt, path)
+                    print(f"Wrote {path}, of an attempt that failed", file=sys.stderr)
+        raise
 
 
 def _make_estimator(method: str, bound: list[str] | None = None, observer: Path | None = None, **settings: Any) -> Any:

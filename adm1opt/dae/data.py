@@ -170,7 +170,7 @@ class Quality(IntEnum):
     IMPOSSIBLE = 4
     ZERO = 5
     STUCK = 6
-    CODE = 7
+    CODE = 7  # Only files of the first release have it.
     AIR = 8
     REPEATED = 9
 

@@ -1,5 +1,6 @@
 """ADM1da bound to a plant: its feeds, its sensors and its parameters."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -17,18 +18,22 @@ from adm1opt.adm1da.forms import (
 )
 from adm1opt.adm1da.parameters import DEFAULTS, ZERO_CELSIUS
 from adm1opt.adm1da.processes import PROCESSES
-from adm1opt.adm1da.species import BIOMASS, LIQUID, PARTICULATE, STATES
+from adm1opt.adm1da.species import BIOMASS, LIQUID, PARTICULATE, POOLS, STATES
 from adm1opt.arrays import Array, Float
 from adm1opt.dae.equations import NUMPY, Dae, Scalar, Values
 from adm1opt.dae.terms import with_factors
+from adm1opt.digester.feeds import adjust_inlet, is_exactly
+from adm1opt.digester.upsets import apply_upsets
 from adm1opt.inference.instrument import Instrument
 from adm1opt.inference.layout import apply_log
 from adm1opt.inference.model import Controls, Model, Parameter, Parameters, Points
+from adm1opt.integrate.integrator import Inputs, Variables
 from adm1opt.plant.plant import Plant
 from adm1opt.plant.pressure import pressure_inputs
 from adm1opt.schema.conditions import TEMPERATURE
 
 _CACO3 = 50.0  # The kg of CaCO₃ for each kmol of charge.
+_CARBON_PER_COD = 0.03  # The usual kmol of carbon in a kg of COD of fed solids.
 _KAPPA = {"conservative": 0.0, "pyadm1ode": 1.0}
 _FED_ONLY = (*PARTICULATE, *BIOMASS, "S_I", "ash")  # Only the feed can bring these, so they may be absent altogether.
 
@@ -65,27 +70,33 @@ def build_model(plant: Plant, form: Dae, parameters: tuple[Parameter, ...] = (),
         **DEFAULTS,
         **plant.parameters,
         **{f"f_{process}": 1.0 for process in PROCESSES},
-        **{"V": tank.liquid_volume_m3, "V_gas": tank.gas_volume_m3, "kappa": _KAPPA[tank.convention]},
-        **{"T": tank.temperature_c + ZERO_CELSIUS, "T_ref": tank.gas_reference_c + ZERO_CELSIUS},
-        **pressure_inputs(plant),
+        **{"V_gas": tank.gas_volume_m3, "kappa": _KAPPA[tank.convention]},
+        **{"T_ref": tank.gas_reference_c + ZERO_CELSIUS, **pressure_inputs(plant)},
     }
-    inlets = {name: {**feed.inlet, "ash": feed.contents.ash} for name, feed in plant.feeds.items()}
+    stated = {name: plant.value(name) for name in plant.estimable}
     traces = dict.fromkeys(_FED_ONLY, trace * tank.liquid_volume_m3)
 
     def bind(controls: Values, variable: Values) -> Values:
-        q = 0
-        doses = {}
+        p = {**stated, **variable}
+        inputs = {**fixed, **variable, **titrator_offsets(plant, variable), "q": 0, "V": p["working_volume"]}
+        inputs["T"] = controls.get(TEMPERATURE, p["working_temperature"] + ZERO_CELSIUS)
+        inputs |= {name: inputs[name] * p["ammonia_tolerance"] for name in ("K_I_nh3_ac", "K_I_nh3_pro")}
+        inputs |= {f"in_{state}": traces.get(state, 0.0) for state in (*LIQUID, "ash")}
         for name, feed in plant.feeds.items():
-            flow = controls[name] * variable.get(f"{name}.level", feed.level)
-            q = q + flow
-            doses[name] = flow * variable.get(f"{name}.strength", feed.strength) * controls.get(f"{name}.content", 1)
-        inputs = {**fixed, **variable, **titrator_offsets(plant, variable), "q": q}
-        for state in (*LIQUID, "ash"):
-            loads = (inlet[state] * doses[name] for name, inlet in inlets.items() if inlet[state])
-            inputs[f"in_{state}"] = sum(loads, traces.get(state, 0.0))
-        if "buffer" in variable or tank.buffer:
-            inputs["in_S_an"] = inputs["in_S_an"] - q * variable.get("buffer", tank.buffer) / _CACO3
-        return inputs | ({"T": controls[TEMPERATURE]} if TEMPERATURE in controls else {})
+            flow = controls[name] * p[f"{name}.level"]
+            strength = p[f"{name}.strength"] * math.e ** p.get(f"{name}.strength_wander", 0)
+            dose = flow * strength * controls.get(f"{name}.content", 1)
+            inlet = adjust_inlet(feed.inlet, p[f"{name}.nitrogen"], p[f"{name}.speed"], p["inerts"])
+            inputs["q"] = inputs["q"] + flow
+            for state, content in {**inlet, "ash": feed.contents.ash}.items():
+                if not is_exactly(content, 0):
+                    inputs[f"in_{state}"] = inputs[f"in_{state}"] + content * dose
+        if not is_exactly(p["buffer"], 0):
+            inputs["in_S_an"] = inputs["in_S_an"] - inputs["q"] * p["buffer"] / _CACO3
+        if not is_exactly(carbon := variable.get("feed_carbon", 0) + tank.feed_carbon, 0):
+            solids = sum(inputs[f"in_{pool}"] for pools in POOLS.values() for pool in pools)
+            inputs["in_S_IC"] = inputs["in_S_IC"] + carbon * _CARBON_PER_COD * solids
+        return apply_upsets(inputs, variable)
 
     instruments = tuple(
         (Titrator if name == plant.titrator else Instrument)(
@@ -96,7 +107,8 @@ def build_model(plant: Plant, form: Dae, parameters: tuple[Parameter, ...] = (),
     form = form if plant.titrator is None else with_titrator(form)
     form = with_quantities(form, plant.quantities)
     form = with_ash(form) if tank.ash == "feeds" and "ash" not in form.states else form
-    form = with_temperature(form) if tank.logged_temperature and "temperature_c" not in form.states else form
+    warms = tank.logged_temperature or any(parameter.name == "temperature_change" for parameter in parameters)
+    form = with_temperature(form) if warms and "temperature_c" not in form.states else form
     if factors := tuple(pair for pair in plant.learned.items() if f"f_{pair[0]}" in form.inputs):
         form = with_factors(form, factors)
     defaults = tuple(condition.default for condition in plant.conditions.values())
@@ -127,7 +139,13 @@ def variables_at(model: Model, state: Mapping[str, float]) -> Float[Array, "1 va
         **model.dae.algebraics,
         **to_coordinates(state, named["kappa"]),
     }
-    return model.integrator.solve_algebraic(np.array([[values[name] for name in model.dae.variables]]), inputs)
+    return find_pH(model, np.array([[values[name] for name in model.dae.variables]]), inputs)
+
+
+def find_pH(model: Model, y: Variables, inputs: Inputs) -> Variables:
+    """Return variables with the pH that their ions give. Where dissolved CO₂ is one of them, it stays as it is."""
+    kept = tuple("S_co2" if name == "sum_IC" and "S_co2" in model.dae.algebraics else name for name in model.dae.states)
+    return model.integrator.solve_algebraic(y, inputs, kept)
 
 
 def points_from_table(model: Model, table: pd.DataFrame, controls: Controls, parameters: Parameters) -> Points:
@@ -139,9 +157,7 @@ def points_from_table(model: Model, table: pd.DataFrame, controls: Controls, par
     known = to_coordinates({name: table[name].to_numpy() for name in STATES}, inputs["kappa"])
     known["temperature_c"] = np.asarray(table.get("temperature_c", inputs["T"] - ZERO_CELSIUS))
     known["ash"] = 10 * table["TS"].to_numpy() - volatile_solids(known)
-    columns = {
-        name: known.get(name, np.asarray(table.get(name, np.zeros(len(table))))) for name in model.dae.coordinates
-    }
-    columns["S_an"] = solve_explicitly(inputs | columns | {"pH": table["pH"].to_numpy()}, NUMPY)["S_an"]
-    points = np.column_stack([*columns.values(), parameters])
+    known["pH"] = table["pH"].to_numpy()
+    known["S_an"] = solve_explicitly(inputs | {name: known[name] for name in model.dae.variables}, NUMPY)["S_an"]
+    points = np.column_stack([*(known[name] for name in model.dae.coordinates), parameters])
     return apply_log(np.where(model.logarithmic, points.clip(min=1e-30), points), model.logarithmic)

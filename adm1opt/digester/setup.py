@@ -7,12 +7,12 @@ import numpy as np
 from adm1opt.adm1da.species import REPORTED
 from adm1opt.arguments import check_type
 from adm1opt.dae.data import Quality
-from adm1opt.digester.history_search import HistorySearch
+from adm1opt.digester.ensemble_start import EnsembleStart
 from adm1opt.digester.model import points_from_table
 from adm1opt.digester.plans import check_size
 from adm1opt.digester.system import DigesterSystem
 from adm1opt.digester.unit_checks import check_log
-from adm1opt.digester.unknowns import CAUSAL_NOISE_SCALE, build_estimation_model, with_known_state
+from adm1opt.digester.unknowns import ModelBuilder, build_estimation_model, with_known_state
 from adm1opt.errors import EmptyLog, InputError
 from adm1opt.inference.estimate import Estimate
 from adm1opt.inference.gaussian import Gaussian
@@ -27,15 +27,23 @@ from adm1opt.plant.resample import LogArrays, pool_rows
 from adm1opt.plant.screening import screen_readings
 
 LEAD = 1 / 24  # The prior applies so many days before the first row, so that fast states have relaxed by then.
-PLANT_INITIALISER: Initialiser = HistorySearch()
+PLANT_INITIALISER: Initialiser = EnsembleStart()
 
 
-def build_problem(plant: Plant, log: Log, *, causal: bool = False, pool: bool = True) -> Problem:
+def build_problem(
+    plant: Plant,
+    log: Log,
+    *,
+    causal: bool = False,
+    pool: bool = True,
+    build_model: ModelBuilder = build_estimation_model,
+) -> Problem:
     """Build the problem of estimating a plant from its log. Its prior is empty until it is initialised.
 
     Args:
         causal: whether only the first day may shape the model, and no reading may be judged by a later one.
         pool: whether fast rows are pooled.
+        build_model: builds the plant's model from the readings that may shape it.
 
     Raises:
         InputError: if the log cannot be of this plant, has no usable reading, or is too long.
@@ -49,17 +57,14 @@ def build_problem(plant: Plant, log: Log, *, causal: bool = False, pool: bool = 
     if not (readings.quality == Quality.GOOD).any():
         raise EmptyLog(f"{log.source}: has no reading that can be right; see adm1opt check")
     readings = with_known_state(plant, readings)
-    if causal:
-        model = build_estimation_model(plant, readings[readings.end <= CAUSAL_DAYS], CAUSAL_NOISE_SCALE)
-    else:
-        model = build_estimation_model(plant, readings)
+    model = build_model(plant, readings[readings.end <= CAUSAL_DAYS] if causal else readings)
     empty = Gaussian(np.zeros(0), np.zeros((0, 0)))
     system = DigesterSystem.from_plant(plant, log)
     return Problem(model, empty, schedule, readings, -LEAD, times, zero=log.times[0], system=system, trusted=True)
 
 
 def get_default_initialiser(system: System) -> Initialiser:
-    """Return the search for the past for a plant. Any other problem starts from its own prior."""
+    """Return the ensemble smoother for a plant. Any other problem starts from its own prior."""
     return PLANT_INITIALISER if isinstance(system, DigesterSystem) else FixedPrior()
 
 

@@ -14,7 +14,10 @@ from adm1opt.arrays import Array, Float
 from adm1opt.dae.data import Readings, Schedule
 from adm1opt.digester.indicators import compute_indicators
 from adm1opt.digester.plans import plan_feed
+from adm1opt.digester.upsets import describe_upset
 from adm1opt.errors import InputError
+from adm1opt.inference.model import Model
+from adm1opt.inference.noise import Upset
 from adm1opt.inference.problem import Problem
 from adm1opt.inference.system import Channel, RowValues, System
 from adm1opt.logs.blanks import is_noise
@@ -73,6 +76,9 @@ class DigesterSystem(System):
 
     def describe(self, name: str) -> str:
         return make_title(name)
+
+    def describe_upset(self, model: Model, upset: Upset) -> str:
+        return describe_upset(self.plant, model, upset)
 
     def label_rows(self, days: RowValues) -> pd.Index | None:
         return self.log.times[np.searchsorted(self.log.days, days)] if self.log else None

@@ -219,7 +219,7 @@ def _compare_with_cod(plant: Plant, log: Log, name: str, gas: Readings, methane_
     earlier = mean_flow(plant, name, gas[~is_late])
     later = mean_flow(plant, name, gas[is_late])
     margin = _MARGIN
-    if any(unknown.endswith((".strength", ".level")) for unknown in plant.unknowns):
+    if any(unknown.endswith((".strength", ".level")) for unknown in plant.listed_unknowns):
         margin *= _UNKNOWN_FEED_MARGIN
     if min(earlier, later) > margin * high > 0 and later - remaining * earlier > margin * (high - remaining * low):
         return (

@@ -1,34 +1,62 @@
-"""A plant's model for estimation: what is unknown in it, and how much its states may wander."""
+"""A plant's model for estimation: what is unknown in it, and how much its states may wander.
 
-from collections.abc import Sequence
+The spreads are those of a plant that is only roughly as its file says. They are our own judgement, checked on twins.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
 
-from adm1opt.adm1da.forms import QUASI_STEADY, SLOW_AMMONIA, solve_explicitly, with_decaying_states
-from adm1opt.adm1da.parameters import KINETICS_STD
+from adm1opt.adm1da.forms import QUASI_STEADY, SLOW_AMMONIA, solve_explicitly, with_measured_coordinates
+from adm1opt.adm1da.parameters import KINETICS, KINETICS_STD
+from adm1opt.adm1da.quantities import QUANTITIES
+from adm1opt.adm1da.species import GAS_FLOWS
 from adm1opt.arrays import Array, Float
 from adm1opt.dae.data import GAP_REL_STD, Quality, Readings
-from adm1opt.dae.equations import ExplicitForm
-from adm1opt.digester.model import build_model, hold_inputs
-from adm1opt.inference.adaptive_noise import NoisePolicy
+from adm1opt.dae.equations import Dae, ExplicitForm
+from adm1opt.digester.model import build_model
+from adm1opt.digester.trust import FEED_RATES
+from adm1opt.digester.upsets import FAULT_SIGMAS, METERED_GAS, list_causes, make_upset_parameters
 from adm1opt.inference.instrument import Instrument
 from adm1opt.inference.model import Model, Parameter
+from adm1opt.inference.noise import USUAL_OUTLIERS, Cause, NoisePolicy
 from adm1opt.plant.plant import Plant
+
+ModelBuilder = Callable[[Plant, Readings], Model]
 
 # PyADM1ODE always runs the kinetic form, whose ammonia lags. If left out, that lag is mistaken for other kinetics.
 _FORMS = {"conservative": QUASI_STEADY, "pyadm1ode": SLOW_AMMONIA}
 # Given the pH and dissolved CO₂, the strong ions and total carbon follow, and the gas phase nearly does.
-_EXPLICIT = ExplicitForm(("S_an", "sum_IC"), ("h2_per_co2", "ch4_per_co2"), solve_explicitly)
+_EXPLICIT = ExplicitForm(
+    ("S_an", "sum_IC", "acid_level", "pro_per_ac"), ("h2_per_co2", "ch4_per_co2"), solve_explicitly
+)
 TRACE = 1e-6  # The supply of every solid and microbe, in kg COD/(m³·d).
-# The random walks after one day, for a model that is all but right. The ions' are small, as each drives out CO₂.
-_PROCESS_NOISE = 3e-4
-_ION_NOISE = {"sum_IC": 2e-5, "sum_IN": 2e-5, "S_an": 5e-6, "S_cat": 0.0}
-NOISE_SCALES = (1.0, 8.0, 64.0)  # The factors on them from which the readings choose.
-CAUSAL_NOISE_SCALE = NOISE_SCALES[1]  # A causal estimator cannot revise its first days, so it never goes lower.
-_PRIOR_STD = {"strength": 0.2, "gain": 0.1, "level": GAP_REL_STD, "buffer": 1.0}
-_OFFSET_SIGMAS = 5.0  # An offset's prior, in units of its sensor's noise.
+
+# The random walks after one day. The ions' are small, as each drives out CO₂. That of `S_an` acts on the pH.
+_PROCESS_NOISE = 2.4e-3
+_ION_NOISE = {"sum_IC": 1.6e-4, "sum_IN": 1.6e-4, "S_an": 1e-4, "S_cat": 0.0}
+_DRIFTS = {"strength": 0.01, "level": 0.01, "buffer": 0.02, **dict.fromkeys(KINETICS, _PROCESS_NOISE)}
+_FEED_RATE_DRIFT = 0.012  # That of the `FEED_RATES`, unless the plant file lists them.
+_DAY = timedelta(days=1)
+_WANDER = 0.5  # A sensor's lasting error, as a share of its noise.
+# The standard deviation and the memory in days of two errors that pass. An online sensor's is in units of its lasting
+# error, and stands for what the model lacks from hour to hour. A feed's is in the logarithm of its strength.
+_SHORT_WANDER = 0.4, 0.7
+_STRENGTH_WANDER = 0.025, 4.0
+
+# The standard deviations before any reading. That of a positive value is of its logarithm.
+_PRIOR_STD = {
+    **{"strength": 0.15, "nitrogen": 0.2, "speed": 0.15, "level": GAP_REL_STD, "gain": 0.05},
+    **{"buffer": 1.0, "inerts": 0.2, "working_volume": 0.1, "working_temperature": 1.0, "ammonia_tolerance": 0.6},
+    **dict.fromkeys(KINETICS, 0.4),
+}
+SIGNED = ("offset", "buffer", "speed", "working_temperature")  # These are not estimated as logarithms.
+_OFFSET_SIGMAS = 1.5  # An offset's, in units of its sensor's noise.
+# A value that a plant file lists by name is in doubt, and so gets more room.
+_LISTED_STD = {"strength": 0.2, "gain": 0.1}
+_LISTED_OFFSET_SIGMAS = 5.0
 # CO₂ that escapes during a titration takes up to 0.1 off FOS/TAC, and humic matter adds to it. At a farm digester's TAC
 # that is 1 kg/m³ of FOS. Neither depends on how well the titrator repeats.
 _TITRATOR_OFFSETS = {"FOS": 1.0, "FOS_TAC_titrated": 0.1}
@@ -37,48 +65,54 @@ _DETECTION_LIMIT = 0.02  # In the quantity's own unit, for a sensor that never r
 
 
 def build_estimation_model(
-    plant: Plant, readings: Readings, noise_scale: float = 1.0, extra: Sequence[Parameter] = ()
+    plant: Plant, readings: Readings, extra: Sequence[Parameter] = (), form: Dae | None = None
 ) -> Model:
-    """Build the model of a plant, with the unknowns that its file names and then some `extra` ones.
+    """Build the model of a plant with its unknowns, and then some `extra` ones.
 
     Args:
         readings: they show each sensor's usual level, and whether it reads zero.
-        noise_scale: the least factor on the process noise.
+        form: the form of the equations. By default it is the one for the plant's convention, in measured coordinates.
     """
-    form = _FORMS[plant.digester.convention]
+    form = form or with_measured_coordinates(_FORMS[plant.digester.convention])
     good = readings[readings.quality == Quality.GOOD]
     seen = {name: good.value[good.sensor == j] for j, name in enumerate(plant.sensors)}
     sensors = {s.name: _with_detection_limit(s, seen[s.name]) for s in build_model(plant, form).instruments}
-    stated_drifts = {name: _find_stated_drift(plant, name) for name in plant.unknowns}
+    sensors = {name: _with_wander(plant, sensor) for name, sensor in sensors.items()}
+    typical = {
+        name: float(s.noise(seen[name] if len(seen[name]) else np.ones(1)).mean()) for name, s in sensors.items()
+    }
 
-    def make_parameter(name: str, drift: float | None) -> Parameter:
-        owner, _, kind = name.rpartition(".")
-        default = _offset_std(plant, sensors[owner], seen[owner]) if kind == "offset" else _PRIOR_STD.get(kind)
-        std = plant.estimate.std.get(name) or default or KINETICS_STD
-        drift = _PROCESS_NOISE if drift is None else drift
-        return Parameter(name, plant.value(name), std, drift, positive=kind not in ("offset", "buffer"))
+    parameters = [_make_parameter(plant, name, sensors, typical) for name in plant.unknowns]
+    if plant.estimate.upsets:
+        meters = [name for name, sensor in sensors.items() if sensor.output in GAS_FLOWS]
+        parameters += make_upset_parameters(plant.digester.logged_temperature is not None, len(meters))
+        sensors |= {name: replace(sensors[name], shared=METERED_GAS) for name in meters if len(meters) > 1}
+    wandering = [name for name, sensor in sensors.items() if sensor.wander or sensor.rel_wander]
+    trusted = [name for name, sensor in sensors.items() if QUANTITIES[sensor.output].wet_chemistry]
+    feeds = [p.name.removesuffix(".strength") for p in parameters if p.name.endswith(".strength") and p.drift]
+    parameters += [_make_wander(f"{name}.wander", 1.0, plant.sensors[name].memory / _DAY) for name in wandering]
+    if plant.estimate.upsets:
+        parameters += [_make_wander(f"{s}.short_wander", *_SHORT_WANDER) for s in wandering if s not in trusted]
+        parameters += [_make_wander(f"{feed}.strength_wander", *_STRENGTH_WANDER) for feed in feeds]
+    model = build_model(plant, form, (*parameters, *extra), TRACE)
 
-    parameters = (*(make_parameter(name, drift) for name, drift in stated_drifts.items()), *extra)
-    model = build_model(plant, form, parameters, TRACE)
+    known = [
+        Instrument(f"prior.state.{name}", name, value.std, value.rel_std, logged=False)
+        for name, value in plant.prior.state.items()
+    ]
+    instruments = (*sensors.values(), *known)
+    causes: tuple[Cause, ...] = ()
+    if plant.estimate.upsets:
+        faults = {name: (name not in trusted) * _find_fault_size(plant, name, typical[name]) for name in wandering}
+        causes = list_causes([p.name for p in parameters if p.drift], feeds, faults)
     noise = {name: _ION_NOISE.get(name, _PROCESS_NOISE) for name in model.dae.states}
+    policy = NoisePolicy(causes, USUAL_OUTLIERS, tuple(trusted), adaptive=True)
+    return replace(model, instruments=instruments, noise=noise, noise_policy=policy, explicit=_EXPLICIT)
 
-    # The lasting part of a sensor's error is a first-order Gauss–Markov process, with a variance of one.
-    memories = {f"{name}.wander": s.memory / timedelta(days=1) for name, s in plant.sensors.items() if s.wander}
-    if memories:
-        model = replace(model, dae=with_decaying_states(model.dae, tuple(memories)))
-        model = hold_inputs(model, {f"{name}.days": days for name, days in memories.items()})
-        noise |= {name: (2 / days) ** 0.5 for name, days in memories.items()}
 
-    instruments = [replace(sensor, wander=plant.sensors[name].wander) for name, sensor in sensors.items()]
-    for name, known in plant.prior.state.items():
-        instruments.append(Instrument(f"prior.state.{name}", name, known.std, known.rel_std, logged=False))
-    exempt = (
-        *memories,
-        *(name for name, drift in stated_drifts.items() if drift is not None),
-        *(p.name for p in extra),
-    )
-    policy = NoisePolicy(NOISE_SCALES, exempt, adaptive=True).start_at(noise_scale)
-    return replace(model, instruments=tuple(instruments), noise=noise, noise_policy=policy, explicit=_EXPLICIT)
+def build_plain_model(plant: Plant, readings: Readings) -> Model:
+    """Build a model with only a plant file's listed unknowns, no upsets, and the acids and ions as coordinates."""
+    return build_estimation_model(plant.without_default_doubts(), readings, form=_FORMS[plant.digester.convention])
 
 
 def with_known_state(plant: Plant, readings: Readings) -> Readings:
@@ -87,19 +121,41 @@ def with_known_state(plant: Plant, readings: Readings) -> Readings:
     return Readings.merge(readings, *(Readings.of(j, np.zeros(1), np.zeros(1), np.array([k.value])) for j, k in stated))
 
 
-def _find_stated_drift(plant: Plant, parameter: str) -> float | None:
-    """Return a parameter's random walk after one day, or None if it is left to the noise policy."""
-    if parameter in plant.drifts:
-        return plant.drifts[parameter]
-    return 0.0 if parameter.endswith((".gain", ".offset")) else plant.estimate.drift
+def _make_parameter(plant: Plant, name: str, sensors: dict[str, Instrument], typical: dict[str, float]) -> Parameter:
+    """Return one of a plant's unknowns, given its sensors and their typical noise."""
+    owner, _, kind = name.rpartition(".")
+    is_listed = name in (plant.estimate.parameters or ())
+    if kind != "offset":
+        std = (_PRIOR_STD | _LISTED_STD if is_listed else _PRIOR_STD).get(kind, KINETICS_STD)
+    elif sensors[owner].output in _TITRATOR_OFFSETS and plant.titrator:
+        beside_fos = sensors[owner].output != plant.sensors[plant.titrator].measures
+        std = sensors[owner].scale * (_RATIO_OFFSET if beside_fos else _TITRATOR_OFFSETS[sensors[owner].output])
+    else:
+        std = (_LISTED_OFFSET_SIGMAS if is_listed else _OFFSET_SIGMAS) * typical[owner]
+    drift = _DRIFTS.get(kind, 0.0 if kind in (*_PRIOR_STD, "offset") else _PROCESS_NOISE)
+    drift = _FEED_RATE_DRIFT if name in FEED_RATES and not is_listed else drift
+    if drift and plant.estimate.drift is not None:
+        drift = plant.estimate.drift
+    std = plant.estimate.std.get(name, std)
+    return Parameter(name, plant.value(name), std, plant.drifts.get(name, drift), positive=kind not in SIGNED)
 
 
-def _offset_std(plant: Plant, sensor: Instrument, seen: Float[Array, "n"]) -> float:
-    """Return the standard deviation of a sensor's offset before any reading, in the unit of its readings."""
-    if plant.titrator is None or sensor.output not in _TITRATOR_OFFSETS:
-        return _OFFSET_SIGMAS * float(sensor.noise(seen if len(seen) else np.ones(1)).mean())
-    beside_fos = sensor.output != plant.sensors[plant.titrator].measures
-    return sensor.scale * (_RATIO_OFFSET if beside_fos else _TITRATOR_OFFSETS[sensor.output])
+def _with_wander(plant: Plant, sensor: Instrument) -> Instrument:
+    """Give a sensor the lasting error that its table states or else, where upsets are allowed for, a usual one."""
+    if (stated := plant.sensors[sensor.name].wander) or not plant.estimate.upsets:
+        return replace(sensor, wander=stated)
+    return replace(sensor, wander=_WANDER * sensor.std, rel_wander=_WANDER * sensor.rel_std)
+
+
+def _make_wander(name: str, std: float, days: float) -> Parameter:
+    """Return an error that fades over so many days: a first-order Gauss–Markov process."""
+    return Parameter(name, 0.0, std, std * (2 / days) ** 0.5, positive=False, memory=days, listed=False)
+
+
+def _find_fault_size(plant: Plant, sensor: str, noise: float) -> float:
+    """Return a failed sensor's error, in units of its lasting error."""
+    stated = plant.sensors[sensor].wander
+    return FAULT_SIGMAS * (float(np.hypot(noise, stated)) / stated if stated else 1 / _WANDER)
 
 
 def _with_detection_limit(sensor: Instrument, seen: Float[Array, "n"]) -> Instrument:

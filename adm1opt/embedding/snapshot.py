@@ -19,6 +19,7 @@ from adm1opt.digester.model import build_model, variables_at
 from adm1opt.digester.plans import recent_feed
 from adm1opt.digester.simulate import check_state, steady_state
 from adm1opt.digester.steady_state import find_steady_state
+from adm1opt.digester.upsets import absorb_loads, absorb_upsets
 from adm1opt.embedding.block import MEAN, PEAK, add_dynamic_equations, add_feeds, add_steady_equations
 from adm1opt.embedding.inputs import BOUND_TOLERANCE, is_series
 from adm1opt.errors import InputError, SolverError
@@ -77,7 +78,8 @@ class Snapshot:
             source: a plant's estimate, or a run's `now`. A snapshot is returned as it is.
 
         Returns:
-            The snapshot, with the fitted parameters, the recent feed and the last logged conditions.
+            The snapshot, with the fitted parameters and any inhibition or cooling, the recent feed and the last logged
+            conditions. What is still to come of an unlogged load is among its solids.
 
         Raises:
             InputError: if the source is no estimate of a plant.
@@ -89,12 +91,13 @@ class Snapshot:
         if not isinstance(fit, Estimate):
             raise InputError(f"expected an estimate or a Snapshot, not {type(source).__name__}")
         fit.check_not_lost()
-        plant = fit.fitted_plant()
+        disturbances = dict(fit.parameter_paths.iloc[-1])
+        plant = absorb_upsets(fit.fitted_plant(), disturbances)
         problem = fit.problem
         model = problem.model
         controls = problem.schedule.regrid(problem.times[-1] + np.arange(2)).values
         y, parameters = model.decode(fit.trajectory.points[np.searchsorted(problem.grid, problem.times[-1:])], controls)
-        state = _name_outputs(model, y, controls, parameters)
+        state = absorb_loads(_name_outputs(model, y, controls, parameters), disturbances)
         flows = recent_feed(plant, problem.schedule, problem.grid[-1])
         rates = {name: flow / feed.to_m3 for (name, feed), flow in zip(plant.feeds.items(), flows, strict=True)}
 

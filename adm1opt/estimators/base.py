@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
 from functools import partial
@@ -12,16 +13,21 @@ from adm1opt.adm1da.analyses import CRITICAL_FOS_TAC
 from adm1opt.archive import Schema
 from adm1opt.arguments import Settings, check_function, check_number, check_type, setting
 from adm1opt.digester.setup import build_problem, get_default_initialiser
-from adm1opt.errors import InputError
-from adm1opt.inference.causal import StepReport, make_causal_estimate
+from adm1opt.digester.unknowns import ModelBuilder, build_estimation_model
+from adm1opt.errors import InputError, SolverError
+from adm1opt.inference.bank_report import make_report
+from adm1opt.inference.causal import StepReport, make_causal_estimate, make_partial_estimate
 from adm1opt.inference.estimate import Estimate
+from adm1opt.inference.gaussian_sum import FilterBank, run_bank
+from adm1opt.inference.hindsight import widen_for_rivals
 from adm1opt.inference.initialiser import Initialiser, initialise, initialise_causal
-from adm1opt.inference.kalman import Incident
+from adm1opt.inference.kalman import Incident, SigmaPointFilter
 from adm1opt.inference.layout import Trajectory, Uncertainty
 from adm1opt.inference.model import Model
 from adm1opt.inference.problem import Problem
-from adm1opt.inference.rts import report_progress
+from adm1opt.inference.rts import report_progress, smooth
 from adm1opt.inference.system import System
+from adm1opt.inference.unscented import UNSCENTED
 from adm1opt.logs.log import Log
 from adm1opt.online.protocol import LATE, StepIterator
 from adm1opt.online.run import Run
@@ -35,6 +41,38 @@ def check_duration(value: Any, name: str) -> str:
     return format_duration(parse_duration_argument(value, name))
 
 
+@contextmanager
+def attach_attempt(problem: Problem, limit: float) -> Iterator[None]:
+    """If a whole-record solve fails and leaves nothing to look at, give its error a smoother's estimate."""
+    try:
+        yield
+    except SolverError as error:
+        if problem.hindsight and not error.attempt:
+            with suppress(SolverError):
+                upsets = problem.hindsight.upsets
+                Estimate("smoother", problem, *smooth(problem), {}, limit, findings=upsets).attach_to(error)
+        raise
+
+
+def _attach_filtered_rows(problem: Problem, initialiser: Initialiser, limit: float, error: SolverError) -> None:
+    """Give the error of a whole record that cannot be initialised the rows that a filter gets through."""
+    kalman = SigmaPointFilter(problem.model, UNSCENTED, robust=True)
+    reports = []
+    with suppress(SolverError):
+        problem = initialise_causal(problem, initialiser)
+        for done in run_bank(kalman, problem, FilterBank.from_problem(problem)):
+            reports.append(make_report(kalman, problem, done))
+    _attach_rows("ukf", problem, reports, limit, error)
+
+
+def _attach_rows(
+    method: str, problem: Problem, reports: Sequence[StepReport], limit: float, error: SolverError
+) -> None:
+    with suppress(SolverError):
+        if partial_fit := make_partial_estimate(method, problem, reports, limit):
+            partial_fit.attach_to(error)
+
+
 @dataclass(frozen=True)
 class Estimator(Settings, ABC):
     """The base of all estimators. Each is a frozen dataclass of settings, and holds no state.
@@ -45,7 +83,7 @@ class Estimator(Settings, ABC):
         limit: the FOS/TAC whose exceedance is reported as `alarm_probability`. A user's own model has its own
             `alarm_limit`.
         max_misfit: an estimate fails if it misses a sensor by more standard deviations than this, RMS.
-        initialiser: how the prior is found. By default that is `HistorySearch` for a plant, and the problem's own prior
+        initialiser: how the prior is found. By default that is `EnsembleStart` for a plant, and the problem's own prior
             for any other model.
         progress: a function that is told the stage of the work, and the share of it that is done or None.
 
@@ -61,6 +99,11 @@ class Estimator(Settings, ABC):
 
     method: ClassVar[str]  # Its name in results, commands and files.
     _find_prior = staticmethod(initialise)
+
+    @property
+    def build_model(self) -> ModelBuilder:
+        """What builds a plant's model for this estimator."""
+        return build_estimation_model
 
     def estimate(self, plant: Plant, log: Log) -> Estimate:
         """Estimate a plant's states and parameters from its log.
@@ -90,7 +133,7 @@ class Estimator(Settings, ABC):
         Raises:
             InputError: as for `estimate`.
         """
-        return build_problem(plant, log)
+        return build_problem(plant, log, build_model=self.build_model)
 
     def solve(self, problem: Problem) -> Estimate:
         """Estimate the states and parameters of a problem about any model.
@@ -103,10 +146,12 @@ class Estimator(Settings, ABC):
 
         Raises:
             InputError: if the settings do not suit the model.
-            SolverError: if no estimate is found, or the best one misses the readings.
+            SolverError: if no estimate is found, or the best one misses the readings. Its `attempt` shows why.
         """
         with single_threaded():
-            return self._solve(self.initialise(problem))
+            problem = self.initialise(problem)
+            with attach_attempt(problem, self.limit):
+                return self._solve(problem)
 
     def initialise(self, problem: Problem) -> Problem:
         """Find a problem's prior, as `solve` does first. One that another estimator has found serves again if it can.
@@ -115,15 +160,21 @@ class Estimator(Settings, ABC):
             problem: as for `solve`.
 
         Returns:
-            The problem with its `prior` and `mixture`, and whatever its noise policy has chosen.
+            The problem with its `prior` and `mixture` and, for a whole record, the noise that has been `learned`.
 
         Raises:
             InputError, SolverError: as for `solve`.
         """
         check_type(problem, "problem", Problem)
         problem = problem.replace(mixture=None) if self.initialiser else problem
+        initialiser = self._get_initialiser(problem.system)
         with single_threaded():
-            return self._find_prior(problem, self._get_initialiser(problem.system), self.progress)
+            try:
+                return self._find_prior(problem, initialiser, self.progress)
+            except SolverError as error:
+                if not isinstance(self, OnlineEstimator):
+                    _attach_filtered_rows(problem, initialiser, self.limit, error)
+                raise
 
     @abstractmethod
     def _solve(self, problem: Problem) -> Estimate:
@@ -138,8 +189,10 @@ class Estimator(Settings, ABC):
         events: Sequence[Incident] = (),
         once: float = math.inf,
     ) -> Estimate:
-        """Label a whole-record solution, with its bands widened as the problem says, and check it by `check_fit`."""
-        fit = Estimate(self.method, problem, trajectory, problem.inflate(uncertainty), statistics, self.limit, events)
+        """Label a whole-record solution, with its bands widened for its rivals, and check it by `check_fit`."""
+        uncertainty = widen_for_rivals(problem, trajectory, uncertainty)
+        upsets = problem.hindsight.upsets if problem.hindsight else ()
+        fit = Estimate(self.method, problem, trajectory, uncertainty, statistics, self.limit, events, findings=upsets)
         return fit.check_fit(self.max_misfit, once)
 
     def _get_initialiser(self, system: System) -> Initialiser:
@@ -171,7 +224,7 @@ class OnlineEstimator(Estimator):
         Raises:
             InputError: as for `estimate`.
         """
-        return build_problem(plant, log, causal=True, pool=pool)
+        return build_problem(plant, log, causal=True, pool=pool, build_model=self.build_model)
 
     def start(self, plant: Plant | Problem, log: Log | None = None, *, late: str | timedelta = LATE) -> Run:
         """Go through the data so far, and then wait for more.
@@ -210,8 +263,12 @@ class OnlineEstimator(Estimator):
     def _solve(self, problem: Problem) -> Estimate:
         problem, state = self.initial_state(problem)
         steps = self.make_iterator(problem.model, problem.system, live=False)(problem, state, -math.inf)
-        reports = []
-        for state, report in report_progress(steps, problem, partial(self.progress, self.activity)):  # noqa: B007
-            reports.append(report)
-        statistics = self._summarise(problem, state, reports)
+        reports: list[StepReport] = []
+        try:
+            for state, report in report_progress(steps, problem, partial(self.progress, self.activity)):  # noqa: B007
+                reports.append(report)
+            statistics = self._summarise(problem, state, reports)
+        except SolverError as error:
+            _attach_rows(self.method, problem, reports, self.limit, error)
+            raise
         return make_causal_estimate(self.method, problem, reports, statistics, self.limit).check_fit(self.max_misfit)

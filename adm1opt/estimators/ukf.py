@@ -3,26 +3,25 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal
 
 from adm1opt.arguments import check_choice, check_flag, check_items, check_number, setting
 from adm1opt.dae.data import GAP_REL_STD
-from adm1opt.errors import SolverError, check_names
+from adm1opt.digester.unknowns import ModelBuilder, build_estimation_model, build_plain_model
+from adm1opt.errors import check_names
 from adm1opt.estimators.base import Estimator, OnlineEstimator
+from adm1opt.inference.bank_report import make_report
 from adm1opt.inference.causal import StepReport
 from adm1opt.inference.estimate import Estimate
-from adm1opt.inference.gaussian import Gaussian, GaussianMixture, PriorComponent
-from adm1opt.inference.gaussian_sum import FilterBank, evidence_weights, failure_incident, make_report, run_bank
+from adm1opt.inference.gaussian_sum import FilterBank, run_bank
+from adm1opt.inference.initialiser import find_mixture
 from adm1opt.inference.kalman import Incident, SigmaPointFilter, StepResult
-from adm1opt.inference.layout import Moments
 from adm1opt.inference.model import Model
 from adm1opt.inference.problem import Problem
 from adm1opt.inference.rts import report_progress, smooth_backward
 from adm1opt.inference.system import System
 from adm1opt.inference.unscented import UNSCENTED, SigmaPointRule
 from adm1opt.online.protocol import StepIterator
-
-_MARGIN = 5.0  # The smoother follows each component of the prior whose log evidence is within this of the best.
 
 
 @dataclass(frozen=True)
@@ -32,6 +31,11 @@ class _Unscented(Estimator):
     blocks: Sequence[str] | None = setting(None, check_items, kind=str)
     feed: Literal["reported", "known"] = setting("reported", check_choice, choices=("reported", "known"))
     radius: float = setting(UNSCENTED.radius, check_number, least=0.01, most=10)
+
+    @property
+    def build_model(self) -> ModelBuilder:
+        """Blocks are groups of states, so they need the model whose coordinates are those states."""
+        return build_estimation_model if self.blocks is None else build_plain_model
 
     def _make_filter(self, model: Model, system: System, **options: bool) -> SigmaPointFilter:
         open_loop: frozenset[str] = frozenset()
@@ -49,30 +53,18 @@ class _Unscented(Estimator):
         stated = problem.schedule.rel_std
         return problem.replace(schedule=replace(problem.schedule, rel_std=stated * (stated >= GAP_REL_STD)))
 
-    def _with_open_loop_start(self, problem: Problem, kalman: SigmaPointFilter) -> Problem:
-        """If some states run open-loop, return a problem that starts them where the initialiser has put them.
-
-        No reading can correct them later. They keep the prior's spread, and the prior is not refined.
-        """
-        assert problem.mixture
-        best = problem.mixture.best
-        if not kalman.open_loop:
-            return problem
-        start = PriorComponent(lambda: (Gaussian(best.linearisation.mean, best.prior.factor), best.beliefs[1]))
-        return problem.replace(mixture=GaussianMixture([start], problem.mixture.until))
-
 
 @dataclass(frozen=True)
 class UKF(_Unscented, OnlineEstimator):
     """The unscented Kalman filter, which estimates states and parameters causally: over a log, or sample by sample.
 
-    For a plant it is a Gaussian-sum filter during the first weeks, with adaptive process noise and an innovation gate.
+    For a plant it is a Gaussian-sum filter over how far the plant file is right and over what may have gone wrong.
 
     Attributes:
         blocks: the blocks of states that readings may correct. The others run open-loop. By default all are corrected.
         feed: "reported" gives each logged value its stated error, and "known" gives it none. Gaps are always estimated.
         radius: the distance of the sigma points from the mean, in standard deviations.
-        thorough: whether the prior is refined more often in the first weeks, and afresh each time.
+        thorough: whether the prior is found anew more often in the first weeks.
         limit, max_misfit, initialiser, progress: as for every `Estimator`.
 
     Raises:
@@ -89,17 +81,16 @@ class UKF(_Unscented, OnlineEstimator):
     method: ClassVar[str] = "ukf"
 
     def initial_state(self, problem: Problem) -> tuple[Problem, FilterBank]:
-        kalman = self._make_filter(problem.model, problem.system)
-        return problem, FilterBank.from_problem(kalman, self._with_open_loop_start(problem, kalman), self.thorough)
+        self._make_filter(problem.model, problem.system)  # This checks the blocks.
+        return problem, FilterBank.from_problem(problem, self.thorough)
 
     def make_iterator(self, model: Model, system: System, live: bool) -> StepIterator:
-        kalman = self._make_filter(
-            model, system, gated=model.noise_policy.adaptive, adaptive=model.noise_policy.adaptive
-        )
+        kalman = self._make_filter(model, system, robust=True)
+        find_prior = partial(find_mixture, self._get_initialiser(system))
 
         def iterate(problem: Problem, bank: FilterBank, wanted: float) -> Iterator[tuple[FilterBank, StepReport]]:
             problem = self._with_feed_errors(problem)
-            for done in run_bank(kalman, self._get_initialiser(system), problem, bank):
+            for done in run_bank(kalman, problem, bank, find_prior):
                 yield done.bank, make_report(kalman, problem, done)
 
         return iterate
@@ -111,19 +102,11 @@ class UKF(_Unscented, OnlineEstimator):
         return super()._summarise(problem, last, reports) | {"evidence": last.hypotheses[0].state.evidence}
 
 
-class _SmootherPass(NamedTuple):
-    """The smoother's result from one component of the prior."""
-
-    evidence: float
-    path: list[Moments]
-    incidents: list[Incident]
-
-
 @dataclass(frozen=True)
 class UKFSmoother(_Unscented):
     """The unscented Rauch–Tung–Striebel smoother, which estimates each row from the whole log.
 
-    It filters forward and smooths back from each plausible component of the prior, and weighs them by their evidence.
+    It filters forward and smooths back under the most probable hypothesis about the whole record.
     The method is that of Särkkä (2008, Unscented Rauch–Tung–Striebel smoother, IEEE Trans. Autom. Control 53).
 
     Attributes:
@@ -142,39 +125,18 @@ class UKFSmoother(_Unscented):
     method: ClassVar[str] = "ukf-smoother"
 
     def _solve(self, problem: Problem) -> Estimate:
-        kalman = self._make_filter(problem.model, problem.system)
+        kalman = self._make_filter(problem.model, problem.system, for_smoother=True)
         problem = self._with_feed_errors(problem)
-        mixture = self._with_open_loop_start(problem, kalman).mixture
-        assert mixture
-        components = mixture.select_plausible(_MARGIN)
-        passes = []
-        for component in components:
-            try:
-                passes.append(self._smooth(kalman, problem, component))
-            except SolverError:
-                if component is components[-1] and not passes:
-                    raise
-        evidences, paths, incidents = zip(*sorted(passes, key=lambda done: -done.evidence), strict=True)
-        weights = evidence_weights(evidences)
-        path = [Moments.collapse(parts, weights) for parts in zip(*paths, strict=True)]
-        trajectory, uncertainty = problem.model.stack_moments(path)
-        statistics = {"status": "smoothed", "steps": len(path) - 1, "evidence": evidences[0]}
-        events = [failure_incident(0.0)] * (len(components) - len(passes)) + incidents[0]
-        return self._make_estimate(problem, trajectory, uncertainty, statistics, events)
-
-    def _smooth(self, kalman: SigmaPointFilter, problem: Problem, component: PriorComponent) -> _SmootherPass:
-        prior, linearisation = component.beliefs
-        state = kalman.initial_state(prior, problem.start, problem.used, linearisation)
-        prior = state.belief[problem.model.layout.point]  # Its mean has been drawn into the trust region.
-        kalman = replace(kalman, for_smoother=True)
         incidents: list[Incident] = []
+        evidence = 0.0
 
         def filter_forward() -> Iterator[StepResult]:
-            nonlocal state
-            for result in report_progress(kalman.run(problem, state), problem, partial(self.progress, "smoothing")):
-                state = result.state
-                incidents.extend(result.incidents)
+            nonlocal evidence
+            for result in report_progress(kalman.run(problem), problem, partial(self.progress, "smoothing")):
+                evidence = result.state.evidence
+                incidents.extend(kalman.list_incidents(result))
                 yield result
 
-        path = smooth_backward(kalman, prior, filter_forward())
-        return _SmootherPass(state.evidence, path, incidents)
+        path = smooth_backward(kalman, problem.prior, filter_forward())
+        statistics = {"status": "smoothed", "steps": len(path) - 1, "evidence": evidence}
+        return self._make_estimate(problem, *problem.model.stack_moments(path), statistics, incidents)

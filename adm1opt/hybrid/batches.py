@@ -166,7 +166,8 @@ def discretise_batch(
     problem = Problem(model, prior, schedule, readings, 0.0, mesh.grid[1:], trusted=True)
     predicted = np.reshape([guess(name) for name in read], (-1, len(y))).T
     belief = prior.pad(len(controls) + len(read))
-    return DiscretisedProblem(problem, mesh, Guess(states, y, predicted, u, 0 * u), belief, model.process_noise_std)
+    start = Guess(states, y, predicted, u, 0 * u, jumps=0 * states[:-1:POINTS], begins=y[:-1:POINTS])
+    return DiscretisedProblem(problem, mesh, start, belief)
 
 
 def _measure_changes(table: pd.DataFrame, noise: Mapping[str, float]) -> Float[Array, "rows-1"]:

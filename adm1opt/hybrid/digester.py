@@ -4,13 +4,14 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import pandas as pd
 
 from adm1opt.adm1da.processes import PROCESSES
 from adm1opt.arguments import check_function, check_mapping, check_type
 from adm1opt.dae.terms import Network, Term
 from adm1opt.digester.setup import build_problem, get_default_initialiser
-from adm1opt.digester.unknowns import build_estimation_model
+from adm1opt.digester.unknowns import build_plain_model
 from adm1opt.errors import InputError, SolverError, check_names
 from adm1opt.estimators.collocation.bounds import Bounds, check_bounded, check_bounds
 from adm1opt.estimators.collocation.discretised import DiscretisedProblem
@@ -22,6 +23,8 @@ from adm1opt.logs.log import Log
 from adm1opt.plant.plant import Plant
 from adm1opt.runtime import Progress, silent, single_threaded
 from adm1opt.schema.units import parse_days
+
+_NOISE_SHARE = 1 / 8  # Of the model's process noise.
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +88,8 @@ def learn(
         for process, term in factors.items()
     }
     with single_threaded():
-        problems = [build_problem(plant, log) for log in logs]  # Every log is checked before the slow work begins.
+        # Every log is checked before the slow work begins. The terms are to explain it, and not upsets.
+        problems = [build_problem(plant, log, build_model=build_plain_model) for log in logs]
         problems = [_initialise(problem, progress) for problem in problems]
         parts = [_discretise(plant, problem, bounds) for problem in problems]
         progress("training", None)
@@ -114,6 +118,10 @@ def _initialise(problem: Problem, progress: Progress) -> Problem:
 
 def _discretise(plant: Plant, problem: Problem, bounds: Bounds) -> DiscretisedProblem:
     """Put a problem on a mesh with the least process noise, so that the terms and not the noise follow the log."""
-    problem = problem.replace(model=build_estimation_model(plant, problem.readings))
+    noise = problem.model.stated_noise
+    least = np.where(
+        [name in plant.drifts or name.endswith(".wander") for name in problem.model.point_names], 1, _NOISE_SHARE
+    )
+    problem = problem.replace(learned=replace(noise, process_std=least * noise.process_std))
     check_bounded(problem.model, bounds)
     return discretise(problem, parse_days(Collocation.element, "element"))

@@ -31,13 +31,13 @@ def summarise_misfit(readings: pd.DataFrame) -> pd.DataFrame:
     return (groups.mean() ** 0.5).assign(count=groups.size()).rename_axis("sensor")
 
 
-def check_misfit(readings: pd.DataFrame, max_rms: float, max_once: float, source: str) -> None:
-    """Raise `SolverError` if a sensor is missed by more than these multiples of its noise, as an RMS or even once."""
+def check_misfit(readings: pd.DataFrame, max_rms: float, source: str) -> None:
+    """Raise `SolverError` if a sensor is missed by more than so many `std`, RMS, or a reading by its `limit`."""
     missed = ((readings["value"] - readings["fitted"]) / readings["std"]).abs()
-    if (summarise_misfit(readings)["sigmas"] > max_rms).any() or (missed > max_once).any():
+    if (summarise_misfit(readings)["sigmas"] > max_rms).any() or (missed > readings["limit"]).any():
         worst = readings.iloc[int(missed.argmax())]
         raise SolverError(
-            f"{source}: the best fit misses {worst['sensor']} by up to {missed.max():.0f} times its stated error, "
+            f"{source}: the best fit misses {worst['sensor']} by up to {missed.max():.0f} times its error, "
             f"at {worst.name} (read {worst['value']:.4g}, fitted {worst['fitted']:.4g}).\n"
             "Check the readings there, the units of feeds and sensors, and the sensor's std."
         )

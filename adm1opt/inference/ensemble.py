@@ -13,8 +13,10 @@ from scipy.special import ndtr
 
 from adm1opt.arrays import Array, Float
 from adm1opt.errors import SolverError
+from adm1opt.inference.gaussian import Gaussian
 from adm1opt.inference.kalman import Incident
 from adm1opt.inference.layout import Moments
+from adm1opt.inference.model import Controls, Model
 from adm1opt.inference.problem import Problem
 from adm1opt.inference.unscented import propagate
 
@@ -23,14 +25,20 @@ _MIN_MEMBERS = 0.9 * MEMBERS  # A forecast fails if fewer can be integrated.
 
 
 class EnsembleSummary(NamedTuple):
-    """What the members did in each step: their moments, and the share of them that was above the alarm's limit."""
+    """What the members did in each step.
+
+    Attributes:
+        path, alarms: their moments, and the share of them that was above the alarm's limit.
+        expected: the mean and the standard deviation of what each instrument would read, with its noise.
+    """
 
     path: list[Moments]
     alarms: list[float]
+    expected: list[Float[Array, "2 instruments"]]
     incidents: list[Incident]
 
 
-def run_ensemble(problem: Problem, process_noise_std: Float[Array, "point"], limit: float) -> EnsembleSummary:
+def run_ensemble(problem: Problem, limit: float) -> EnsembleSummary:
     """Follow a problem's controls from its prior.
 
     The moments are the members' median, and the variance that has their 1σ interval.
@@ -39,15 +47,20 @@ def run_ensemble(problem: Problem, process_noise_std: Float[Array, "point"], lim
         SolverError: if too many members cannot be integrated.
     """
     model = problem.model
-    summary = EnsembleSummary([], [], [])
+    layout = model.layout
+    summary = EnsembleSummary([], [], [], [])
     threshold = np.log(limit) if model.alarm in model.dae.positive else limit
     fewest = MEMBERS
-    for rows in _propagate_members(problem, process_noise_std):
+    for rows in _propagate_members(problem):
         low, median, high = np.quantile(rows, ndtr([-1, 0, 1]), axis=0)
-        covariance = np.atleast_2d(np.cov(rows[:, model.layout.point], rowvar=False))
-        summary.path.append(Moments(median, ((high - low) / 2) ** 2, covariance))
+        covariance = np.atleast_2d(np.cov(rows[:, layout.point], rowvar=False))
+        std = (high - low) / 2
+        summary.path.append(Moments(median[layout.reported], std[layout.reported] ** 2, covariance))
+        read = median[layout.predictions]
+        noise = model.instrument_std(np.arange(len(read)), read) * problem.noise.factors
+        summary.expected.append(np.array([read, np.hypot(std[layout.predictions], noise)]))
         if model.alarm:
-            watched = rows[:, model.layout.outputs][:, model.output_names.index(model.alarm)]
+            watched = rows[:, layout.outputs][:, model.output_names.index(model.alarm)]
             summary.alarms.append(float(np.mean(watched > threshold)))
         fewest = min(fewest, len(rows))
     if fewest < MEMBERS:
@@ -56,7 +69,25 @@ def run_ensemble(problem: Problem, process_noise_std: Float[Array, "point"], lim
     return summary
 
 
-def _propagate_members(problem: Problem, noise: Float[Array, "point"]) -> Iterator[Float[Array, "members reported"]]:
+def draw_members(
+    model: Model, belief: Gaussian, controls: Controls, count: int, rng: np.random.Generator
+) -> Float[Array, "count outputs+parameters"]:
+    """Return the outputs and the parameters of some draws of the point, for which the algebraic equations hold.
+
+    Raises:
+        SolverError: if they cannot be solved for most draws.
+    """
+    points = belief.mean + rng.normal(size=(2 * count + 10, belief.factor.shape[1])) @ belief.factor.T
+    controls = np.repeat(controls, len(points), axis=0)
+    with np.errstate(all="ignore"):
+        y, parameters = model.decode(points, controls, model.decode(belief.mean[None], controls[:1])[0])
+        rows = np.hstack([model.integrator.outputs(y, model.inputs(controls, parameters)), parameters])
+    if len(rows := rows[np.isfinite(rows).all(axis=1)]) < count:
+        raise SolverError("the belief is so wide that the model's algebraic equations cannot be solved for most draws")
+    return rows[:count]
+
+
+def _propagate_members(problem: Problem) -> Iterator[Float[Array, "members after"]]:
     """Yield the members after each step, without those that could not be integrated."""
     model = problem.model
     rng = np.random.default_rng(0)
@@ -71,11 +102,12 @@ def _propagate_members(problem: Problem, noise: Float[Array, "point"]) -> Iterat
     for step in problem.iterate_steps():
         errors = np.where(step.record == record, errors, step.rel_std * draw_normals(errors.shape[1]))
         record = step.record
-        points = points + noise * np.sqrt(step.width) * draw_normals(len(noise))
+        walk = problem.noise.get_walk(step.start) * np.sqrt(step.width)
+        points = points + walk * draw_normals(len(walk))
         with np.errstate(all="ignore"):
             rows, y_guess = propagate(model, step, np.hstack([points, errors]), y_guess)
         points = rows[:, model.layout.point]
         if (finite := np.isfinite(rows).all(axis=1)).sum() < _MIN_MEMBERS:
             time = problem.to_times(np.array([step.start]))[0]
             raise SolverError(f"the model cannot follow the planned feed past {time}")
-        yield rows[finite, model.layout.reported]
+        yield rows[finite]

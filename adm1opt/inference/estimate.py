@@ -1,24 +1,29 @@
 """The result of any estimator, labelled by time and name."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
+from adm1opt.arguments import check_count
 from adm1opt.arrays import Array, Float, Int
 from adm1opt.dae.data import Quality, Readings
 from adm1opt.errors import InputError, SolverError, check_names, suggest_name
 from adm1opt.files import StrPath
 from adm1opt.inference.bands import exceedance, half_width, make_result_table
 from adm1opt.inference.diagnostics import check_misfit, compare_readings, summarise_misfit
-from adm1opt.inference.ensemble import run_ensemble
+from adm1opt.inference.ensemble import draw_members, run_ensemble
+from adm1opt.inference.findings import list_at_work, make_upset_columns
 from adm1opt.inference.gaussian import Gaussian
-from adm1opt.inference.kalman import Incident, inflation_incident
+from adm1opt.inference.instrument import tabulate_expected
+from adm1opt.inference.kalman import Incident
 from adm1opt.inference.layout import Moments, Trajectory, Uncertainty, apply_log
+from adm1opt.inference.noise import Upset
 from adm1opt.inference.problem import INSTANT, Problem
+from adm1opt.inference.robust import MAX_SIGMAS
 from adm1opt.inference.rts import smooth
 from adm1opt.results import write_table
 from adm1opt.runtime import single_threaded
@@ -28,6 +33,8 @@ if TYPE_CHECKING:
 
 INFORMED = 0.9  # A parameter counts as informed once its standard deviation is below this share of the prior's.
 _FORECAST_DAYS = 7
+_UPSET_COLUMNS = ("cause", "subject", "probability")
+_NOISY = 1.3  # A sensor that scatters by more than this multiple of its stated noise is worth a word.
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +50,7 @@ class Estimate:
         events: what the estimator had to deal with. `incidents` has them as a table.
         extra_columns: further columns of the table, or better figures for some.
         innovations: from a causal method, each reading beside its prediction.
-        process_noise_std: the process noise that a forecast should assume, if not the model's.
+        findings: what has gone wrong. `upsets` has them as a table.
         solves: from moving-horizon estimation, how each row's solve went.
 
     Raises:
@@ -66,7 +73,7 @@ class Estimate:
     events: Sequence[Incident] = field(default=(), repr=False)
     extra_columns: Mapping[str, Float[Array, "times"]] = field(default_factory=dict, repr=False)
     innovations: pd.DataFrame | None = field(default=None, repr=False)
-    process_noise_std: Float[Array, "point"] | None = field(default=None, repr=False)
+    findings: Sequence[Upset] = field(default=(), repr=False)
     solves: pd.DataFrame | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
@@ -102,7 +109,10 @@ class Estimate:
         """The result table: the values, what operators watch, `NAME_std`, and the estimated feeds."""
         table = make_result_table(self.problem, self.values, self._label_outputs(self.uncertainty.outputs), self.limit)
         feeds = pd.DataFrame(self.problem.system.compute_feed_columns(self._inputs), self.times)
-        return pd.concat([table, feeds], axis=1).assign(**self.extra_columns)
+        table = pd.concat([table, feeds], axis=1).assign(**self.extra_columns)
+        if self.problem.model.noise_policy.causes and self.problem.hindsight:
+            return table.assign(**make_upset_columns([list_at_work(self.findings, day) for day in self.problem.times]))
+        return table
 
     @property
     def alarm_quantity(self) -> str | None:
@@ -113,18 +123,36 @@ class Estimate:
     def narrowing(self) -> pd.Series:
         """Each state's and output's standard deviation over what it would be without any reading, RMS over time."""
         # Readings add their times to the grid, so those times must stay when the readings go.
-        blind = self.problem.replace(readings=self.problem.readings[:0], times=self.problem.grid[1:])
+        blind = self.problem.replace(
+            prior=self._unread, readings=self.problem.readings[:0], times=self.problem.grid[1:]
+        )
         with single_threaded():
-            unread = self.problem.inflate(smooth(blind, self.trajectory)[1])
+            unread = smooth(blind, self.trajectory)[1]
         posterior, prior = ((self._label_outputs(each.outputs) ** 2).mean() for each in (self.uncertainty, unread))
         return (((posterior + 1e-24) / (prior + 1e-24)) ** 0.5).clip(upper=1).rename("narrowing")
 
     @cached_property
     def incidents(self) -> pd.DataFrame:
         """What the estimator had to deal with, by time: its `kind`, and the `detail` in words."""
-        widened = [inflation_incident(0.0, name) for name in self.problem.inflation]
-        listed = pd.DataFrame([*widened, *self.events], columns=list(Incident._fields))
+        factors = zip(self.problem.model.instrument_names, self.problem.noise.factors.tolist(), strict=True)
+        noisy = [
+            Incident(0.0, "widened", f"{name} scatters {factor:.2g} times as much as stated, and counts for less")
+            for name, factor in factors
+            if factor > _NOISY and len(self.problem.readings)
+        ]
+        listed = pd.DataFrame([*noisy, *self.events], columns=list(Incident._fields))
         return listed.drop(columns="day").set_axis(self.problem.to_times(listed["day"].to_numpy(dtype=float)))
+
+    @cached_property
+    def upsets(self) -> pd.DataFrame:
+        """What has gone wrong, by its onset: the `cause`, its `subject`, its `probability`, `until`, and a `text`.
+
+        Rival explanations of one surprise each have a row, down to a probability of a tenth.
+        """
+        onsets, ends = (self.problem.to_times(np.array([u[i] for u in self.findings], dtype=float)) for i in (2, 3))
+        columns = {name: [getattr(upset, name) for upset in self.findings] for name in _UPSET_COLUMNS}
+        texts = [self.problem.system.describe_upset(self.problem.model, upset) for upset in self.findings]
+        return pd.DataFrame(columns | {"until": ends, "text": texts}, onsets.rename("onset"))
 
     @cached_property
     def parameters(self) -> pd.DataFrame:
@@ -136,7 +164,7 @@ class Estimate:
         rows = model.layout.parameters
         std = np.sqrt(np.diag(self.uncertainty.points[self._rows[-1]]))[rows]
         days = self.problem.times[-1] - self.problem.start
-        unread = np.sqrt(self.problem.prior.variance + model.process_noise_std**2 * days)[rows]
+        unread = np.sqrt(self._unread.variance + self.problem.noise.process_std**2 * days)[rows]
         value = self.parameter_paths.iloc[-1].to_numpy(dtype=float)
         columns = {
             "value": value,
@@ -146,11 +174,11 @@ class Estimate:
             "narrowing": np.divide(std, unread, out=np.ones_like(std), where=unread > 0),
             "informed": std < INFORMED * unread,
         }
-        return pd.DataFrame(columns, pd.Index(model.parameter_names, name="parameter"))
+        return pd.DataFrame(columns, pd.Index(model.parameter_names, name="parameter")).iloc[self._listed]
 
     @cached_property
     def parameter_paths(self) -> pd.DataFrame:
-        """The parameters by time, since they may drift."""
+        """The parameters by time, since they may drift. Here they include those that stand for upsets."""
         model = self.problem.model
         values = model.get_parameters(self.trajectory.points[self._rows])
         return pd.DataFrame(values, self.times, list(model.parameter_names))
@@ -163,8 +191,8 @@ class Estimate:
     @cached_property
     def correlation(self) -> pd.DataFrame:
         """The correlations between the parameters at the last time."""
-        rows = self.problem.model.layout.parameters
-        covariance = self.uncertainty.points[self._rows[-1], rows, rows]
+        rows = self.problem.model.layout.parameters.start + self._listed
+        covariance = self.uncertainty.points[self._rows[-1]][np.ix_(rows, rows)]
         std = np.sqrt(np.diag(covariance))
         return pd.DataFrame(covariance / np.outer(std, std), self.parameters.index, self.parameters.index)
 
@@ -201,7 +229,9 @@ class Estimate:
         return pd.Series(self._find_exceedance(name, above)[self._rows - 1], self.times, name=name)
 
     def covariance(self, time: Any = None, names: Sequence[str] | None = None) -> pd.DataFrame:
-        """Work out the covariance between states, outputs or parameters, to first order.
+        """Work out the covariance between states, outputs or parameters.
+
+        Its diagonal is the square of their `std`, and its correlations are those of the belief to first order.
 
         Args:
             time: one of `times`. By default it is the last.
@@ -215,17 +245,45 @@ class Estimate:
         """
         model = self.problem.model
         known = [*model.output_names, *model.parameter_names]
-        chosen = [*self.problem.system.states, *model.parameter_names] if names is None else list(names)
+        chosen = [*self.problem.system.states, *self.parameters.index] if names is None else list(names)
         check_names(chosen, known, "quantity")
-        (place,) = self.times.get_indexer(self.times[-1:] if time is None else pd.Index([time], dtype=self.times.dtype))
-        if place < 0:
-            raise InputError(f"{time} is not one of the log's times, or was pooled; see the estimate's `times`")
-        row = self._rows[place]
-        belief = Gaussian.nearest(self.trajectory.points[row], self.uncertainty.points[row])
-        controls = self.problem.steps.values[row - 1 : row]
+        place, belief, controls = self._get_belief(time)
         y, parameters = model.decode(belief.mean[None], controls)
         factor = model.output_jacobian(y, controls, parameters)[0] @ belief.factor
-        return pd.DataFrame(factor @ factor.T, known, known).loc[chosen, chosen]
+        spread = np.sqrt(belief.variance)[model.layout.parameters]
+        std = np.append(
+            self.std.iloc[place], half_width(parameters[0], spread, model.logarithmic[model.layout.parameters])
+        )
+        sizes = np.linalg.norm(factor, axis=1)
+        factor *= np.divide(std, sizes, out=np.zeros_like(std), where=sizes > 0)[:, None]
+        covariance = factor @ factor.T
+        np.fill_diagonal(covariance, std**2)
+        return pd.DataFrame(covariance, known, known).loc[chosen, chosen]
+
+    def sample(self, n: int, time: Any = None, seed: int = 0) -> pd.DataFrame:
+        """Draw digesters, or whatever else the model is of, from the belief at one time. A forecast starts from such.
+
+        Each keeps the model's algebraic equations, such as the charge balance.
+
+        Args:
+            n: how many.
+            time: one of `times`. By default it is the last.
+            seed: the same seed gives the same draws.
+
+        Returns:
+            A row for each draw, with every state, output and parameter in its own unit.
+
+        Raises:
+            InputError: if the time is not one of `times`.
+            SolverError: if the algebraic equations have no solution for most draws.
+        """
+        model = self.problem.model
+        _, belief, controls = self._get_belief(time)
+        rng = np.random.default_rng(check_count(seed, "seed"))
+        with single_threaded():
+            rows = draw_members(model, belief, controls, check_count(n, "n", 1), rng)
+        table = pd.DataFrame(rows, columns=[*model.output_names, *model.parameter_names])
+        return table[[*model.output_names, *self.parameters.index]].rename_axis("draw")
 
     def forecast(
         self, plan: Any = None, *, feed: Mapping[str, float] | None = None, days: float | None = None
@@ -259,22 +317,21 @@ class Estimate:
         first = self._get_moments(place)
         prior = Gaussian.nearest(first.mean[past.model.layout.point], first.covariance)
         system = past.system.without_data()
-        problem = Problem(
-            past.model, prior, schedule, Readings.merge(), start, times, None, past.zero, system, trusted=True
-        )
-        noise = past.model.process_noise_std if self.process_noise_std is None else self.process_noise_std
+        data = schedule, Readings.merge(), start, times
+        problem = Problem(past.model, prior, *data, zero=past.zero, system=system, learned=past.noise, trusted=True)
         with single_threaded():
-            path, alarms, incidents = run_ensemble(problem, noise, self.limit)
+            path, alarms, expected, incidents = run_ensemble(problem, self.limit)
 
         # A row at the start itself is this estimate's, and it needs a step before it.
         known = [first]
         if times[0] == start:
             known.append(first)
             problem = problem.replace(start=start - INSTANT)
-        columns = {}
+        rows = np.searchsorted(problem.grid, times)
+        columns = tabulate_expected(past.model.instruments, np.array(expected[:1] * len(known) + expected)[rows])
         if alarm := past.model.alarm:
             now = self._find_exceedance(alarm, self.limit)[place - 1]
-            columns["alarm_probability"] = np.append([now] * len(known), alarms)[np.searchsorted(problem.grid, times)]
+            columns["alarm_probability"] = np.append([now] * len(known), alarms)[rows]
         path_arrays = past.model.stack_moments(known + path)
         return Estimate("forecast", problem, *path_arrays, {"status": "forecast"}, self.limit, incidents, columns)
 
@@ -298,7 +355,10 @@ class Estimate:
 
         Raises:
             InputError: if the file cannot be written.
+            SolverError: if this is a failed attempt.
         """
+        if "failure" in self.statistics:
+            self.check_not_lost()
         write_table(self.problem.system.expand_rows(self.table, causal=self.innovations is not None), path)
 
     def plot(self, names: Sequence[str] | None = None, truth: pd.DataFrame | None = None) -> "Figure":
@@ -325,29 +385,74 @@ class Estimate:
             band = self[name], self.std.get(name), name in model.dae.positive
             limit = self.limit if name == model.alarm else None
             panels.append(Panel(self.problem.system.describe(name), *band, readings, true, limit))
-        return plot_panels(panels)
+        figure = plot_panels(panels)
+        if "failure" in self.statistics:
+            figure.suptitle("This attempt failed. Do not believe it: it only shows where the readings were missed.")
+        return figure
 
     def check_fit(self, max_misfit: float, once: float = np.inf) -> Self:
-        """Return this estimate, unless it misses the readings.
+        """Return this estimate, unless it misses the readings or has lost track of them at its last row.
+
+        Args:
+            max_misfit: the most standard deviations by which a sensor may be missed, RMS. From 10 on, an estimate
+                may be lost too.
+            once: the most by which one reading may be missed, of an instrument that is trusted.
 
         Raises:
-            SolverError: if it misses a sensor by more than `max_misfit` standard deviations, RMS, or by `once` at all.
+            SolverError: if it does. This estimate is then the error's `attempt`.
         """
-        readings = self.readings
+        problem = self.problem
+        sensors = problem.used.sensor
+        readings = self.readings.assign(std=self.readings["std"] * problem.noise.factors[sensors])
+        readings["limit"] = np.where(problem.model.outlier_chances[sensors] > 0, np.inf, once)
         if self.innovations is not None:
             # A filter's path has not yet seen the average that it is compared with. Its innovations allow for that.
             used = self.innovations.query("used")
-            surprise = ((used["sigmas"] * used["widening"]) ** 2).groupby(used["sensor"]).mean() ** 0.5
+            surprise = (used["sigmas"] ** 2).groupby(used["sensor"]).mean() ** 0.5
             readings = readings[readings["sensor"].isin(surprise.index[surprise > max_misfit])]
-        check_misfit(readings, max_misfit, once, self.problem.source)
+        try:
+            check_misfit(readings, max_misfit, problem.source)
+            if max_misfit < MAX_SIGMAS:
+                self.check_not_lost()
+        except SolverError as error:
+            self.attach_to(error)
+            raise
         return self
 
+    def attach_to(self, error: SolverError) -> None:
+        """Make this estimate, marked as failed, the `attempt` of an error."""
+        error.attempt = replace(self, statistics={**self.statistics, "status": "failed", "failure": str(error)})
+
     def check_not_lost(self) -> None:
-        """Raise `SolverError` if the estimate had lost track of the readings at its last row."""
-        if self.extra_columns.get("lost", [0])[-1]:
+        """Raise `SolverError` if this is a failed attempt, or had lost track of the readings at its last row."""
+        if failure := self.statistics.get("failure"):
+            raise SolverError(failure)
+        hindsight = self.problem.hindsight
+        if self.extra_columns.get("lost", [0])[-1] or (hindsight and hindsight.lost):
             raise SolverError(
-                f"{self.problem.source}: the estimate has lost track of the readings, so it cannot forecast"
+                f"{self.problem.source}: the estimate has lost track of the readings by {self.times[-1]}, and no upset "
+                "or failed sensor explains them.\nCheck the last readings, and the units of feeds and sensors."
             )
+
+    @property
+    def _unread(self) -> Gaussian:
+        """The belief at the start, before any reading."""
+        mixture = self.problem.mixture
+        return (mixture and mixture.best.unread) or self.problem.prior
+
+    @property
+    def _listed(self) -> Int[Array, "listed"]:
+        """The positions of the parameters that do not merely stand for disturbances."""
+        return np.flatnonzero([parameter.listed for parameter in self.problem.model.parameters])
+
+    def _get_belief(self, time: Any) -> tuple[int, Gaussian, Float[Array, "1 controls"]]:
+        """Return the place of one of `times`, the belief about the point there, and the controls up to it."""
+        (place,) = self.times.get_indexer(self.times[-1:] if time is None else pd.Index([time], dtype=self.times.dtype))
+        if place < 0:
+            raise InputError(f"{time} is not one of the log's times, or was pooled; see the estimate's `times`")
+        row = self._rows[place]
+        belief = Gaussian.nearest(self.trajectory.points[row], self.uncertainty.points[row])
+        return int(place), belief, self.problem.steps.values[row - 1 : row]
 
     @cached_property
     def _rows(self) -> Int[Array, "times"]:

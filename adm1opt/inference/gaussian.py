@@ -3,9 +3,8 @@
 No covariance is ever formed and then subtracted from, so none can lose its definiteness.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -25,14 +24,24 @@ class Update(NamedTuple):
     Attributes:
         belief: the conditioned Gaussian.
         gain: a matrix K such that the covariance has shrunk by K·Kᵀ.
-        nis: the readings' normalised innovation squared.
-        density: the logarithm of their density.
+        root: a lower-triangular factor of the readings' predicted covariance.
+        innovation: their differences from their predictions, whitened by that factor.
     """
 
     belief: "Gaussian"
     gain: Float[Array, "n readings"]
-    nis: float
-    density: float
+    root: Float[Array, "readings readings"]
+    innovation: Float[Array, "readings"]
+
+    @property
+    def nis(self) -> float:
+        """The readings' normalised innovation squared."""
+        return float(self.innovation @ self.innovation)
+
+    @property
+    def density(self) -> float:
+        """The logarithm of the readings' density."""
+        return -self.nis / 2 - float(np.log(np.sqrt(2 * np.pi) * self.root.diagonal()).sum())
 
 
 @dataclass(frozen=True)
@@ -148,7 +157,7 @@ class Gaussian:
             held: entries that keep their mean and their covariance among themselves, as in the Schmidt–Kalman filter.
         """
         if not len(rows):
-            return Update(self, np.zeros((len(self.mean), 0)), 0.0, 0.0)
+            return Update(self, np.zeros((len(self.mean), 0)), np.zeros((0, 0)), np.zeros(0))
         seen = self[rows]
         root = seen.add_noise(std).factor
         root = root * np.sign(root.diagonal())
@@ -162,8 +171,7 @@ class Gaussian:
             unused[held] = gain[held]
             mean[held] = self.mean[held]
             factor = np.hstack([factor, unused])
-        nis = float(innovation @ innovation)
-        return Update(Gaussian(mean, factor), gain, nis, -nis / 2 - np.log(np.sqrt(2 * np.pi) * root.diagonal()).sum())
+        return Update(Gaussian(mean, factor), gain, root, innovation)
 
 
 def _check_mean(mean: Float[Array, "n"]) -> Float[Array, "n"]:
@@ -173,9 +181,13 @@ def _check_mean(mean: Float[Array, "n"]) -> Float[Array, "n"]:
     return mean
 
 
-def lower_solve(lower: Float[Array, "n n"], right: Float[Array, "n ..."]) -> Float[Array, "n ..."]:
-    """Solve a linear system whose matrix is lower triangular. Raise `SolverError` if that is singular."""
-    solution, info = lapack.dtrtrs(lower.T, right, lower=0, trans=1)
+def lower_solve(
+    lower: Float[Array, "n n"], right: Float[Array, "n ..."], transposed: bool = False
+) -> Float[Array, "n ..."]:
+    """Solve a linear system with a lower-triangular matrix or its transpose. Raise `SolverError` if it is singular."""
+    if not right.size:
+        return np.zeros(right.shape)
+    solution, info = lapack.dtrtrs(lower.T, right, lower=0, trans=not transposed)
     if info > 0:
         raise SolverError(f"a covariance is singular: its entry {info - 1} has no uncertainty left")
     return solution
@@ -183,36 +195,21 @@ def lower_solve(lower: Float[Array, "n n"], right: Float[Array, "n ..."]) -> Flo
 
 @dataclass(frozen=True)
 class PriorComponent:
-    """One Gaussian of a prior that has several. It is built on first use, since many are never needed.
+    """One Gaussian of a prior that has several.
 
     Attributes:
-        build: returns the `prior` and the `linearisation`.
-        log_evidence: the logarithm of the first readings' density under it.
-        label, latent: what an initialiser needs to refine it later: a name, and a belief about its own variables.
+        prior: the belief about the model's point.
+        label: its name.
+        log_weight: the logarithm of its weight, but for a constant.
+        noise_scale: a factor on the model's process noise, for all entries or for each.
+        unread: the belief before any reading, if some have shaped the `prior`.
     """
 
-    build: Callable[[], tuple[Gaussian, Gaussian | None]]
-    log_evidence: float = 0.0
+    prior: Gaussian
     label: str = ""
-    latent: Gaussian | None = None
-
-    @cached_property
-    def beliefs(self) -> tuple[Gaussian, Gaussian | None]:
-        """The prior, and the linearisation."""
-        return self.build()
-
-    @property
-    def prior(self) -> Gaussian:
-        """The belief about the model's point before any reading."""
-        return self.beliefs[0]
-
-    @property
-    def linearisation(self) -> Gaussian:
-        """The part of the prior that the first readings single out, or the prior itself if that is narrow enough.
-
-        Estimators linearise there, because the mean of a wide prior can be physically impossible.
-        """
-        return self.beliefs[1] or self.prior
+    log_weight: float = 0.0
+    noise_scale: Float[Array, "point"] | float = 1.0
+    unread: Gaussian | None = None
 
 
 class GaussianMixture(NamedTuple):
@@ -225,7 +222,3 @@ class GaussianMixture(NamedTuple):
     def best(self) -> PriorComponent:
         """The most probable component."""
         return self.components[0]
-
-    def select_plausible(self, margin: float) -> list[PriorComponent]:
-        """Return the components whose log evidence is within `margin` of the best."""
-        return [component for component in self.components if component.log_evidence > self.best.log_evidence - margin]

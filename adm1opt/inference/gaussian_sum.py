@@ -1,247 +1,261 @@
-"""A Gaussian-sum filter: one filter for each component of the prior, weighted by how well each predicts.
+"""A Gaussian-sum filter: a filter for each hypothesis about the prior and the jumps, weighted by how well it predicts.
 
-The method is that of Alspach and Sorenson (1972, IEEE Trans. Autom. Control 17). A filter that starts wide settles on
-what its first linearisations suggest, and cannot take that back. So on a few days of the first weeks the initialiser
-is asked again, and new filters go through the record from its start to join the others.
+The method is that of Alspach and Sorenson (1972, IEEE Trans. Autom. Control 17). Hypotheses branch when a jump becomes
+likely, and those with the same recent causes are merged, as in the generalised pseudo-Bayesian filter (Bar-Shalom, Li
+and Kirubarajan 2001, Estimation with Applications to Tracking and Navigation, section 11.6).
+
+A filter that starts wide settles on what its first linearisations suggest, and cannot take that back. So on a few days
+of the first weeks the initialiser is asked again, and a new bank goes through the record from its start.
 """
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from adm1opt.arrays import Array, Float
-from adm1opt.dae.data import GAP_REL_STD, Readings, Schedule
 from adm1opt.errors import SolverError
-from adm1opt.inference.adaptive_noise import overall_inflation
-from adm1opt.inference.causal import StepReport
-from adm1opt.inference.gaussian import Gaussian, PriorComponent
-from adm1opt.inference.initialiser import Initialiser
-from adm1opt.inference.kalman import FilterState, Incident, SigmaPointFilter, StepResult, make_failure
-from adm1opt.inference.problem import Problem
-from adm1opt.times import round_to_microseconds
+from adm1opt.inference.gaussian import Gaussian, GaussianMixture
+from adm1opt.inference.hypothesis import MIN_WEIGHT, Anchor, Hypothesis, HypothesisStep, Outcome
+from adm1opt.inference.kalman import MAX_INTERVAL, FilterState, Incident, SigmaPointFilter, StepResult, make_failure
+from adm1opt.inference.noise import EVENT_DAYS
+from adm1opt.inference.problem import Problem, Step
+from adm1opt.inference.robust import is_lost, update_misfit
 
 REINITIALISATION_DAYS = (1.0, 4.0, 16.0)
-COLLAPSE_DAY = 24.0  # From this day on, the filters are one.
-_MAX_FILTERS = 4
-_THOROUGH_DAYS = (2.0, 8.0)  # A thorough bank is reinitialised on these days too, and keeps more filters.
-_THOROUGH_MAX_FILTERS = 6
-_MARGIN = 15.0  # A filter whose log evidence is this far behind the best is dropped.
-# Weights are tempered, since linearisation alone changes a filter's log evidence by a few units.
-_TEMPERATURE = 2.5
-
-
-@dataclass(frozen=True)
-class Hypothesis:
-    """One filter of a bank: its state, and the `label` and `latent` belief of the component that it started from."""
-
-    state: FilterState
-    label: str = ""
-    latent: Gaussian | None = None
-
-    @classmethod
-    def from_component(
-        cls, kalman: SigmaPointFilter, problem: Problem, component: PriorComponent, until: float
-    ) -> Self:
-        """Start a filter at a problem's start, from a component that was found from the readings up to `until`."""
-        prior, linearisation = component.beliefs
-        state = kalman.initial_state(prior, problem.start, problem.used[problem.used.end <= until], linearisation)
-        return cls(state, component.label, component.latent)
+_THOROUGH_DAYS = (2.0, 8.0)  # A thorough bank is reinitialised on these days too.
+_MAX_FILTERS = 5
+_PRIOR_MARGIN = 12.0  # The best filter from each component of the prior is kept while its log weight is this near.
 
 
 @dataclass(frozen=True)
 class FilterBank:
-    """The filters at one time, the most probable first.
+    """The hypotheses at one time, the most probable first.
 
     Attributes:
-        initialised_until: the last day that the initialiser has seen. Until then, filters keep their linearisations.
-        thorough: whether each reinitialisation starts afresh, and not only near the filters that are left.
+        anchored: the day of their anchors.
+        misfit: for each instrument, a moving average of its squared normalised innovations.
+        initialised_until: the last day that the initialiser has seen. It is infinite if it is not to be asked again.
+        thorough: whether it is asked more often.
     """
 
     time: float
+    anchored: float
     hypotheses: tuple[Hypothesis, ...]
+    misfit: Float[Array, "instruments"]
     initialised_until: float = np.inf
     thorough: bool = False
 
     @classmethod
-    def from_problem(cls, kalman: SigmaPointFilter, problem: Problem, thorough: bool = False) -> Self:
-        """Make the bank at the start of a problem that has been initialised."""
-        assert problem.mixture
-        until = problem.mixture.until
-        components = problem.mixture.select_plausible(_MARGIN)
-        hypotheses = tuple(Hypothesis.from_component(kalman, problem, component, until) for component in components)
-        return cls(problem.start, hypotheses, min(until, problem.times[-1]), thorough)
+    def from_problem(cls, problem: Problem, thorough: bool = False) -> Self:
+        """Make the bank at the start of a problem that has a mixture.
+
+        Its filters begin with the noise that the problem has `learned`, or else with their components'.
+        """
+        model = problem.model
+        mixture = problem.mixture
+        assert mixture
+        start = problem.start
+        hypotheses = tuple(
+            Hypothesis.from_state(
+                model,
+                component.label,
+                start,
+                FilterState.from_prior(component.prior, model, component.log_weight),
+                problem.learned
+                or replace(model.stated_noise, process_std=component.noise_scale * model.process_noise_std),
+            )
+            for component in mixture.components
+        )
+        until = min(mixture.until, problem.times[-1]) if mixture.until > -np.inf else np.inf
+        return cls(start, start, hypotheses, np.zeros(len(model.instruments)), until, thorough)
+
+    @property
+    def weights(self) -> Float[Array, "hypotheses"]:
+        """The probability of each hypothesis."""
+        return evidence_weights([hypothesis.log_weight for hypothesis in self.hypotheses])
+
+    @property
+    def lost(self) -> bool:
+        """Whether no hypothesis follows one of the sensors any more, or explains why not."""
+        return is_lost(self.misfit)
 
     @property
     def next_reinitialisation(self) -> float:
         """The day on which the initialiser is next asked. It is infinite if that will not happen."""
-        days = (*REINITIALISATION_DAYS, *(_THOROUGH_DAYS if self.thorough else ())) if self.hypotheses[0].latent else ()
+        days = (*REINITIALISATION_DAYS, *(_THOROUGH_DAYS if self.thorough else ()))
         return min((day for day in days if day > self.initialised_until), default=np.inf)
 
     @property
     def looks_back_to(self) -> float:
         """The earliest day whose data it may still need."""
-        return -np.inf if self.next_reinitialisation < np.inf else self.time
+        return -np.inf if self.next_reinitialisation < np.inf else self.anchored
 
 
 @dataclass(frozen=True)
 class BankStep:
-    """One step of a bank: the bank after it, each filter's result, and their weights before its readings."""
+    """One step of a bank.
+
+    Attributes:
+        bank: the bank after it.
+        priors, prior_weights: each earlier hypothesis's step without a jump, and its weight before the readings.
+        factors: on each instrument's stated noise, before the readings.
+        outcomes: the hypotheses after the readings and before any were merged, the most probable first.
+    """
 
     bank: FilterBank
-    results: list[StepResult]
-    weights: Float[Array, "filters"]
+    priors: list[StepResult]
+    prior_weights: Float[Array, "priors"]
+    factors: Float[Array, "instruments"]
+    outcomes: list[Outcome]
     incidents: list[Incident]
+
+    @property
+    def step(self) -> Step:
+        """The problem's step."""
+        return self.priors[0].step
+
+    @cached_property
+    def weights(self) -> Float[Array, "outcomes"]:
+        """The probability of each outcome."""
+        return evidence_weights([outcome.hypothesis.log_weight for outcome in self.outcomes])
 
     @property
     def predicted(self) -> Gaussian:
         """The bank's belief after the step, before its readings."""
-        return Gaussian.collapse([result.predicted for result in self.results], self.weights)
+        return Gaussian.collapse([result.predicted for result in self.priors], self.prior_weights)
+
+    def collapse_updates(self) -> Gaussian:
+        """Return the bank's belief about all entries after the readings."""
+        return Gaussian.collapse([outcome.result.updated for outcome in self.outcomes], self.weights)
+
+    @property
+    def updated(self) -> Gaussian:
+        """Its belief about the reported entries after the readings."""
+        return Gaussian.collapse([outcome.belief for outcome in self.outcomes], self.weights)
 
 
-def evidence_weights(evidences: Sequence[float]) -> Float[Array, "filters"]:
-    """Return the weights of filters that have these log evidences."""
-    odds = np.exp(np.subtract(evidences, max(evidences)) / _TEMPERATURE)
+def evidence_weights(log_weights: Sequence[float]) -> Float[Array, "filters"]:
+    """Return weights that add up to one, from their logarithms but for a constant."""
+    odds = np.exp(np.subtract(log_weights, max(log_weights)))
     return odds / odds.sum()
 
 
 def failure_incident(day: float) -> Incident:
     """Describe a filter that was dropped because it failed."""
-    return Incident(day, "dropped", "a hypothesis about the past could not be integrated")
+    return Incident(day, "dropped", "a hypothesis could not be integrated")
 
 
 def run_bank(
-    kalman: SigmaPointFilter, initialiser: Initialiser, problem: Problem, bank: FilterBank
+    kalman: SigmaPointFilter,
+    problem: Problem,
+    bank: FilterBank,
+    find_prior: Callable[[Problem, float], GaussianMixture] | None = None,
 ) -> Iterator[BankStep]:
     """Filter a problem from the bank's time on. It must have the data from `bank.looks_back_to` on.
+
+    Args:
+        find_prior: gives the prior from the readings up to a day. Without it, the bank is never reinitialised.
 
     Raises:
         SolverError: if no filter can be integrated through a step.
     """
-    for step in problem.cut_before(bank.time).iterate_steps():
-        alive = [(old, result) for old in bank.hypotheses if (result := kalman.step(old.state, step))]
-        if not alive:
+    steps: list[Step] = []
+    for step in problem.cut_before(bank.anchored).iterate_steps():
+        steps = [*(earlier for earlier in steps if earlier.end > bank.anchored), step]
+        if step.end <= bank.time:
+            continue
+        if (done := _advance(kalman, bank, steps)) is None:
             raise make_failure(problem, step)
-        incidents = list(alive[0][1].incidents)
-        if len(alive) < len(bank.hypotheses):
-            incidents.append(failure_incident(step.end))
-        weights = evidence_weights([old.state.evidence for old, _ in alive])
-
-        is_due = step.end >= bank.next_reinitialisation
-        bank = replace(bank, time=step.end, hypotheses=tuple(replace(old, state=new.state) for old, new in alive))
-        bank = _prune(_reinitialise(kalman, initialiser, problem, bank) if is_due else bank)
-        yield BankStep(bank, [result for _, result in alive], weights, incidents)
-
-
-def _reinitialise(kalman: SigmaPointFilter, initialiser: Initialiser, problem: Problem, bank: FilterBank) -> FilterBank:
-    """Add filters that start from a new prior and have caught up with the bank. Those that fail are left out."""
-    previous = {} if bank.thorough else {old.label: old.latent for old in reversed(bank.hypotheses) if old.latent}
-    hypotheses = list(bank.hypotheses)
-    with suppress(SolverError):
-        for component in initialiser.refine(problem, bank.time, previous).components:
+        if find_prior and step.end >= bank.next_reinitialisation:
+            done = replace(done, bank=replace(done.bank, initialised_until=step.end))
             with suppress(SolverError):
-                new = Hypothesis.from_component(kalman, problem, component, bank.time)
-                result = next(result for result in kalman.run(problem, new.state) if result.step.end >= bank.time)
-                hypotheses.append(replace(new, state=result.state))
-    return replace(bank, hypotheses=tuple(hypotheses), initialised_until=bank.time)
+                done = _restart(kalman, problem, done, find_prior(problem, _find_opening_end(done.bank)))
+        bank = done.bank
+        yield done
 
 
-def _prune(bank: FilterBank) -> FilterBank:
-    """Keep the best filters, drop linearisations that have run out, and merge the filters on `COLLAPSE_DAY`."""
-    ranked = sorted(bank.hypotheses, key=lambda hypothesis: -hypothesis.state.evidence)
-    best, *others = ranked[: _THOROUGH_MAX_FILTERS if bank.thorough else _MAX_FILTERS]
-    kept = [best, *(other for other in others if other.state.evidence > best.state.evidence - _MARGIN)]
-    if bank.time >= bank.initialised_until:
-        kept = [replace(old, state=replace(old.state, linearisation=None)) for old in kept]
-    if bank.time >= COLLAPSE_DAY and len(kept) > 1:
-        weights = evidence_weights([old.state.evidence for old in kept])
-        belief = Gaussian.collapse([old.state.belief for old in kept], weights)
-        kept = [replace(kept[0], state=replace(kept[0].state, belief=belief))]
-    return replace(bank, hypotheses=tuple(kept))
+def _find_opening_end(bank: FilterBank) -> float:
+    """Return the last day whose readings may shape a new prior.
 
-
-def make_report(kalman: SigmaPointFilter, problem: Problem, done: BankStep) -> StepReport:
-    """Return the bank's estimate after a step, and how the step's readings compared with its predictions."""
-    model = kalman.model
-    best = done.results[0]
-    step = best.step
-    weights = evidence_weights([result.state.evidence for result in done.results])
-    updated = Gaussian.collapse([result.update.belief[model.layout.reported] for result in done.results], weights)
-    if (factor := overall_inflation(best.inflation)) > 1:
-        updated = replace(updated, factor=factor * updated.factor)
-
-    belief = done.predicted
-    due = step.readings[step.due]
-    rows = step.find_read_rows(model.layout)
-    used = ~best.rejected
-    noise = model.reading_std(due, belief.mean[rows])
-    innovations = belief.mean[rows], np.sqrt(belief[rows].variance + noise**2) * best.inflation[due.sensor]
-    nis = belief[rows[used]].condition(np.arange(used.sum()), due.value[used], noise[used]).nis
-
-    # An average that is stamped at the start of its period ends here, but belongs to an earlier row. So this row's
-    # predictions may use it.
-    earlier = due.arrival < step.end
-    known = earlier & used
-    belief = belief.condition(rows[known], due.value[known], noise[known], kalman.open_rows).belief
-    sensors = np.arange(len(model.instruments))
-    predicted_rows = model.layout.predictions.start + sensors
-    predicted_rows[due.sensor[~earlier]] = rows[~earlier]
-    expected = np.array([belief.mean[predicted_rows], belief[predicted_rows].variance])
-    if model.has_averages:
-        begun = step.readings[step.readings.start == step.end]
-        if len(coming := begun[(begun.arrival == step.end) & (begun.end > step.end)]):
-            state = replace(best.state, belief=belief[model.layout.carried], linearisation=None)
-            expected[:, coming.sensor] = _predict_averages(kalman, problem, step.end, state, coming)
-    expected[1] = np.hypot(np.sqrt(expected[1]), model.instrument_std(sensors, expected[0])) * best.inflation
-
-    return StepReport(
-        step.end,
-        kalman.get_moments(updated),
-        expected,
-        due,
-        innovations,
-        used,
-        nis,
-        best.state.monitor.lost,
-        kalman.levels[best.state.monitor.level],
-        done.incidents,
-        inflation=best.inflation[due.sensor],
-    )
-
-
-def _predict_averages(
-    kalman: SigmaPointFilter, problem: Problem, now: float, state: FilterState, coming: Readings
-) -> Float[Array, "2 coming"]:
-    """Return the means and variances of averages whose period begins now, without using them or any later row."""
-    found = np.empty((2, len(coming)))
-    schedule = _extrapolate_controls(problem, now)
-    for end in np.unique(coming.end):
-        ending = coming.end == end
-        ahead = problem.replace(schedule=schedule, readings=coming[ending], start=now, times=np.zeros(0))
-        *_, last = kalman.run(ahead, state)
-        predicted = last.predicted[last.step.find_read_rows(kalman.model.layout)]
-        found[:, ending] = predicted.mean, predicted.variance
-    return found
-
-
-def _extrapolate_controls(problem: Problem, now: float) -> Schedule:
-    """Return the controls of the next two rows, as far as the row at `now` tells them.
-
-    A rate holds, and a dose lasts as long as the last row did. What no row has told yet is unknown.
+    An initialiser knows no upsets, and would bend the prior to explain one. So it is not shown an isolated one. Events
+    that come at once, or one after another, say that the old prior was wrong, and then it is shown everything.
     """
-    schedule = problem.schedule
-    row = int(np.searchsorted(problem.times, now))
-    spacing = np.diff(problem.times[max(row - 1, 0) :][:2]).sum() or schedule.edges[-1] - now
-    ahead = schedule.regrid(now + np.array([0, 1e-9, 2e-9]))
-    channels = problem.system.controls.values()
-    from_now = [channel.stamp == "start" for channel in channels]
-    known = np.array([from_now, [channel.stamp == "start" and not channel.is_amount for channel in channels]], bool)
-    return Schedule(
-        schedule.names,
-        round_to_microseconds(now + spacing * np.arange(3)),
-        np.where(known, ahead.values, schedule.recent_mean(now)),
-        np.where(~known & np.array([channel.is_feed for channel in channels], bool), GAP_REL_STD, ahead.rel_std),
-        np.where(known, ahead.record, -2),
-    )
+    events = bank.hypotheses[0].noise.events
+    return events[0].onset if len(events) == 1 and events[0].onset > REINITIALISATION_DAYS[0] else bank.time
+
+
+def _restart(kalman: SigmaPointFilter, problem: Problem, done: BankStep, mixture: GaussianMixture) -> BankStep:
+    """Return a step as a bank takes it that has gone through the record from a new prior.
+
+    The step keeps the predictions that were made for it, since the new prior has seen its readings.
+    """
+    bank = FilterBank.from_problem(problem.replace(mixture=mixture), done.bank.thorough)
+    bank = replace(bank, initialised_until=done.bank.initialised_until)
+    again = next(again for again in run_bank(kalman, problem, bank) if again.bank.time >= done.bank.time)
+    return replace(done, bank=again.bank, outcomes=again.outcomes)
+
+
+def _advance(kalman: SigmaPointFilter, bank: FilterBank, steps: Sequence[Step]) -> BankStep | None:
+    """Take the last of the steps since the bank's anchors. Return None if no filter can be integrated through it."""
+    step = steps[-1]
+    anchors = bool(len(step.due)) or step.end > bank.anchored + MAX_INTERVAL
+    alive = [
+        HypothesisStep(kalman, old, steps, result, anchors)
+        for old in bank.hypotheses
+        if (result := kalman.step(old.state, step, old.noise))
+    ]
+    if not alive:
+        return None
+    least = max(each.log_weight for each in alive) + np.log(MIN_WEIGHT)
+    outcomes = [outcome for each in alive for outcome in (each.go_on(), *each.branch(least))]
+    outcomes.sort(key=lambda outcome: -outcome.hypothesis.log_weight)
+
+    best = outcomes[0]
+    sensors = step.due_readings.sensor
+    residuals = best.result.residuals
+    squares = residuals.mean**2 / (residuals.variance + best.hypothesis.noise.factors[sensors] ** 2)
+    misfit = update_misfit(bank.misfit, sensors, squares, best.result.robust.used)
+
+    hypotheses = [outcome.hypothesis for outcome in outcomes]
+    if anchors:
+        hypotheses = _prune(_merge(hypotheses, step.end))
+    anchored = step.end if anchors else bank.anchored
+    new = replace(bank, time=step.end, anchored=anchored, hypotheses=tuple(hypotheses), misfit=misfit)
+    weights = evidence_weights([each.old.log_weight for each in alive])
+    incidents = [failure_incident(step.end)] * (len(alive) < len(bank.hypotheses))
+    return BankStep(new, [each.first for each in alive], weights, alive[0].old.noise.factors, outcomes, incidents)
+
+
+def _merge(ranked: Sequence[Hypothesis], day: float) -> list[Hypothesis]:
+    """Merge the hypotheses that have the same label and the same recent causes into the most probable of them."""
+    groups = defaultdict(list)
+    for hypothesis in ranked:
+        causes = frozenset(event.cause for event in hypothesis.noise.events if day < event.found + EVENT_DAYS)
+        groups[hypothesis.label, causes].append(hypothesis)
+    merged = []
+    for best, *others in groups.values():
+        if others := [other for other in others if other.log_weight > best.log_weight + np.log(MIN_WEIGHT)]:
+            log_weights = [each.log_weight for each in (best, *others)]
+            belief = Gaussian.collapse([each.state.belief for each in (best, *others)], evidence_weights(log_weights))
+            state = replace(best.state, belief=belief)
+            best = replace(best, state=state, anchor=Anchor(state, best.candidates))
+            best = best.reweigh(float(np.logaddexp.reduce(log_weights)))
+        merged.append(best)
+    return sorted(merged, key=lambda hypothesis: -hypothesis.log_weight)
+
+
+def _prune(ranked: Sequence[Hypothesis]) -> list[Hypothesis]:
+    """Keep the most probable hypotheses, and the best of each label unless it is far behind."""
+    top = ranked[0].log_weight
+    leaders = {hypothesis.label: hypothesis for hypothesis in reversed(ranked)}
+    return [
+        hypothesis
+        for place, hypothesis in enumerate(ranked)
+        if (place < _MAX_FILTERS and hypothesis.log_weight > top + np.log(MIN_WEIGHT))
+        or (hypothesis is leaders[hypothesis.label] and hypothesis.log_weight > top - _PRIOR_MARGIN)
+    ]

@@ -1,5 +1,6 @@
 """The finite elements of collocation and of the PINN, and the errors of the controls on them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -10,6 +11,8 @@ from scipy import sparse
 from adm1opt.arrays import Array, Float, Int
 from adm1opt.dae.data import Schedule
 from adm1opt.inference.observation import lagrange_basis, observation_matrix
+
+Logs = Float[Array, "grid _"]
 
 NODES = (0.0, 1 / 3, 1.0)  # An element's start, and its two Radau points.
 POINTS = len(NODES) - 1
@@ -31,15 +34,18 @@ class ElementLimits:
     Args:
         longest: the most days that an element may last.
         logs: the logarithms of the positive states of a guess, at each edge of the schedule.
+        onsets: the days on which something else jumps.
     """
 
-    def __init__(self, steps: Schedule, longest: float, logs: Float[Array, "grid _"] | None = None) -> None:
+    def __init__(self, steps: Schedule, longest: float, logs: Logs | None = None, onsets: Sequence[float] = ()) -> None:
         self._grid = grid = steps.edges
         self._totals = steps.integrate(grid)
         self._logs = logs
         self._means = np.abs(steps.values).T @ np.diff(grid) / (grid[-1] - grid[0]) + 1e-300
         jumps = np.abs(np.diff(steps.values, axis=0) / self._means).max(axis=1, initial=1e-9)
         first = np.concatenate([[0.0], _AFTER_JUMP / jumps])
+        self._breaks = np.searchsorted(grid, [day for day in onsets if grid[0] <= day < grid[-1]], side="right") - 1
+        first[self._breaks] = np.minimum(first[self._breaks], _AFTER_JUMP)
         allowed = np.minimum(longest, grid[:-1] + np.minimum.accumulate(first - grid[:-1]))
         self._furthest = np.searchsorted(grid, grid[:-1] + allowed * (1 + 1e-6), side="right") - 1
 
@@ -48,6 +54,8 @@ class ElementLimits:
         if j == i + 1:
             return True
         logs = self._logs
+        if ((self._breaks > i) & (self._breaks < j)).any():
+            return False
         if j > self._furthest[i] or (logs is not None and (logs[i:j].max(axis=0) - logs[j] > _MAX_FALL).any()):
             return False
         times = self._grid[i : j + 1, None] - self._grid[i]
@@ -63,9 +71,11 @@ class Mesh:
     cuts: Int[Array, "elements+1"]
 
     @classmethod
-    def from_schedule(cls, steps: Schedule, longest: float, logs: Float[Array, "grid _"] | None = None) -> Self:
+    def from_schedule(
+        cls, steps: Schedule, longest: float, logs: Logs | None = None, onsets: Sequence[float] = ()
+    ) -> Self:
         """Make a mesh whose elements are each as long as their `ElementLimits` allow."""
-        limits = ElementLimits(steps, longest, logs)
+        limits = ElementLimits(steps, longest, logs, onsets)
         cuts = [0]
         for j in range(2, len(steps.edges)):
             if not limits.allow(cuts[-1], j):

@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Self
 
 import casadi as ca
 import numpy as np
@@ -22,9 +21,9 @@ from adm1opt.arrays import Array, Bool, Float, Int
 from adm1opt.dae.data import Readings
 from adm1opt.dae.equations import Dae, ExplicitForm, Scalar, Values
 from adm1opt.errors import InputError, check_names, suggest_name
-from adm1opt.inference.adaptive_noise import NoisePolicy
-from adm1opt.inference.instrument import Instrument, combine_noise
+from adm1opt.inference.instrument import WANDERS, Instrument, combine_noise
 from adm1opt.inference.layout import Layout, Moments, Trajectory, Uncertainty, apply_log, apply_shift, undo_log
+from adm1opt.inference.noise import Noise, NoisePolicy
 from adm1opt.integrate.integrator import Inputs, Integrator, RowFunction, Variables, get_integrator
 from adm1opt.integrate.kernel import call, compile_when_busy
 
@@ -32,17 +31,23 @@ Points = Float[Array, "*rows point"]
 Controls = Float[Array, "*rows controls"]
 Parameters = Float[Array, "*rows parameters"]
 
+_CONTRADICTION_SIGMAS = 5.0  # Two readings of one output that differ by more cannot both be right.
+
 
 @dataclass(frozen=True)
 class Parameter:
     """An unknown constant of a model, with its prior.
 
     Attributes:
-        name: the DAE's input that it gives, or an instrument's `NAME.gain` or `NAME.offset`.
+        name: the DAE's input that it gives, or an instrument's `NAME.gain`, `NAME.offset` or `NAME.wander`.
         value: its value before any reading, in its own unit.
         std: the standard deviation of that value. For a positive parameter it is that of the logarithm.
         drift: the standard deviation of its random walk after one day, in the same terms as `std`.
         positive: whether it is estimated as a logarithm.
+        memory: the time constant in days with which it returns to its `value`.
+        trend: another parameter, which is its change in a day.
+        listed: false for one that only stands for a disturbance, and so is left out of an estimate's `parameters`.
+        least: for a signed parameter whose effect is cut off below its `value`, where that begins. IPOPT stays above.
 
     Raises:
         InputError: if a number is not finite, a spread is negative, or a positive parameter is not above 0.
@@ -53,6 +58,10 @@ class Parameter:
     std: float
     drift: float = 0.0
     positive: bool = True
+    memory: float = math.inf
+    trend: str | None = None
+    listed: bool = True
+    least: float | None = None
 
     def __post_init__(self) -> None:
         name = check_type(self.name, "a parameter's name", str)
@@ -62,6 +71,9 @@ class Parameter:
             raise InputError(f"value of the parameter {name} should be above 0, not {value:g}, unless positive=False")
         check_number(self.std, f"std of the parameter {name}", least=0)
         check_number(self.drift, f"drift of the parameter {name}", least=0)
+        check_number(self.memory, f"memory of the parameter {name}", above=0, infinite=True)
+        if self.least is not None and (positive or check_number(self.least, f"least of the parameter {name}") >= value):
+            raise InputError(f"least of the parameter {name} should be below its value, and needs positive=False")
         vars(self).update(value=value, positive=positive)
 
 
@@ -134,7 +146,10 @@ class Model:
         check_distinct((*dae.variables, *self.parameter_names), "the variables and parameters")
         check_distinct(self.instrument_names, "the instruments")
         check_names(self.noise, dict.fromkeys((*dae.states, *dae.coordinates)), "state in noise")
-        check_names(sorted(self.noise_policy.exempt), self.point_names, "entry in the noise policy's exempt")
+        for cause in self.noise_policy.causes:
+            check_names([cause.entry, *dict(cause.unsettles)], self.point_names, f"entry of the cause {cause.name}:")
+        check_names(self.noise_policy.trusted, self.instrument_names, "instrument in the noise policy's trusted")
+        check_names(self._named_by_others, self.parameter_names, "parameter, as a trend or a shared gain:")
         for name, std in self.noise.items():
             check_number(std, f"noise of {name}", least=0)
             if dae.stand_ins.get(name) in self.noise:
@@ -146,11 +161,11 @@ class Model:
         This traces the equations, so it is left to the `Problem` that the model goes into.
         """
         if self.bind is _bind_by_name:
-            calibration = [f"{name}.{key}" for name in self.instrument_names for key in ("gain", "offset")]
-            check_names(self.parameter_names, (*self.dae.inputs, *calibration), "parameter")
+            calibration = [f"{name}.{key}" for name in self.instrument_names for key in ("gain", "offset", *WANDERS)]
+            check_names(self.parameter_names, (*self.dae.inputs, *calibration, *self._named_by_others), "parameter")
         self._trace_inputs()
         for sensor in self.instruments:
-            check_names(sensor.outputs, self.output_names, f"output for the instrument {sensor.name}:")
+            check_names([sensor.output], self.output_names, f"output for the instrument {sensor.name}:")
         check_names([] if self.alarm is None else [self.alarm], self.output_names, "output for the alarm:")
         y = np.array([[self.dae.algebraics.get(name) or 1.0 for name in self.dae.variables]])
         for (state, name), gain in self.state_gains(y, np.ones((1, len(self.controls))), self.nominal[None]).items():
@@ -215,27 +230,53 @@ class Model:
         return any(sensor.averaged for sensor in self.instruments)
 
     @cached_property
-    def process_noise_levels(self) -> Float[Array, "scales point"]:
-        """Each entry's random walk after one day, at each of the noise policy's scales."""
+    def process_noise_std(self) -> Float[Array, "point"]:
+        """Each entry's random walk after one day, as it is stated."""
         pairs = zip(self.dae.states, self.dae.coordinates, strict=True)
         stated = [self.noise.get(coordinate, self.noise.get(state, 0.0)) for state, coordinate in pairs]
-        exempt = [name in self.noise_policy.exempt for name in self.point_names]
-        scales = np.where(exempt, 1.0, np.array(self.noise_policy.scales)[:, None])
-        return scales * (stated + [parameter.drift for parameter in self.parameters])
+        return np.array(stated + [parameter.drift for parameter in self.parameters])
 
-    @property
-    def process_noise_std(self) -> Float[Array, "point"]:
-        """Each entry's random walk after one day, at the noise policy's first scale."""
-        return self.process_noise_levels[0]
+    @cached_property
+    def stated_noise(self) -> Noise:
+        """The noise of the process and of the instruments, as it is stated."""
+        return Noise(self.process_noise_std, np.ones(len(self.instruments)))
+
+    @cached_property
+    def cause_entries(self) -> Int[Array, "causes"]:
+        """The position in the point of each cause's entry."""
+        return np.array([self.point_names.index(cause.entry) for cause in self.noise_policy.causes], dtype=int)
+
+    @cached_property
+    def moving_parameters(self) -> Bool[Array, "parameters"]:
+        """Which parameters may change within a day: those that move by themselves, their trends, and disturbances."""
+        trends = {parameter.trend for parameter in self.parameters}
+        moving = [p.memory < math.inf or bool(p.trend) or p.name in trends or not p.listed for p in self.parameters]
+        return np.array(moving, dtype=bool)
+
+    @cached_property
+    def outlier_chances(self) -> Float[Array, "instruments"]:
+        """For each instrument, the chance that a reading is an outlier."""
+        policy = self.noise_policy
+        return np.array([policy.outliers * (s.logged and s.name not in policy.trusted) for s in self.instruments])
 
     @property
     def idle_controls(self) -> Float[Array, "controls"]:
         """The controls when each is at its default or, if it has none, at zero."""
         return np.append(np.zeros(len(self.controls) - len(self.default_controls)), self.default_controls)
 
-    def with_noise_scale(self, scale: float) -> Self:
-        """Return this model with a factor on its process noise. Its policy may still choose a larger one."""
-        return replace(self, noise_policy=self.noise_policy.start_at(scale))
+    def advance_parameters(self, theta: Scalar, days: Scalar) -> dict[int, Scalar]:
+        """Return, by position, those parameters that move by themselves, after so many days.
+
+        `theta` has all parameters as a point has them. This is plain arithmetic.
+        """
+        advanced = {}
+        for i, parameter in enumerate(self.parameters):
+            if parameter.memory < math.inf:
+                rest = math.log(parameter.value) if parameter.positive else parameter.value
+                advanced[i] = rest + (theta[i] - rest) * math.e ** (-days / parameter.memory)
+            if parameter.trend:
+                advanced[i] = advanced.get(i, theta[i]) + days * theta[self.parameter_names.index(parameter.trend)]
+        return advanced
 
     def draw_parameters(self, normals: Parameters) -> Parameters:
         """Turn standard normal numbers into draws from the parameters' priors."""
@@ -288,6 +329,23 @@ class Model:
         """Return the noise of some readings about their true levels."""
         return readings.combine_std(self.instrument_std(readings.sensor, levels))
 
+    def get_reading_errors(self, readings: Readings) -> tuple[Float[Array, "n"], Float[Array, "n"]]:
+        """Return the absolute and the relative part of some readings' noise."""
+        std, rel_std = self._stated_errors[:, readings.sensor]
+        return readings.combine_std(std), readings.scale * rel_std
+
+    def get_outlier_chances(self, readings: Readings) -> Float[Array, "n"]:
+        """Return the chance that each of a step's readings is an outlier. Two that contradict are not trusted."""
+        chances = self.outlier_chances[readings.sensor]
+        if chances.all():
+            return chances
+        sensors = [self.instruments[j] for j in readings.sensor]
+        outputs = np.array([sensor.output for sensor in sensors])
+        read = [readings.value - [sensor.offset for sensor in sensors], self.reading_std(readings, readings.value)]
+        values, std = np.divide(read, [sensor.gain * sensor.scale for sensor in sensors])
+        apart = np.abs(values[:, None] - values) > _CONTRADICTION_SIGMAS * np.hypot(std[:, None], std)
+        return np.where((apart & (outputs[:, None] == outputs)).any(axis=1), self.noise_policy.outliers, chances)
+
     def stack_moments(self, path: Sequence[Moments]) -> tuple[Trajectory, Uncertainty]:
         """Join the moments at every time of a grid. Of the first, only the point counts."""
         layout = self.layout
@@ -315,6 +373,11 @@ class Model:
             return {}
         keys, function = self._state_gains
         return dict(zip(keys, call(function, y, controls, parameters).T, strict=True))
+
+    @property
+    def _named_by_others(self) -> list[str]:
+        named = (*(parameter.trend for parameter in self.parameters), *(sensor.shared for sensor in self.instruments))
+        return [name for name in named if name]
 
     @cached_property
     def _stated_errors(self) -> Float[Array, "2 instruments"]:

@@ -1,6 +1,6 @@
 """The observation matrix, which turns values at the nodes of a mesh into what readings measure.
 
-Collocation, the PINN, the search for the past and the residuals all weigh readings onto their grids with it.
+Collocation, the PINN, the ensemble of pasts and the residuals all weigh readings onto their grids with it.
 """
 
 from functools import cache

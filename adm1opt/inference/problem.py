@@ -1,10 +1,10 @@
 """The estimation problem that every estimator is given, and its steps in time."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import InitVar, dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import InitVar, dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -13,10 +13,10 @@ from adm1opt.arguments import check_array, check_entries, check_number, check_ty
 from adm1opt.arrays import Array, Float, Int
 from adm1opt.dae.data import Quality, Readings, Schedule
 from adm1opt.errors import InputError
-from adm1opt.inference.adaptive_noise import overall_inflation
 from adm1opt.inference.gaussian import Gaussian, GaussianMixture
-from adm1opt.inference.layout import Layout, Trajectory, Uncertainty
+from adm1opt.inference.layout import Layout, Trajectory
 from adm1opt.inference.model import Model
+from adm1opt.inference.noise import Noise, Upset
 from adm1opt.inference.system import System, check_schedule
 from adm1opt.times import parse_time, round_to_microseconds, to_microseconds
 
@@ -52,6 +52,15 @@ class Step:
         """Its length in days."""
         return self.end - self.start
 
+    @cached_property
+    def due_readings(self) -> Readings:
+        """The readings that end with it."""
+        return self.readings[self.due]
+
+    def find_residual_rows(self, layout: Layout) -> Int[Array, "due"]:
+        """Return the entries of a filter's belief that hold the due readings' residuals."""
+        return layout.predictions.stop + len(self.running) + np.arange(len(self.due))
+
     def find_read_rows(self, layout: Layout) -> Int[Array, "due"]:
         """Return the entry of a belief that each due reading measures: a prediction, or a running mean."""
         rows = layout.predictions.start + self.readings.sensor[self.due]
@@ -63,6 +72,30 @@ class Step:
         """Return the entries of a belief that go on to the next step."""
         unfinished = layout.predictions.stop + np.flatnonzero(self.readings.end[self.running] > self.end)
         return np.append(np.arange(layout.carried.stop), unfinished)
+
+
+class Rival(NamedTuple):
+    """Another explanation of a whole record: a prior, the noise with its events, and how probable it is."""
+
+    prior: Gaussian
+    noise: Noise
+    weight: float
+
+
+class Hindsight(NamedTuple):
+    """What a bank of filters has found in a whole record, besides its noise.
+
+    Attributes:
+        rivals: the explanations that are left, but for the most probable.
+        upsets: what has gone wrong.
+        sigmas: the innovation of each reading that is used, over what its instrument's stated noise would explain.
+        lost: whether the bank had lost track of the readings at the end.
+    """
+
+    rivals: tuple[Rival, ...] = ()
+    upsets: tuple[Upset, ...] = ()
+    sigmas: Float[Array, "used"] | None = None
+    lost: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +115,9 @@ class Problem:
         zero: the date and time of day 0. With it, results are labelled by date and not by day.
         system: what estimators need to know besides the model. It is filled in from the model.
         mixture: the prior's components, once an `Initialiser` has found them.
-        inflation: for each instrument that a filter keeps missing over the whole record, the factor by which it does.
+        learned: the noise that a filter has found in the readings, with their events.
+        hindsight: what else it has found there, for a whole-record estimator.
+        held: a narrower prior, for a search for the most probable trajectory. Bands never come from it.
         trusted: whether the parts come from a problem that has been checked, and so are not checked again.
 
     Raises:
@@ -116,7 +151,9 @@ class Problem:
     zero: pd.Timestamp | None = None
     system: System = _UNSET
     mixture: GaussianMixture | None = None
-    inflation: Mapping[str, float] = field(default_factory=dict)
+    learned: Noise | None = None
+    hindsight: Hindsight | None = None
+    held: Gaussian | None = None
     trusted: InitVar[bool] = False
 
     def __post_init__(self, trusted: bool) -> None:
@@ -154,7 +191,7 @@ class Problem:
         prior = _check_prior(self.prior, model)
         vars(self).update(prior=prior, schedule=schedule, readings=readings, start=start, times=times, zero=zero)
         # What an estimator has found for other parts, before `dataclasses.replace`, does not hold for these.
-        vars(self).update(mixture=None, inflation={})
+        vars(self).update(mixture=None, learned=None, hindsight=None, held=None)
         if self.guess and self.guess.points.shape != (len(self.grid), len(prior.mean)):
             vars(self).update(guess=None)
 
@@ -162,6 +199,11 @@ class Problem:
     def source(self) -> str:
         """What messages call the problem's data."""
         return self.system.source
+
+    @property
+    def noise(self) -> Noise:
+        """The noise to assume: that which has been learned, or else the model's."""
+        return self.learned or self.model.stated_noise
 
     @cached_property
     def used(self) -> Readings:
@@ -193,12 +235,9 @@ class Problem:
         readings = self.readings[self.readings.end > start]
         return self.replace(start=start, readings=readings, times=self.times[self.times > start], guess=None)
 
-    def inflate(self, uncertainty: Uncertainty) -> Uncertainty:
-        """Return the uncertainty of a whole-record estimate, widened by the `inflation`."""
-        if not self.inflation:
-            return uncertainty
-        factor = overall_inflation(np.array([self.inflation.get(name, 1.0) for name in self.model.instrument_names]))
-        return Uncertainty(uncertainty.points * factor**2, uncertainty.errors * factor, uncertainty.outputs * factor)
+    def reading_std(self, readings: Readings, levels: Float[Array, "n"]) -> Float[Array, "n"]:
+        """Return the noise that is assumed for some readings about their true levels."""
+        return self.model.reading_std(readings, levels) * self.noise.factors[readings.sensor]
 
     def to_times(self, days: Float[Array, "n"]) -> pd.Index:
         """Return days as dates and times or, if the problem has no `zero`, as they are."""

@@ -7,14 +7,15 @@ from adm1opt.archive import Record
 from adm1opt.dae.data import Readings, Schedule
 from adm1opt.errors import InputError
 from adm1opt.files import StrPath
-from adm1opt.inference.adaptive_noise import InnovationMonitor
 from adm1opt.inference.causal import Solve, StepReport
 from adm1opt.inference.gaussian import Gaussian
-from adm1opt.inference.gaussian_sum import FilterBank, Hypothesis
+from adm1opt.inference.gaussian_sum import FilterBank
+from adm1opt.inference.hypothesis import Anchor, Hypothesis
+from adm1opt.inference.jumps import JumpCandidates
 from adm1opt.inference.kalman import FilterState, Incident
 from adm1opt.inference.layout import Moments
 from adm1opt.inference.model import Model
-from adm1opt.inference.robust import InnovationGate
+from adm1opt.inference.noise import Event, Noise, Upset
 
 RECORDS = (
     Record("Gaussian", Gaussian, "mean factor"),
@@ -22,17 +23,19 @@ RECORDS = (
     Record("Readings", Readings, "sensor start end arrival value quality scale slack"),
     Record("Moments", Moments, "mean variance covariance"),
     Record("Incident", Incident, "day kind detail"),
-    Record("SpikeGate", InnovationGate, "expected met in_a_row"),
-    Record("Restlessness", InnovationMonitor, "level bias misfit since scatter"),
-    Record("Track", FilterState, "belief guide:linearisation record near:y_guess gate restlessness:monitor evidence"),
-    Record("Hypothesis", Hypothesis, "track:state kind:label draw:latent"),
-    Record("Bank", FilterBank, "time hypotheses explained:initialised_until thorough"),
+    Record("Event", Event, "cause entry onset found size aftermath"),
+    Record("Upset", Upset, "cause subject onset until probability entry size"),
+    Record("Noise", Noise, "process_std factors events"),
+    Record("Filter", FilterState, "belief record y_guess evidence"),
+    Record("Candidates", JumpCandidates, "edges onsets log_prior signatures score information"),
+    Record("Anchor", Anchor, "state candidates"),
+    Record("Branch", Hypothesis, "label state candidates noise levels anchor log_odds"),
+    Record("Filters", FilterBank, "time anchored hypotheses misfit initialised_until thorough"),
     Record("Solve", Solve, "status iterations seconds window"),
     Record(
-        "Report",
+        "Step",
         StepReport,
-        "time moments expected due innovations used nis lost walks:process_noise_std incidents solve outside "
-        "widening:inflation",
+        "time moments expected due innovations used nis lost noise incidents solve outside inflation findings",
     ),
 )
 

@@ -1,78 +1,77 @@
-"""Defences against outliers: a filter's innovation gate, and a median filter for where there is no prediction."""
+"""An update that allows for outliers among its readings.
 
-from dataclasses import dataclass
-from typing import Self
+A reading is Gaussian about its prediction or, by a small chance, Cauchy with ten times that scale (Box and Tiao 1968,
+A Bayesian approach to some outlier problems, Biometrika 55). Each is judged by what the prediction and the other
+readings say of it, so readings that agree with each other through the model support each other.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from adm1opt.arrays import Array, Bool, Float, Int
-from adm1opt.dae.data import SPIKE_SIGMAS, Readings
-from adm1opt.inference.model import Model
+from adm1opt.inference.gaussian import Gaussian, Update, lower_solve
 
-_MAX_IN_A_ROW = 2  # A sensor that disagrees more often than this in a row is believed.
-_MIN_READINGS = 20  # A sensor with fewer has none rejected, since any of them may be the only sign of a real change.
-# A robust estimator may reject one reading in a row from this many on.
-_MIN_READINGS_ROBUST = 4
-_READINGS_A_DAY = 4  # Of a sensor that is read this often, it may do so from the second on.
-_KNEE = 4.0  # In standard deviations. Beyond it, the robust loss levels off.
-_NEIGHBOURS = 5  # The width of the median filter.
+_OUTLIER_SCALE = 10.0
+# An estimate is lost if the latest innovations of a sensor have this RMS. Each counts with this share, and an outlier
+# only up to this size.
+_LOST_SIGMAS = 5.0
+_LOST_SHARE = 0.05
+MAX_SIGMAS = 10.0
 
 
-@dataclass(frozen=True)
-class InnovationGate:
-    """Decides whether a large innovation is an outlier or a real change, for readings that come in order.
+class RobustUpdate(NamedTuple):
+    """An update with the readings that were `used`, and the `plain` one with all. `density` is that of all of them."""
 
-    This is the validation gate of Bar-Shalom, Li and Kirubarajan (2001, Estimation with Applications to Tracking and
-    Navigation), with a limit of ours on the rejections in a row.
+    update: Update
+    plain: Update
+    used: Bool[Array, "readings"]
+    density: float
 
-    Attributes:
-        expected: how many readings of each sensor were known beforehand.
-        met: how many have come.
-        in_a_row: how many of its latest were outside the gate.
+
+def update_robustly(
+    belief: Gaussian, rows: Int[Array, "n"], std: Float[Array, "n"], chances: Float[Array, "n"], held: Int[Array, "h"]
+) -> RobustUpdate:
+    """Condition on residuals being zero. One by one, leave out those that are more likely outliers than not.
+
+    Args:
+        rows, std, held: as for `Gaussian.condition`.
+        chances: that each reading is an outlier.
     """
-
-    expected: Int[Array, "sensors"]
-    met: Int[Array, "sensors"]
-    in_a_row: Int[Array, "sensors"]
-
-    @classmethod
-    def initial(cls, known: Readings, sensors: int) -> Self:
-        """Make a gate that has seen no reading, but knows that the `known` ones will come."""
-        return cls(np.bincount(known.sensor, minlength=sensors), *np.zeros((2, sensors), dtype=int))
-
-    def update(
-        self, day: float, sensors: Int[Array, "n"], sigmas: Float[Array, "n"], robust: bool
-    ) -> tuple[Self, Bool[Array, "n"], Float[Array, "n"]]:
-        """Judge some sensors' normalised innovations.
-
-        Returns:
-            The gate after them, which of them it rejects, and a factor on the standard deviation of each. If `robust`,
-            that factor turns the square z²/2 into the bounded loss c² − c⁴/2z² beyond a knee c. Otherwise it is 1.
-        """
-        outside = np.abs(sigmas) > SPIKE_SIGMAS
-        in_a_row = self.in_a_row.copy()
-        in_a_row[sensors] = outside * (in_a_row[sensors] + 1)
-        met = self.met + np.bincount(sensors, minlength=len(self.met))
-        count = np.maximum(self.expected, met)[sensors]
-        early = robust & (count >= np.clip(_READINGS_A_DAY * day, 2, _MIN_READINGS_ROBUST))
-        allowed = np.where(count >= _MIN_READINGS, _MAX_IN_A_ROW, early)
-        factor = np.where(robust & ~outside & (allowed > 0), np.maximum(sigmas**2 / _KNEE**2, 1), 1)
-        return type(self)(self.expected, met, in_a_row), outside & (in_a_row[sensors] <= allowed), factor
+    used = np.ones(len(rows), bool)
+    outliers = 0.0
+    plain = update = belief.condition(rows, np.zeros(len(rows)), std, held)
+    while chances[used].any():
+        whitening = lower_solve(update.root, np.eye(used.sum()))
+        precisions = np.linalg.norm(whitening, axis=0)
+        sigmas = update.innovation @ whitening / precisions
+        log_odds, log_densities = judge_outliers(sigmas, chances[used])
+        if not log_odds[worst := log_odds.argmax()] > 0:
+            break
+        outliers += log_densities[worst] + np.log(precisions[worst])
+        used[np.flatnonzero(used)[worst]] = False
+        update = belief.condition(rows[used], np.zeros(used.sum()), std[used], held)
+    return RobustUpdate(update, plain, used, update.density + outliers)
 
 
-def find_outliers(model: Model, readings: Readings) -> Bool[Array, "readings"]:
-    """Return which readings stand far out from the median of their neighbours.
+def judge_outliers(
+    sigmas: Float[Array, "n"], chances: Float[Array, "n"]
+) -> tuple[Float[Array, "n"], Float[Array, "n"]]:
+    """Return the log odds that normalised residuals are outliers, and the log density of their being such outliers."""
+    with np.errstate(divide="ignore"):
+        log_densities = np.log(chances / (np.pi * _OUTLIER_SCALE * (1 + (sigmas / _OUTLIER_SCALE) ** 2)))
+    return log_densities + (sigmas**2 + np.log(2 * np.pi)) / 2, log_densities
 
-    This is a Hampel filter (Pearson 2002, Outliers in process modeling and identification, IEEE Trans. Control Syst.
-    Technol. 10). Its scale is the instrument's noise or, if that is larger, the readings' own scatter.
-    """
-    outlying = np.zeros(len(readings), bool)
-    for j in np.flatnonzero(np.bincount(readings.sensor) >= 2 * _NEIGHBOURS):
-        rows = np.flatnonzero(readings.sensor == j)
-        padded = np.pad(readings.value[rows], _NEIGHBOURS // 2, "median", stat_length=_NEIGHBOURS)
-        median = np.median(sliding_window_view(padded, _NEIGHBOURS), 1)
-        excess = np.abs(readings.value[rows] - median)
-        scatter = np.maximum(model.instruments[j].noise(median), np.quantile(excess, 0.9, method="lower"))
-        outlying[rows] = ~(excess <= SPIKE_SIGMAS * scatter)
-    return outlying
+
+def update_misfit(
+    misfit: Float[Array, "instruments"], sensors: Int[Array, "n"], squares: Float[Array, "n"], used: Bool[Array, "n"]
+) -> Float[Array, "instruments"]:
+    """Return each instrument's moving average of its squared normalised innovations, outliers included."""
+    misfit = misfit.copy()
+    misfit[sensors] += _LOST_SHARE * (np.where(used, squares, squares.clip(max=MAX_SIGMAS**2)) - misfit[sensors])
+    return misfit
+
+
+def is_lost(misfit: Float[Array, "instruments"]) -> bool:
+    """Return whether an estimate has ceased to follow a sensor, and has no explanation for that."""
+    return bool((misfit > _LOST_SIGMAS**2).any())

@@ -8,7 +8,6 @@ Every step starts from standard normal variables ξ. The backward pass carries w
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
 from typing import TypeVar
 
 import numpy as np
@@ -18,6 +17,7 @@ from adm1opt.inference.gaussian import Gaussian, lower_solve
 from adm1opt.inference.kalman import SigmaPointFilter, StepResult
 from adm1opt.inference.layout import Moments, Trajectory, Uncertainty
 from adm1opt.inference.problem import Problem
+from adm1opt.inference.unscented import EKF, UNSCENTED
 
 Item = TypeVar("Item")
 
@@ -42,9 +42,9 @@ class _Link:
 def smooth(
     problem: Problem, around: Trajectory | None = None, advance: Callable[[float], None] = lambda done: None
 ) -> tuple[Trajectory, Uncertainty]:
-    """Run the extended smoother, `around` a trajectory if one is given. `advance` is told the share that is done."""
-    kalman = SigmaPointFilter(problem.model, for_smoother=True)
-    results = kalman.run(problem, kalman.initial_state(problem.prior, problem.start, problem.used), around)
+    """Run the unscented smoother or, `around` a trajectory, the extended one. `advance` is told the share done."""
+    kalman = SigmaPointFilter(problem.model, UNSCENTED if around is None else EKF, for_smoother=True)
+    results = kalman.run(problem, around)
     path = smooth_backward(kalman, problem.prior, report_progress(results, problem, advance))
     return problem.model.stack_moments(path)
 
@@ -77,31 +77,6 @@ def smooth_backward(kalman: SigmaPointFilter, prior: Gaussian, results: Iterable
     return path[::-1]
 
 
-def score_jumps(
-    kalman: SigmaPointFilter, prior: Gaussian, results: Iterable[StepResult], directions: Float[Array, "point k"]
-) -> tuple[Float[Array, "steps k"], Float[Array, "steps k"]]:
-    """Work out how the readings would take a jump of the point along each direction, at the start of each step.
-
-    Returns:
-        The score and the information: a jump of size s adds score·s − information·s²/2 to the log evidence.
-    """
-    probes = []
-
-    def record_probes() -> Iterator[StepResult]:
-        for result in results:
-            padding = len(result.start.mean) - len(directions)
-            probes.append(lower_solve(result.start.factor, np.pad(directions, ((0, padding), (0, 0)))))
-            yield result
-
-    backward = islice(_pass_backward(list(_make_links(kalman, prior, record_probes()))), 1, None)
-    found = [
-        (shift @ probe, np.einsum("ij,ij->j", probe, reduction @ probe))
-        for (_, shift, reduction), probe in zip(backward, reversed(probes), strict=True)
-    ]
-    score, information = np.array(found[::-1]).swapaxes(0, 1)
-    return score, information.clip(min=0)
-
-
 def _make_links(kalman: SigmaPointFilter, prior: Gaussian, results: Iterable[StepResult]) -> Iterator[_Link]:
     def make_link(to_next: Float[Array, "next columns"]) -> _Link:
         cross = belief.factor[kalman.model.layout.reported] @ to_next.T
@@ -113,7 +88,7 @@ def _make_links(kalman: SigmaPointFilter, prior: Gaussian, results: Iterable[Ste
     xi = slice(0)
     for result in results:
         yield make_link(lower_solve(result.start.factor, result.carried.factor))
-        belief, gain, _, _ = result.update
+        belief, gain, _, _ = result.robust.update
         xi = slice(-len(result.start.mean), None)
     yield make_link(np.zeros((0, belief.factor.shape[1])))
 

@@ -17,6 +17,7 @@ from adm1opt.arrays import Array, Float
 from adm1opt.dae.data import Readings, Schedule
 from adm1opt.errors import InputError, check_names
 from adm1opt.inference.model import Model
+from adm1opt.inference.noise import Upset
 
 MAX_FORECAST_DAYS = 366
 RowValues = Float[Array, "rows"]
@@ -85,6 +86,12 @@ class System:
     def describe(self, name: str) -> str:
         """Return the title of a quantity in a plot."""
         return name
+
+    def describe_upset(self, model: Model, upset: Upset) -> str:
+        """Return an upset as a clause in plain words."""
+        is_factor = model.logarithmic[model.point_names.index(upset.entry)]
+        change = f"a factor of {np.exp(upset.size):.2g}" if is_factor else f"{upset.size:+.2g}"
+        return f"{upset.cause}: {upset.entry} changed by about {change}"
 
     def label_rows(self, days: Float[Array, "rows"]) -> pd.Index | None:
         """Return the times of a result's rows as the data spelled them, if those are at hand."""

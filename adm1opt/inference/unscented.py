@@ -1,8 +1,8 @@
 """The unscented transform of one step of a model, written as a statistical linearisation.
 
 A belief covers more than the model's point: also the error of each control, the outputs, the predicted readings and the
-running mean of each averaged reading (see `Layout`). A reading then measures one entry of it, so updates are linear and
-exact, however many readings fall on one time.
+running mean of each averaged reading (see `Layout`). After those comes the residual of each reading that is due. A
+reading then says that one entry is zero, so updates are linear and exact, however many readings fall on one time.
 
 The sigma points are those of Julier (2002, The scaled unscented transformation, Proc. American Control Conference).
 """
@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adm1opt.arrays import Array, Float
+from adm1opt.arrays import Array, Float, Int
 from adm1opt.inference.gaussian import Gaussian, lower_solve
+from adm1opt.inference.instrument import standardise
 from adm1opt.inference.layout import apply_log
 from adm1opt.inference.model import Model
 from adm1opt.inference.problem import Step
@@ -50,6 +51,7 @@ class AffineMap:
         scatter: a factor of the covariance that the map leaves unexplained.
         radius: that of the sigma points that could be integrated.
         y_guess: the DAE's variables at the centre, after the step.
+        units: the noise of each reading that is due, which is the unit of its residual.
     """
 
     about: Gaussian
@@ -58,16 +60,23 @@ class AffineMap:
     scatter: Float[Array, "after _"]
     radius: float
     y_guess: Float[Array, "variables"]
+    units: Float[Array, "due"]
 
-    def __call__(self, start: Gaussian) -> Gaussian:
-        """Return the belief after the step. The first columns of its factor are the images of those of `start`."""
-        mean = self.mean
-        slopes = self.slopes
-        if start is not self.about:
-            mean = mean + slopes @ lower_solve(self.about.factor, start.mean - self.about.mean)
-        if start.factor is not self.about.factor:
-            slopes = slopes @ lower_solve(self.about.factor, start.factor)
-        return Gaussian(mean, np.hstack([slopes, self.scatter]))
+    def __call__(self, mean: Float[Array, "before"]) -> Gaussian:
+        """Return the belief after the step, from one that has this mean and the factor of `about`.
+
+        The first columns of its factor are the images of that factor's.
+        """
+        moved = self.mean if mean is self.about.mean else self.mean + self.carry(mean - self.about.mean)
+        return Gaussian(moved, np.hstack([self.slopes, self.scatter]))
+
+    def carry(self, changes: Float[Array, "before ..."]) -> Float[Array, "after ..."]:
+        """Return what some small changes before the step have become after it."""
+        return self.slopes @ lower_solve(self.about.factor, changes)
+
+    def pull_back(self, rows: Int[Array, "k"], gradient: Float[Array, "k"]) -> Float[Array, "before"]:
+        """Return a gradient by the entries before the step, from that by some entries after it."""
+        return lower_solve(self.about.factor, gradient @ self.slopes[rows], transposed=True)
 
 
 def sigma_points(centre: Float[Array, "n"], factor: Float[Array, "n k"], radius: float) -> Float[Array, "2*k+1 n"]:
@@ -90,13 +99,25 @@ def statistical_linearisation(
         y_guess = None
     else:
         return None
+    residuals, units = compute_residuals(model, step, images)
+    images = np.hstack([images, residuals])
     along, against = np.split(images[1:], 2)
     first_differences = (along - against).T / (2 * share) / radii
     # With β = α², the covariance is the scatter about the centre's image. No weight in it is negative at any radius, so
     # there is no downdate that could fail. Curvature is not extrapolated beyond points that had to close in.
     second_differences = (along + against).T / 2 - images[:1].T if rule.curved else np.zeros((images.shape[1], 0))
     mean = images[0] + second_differences.sum(axis=1) / rule.radius**2
-    return AffineMap(about, mean, first_differences, second_differences / rule.radius, share * rule.radius, y[0].copy())
+    scatter = second_differences / rule.radius
+    return AffineMap(about, mean, first_differences, scatter, share * rule.radius, y[0].copy(), units)
+
+
+def compute_residuals(
+    model: Model, step: Step, images: Float[Array, "rows after"]
+) -> tuple[Float[Array, "rows due"], Float[Array, "due"]]:
+    """Return the residuals of a step's readings for samples after it, and their units. The first sample is central."""
+    due = step.due_readings
+    predicted = images[:, step.find_read_rows(model.layout)]
+    return standardise(predicted, predicted[0], due.value, *model.get_reading_errors(due))
 
 
 def propagate(
@@ -106,7 +127,10 @@ def propagate(
     layout = model.layout
     errors = rows[:, layout.errors]
     controls = step.controls * np.exp(errors)
-    y, parameters = model.decode(rows[:, layout.point], controls, y_guess)
+    points = rows[:, layout.point].copy()
+    for i, theta in model.advance_parameters(rows[:, layout.parameters].T, step.width).items():
+        points[:, layout.parameters.start + i] = theta
+    y, parameters = model.decode(points, controls, y_guess)
     inputs = model.inputs(controls, parameters)
     widths, weights = _RADAU if model.has_averages or len(step.running) else _END_ONLY
     repeated = np.broadcast_to(inputs[:, None], (len(rows), len(widths), inputs.shape[1]))

@@ -52,6 +52,7 @@ class Integrator:
         self.output_function = self._make_function("observe", ca.vertcat(*outputs.values()))
         self.output_names = tuple(outputs)
         self.floors = np.array([dae.floors.get(name, _DEFAULT_FLOOR) for name in dae.variables])
+        self._newtons: dict[tuple[str, ...], RowFunction] = {}
 
     def rhs(self, y: Variables, u: Inputs) -> Variables:
         """Return the states' derivatives, followed by the algebraic residuals."""
@@ -65,12 +66,14 @@ class Integrator:
         """Return the outputs, in the order of `output_names`."""
         return self._outputs(y, u)
 
-    def solve_algebraic(self, y: Variables, u: Inputs) -> Variables:
-        """Keep the DAE's coordinates, and solve the algebraic equations for the other variables, starting from `y`."""
+    def solve_algebraic(self, y: Variables, u: Inputs, kept: tuple[str, ...] | None = None) -> Variables:
+        """Solve the algebraic equations from `y`, for all variables but those `kept`: by default, the coordinates."""
         if not self.dae.algebraics:
             return y
+        if (kept := kept or self.dae.coordinates) not in self._newtons:
+            self._newtons[kept] = self._make_newton(kept)
         for _ in range(_NEWTON_ITERATIONS):
-            stepped = self._newton(y, u)
+            stepped = self._newtons[kept](y, u)
             y = stepped[:, :-1]
             moving = stepped[:, -1] > 1e-6  # The step after one of this size is below rounding.
             if not moving.any():
@@ -148,9 +151,8 @@ class Integrator:
         """CasADi stores a matrix by columns, so the transpose comes out as NumPy's rows."""
         return self._make_function("jacobian", ca.jacobian(self.rhs_function(self._y, self._u), self._y).T)
 
-    @cached_property
-    def _newton(self) -> RowFunction:
-        """One damped Newton step on the algebraic equations. It gives the new variables, and then the step's size.
+    def _make_newton(self, kept: tuple[str, ...]) -> RowFunction:
+        """Compile a damped Newton step on the algebraic equations. It gives the new variables, and the step's size.
 
         A variable's step is bounded by its `step_limits` or, if it is positive, by a factor of ten. Where an unknown
         has neither bound, a line search takes the longest share of the step that passes Deuflhard's natural
@@ -158,7 +160,7 @@ class Integrator:
         """
         dae = self.dae
         y = self._y
-        unknown = [i for i, name in enumerate(dae.variables) if name not in dae.coordinates]
+        unknown = [i for i, name in enumerate(dae.variables) if name not in kept]
         residuals = self.rhs_function(y, self._u)[len(dae.states) :]
         inverse = ca.inv(ca.jacobian(residuals, y[unknown]))
         steps = -inverse @ residuals

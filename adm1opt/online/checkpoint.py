@@ -9,9 +9,10 @@ import numpy as np
 from adm1opt.archive import Archive, Record
 from adm1opt.arguments import check_type
 from adm1opt.dae.data import Readings
+from adm1opt.digester.migration import BeliefConverter, is_released_layout
 from adm1opt.digester.setup import LEAD
 from adm1opt.digester.system import DigesterSystem
-from adm1opt.digester.unknowns import CAUSAL_NOISE_SCALE, build_estimation_model
+from adm1opt.digester.unknowns import build_estimation_model, build_plain_model
 from adm1opt.errors import InputError
 from adm1opt.files import StrPath
 from adm1opt.inference.causal import StepReport
@@ -21,6 +22,7 @@ from adm1opt.inference.records import RECORDS, check_axis_names, list_axis_names
 from adm1opt.inference.system import System
 from adm1opt.online.feeder import Feeder
 from adm1opt.online.journal import Journal
+from adm1opt.online.migration import OLD_RECORDS, convert_state, has_old_bank
 from adm1opt.online.protocol import OnlineMethod
 from adm1opt.plant.plant import Plant
 from adm1opt.plant.pressure import migrate_plant
@@ -60,9 +62,11 @@ class RunHistory:
     reports: tuple[StepReport, ...]
 
 
-_FILE = Archive("checkpoint", 2)
+_FILE = Archive("checkpoint", 3)
+_FREE = ("max_", "thorough")  # The settings that may change while a run goes on.
 _SCHEMA = (
     *RECORDS,
+    *OLD_RECORDS,
     Record("Basis", RunConfig, "first zone late opening prior start"),
     Record("Done", RunHistory, "journal states reports"),
     Record("Journal", Journal, "feeder readings times waiting start"),
@@ -118,13 +122,13 @@ class Checkpoint:
                 raise InputError(
                     f"{path}: its run had {min(lacking)}, which no file holds; give the same, or None to `resume`"
                 )
+            estimator = kind(**saved["settings"], **given)
             system: System
             if "plant" in saved:
                 if model is not None:
                     raise InputError(f"{path}: is of a plant's run, so resume takes no model")
                 plant = (migrate_plant if saved["format"] == 1 else Plant.from_dict)(saved["plant"], source=str(path))
-                model = build_estimation_model(plant, saved["basis"].opening, CAUSAL_NOISE_SCALE)
-                check_axis_names(saved.get("names", {}), model, path)
+                model = _build_model(plant, estimator, saved, path)
                 system = DigesterSystem.from_plant(plant)
             else:
                 model = check_type(
@@ -133,12 +137,13 @@ class Checkpoint:
                 model.check_equations()
                 check_axis_names(saved["names"], model, path)
                 system = System.from_model(model, np.array(saved["rel_std"]))
-            estimator = kind(**saved["settings"], **given)
+                if has_old_bank((states := saved["done"].states)[0]):
+                    saved["done"] = replace(saved["done"], states=tuple(convert_state(s, model) for s in states))
             return cls(estimator, model, system, saved["basis"], saved["done"], saved.get("kept", ()))
 
     @classmethod
     def read_matching(cls, path: StrPath, estimator: OnlineMethod, plant: Plant, late: float, advice: str) -> Self:
-        """Read a checkpoint that must be of this plant and of this estimator, whose `max_` settings may differ.
+        """Read a checkpoint that must be of this plant and of this estimator, but for its limits on effort.
 
         Raises:
             InputError: if it is of another. The message ends with the `advice`.
@@ -155,10 +160,26 @@ class Checkpoint:
             plant = migrated
         stored = _get_stored_settings(old.estimator) | {"plant": old.system.plant}
         given = _get_stored_settings(estimator) | {"plant": plant}
-        if changed := [name for name in stored if stored[name] != given[name] and not name.startswith("max_")]:
+        if changed := [name for name in stored if stored[name] != given[name] and not name.startswith(_FREE)]:
             raise InputError(f"{path}: is of a run with another {changed[0]}; {advice}")
         config = replace(old.config, late=late)
         return replace(old, estimator=estimator, system=DigesterSystem.from_plant(plant), config=config)
+
+
+def _build_model(plant: Plant, estimator: Any, saved: dict[str, Any], path: StrPath) -> Model:
+    """Build the model of a plant's run, and convert what an earlier format has `saved` of its filters."""
+    config, history, names = saved["basis"], saved["done"], saved.get("names", {})
+    build = build_plain_model if is_released_layout(names) else build_estimation_model
+    model = build(plant, config.opening)
+    if not has_old_bank(history.states[0]):
+        check_axis_names(names, model, path)
+        return model
+    converter = BeliefConverter(model, estimator.build_model(plant, config.opening))
+    states = tuple(convert_state(state, converter.model, converter.convert_belief) for state in history.states)
+    reports = tuple(replace(report, moments=converter.convert_moments(report.moments)) for report in history.reports)
+    saved["done"] = replace(history, states=states, reports=reports)
+    saved["basis"] = replace(config, prior=converter.convert_belief(config.prior))
+    return converter.model
 
 
 def _get_code_settings(estimator: OnlineMethod) -> dict[str, Any]:

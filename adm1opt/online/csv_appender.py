@@ -1,5 +1,7 @@
 """A result table on disk that is only ever added to, and that outlasts a kill at any moment."""
 
+import csv
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +15,7 @@ from adm1opt.online.now import Now
 from adm1opt.results import format_csv
 
 _TAIL_BYTES = 1 << 20  # This much of the file's end holds many rows.
+_LATER_COLUMNS = ("upset", "upset_probability", "temperature_c", "temperature_c_std")
 
 
 class CsvAppender:
@@ -39,16 +42,13 @@ class CsvAppender:
         """Write an estimate's row unless it is there already, and return whether it was written."""
         if self.has_row(now):
             return False
-        header = format_csv(now.estimate.table.iloc[:0]).encode()
-        row = format_csv(now.estimate.table, header=False).encode()
         with self._open("a+b") as file:
             if file.seek(0, os.SEEK_END) != self._size:  # It has been cut short, edited or moved away.
                 self._scan(file)
                 file.truncate(self._size)
-            if self._header not in (b"", header.rstrip()):
-                raise InputError(f"{self.path}: no longer has the columns that this run writes; move it away")
-            self._size += file.write(row if self._size else header + row)
-        self._header = header.rstrip()
+            table = self._match_columns(now.estimate.table)
+            self._size += file.write(format_csv(table, header=not self._size).encode())
+        self._header = format_csv(table.iloc[:0]).encode().rstrip()
         self._last_time = now.time.isoformat()
         return True
 
@@ -56,6 +56,16 @@ class CsvAppender:
         """Make the rows outlast a power cut."""
         with self._open("ab") as file:
             os.fsync(file.fileno())
+
+    def _match_columns(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Return a row with the file's columns. One that the first release began lacks some, and has `NAME.wander`."""
+        if not self._header:
+            return table
+        time, *columns = next(csv.reader(io.StringIO(self._header.decode(errors="replace"))))
+        lacking = [name for name in columns if name not in table and not name.endswith((".wander", ".wander_std"))]
+        if time != table.index.name or lacking or set(table) - {*columns, *_LATER_COLUMNS}:
+            raise InputError(f"{self.path}: no longer has the columns that this run writes; move it away")
+        return table.reindex(columns=columns)
 
     def _scan(self, file: IO[bytes]) -> str:
         """Note the header and the end of the last whole line. Return that line's time, if it is a row."""

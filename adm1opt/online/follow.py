@@ -36,6 +36,7 @@ def follow(
     interval: str | timedelta = "1s",
     once: bool = False,
     tell: Callable[[str], None] = lambda message: None,
+    caught_up: Callable[[Now], None] = lambda now: None,
 ) -> Iterator[Now]:
     """Append an estimate to a CSV file for each row of some growing log files. Call it again to resume.
 
@@ -50,6 +51,7 @@ def follow(
         interval: the time between looks at the files, such as "1s".
         once: whether to end when the rows that are there have been done.
         tell: gets a sentence whenever the run has to wait, to leave something out, or to interpret a cell.
+        caught_up: gets the latest estimate whenever all rows so far have been written, as for `report_status`.
 
     Yields:
         The estimate of each row that is written.
@@ -87,6 +89,7 @@ def follow(
                     tell(message)
                 run.retained = snapshot.retain_rows(run.earliest - timedelta(days=WEEK))
                 yield from _record(run, chain([run.now], run.catch_up(log)), results, saved)
+                caught_up(run.now)
                 before = snapshot
             except InputError as error:
                 # Once the run is under way, a file that is being rewritten must not end it.

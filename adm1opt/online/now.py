@@ -43,13 +43,15 @@ class Now:
         model = self._problem.model
         return Estimate(
             self._method,
-            self._problem.replace(start=last.time - INSTANT, times=np.array([last.time]), readings=Readings.merge()),
+            self._problem.replace(
+                start=last.time - INSTANT, times=np.array([last.time]), readings=Readings.merge(), learned=last.noise
+            ),
             *model.stack_moments([last.moments] * 2),
             statistics={},
             limit=self._limit,
             events=[incident for report in self._reports for incident in report.incidents],
             extra_columns=make_causal_columns(model, [self._reports]),
-            process_noise_std=last.process_noise_std,
+            findings=last.findings,
         )
 
     @cached_property
@@ -98,6 +100,11 @@ class Now:
     def incidents(self) -> pd.DataFrame:
         """What the estimator has had to deal with since the row before."""
         return self.estimate.incidents
+
+    @property
+    def upsets(self) -> pd.DataFrame:
+        """What may be going wrong now, the likeliest first, as in `Estimate.upsets`."""
+        return self.estimate.upsets
 
     @property
     def lost(self) -> bool:

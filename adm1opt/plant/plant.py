@@ -9,7 +9,8 @@ import numpy as np
 import tomli_w
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from adm1opt.adm1da.parameters import DEFAULTS
+from adm1opt.adm1da.feedstock import degradable_content
+from adm1opt.adm1da.parameters import DEFAULTS, KINETICS
 from adm1opt.adm1da.processes import PROCESSES
 from adm1opt.adm1da.quantities import QUANTITIES
 from adm1opt.adm1da.species import TITRATOR_OUTPUTS
@@ -34,6 +35,12 @@ from adm1opt.schema.sections import DigesterSection, EstimateSection, Feed, Lear
 from adm1opt.times import Moment
 
 FORMAT = 1
+# The values of the tank that can be estimated, each with its key in `[digester]`.
+_TANK_KEYS = {
+    **{name: name for name in ("buffer", "inerts", "ammonia_tolerance")},
+    **{"working_volume": "liquid_volume_m3", "working_temperature": "temperature_c"},
+}
+_FEED_KEYS = ("strength", "nitrogen", "speed")
 
 
 class Plant(Section):
@@ -176,7 +183,7 @@ class Plant(Section):
         """Look up a value that can be estimated.
 
         Args:
-            name: a parameter of the model, "buffer", "FEED.strength", "FEED.level", "SENSOR.gain" or "SENSOR.offset".
+            name: one of `estimable`, such as "k_m_ac", "buffer", "FEED.strength" or "SENSOR.offset".
 
         Returns:
             The value that the plant file states, or else the default, in the plant file's unit.
@@ -189,7 +196,7 @@ class Plant(Section):
                 return self.parameters.get(name, DEFAULTS[name])
             case [table, entry, key]:
                 return getattr(getattr(self, table)[entry], key)
-        return self.digester.buffer
+        return getattr(self.digester, _TANK_KEYS[name])
 
     def with_values(self, values: Mapping[str, float]) -> Self:
         """Return a copy with other values for some of what can be estimated.
@@ -220,6 +227,10 @@ class Plant(Section):
         """Return a copy that has no logged temperature and no logged contents."""
         feeds = {name: {"content": None} for name in self.feeds}
         return self.updated(digester={"logged_temperature": None}, feeds=feeds)
+
+    def without_default_doubts(self) -> Self:
+        """Return a copy in which only the `listed_unknowns` are estimated, and no upset is allowed for."""
+        return self.updated(estimate={"parameters": self.listed_unknowns, "upsets": False})
 
     def with_plain_log(self) -> Self:
         """Return a copy whose log is one table, with a column for each feed and sensor under its name.
@@ -303,10 +314,21 @@ class Plant(Section):
 
     @property
     def unknowns(self) -> tuple[str, ...]:
-        """The values to estimate: those that are listed or drift, unlogged feeds' levels, and titrators' offsets."""
+        """The values to estimate: the `listed_unknowns` and, without a list, all in which plants differ from files."""
+        by_default = self._default_unknowns if self.estimate.parameters is None else ()
+        return tuple(dict.fromkeys((*self.listed_unknowns, *by_default)))
+
+    @property
+    def listed_unknowns(self) -> tuple[str, ...]:
+        """The values that the file itself puts in doubt.
+
+        They are those that it lists or else the kinetics, those that drift, the levels of unlogged feeds, and the
+        offsets of titrators.
+        """
+        listed = KINETICS if self.estimate.parameters is None else self.estimate.parameters
         levels = (f"{name}.level" for name, feed in self.feeds.items() if not feed.logged)
         offsets = (f"{name}.offset" for name, sensor in self.sensors.items() if sensor.measures in TITRATOR_OUTPUTS)
-        return tuple(dict.fromkeys((*self.estimate.parameters, *levels, *self.drifts, *offsets)))
+        return tuple(dict.fromkeys((*listed, *levels, *self.drifts, *offsets)))
 
     @property
     def drifts(self) -> dict[str, float]:
@@ -338,12 +360,24 @@ class Plant(Section):
         return tuple(name for name in QUANTITIES if name not in absent)
 
     @property
+    def _default_unknowns(self) -> list[str]:
+        """The tank's values, those of each feed that is no additive, and each sensor's calibration."""
+        tank = [name for name in _TANK_KEYS if name != "working_temperature" or TEMPERATURE not in self.conditions]
+        substrates = [name for name, feed in self.feeds.items() if degradable_content(feed.inlet)]
+        calibrations = [
+            f"{name}.{'gain' if sensor.rel_std or QUANTITIES[sensor.measures].wet_chemistry else 'offset'}"
+            for name, sensor in self.sensors.items()
+            if sensor.measures not in TITRATOR_OUTPUTS
+        ]
+        return [*tank, *(f"{name}.{key}" for name in substrates for key in _FEED_KEYS), *calibrations]
+
+    @property
     def _key_paths(self) -> dict[str, tuple[str, ...]]:
         """The keys that lead through the plant file to each value that can be estimated."""
         return {
             **{name: ("parameters", name) for name in DEFAULTS},
-            "buffer": ("digester", "buffer"),
-            **{f"{name}.{key}": ("feeds", name, key) for name in self.feeds for key in ("strength", "level")},
+            **{name: ("digester", key) for name, key in _TANK_KEYS.items()},
+            **{f"{name}.{key}": ("feeds", name, key) for name in self.feeds for key in (*_FEED_KEYS, "level")},
             **{f"{name}.{key}": ("sensors", name, key) for name in self.sensors for key in ("gain", "offset")},
         }
 
@@ -397,7 +431,8 @@ class Plant(Section):
         if not self.feeds:
             raise ValueError("feeds: a plant needs at least one")
         with prefix_errors("estimate"):
-            check_names([*self.estimate.parameters, *self.estimate.std], [*self.estimable, "kinetics"], "parameter")
+            named = [*(self.estimate.parameters or ()), *self.estimate.std]
+            check_names(named, [*self.estimable, "kinetics"], "parameter")
         with prefix_errors("prior.history"):
             check_names([name for phase in self.prior.history for name in phase.feed], self.feeds, "feed")
         quantities = [("prior.state", name) for name in self.prior.state]

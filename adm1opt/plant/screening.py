@@ -29,17 +29,16 @@ _DROPOUT_DAYS = 0.25  # gas that ends within this time is a fault, and a flow th
 # Values that repeat.
 _MIN_STUCK_REPEATS = 4
 _MIN_OTHER_RUNS = 6  # of one value each, which show how long the sensor's rounding holds a value
+_COARSE = 0.5  # a sensor whose rounding is more than this share of its error may truly stay at one value
 _HOLD_WINDOW = 5  # runs that show whether a sensor's values are carried forward
 
 # Air in the analyser.
-_AIR_DROP = 0.12  # the least relative fall of a share
-_AIR_SIGMAS = 5.0  # the least fall, in errors of the sensor
-_MAX_AIR_DAYS = 3.0
-_SUDDEN_DAYS = 1 / 8  # no headspace changes by `_AIR_DROP` in this time
-_MIN_BIOGAS_SHARE = 0.9  # that methane and CO₂ make up of any biogas
-# For each analysed quantity, the other component and the least share before the fall. A sour digester's gas may hold
-# much hydrogen, so a fall from a lower share proves nothing.
-_ANALYSED = {"CH4": ("CO2", 0.35), "CO2": ("CH4", 0.15), "Q_ch4": ("Q_co2", 0.35), "Q_co2": ("Q_ch4", 0.15)}
+_MIN_BIOGAS_SHARE = 0.9  # of what methane and CO₂ usually make up together
+_AIR_SIGMAS = 4.0  # the least shortfall, in errors of their sum
+_MAX_AGE = 1 / 8  # in days, of a reading of one gas that is held against one of the other
+# A sour digester's gas may hold much hydrogen, so with less methane a shortfall proves nothing.
+_MIN_METHANE_PER_CO2 = 0.6
+_OTHER_GAS = {"CH4": "CO2", "CO2": "CH4", "Q_ch4": "Q_co2", "Q_co2": "Q_ch4"}
 
 
 class _SensorSeries(NamedTuple):
@@ -73,7 +72,7 @@ def screen_readings(plant: Plant, readings: Readings, hindsight: bool = False) -
         noise = np.hypot(sensor.std, sensor.rel_std * raw) / scale
         series = _SensorSeries(sensor.measures, readings.end[rows], value, noise, quality)
         _mark_repeats(series, readings.slack[rows] > 0, hindsight)
-        if sensor.measures in (*GAS_FLOWS, *_ANALYSED):
+        if sensor.measures in (*GAS_FLOWS, *_OTHER_GAS):
             _mark_dropouts(series, sensor.std / scale)
         screened.append(series)
 
@@ -83,7 +82,7 @@ def screen_readings(plant: Plant, readings: Readings, hindsight: bool = False) -
     for j, series in enumerate(screened):
         rows = np.flatnonzero(readings.sensor == j)
         quality[rows] = series.quality
-        if series.measures in _ANALYSED:
+        if series.measures in _OTHER_GAS:
             quality[rows[_find_air(series, first_of)]] = Quality.AIR
     return replace(readings, quality=quality)
 
@@ -148,10 +147,10 @@ def _mark_dropouts(series: _SensorSeries, std: float) -> None:
 
 
 def _mark_repeats(series: _SensorSeries, is_censored: Bool[Array, "n"], hindsight: bool) -> None:
-    """Set aside runs of one value that are carried forward, stuck, or an error code.
+    """Set aside runs of one value that are carried forward or stuck.
 
-    A run is stuck if it lasts far longer than the sensor's rounding has held any value in the week before. It is an
-    error code if it begins with a leap. Zeros and censored readings, such as "<0.1", may repeat.
+    A run is stuck if it lasts far longer than the sensor's rounding has held any value in the week before. Zeros and
+    censored readings, such as "<0.1", may repeat.
     """
     good = np.flatnonzero((series.quality == Quality.GOOD) & ~is_censored & (series.value != 0))
     value = series.value[good]
@@ -163,30 +162,17 @@ def _mark_repeats(series: _SensorSeries, is_censored: Bool[Array, "n"], hindsigh
     is_carried = _find_carried_runs(value[starts], lengths, hindsight)
     series.quality[good[np.repeat(is_carried, lengths) & ~is_change]] = Quality.REPEATED
 
-    level = _median_before(value)
-    jump = np.abs(value - level)
-    is_pH = series.measures == "pH"
-    true_change = 0 if is_pH else 0.05 * level  # σ of what the digester itself does between readings
-    is_leap = jump > SPIKE_SIGMAS * np.hypot(np.minimum(noise, np.roll(noise, 1)), true_change)
     is_sound = np.ones(len(starts), bool)
-    for run in np.flatnonzero(lengths >= np.where(is_leap[starts], 2, _MIN_STUCK_REPEATS)).tolist():
+    for run in np.flatnonzero(lengths >= _MIN_STUCK_REPEATS).tolist():
         first = starts[run]
-        if is_leap[first] and is_pH and jump[first] > 1:
-            allowed = 1
-        else:
-            since = max(np.searchsorted(starts, np.searchsorted(time, time[first] - WEEK)), run - _MAX_HISTORY)
-            others = since + np.flatnonzero(is_sound[since:run])
-            if hindsight and len(others) < _MIN_OTHER_RUNS:
-                others = np.append(others, np.arange(run + 1, min(run + _MAX_HISTORY, len(starts))))
-            if len(others) < _MIN_OTHER_RUNS or np.abs(np.diff(value[starts[others]])).min() > noise[first]:
-                continue  # too few to judge by, or rounded so coarsely that the noise cannot show
-            longest = lengths[others].max()
-            allowed = longest if is_leap[first] and longest < 3 else 3 * longest
-        if lengths[run] > allowed:
-            if hindsight:  # only a stuck sensor's first value was true
-                allowed = 0 if is_leap[first] else 1
-            faulty = good[first + allowed : first + lengths[run]]
-            series.quality[faulty] = Quality.CODE if is_leap[first] else Quality.STUCK
+        since = max(np.searchsorted(starts, np.searchsorted(time, time[first] - WEEK)), run - _MAX_HISTORY)
+        others = since + np.flatnonzero(is_sound[since:run])
+        if hindsight and len(others) < _MIN_OTHER_RUNS:
+            others = np.append(others, np.arange(run + 1, min(run + _MAX_HISTORY, len(starts))))
+        if len(others) < _MIN_OTHER_RUNS or np.abs(np.diff(value[starts[others]])).min() > _COARSE * noise[first]:
+            continue  # too few to judge by, or rounded so coarsely that the noise need not show
+        if lengths[run] > (allowed := 3 * lengths[others].max()):
+            series.quality[good[first + (1 if hindsight else allowed) : first + lengths[run]]] = Quality.STUCK
             is_sound[run] = False
 
 
@@ -210,48 +196,27 @@ def _find_carried_runs(
 def _find_air(series: _SensorSeries, first_of: dict[str, _SensorSeries]) -> Bool[Array, "n"]:
     """Return which readings of methane or CO₂ show air in the analyser, given the first sensor of each quantity.
 
-    Air dilutes both alike and at once, and leaves the gas meter as it was. Souring raises CO₂ instead.
+    The two make up nearly all of any biogas, and air dilutes both alike. Souring raises CO₂ instead.
     """
-    good = series.good
-    time = series.time[good]
-    value = series.value[good]
-    other, min_share = _ANALYSED[series.measures]
-    meter = first_of.get("Q_gas")
-    total = _find_latest(meter, time, WEEK) if series.measures in GAS_FLOWS else 100.0
+    other, other_noise = _find_latest(first_of.get(_OTHER_GAS[series.measures]), series.time, _MAX_AGE)
+    is_flow = series.measures in GAS_FLOWS
+    whole, whole_noise = _find_latest(first_of.get("Q_gas"), series.time, WEEK) if is_flow else (100.0, 0.0)
+    methane, co2 = (series.value, other) if series.measures in ("CH4", "Q_ch4") else (other, series.value)
     with np.errstate(all="ignore"):  # a flow may be zero
-        share = value / total
-        level = _median_before(share)
-        other_share = _find_latest(first_of.get(other), time) / total
-        other_ratio = other_share / _median_before(other_share)
-        # A fall is to less than this ratio of the level, from a reading that was still above it.
-        limit = 1 - np.maximum(_AIR_DROP, _AIR_SIGMAS * np.roll(series.noise[good] / value, 1))
-        has_fallen = (share < limit * level) & (value < limit * _median_before(value))
-        has_fallen &= (np.roll(share, 1) > limit * level) & (level > min_share)
-        is_diluted = np.abs(other_ratio - share / level) < (1 - share / level) / 2
-        is_diluted &= share + other_share < _MIN_BIOGAS_SHARE
-        is_sudden = share < limit * share[np.searchsorted(time, time - _SUDDEN_DAYS - 1e-9)]
-    if meter:  # an overload lowers the share of methane too, but the flow leaps as CO₂ is driven out
-        flow = _find_latest(meter, time)
-        has_fallen &= ~(flow > (1 + 2 * _AIR_DROP) * _median_before(flow))
-    is_air = np.zeros(len(series.value), bool)
-    end = 0
-    for i in np.flatnonzero(has_fallen & np.where(np.isnan(other_ratio), is_sudden, is_diluted)).tolist():
-        if i >= end:
-            last = np.searchsorted(time, time[i] + _MAX_AIR_DAYS)
-            end = i + _find_rise(share[i:last], (level[i] + share[i]) / 2)
-            is_air[good[i:end]] = True
-    return is_air
+        share = (series.value + other) / whole
+        noise = np.sqrt(series.noise**2 + other_noise**2 + (share * whole_noise) ** 2) / whole
+    is_short = share < np.minimum(_MIN_BIOGAS_SHARE, 1 - _AIR_SIGMAS * noise)
+    return is_short & (methane > _MIN_METHANE_PER_CO2 * co2) & (series.quality == Quality.GOOD)
 
 
-def _find_latest(
-    series: _SensorSeries | None, times: Float[Array, "m"], max_age: float = _SUDDEN_DAYS
-) -> Float[Array, "m"]:
-    """Return a sensor's last good value by each time, or NaN where it has none from the last `max_age` days."""
+def _find_latest(series: _SensorSeries | None, times: Float[Array, "m"], max_age: float) -> Float[Array, "2 m"]:
+    """Return a sensor's last good value by each time and its noise, or NaN if none is from the last `max_age` days."""
     if series is None or not len(good := series.good):
-        return np.full(len(times), np.nan)
+        return np.full((2, len(times)), np.nan)
     count = np.searchsorted(series.time[good], times, "right")
     last = good[count - 1]
-    return np.where((count > 0) & (times - series.time[last] <= max_age), series.value[last], np.nan)
+    is_recent = (count > 0) & (times - series.time[last] <= max_age)
+    return np.where(is_recent, [series.value[last], series.noise[last]], np.nan)
 
 
 def _median_before(values: Float[Array, "n"]) -> Float[Array, "n"]:

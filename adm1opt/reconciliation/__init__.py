@@ -2,7 +2,7 @@
 
 `reconcile` runs these steps in turn:
 
-- `diagnosis` tests the log against the model, with the test for jumps in `glr`.
+- `diagnosis` tests the log against the model, by the upsets that a bank of filters finds in it.
 - `checks` and `physics` test each method against the readings and the plant's equations.
 - `comparison` measures the methods against each other.
 - `verdict` turns those figures into findings, and `fusion` joins the methods that are not to blame.

@@ -14,7 +14,7 @@ import pandas as pd
 
 from adm1opt.adm1da.forms import KINETIC
 from adm1opt.adm1da.quantities import QUANTITIES
-from adm1opt.adm1da.species import REPORTED, STRONG_IONS
+from adm1opt.adm1da.species import PARTICULATE, REPORTED, STRONG_IONS
 from adm1opt.arrays import Array, Float
 from adm1opt.errors import InputError
 from adm1opt.inference.estimate import Estimate
@@ -30,6 +30,7 @@ TRACE = 1e-30  # It stands in for zero under a logarithm.
 # Methods differ by this much through their discretisation alone: as a share, or in these quantities' own units.
 _RELATIVE_FLOOR = 0.01
 _ABSOLUTE_FLOORS = {"pH": 0.01, **dict.fromkeys(STRONG_IONS, 1e-4)}
+_SOLIDS_FLOOR = 0.01  # In kg COD/m³. A solid that no feed brings is a trace, and traces may differ many times over.
 # Two results differ if a quantity is so many standard deviations apart in this share of the rows, or for these days.
 _MAX_SIGMAS = 3.0
 _LASTING_SHARE = 0.2
@@ -107,6 +108,7 @@ def tabulate_levels(table: pd.DataFrame) -> pd.DataFrame:
 def compute_floors(levels: pd.DataFrame) -> Float[Array, "compared"]:
     """Return, for each quantity, the difference in its level that is too small to matter."""
     relative = _RELATIVE_FLOOR * np.where(LOGARITHMIC, 1.0, np.sqrt((levels**2).mean())) + TRACE
+    relative += np.isin(COMPARED, PARTICULATE) * _SOLIDS_FLOOR / np.exp(levels.mean().where(LOGARITHMIC, 0))
     return np.array(list(map(_ABSOLUTE_FLOORS.get, COMPARED, relative)))
 
 

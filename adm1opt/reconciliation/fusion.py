@@ -22,7 +22,7 @@ from adm1opt.reconciliation.comparison import COMPARED, LOGARITHMIC, TRACE, Meth
 
 _WEIGHT_ITERATIONS = 300
 _SCATTER_FACTOR = 2.0  # Methods share much of their error, so their distance shows only a part of it.
-_WIDENING = 1.25  # On ten-day twins, each method's bands must be this much wider to hold 94% within 2σ.
+_WIDENING = 1.25  # Intersection trusts whichever method is surest, and on short logs a band may be too narrow.
 _FLOOR_SHARE = 0.1  # Here the floors only keep an exactly known quantity from an infinite weight.
 # The projection's steps are damped on these scales, or else on that of 1. Of the strong ions only the difference acts.
 _STEP_SCALES = {"S_an": 1e-2, "S_cat": 0.0, "temperature_c": 0.0}
@@ -83,7 +83,7 @@ def fuse(
     if not results:
         return None, pd.DataFrame(index=times)
     floors = _FLOOR_SHARE * compute_floors(results[0].levels)
-    stds = _WIDENING * np.array([result.std for result in results])
+    stds = _widen(np.array([result.std for result in results]))
     mean, std, weights = intersect(np.array([result.levels for result in results]), np.hypot(stds, floors))
 
     controls = problem.steps.values[np.searchsorted(problem.grid, problem.times) - 1]
@@ -112,7 +112,12 @@ def _fuse_titrated(results: Sequence[MethodResult], reference: Estimate, names: 
     tables = [result.table.reindex(columns=columns).to_numpy(dtype=float) for result in results]
     whole = [table for table in tables if np.isfinite(table).all() and (table[:, len(names) :] > 0).all()]
     means, stds = np.split(np.array(whole or [reference.table[columns].to_numpy()]), 2, axis=2)
-    return intersect(means, _WIDENING * stds)
+    return intersect(means, _widen(stds))
+
+
+def _widen(stds: Float[Array, "methods rows n"]) -> Float[Array, "methods rows n"]:
+    """Widen the bands of methods that are to be fused. A lone method keeps the bands that its own result shows."""
+    return _WIDENING * stds if len(stds) > 1 else stds
 
 
 @np.errstate(all="ignore")

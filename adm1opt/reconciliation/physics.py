@@ -97,12 +97,12 @@ def check_physics(result: MethodResult, reference: Estimate) -> Physics:
 
 
 def _build_model(fit: Estimate, reference: Estimate) -> Model:
-    """Build the reference plant's model, with the process noise of `fit` and whatever else of it `fit` estimated."""
+    """Build the reference plant's model, with whatever else of it `fit` estimated."""
     problem = reference.problem
     plant = get_plant(problem)
-    fixed = set(plant.estimable) - set(problem.model.parameter_names)
+    fixed = set(plant.estimable) - set(plant.unknowns)
     extra = [parameter for parameter in fit.problem.model.parameters if parameter.name in fixed]
-    return build_estimation_model(plant, problem.readings, fit.problem.model.noise_policy.scales[0], extra)
+    return build_estimation_model(plant, problem.readings, extra)
 
 
 def _make_path(result: MethodResult, reference: Estimate, model: Model) -> _FinePath:
@@ -120,7 +120,13 @@ def _make_path(result: MethodResult, reference: Estimate, model: Model) -> _Fine
         rows = reference.times.get_indexer(result.table.index)
         days = problem.times[rows]
         values = result.table
-        parameters = reference.parameter_paths.to_numpy()[rows]
+        paths = reference.parameter_paths.iloc[rows]
+        if "temperature_c" not in values:  # Its model had the tank of the plant file.
+            tank = ("working_volume", "working_temperature", "temperature_change")
+            paths = paths.assign(
+                **{name: value for name, value in zip(names, model.nominal, strict=True) if name in tank}
+            )
+        parameters = paths.to_numpy()
     edges = np.append(days[0] - 1e-6, days)
     controls = np.diff(problem.schedule.integrate(edges), axis=0).clip(min=0) / np.diff(edges)[:, None]
     trace = 1e-9 * controls[:, : len(feeds)].max()
@@ -149,7 +155,10 @@ def _resimulate(model: Model, path: _FinePath, result: MethodResult) -> pd.DataF
         steps = np.arange(math.ceil(count / length) * length).reshape(-1, length).clip(max=count - 1)
         runs = model.integrator.integrate(y[steps[:, 0]], inputs[steps + 1], widths[steps], get_rtol("simulation"))
         y[1:] = runs.reshape(-1, y.shape[1])[:count]
-    return pd.DataFrame(model.integrator.outputs(y, inputs), path.values.index, list(model.output_names))
+    outputs = pd.DataFrame(model.integrator.outputs(y, inputs), path.values.index, list(model.output_names))
+    if result.fit and result.is_causal:  # Its first row has not been run on, and the gas at a mean state is far off.
+        outputs.iloc[0] = path.values.iloc[0].reindex(outputs.columns)
+    return outputs
 
 
 def _compute_closure(model: Model, path: _FinePath, result: MethodResult) -> pd.DataFrame:

@@ -12,8 +12,10 @@ import pandas as pd
 
 from adm1opt.adm1da.analyses import CRITICAL_FOS_TAC
 from adm1opt.arguments import check_number, check_type
+from adm1opt.dae.data import Quality
 from adm1opt.digester.setup import build_problem, get_default_initialiser
 from adm1opt.digester.system import DigesterSystem, get_log, get_plant
+from adm1opt.digester.unknowns import build_estimation_model
 from adm1opt.errors import InputError, SolverError
 from adm1opt.estimators.base import Estimator, OnlineEstimator
 from adm1opt.estimators.registry import ONLINE, WHOLE_RECORD, check_method, get_estimator_class
@@ -26,7 +28,7 @@ from adm1opt.logs.log import Log
 from adm1opt.plant.plant import Plant
 from adm1opt.reconciliation.checks import Checks
 from adm1opt.reconciliation.comparison import MethodResult, measure_distances, read_result_table
-from adm1opt.reconciliation.diagnosis import diagnose_log
+from adm1opt.reconciliation.diagnosis import Diagnosis
 from adm1opt.reconciliation.fusion import fuse
 from adm1opt.reconciliation.result import Reconciliation
 from adm1opt.reconciliation.verdict import Finding, reach_verdict
@@ -91,7 +93,7 @@ def report(fit: Estimate, path: StrPath, log: Log | None = None, *, progress: Pr
     """Check one estimate against its readings and the physics, and write its HTML page.
 
     Args:
-        fit: an estimate of a plant.
+        fit: an estimate of a plant, or the `attempt` of one that failed.
         path: the file to write.
         log: its log, which a fit that was loaded from a file lacks.
         progress: as for `reconcile`.
@@ -110,6 +112,8 @@ def report(fit: Estimate, path: StrPath, log: Log | None = None, *, progress: Pr
     if not (isinstance(fit, Estimate) and (log := log or get_log(fit.problem))):
         raise InputError("a report needs the estimate of a plant and, if that was loaded from a file, its log")
     outcome = _check_methods(get_plant(fit.problem), log, {fit.method: fit}, None, progress)
+    if failure := fit.statistics.get("failure"):
+        outcome.findings.insert(0, Finding("model", (), None, failure))
     write_text(outcome.page(), path)
     return outcome
 
@@ -131,12 +135,7 @@ def _check_methods(
         elif isinstance(estimator, type) or not hasattr(estimator, "estimate"):
             raise InputError(f"{name} should be an estimator such as ao.UKF(), an estimate, or a result table")
 
-    with single_threaded():
-        # A causal estimate's problem will not do, since its readings were screened without hindsight.
-        whole_record = (fit for fit in fits.values() if fit.innovations is None and _is_from(fit, plant, log))
-        initialised = (fit.problem for fit in whole_record if fit.problem.mixture)
-        problem = next(initialised, None) or build_problem(plant, log)
-        problem = initialise(problem, get_default_initialiser(problem.system), progress)
+    problem, diagnosis = _diagnose(plant, log, list(fits.values()), len(methods) == 1 == len(fits), progress)
     failed = {}
     for name, estimator in estimators.items():
         try:
@@ -147,10 +146,10 @@ def _check_methods(
     results |= {name: MethodResult(name, fit.table, fit) for name, fit in fits.items()}
 
     with single_threaded():
-        diagnosis = diagnose_log(problem, progress)
         progress("comparing the methods", None)
         matching = [name for name, fit in fits.items() if _is_from(fit, plant, log)]
         reference = fits[matching[0]] if matching else _make_reference(problem)
+        diagnosis = diagnosis.or_filters(fits[name] for name in matching)
         checks = {}
         for name in methods:
             if name in failed:
@@ -183,6 +182,21 @@ def _check_methods(
     )
 
 
+def _diagnose(
+    plant: Plant, log: Log, fits: list[Estimate], is_alone: bool, progress: Progress
+) -> tuple[Problem, Diagnosis]:
+    """Return a log's problem with hindsight, and its diagnosis. A filter that `is_alone` speaks for itself."""
+    for fit in (fit for fit in fits if _is_from(fit, plant, log) and fit.problem.mixture):
+        if fit.problem.hindsight and not (fit.problem.readings.quality == Quality.UNUSED).any():
+            return fit.problem, Diagnosis.from_problem(fit.problem)
+        if is_alone and fit.innovations is not None:
+            return fit.problem, Diagnosis.from_filter(fit)
+    problem = build_problem(plant, log)
+    with single_threaded():
+        problem = initialise(problem, get_default_initialiser(problem.system), progress)
+    return problem, Diagnosis.from_problem(problem)
+
+
 def _select_estimates(methods: Mapping[str, Any]) -> dict[str, Estimate]:
     """Return the methods that are estimates, or raise `InputError` if one of those cannot be checked."""
     fits = {name: method for name, method in methods.items() if isinstance(method, Estimate)}
@@ -197,12 +211,13 @@ def _select_estimates(methods: Mapping[str, Any]) -> dict[str, Estimate]:
 def _run_estimator(name: str, estimator: Any, problem: Problem, log: Log, limit: float, progress: Progress) -> Estimate:
     """Run an estimator or, if it is None, the method of that name.
 
-    Whole-record estimators share the problem's search for the past, unless they have an initialiser of their own.
+    Whole-record estimators share the problem's prior and its upsets, unless their initialiser or model differs.
     """
     if estimator is None:
         estimator_class = get_estimator_class(name)
         estimator = estimator_class(limit=limit, progress=lambda stage, done: progress(f"{name}: {stage}", done))
-    if isinstance(estimator, Estimator) and not (isinstance(estimator, OnlineEstimator) or estimator.initialiser):
+    is_whole_record = isinstance(estimator, Estimator) and not isinstance(estimator, OnlineEstimator)
+    if is_whole_record and not estimator.initialiser and estimator.build_model is build_estimation_model:
         return estimator.solve(problem)
     return check_type(estimator.estimate(get_plant(problem), log), "its result", Estimate)
 

@@ -10,10 +10,12 @@ from typing import Any
 
 import pandas as pd
 
+from adm1opt.digester.condition import HealthSummary, summarise_health
 from adm1opt.digester.system import get_plant
 from adm1opt.errors import SolverError
 from adm1opt.files import StrPath
 from adm1opt.inference.estimate import INFORMED, Estimate
+from adm1opt.inference.findings import list_at_work
 from adm1opt.plant.screening import group_episodes
 from adm1opt.provenance import read_provenance
 from adm1opt.reconciliation.checks import Checks, assess_residuals
@@ -27,12 +29,18 @@ FUSED = "reconciled.csv"
 REPORT = "report.html"
 FOLDER = ResultFolder("verdict.json", lambda old: [FUSED, REPORT, *(m["table"] for m in old["methods"].values())])
 _HEADLINES = {
-    "sensor": "a sensor seems to be at fault",
-    "feed": "the feed record seems to be wrong",
-    "model": "the model does not fit this plant",
-    "estimator": "one method seems to be at fault",
-    "methods": "the methods do not bear each other out",
+    "sensor": "A sensor seems to be at fault.",
+    "feed": "A feed seems to differ from its record.",
+    "upset": "Something has happened that the log does not tell of.",
+    "model": "Do not rely on this estimate as it stands: the model does not fit this plant.",
+    "estimator": "Do not rely on this estimate as it stands: one method seems to be at fault.",
+    "methods": "Do not rely on this estimate as it stands: the methods do not bear each other out.",
 }
+AGREEMENT = (
+    "Agreement shows that no method has gone astray in its own arithmetic. It does not show that they are right: they "
+    "share their equations, their prior and the upsets that were found, so they can be wrong together in whatever no "
+    "sensor sees. Only an analysis that they have not seen can show that."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,10 +86,33 @@ class Reconciliation:
     def headline(self) -> str:
         """The verdict in one sentence."""
         if self.findings:
-            return f"Do not rely on this estimate as it stands: {_HEADLINES[self.findings[0].cause]}."
+            return _HEADLINES[self.findings[0].cause]
         if len(names := [name for name, check in self.checks.items() if check.is_complete]) < 2:
             return "The estimate agrees with the readings."
         return f"The methods agree: {join_words(names, 6)} fit each other and the readings."
+
+    @cached_property
+    def health(self) -> HealthSummary:
+        """The digester's condition at the last row: a `grade` ("good", "watch" or "bad"), a `headline` and `detail`."""
+        if not self.checks or any("failure" in fit.statistics for fit in self.estimates.values()):
+            return HealthSummary("bad", "There is no estimate of the digester.", "What follows shows why.")
+        table = self.fused
+        if table is None:  # A method's own alarm probability may be about another limit.
+            table = next(iter(self.checks.values())).result.table.drop(columns="alarm_probability", errors="ignore")
+        ratio = get_plant(self.reference.problem).alarm_quantity
+        at_work = list_at_work(self.diagnosis.upsets, self.reference.problem.times[-1])
+        upsets = [upset._asdict() for upset in at_work]
+        health = summarise_health(table.iloc[-1], ratio if ratio in table else "FOS_TAC", self.limit, upsets)
+        if health.grade == "good" and self.findings and self.headline.startswith("Do not"):
+            return health._replace(
+                grade="watch", headline="The digester seems not to be overloaded, but that is in doubt."
+            )
+        return health
+
+    @property
+    def caveats(self) -> list[str]:
+        """What the agreement of several methods does and does not show, if they agree."""
+        return [AGREEMENT] if self.agree and len(self.checks) > 1 else []
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -128,11 +159,11 @@ class Reconciliation:
         return [text if text[-1] in ".?" else f"{text}." for text in sentences]
 
     def __repr__(self) -> str:
-        items = [*(finding.text for finding in self.findings), *self.notes, *self.reasons]
+        items = [*(finding.text for finding in self.findings), *self.notes, *self.reasons, *self.caveats]
         if self.unseen:
             items.append(f"The readings say next to nothing about {', '.join(self.unseen)}.")
         wrapped = (textwrap.fill(item, 100, initial_indent="- ", subsequent_indent="  ") for item in items)
-        return "\n".join([self.headline, *wrapped])
+        return "\n".join([self.health.headline, self.headline, *wrapped])
 
     def to_dict(self) -> dict[str, Any]:
         """Return the content of `verdict.json`: the findings, every figure of the checks, and the plant."""
@@ -153,6 +184,7 @@ class Reconciliation:
             "format": FORMAT,
             "agree": self.agree,
             "headline": self.headline,
+            "health": self.health._asdict(),
             "findings": [finding._asdict() for finding in self.findings],
             "notes": self.notes,
             "methods": methods,

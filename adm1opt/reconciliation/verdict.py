@@ -4,24 +4,31 @@ The rules by which a cause is chosen are heuristics of our own. `benchmarks/verd
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from adm1opt.adm1da.parameters import KINETICS
 from adm1opt.adm1da.species import GAS_FLOWS, explain_name
+from adm1opt.digester.condition import LIKELY, MINUTE, format_chance, tell_upset
 from adm1opt.digester.system import get_log, get_plant
+from adm1opt.inference.estimate import Estimate
+from adm1opt.inference.findings import rank
+from adm1opt.inference.noise import Upset
 from adm1opt.inference.problem import Problem
 from adm1opt.plant.plant import Plant
 from adm1opt.reconciliation.checks import Checks, assess_residuals, select_failures
 from adm1opt.reconciliation.comparison import Distance, Distances, find_odd_method
-from adm1opt.reconciliation.diagnosis import Diagnosis, Fault
+from adm1opt.reconciliation.diagnosis import Diagnosis
 
 # A sensor is at fault if at least so many of its readings, and this share of them, were set aside.
 _MIN_SET_ASIDE = 3
 _MIN_SET_ASIDE_SHARE = 0.02
-_MINUTE = "%Y-%m-%d %H:%M"
-_FAULT_PLACES = {"sensor": "the readings of", "feed": "the record of", "model": "the model's"}
+_MISMATCH_SIGMAS = 3.0
+_RIVAL_DAYS = 5.0  # A less likely upset is a rival of one that begins so near it.
 
 
 class Finding(NamedTuple):
@@ -35,7 +42,7 @@ class Finding(NamedTuple):
         text: the finding in words.
     """
 
-    cause: Literal["sensor", "feed", "model", "estimator", "methods"]
+    cause: Literal["sensor", "feed", "upset", "model", "estimator", "methods"]
     names: tuple[str, ...]
     since: pd.Timestamp | None
     text: str
@@ -59,7 +66,7 @@ def reach_verdict(
     of_methods = []
     for name in blamed:
         failures, since = _describe_failures(checks[name])
-        text = f"{name} is not to be trusted from {since:{_MINUTE}}: it {failures}."
+        text = f"{name} is not to be trusted from {since:{MINUTE}}: it {failures}."
         of_methods.append(_blame(checks[name], plant, since, text))
     rest = {pair: distance for pair, distance in distances.items() if set(pair).isdisjoint(blamed)}
     apart = {pair: distance for pair, distance in rest.items() if distance.far}
@@ -80,10 +87,12 @@ def reach_verdict(
     unblamed = {name: check for name, check in checks.items() if name not in blamed}
     notes += [f"{name} {_describe_failures(check)[0]}." for name, check in unblamed.items() if not check.physics.holds]
     notes += filter(None, (_describe_other_plant(check, plant) for check in unblamed.values()))
+    fits = (checks[name].result.fit for name in matching if name in unblamed)
+    notes += filter(None, (_describe_mismatch(fit) for fit in islice(filter(None, fits), 1)))
     if not findings and (drifting := [name for name, feed in plant.feeds.items() if feed.drift]):
         notes.append(f"The plant file lets {join_words(drifting)} drift, and a wrong feed record can pass for that.")
     if len(aside := diagnosis.set_aside):
-        notes.append(f"{len(aside)} faulty reading(s) were set aside in all, the first at {aside.index[0]:{_MINUTE}}.")
+        notes.append(f"{len(aside)} faulty reading(s) were set aside in all, the first at {aside.index[0]:{MINUTE}}.")
     return Verdict(findings, notes, _find_left_out(checks, blamed))
 
 
@@ -101,28 +110,16 @@ def explain_log(diagnosis: Diagnosis, problem: Problem, matching: list[Checks]) 
     """
     if diagnosis.innovations["sigmas"].hasnans:
         return [Finding("model", (), None, "No filter can follow the readings. Check the units of feeds and sensors.")]
-    jumps = [
-        (_explain_fault(fault, until, problem), fault.log_odds) for fault, until in _chain_faults(diagnosis.faults)
+    upsets = [
+        _explain_upset(upset, diagnosis, problem) for upset in rank(diagnosis.upsets) if upset.probability > LIKELY
     ]
-    findings = list(_explain_set_aside(diagnosis.set_aside, problem))
+    findings = [*upsets, *_explain_set_aside(diagnosis.set_aside, problem)]
     missed = select_failures(assess_residuals(diagnosis.innovations))
-    if missed.empty and not jumps and len(matching) > 1:
+    if missed.empty and not upsets and len(matching) > 1:
         missed = matching[0].missed
         for check in matching[1:]:
             missed = missed[missed.index.isin(check.missed.index)]
-    if missed.empty:
-        return findings + [finding for finding, _ in jumps]
-
-    misfit = _explain_misfit(missed, diagnosis.innovations["sensor"].nunique())
-    # A jump that explains less than it leaves may be the doing of a model, or a stated error, that is wrong anyway.
-    unexplained = missed["count"] * (missed["NIS"] - 1).clip(lower=0) / 2
-    hints = []
-    for finding, log_odds in jumps:
-        if log_odds < unexplained[unexplained.index.isin(finding.names) | (misfit.cause == "model")].sum():
-            hints.append(finding._replace(text=f"{finding.text} As much else is missed, this is only a hint."))
-        else:
-            findings.append(finding)
-    return [*findings, misfit, *hints]
+    return findings if missed.empty else [*findings, _explain_misfit(missed, diagnosis.innovations["sensor"].nunique())]
 
 
 def _explain_set_aside(set_aside: pd.DataFrame, problem: Problem) -> Iterator[Finding]:
@@ -134,81 +131,53 @@ def _explain_set_aside(set_aside: pd.DataFrame, problem: Problem) -> Iterator[Fi
         if len(reasons) >= max(_MIN_SET_ASIDE, _MIN_SET_ASIDE_SHARE * total):
             since = reasons.index[0]
             counts = join_words(f"{reason} ({count})" for reason, count in reasons.value_counts().items())
-            text = f"From {since:{_MINUTE}}, {len(reasons)} of the {total} readings of {name} had to be set aside"
+            text = f"From {since:{MINUTE}}, {len(reasons)} of the {total} readings of {name} had to be set aside"
             yield Finding("sensor", (name,), since, f"{text}: {counts}. Check the sensor.")
 
 
-def _chain_faults(faults: tuple[Fault, ...]) -> list[tuple[Fault, float | None]]:
-    """Return each fault with the whole factor up to it, and the day on which the same thing jumps next.
-
-    A jump that undoes most of the earlier ones only ends them, and is left out.
-    """
-    chained = []
-    for fault in faults:
-        same = [other for other in faults if other.hypothesis.names == fault.hypothesis.names]
-        factor = float(np.prod([other.factor for other in same if other.day <= fault.day]))
-        if abs(np.log(factor)) > abs(np.log(fault.factor)) / 3:
-            until = min((other.day for other in same if other.day > fault.day), default=None)
-            chained.append((fault._replace(factor=factor), until))
-    return chained or [(fault, None) for fault in faults]
-
-
-def _explain_fault(fault: Fault, until: float | None, problem: Problem) -> Finding:
-    kind = fault.hypothesis.kind
-    names = fault.hypothesis.names
-    since, first, last = problem.to_times(np.array([fault.day, *fault.span]))
-    if last - first > pd.Timedelta(days=1):
-        text = f"From some time between {first:{_MINUTE}} and {last:{_MINUTE}}"
-    else:
-        text = f"From {since:{_MINUTE}}" if fault.day else "From the start"
-    if until is not None:
-        text += f" until {problem.to_times(np.array([until]))[0]:{_MINUTE}}"
-    if kind == "sensor":
-        text += f", {_describe_gain(names, fault.factor, problem)}"
-    elif kind == "feed":
-        text += (
-            f", the digester acts as if it got {fault.factor:.2g} times the {join_words(names, 6)} that the log "
-            "reports. Check the feed record, the scale, and whether the substrate has changed."
-        )
-    else:
-        text += (
-            f", the biology does not act as the model expects: as if {explain_name(names[0])} were {fault.factor:.2g} "
-            "times as large. Look for an inhibitor, a change of temperature, or a wrong plant file."
-        )
-    if rivals := dict.fromkeys(f"{_FAULT_PLACES[rival.kind]} {join_words(rival.names, 6)}" for rival in fault.rivals):
-        text += f" A fault in {' or in '.join(rivals)} would fit nearly as well."
-    return Finding(kind, names, since, text)
+def _explain_upset(upset: Upset, diagnosis: Diagnosis, problem: Problem) -> Finding:
+    """Tell of a likely upset, and of the less likely ones that would explain the same."""
+    describe = partial(problem.system.describe_upset, problem.model)
+    since = problem.to_times(np.array([upset.onset]))[0]
+    text = tell_upset(since, describe(upset), upset.probability)
+    for rival in rank(diagnosis.upsets):
+        if rival.probability <= LIKELY and abs(rival.onset - upset.onset) < _RIVAL_DAYS:
+            text += f" It may also be that {describe(rival)} ({format_chance(rival.probability)})."
+    if upset.cause == "sensor":
+        meters = tuple(name for name, sensor in get_plant(problem).sensors.items() if sensor.measures in GAS_FLOWS)
+        return Finding("sensor", (upset.subject,) if upset.subject else meters, since, text)
+    if upset.cause == "feed":
+        return Finding("feed", (upset.subject,), since, text)
+    return Finding("upset", (upset.cause,), since, text)
 
 
-def _describe_gain(names: tuple[str, ...], factor: float, problem: Problem) -> str:
-    """Say how far off some sensors read. That is a percentage or, for pH, a difference at the last reading."""
-    quantity = get_plant(problem).sensors[names[0]].measures
-    size = f"{abs(factor - 1):.0%}"
-    if quantity == "pH":
-        values = problem.used.value[problem.used.sensor == problem.model.instrument_names.index(names[0])]
-        size = f"{abs(1 - 1 / factor) * values[-1]:.2f}"
-    verb, whose = ("read", "their") if len(names) > 1 else ("reads", "its")
-    leak = ", and look for a leak" if quantity in GAS_FLOWS and factor < 1 else ""
-    side = "high" if factor > 1 else "low"
-    return f"{join_words(names, 6)} {verb} about {size} too {side}. Check {whose} calibration and unit{leak}."
+def _describe_mismatch(fit: Estimate) -> str | None:
+    """Say in which values the readings have clearly moved away from the plant file, other than the kinetics."""
+    table = fit.parameters.drop(index=list(KINETICS), errors="ignore")
+    sigmas = (table["value"] - table["prior"]).abs() / table["std"]
+    far = table.loc[sigmas[sigmas > _MISMATCH_SIGMAS].sort_values(ascending=False).index]
+    values = [f"{name} is {row['value']:.3g} and not {row['prior']:.3g}" for name, row in far.iterrows()]
+    return (
+        f"The plant differs from its file: {join_words(values, 6)}. The estimate allows for that." if values else None
+    )
 
 
 def _explain_misfit(missed: pd.DataFrame, sensor_count: int) -> Finding:
-    """Explain the sensors that no jump puts right. One among good ones is likelier at fault than the model."""
+    """Explain the sensors that no upset puts right. One among good ones is likelier at fault than the model."""
     names = tuple(map(str, missed.index))
     since = missed["since"].min()
     ratio = f"by up to {missed['NIS'].iloc[0] ** 0.5:.1f} times the"
     if missed["white"].all():
         text = (
-            f"From {since:{_MINUTE}}, {join_words(names, 6)} {'scatter' if names[1:] else 'scatters'} {ratio} error "
+            f"From {since:{MINUTE}}, {join_words(names, 6)} {'scatter' if names[1:] else 'scatters'} {ratio} error "
             "that the plant file states, without any pattern. Check the sensor, or raise its std."
         )
         return Finding("sensor", names, since, text)
-    text = f"From {since:{_MINUTE}}, the model keeps missing {join_words(names, 6)} for long stretches, {ratio} "
+    text = f"From {since:{MINUTE}}, the model keeps missing {join_words(names, 6)} for long stretches, {ratio} "
     if len(names) == 1 < sensor_count:
         text += "expected error. It follows the other sensors, so this one may drift or stick."
         return Finding("sensor", names, since, text)
-    text += "expected error. No jump in one sensor or feed explains that: the model or the plant file lacks something."
+    text += "expected error. No upset explains that: the model or the plant file lacks something."
     return Finding("model", names, since, text)
 
 
@@ -278,7 +247,7 @@ def _describe_failures(check: Checks) -> tuple[str, pd.Timestamp]:
 def _describe_distance(distance: Distance) -> str:
     quantities = join_words(map(explain_name, distance.far), 3)
     return (
-        f"in {quantities}, by up to {distance.lasting.iloc[0]:.0f} standard deviations, from {distance.since:{_MINUTE}}"
+        f"in {quantities}, by up to {distance.lasting.iloc[0]:.0f} standard deviations, from {distance.since:{MINUTE}}"
     )
 
 

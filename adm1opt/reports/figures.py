@@ -14,8 +14,9 @@ from matplotlib.figure import Figure
 from adm1opt.adm1da.quantities import get_unit
 from adm1opt.adm1da.species import STATES_BY_BLOCK, STRONG_IONS, get_plain_name
 from adm1opt.digester.system import make_title
+from adm1opt.digester.unknowns import SIGNED
 from adm1opt.plots import BLUE, GREY, draw_band, draw_readings, draw_truth, label_axes
-from adm1opt.schema.sections import Sensor
+from adm1opt.schema.sections import Feed, Sensor
 
 _RED = "#b3261e"
 _METHOD_COLOURS = ("#d97706", "#15803d", "#8b3fb8", "#0e7490", "#7c4a21", "#c2417f")
@@ -90,22 +91,45 @@ class EstimateFigures:
             label_axes(axes, f"{name} ({unit})" if unit else name, self.main.index, 10, 7)
         return add_legend(figure)
 
+    def plot_feeds(self, feeds: Mapping[str, Feed]) -> Figure | None:
+        """Plot each feed's estimated daily mean, from the first table that has them."""
+        columns = [f"{name}_estimated" for name in feeds]
+        tables = (self.main, *(method.table for method in self.methods.values()))
+        if not feeds or (table := next((t for t in tables if set(columns) <= set(t)), None)) is None:
+            return None
+        # A row's rate is that of the time before it.
+        times = pd.DatetimeIndex(table.index)
+        days = times.to_series().diff().dt.total_seconds().fillna(1e-9)
+        by_day = (times - pd.Timedelta(microseconds=1)).normalize().where(days > 1e-9, times.normalize())
+        figure, panels = make_panels(len(feeds), 3, 1.75)
+        for name, column, axes in zip(feeds, columns, panels, strict=True):
+            daily = (table[column] * days).groupby(by_day).sum() / days.groupby(by_day).sum()
+            axes.stairs(daily, [*daily.index, daily.index[-1] + pd.Timedelta(days=1)], color=BLUE, fill=True, alpha=0.6)
+            self._draw_marks(axes)
+            unit = f"{feeds[name].unit}/d" if feeds[name].is_amount else feeds[name].unit
+            label_axes(axes, f"{name} ({unit.replace('m3', 'm³')})", self.main.index, 8.5, 6)
+        return figure
+
+    def plot_quantities(self, names: Sequence[str]) -> Figure:
+        """Plot some states or outputs."""
+        figure, panels = make_panels(len(names), 3, 1.75)
+        for name, axes in zip(names, panels, strict=True):
+            self._draw_quantity(axes, name)
+            words = get_plain_name(name)
+            title = name if words == name else f"{name}: {words}"
+            label_axes(axes, f"{title}\n{get_unit(name)}", self.main.index, 8.5, 6)
+        return add_legend(figure)
+
     def plot_blocks(self) -> dict[str, Figure]:
         """Plot every state. Return a figure for each block, by its heading."""
-        figures = {}
-        for block, names in STATES_BY_BLOCK.items():
-            figure, panels = make_panels(len(names), 3, 1.75)
-            for name, axes in zip(names, panels, strict=True):
-                self._draw_quantity(axes, name)
-                label_axes(axes, f"{name}: {get_plain_name(name)}\n{get_unit(name)}", self.main.index, 8.5, 6)
-            figures[block.replace("_", " ").capitalize()] = add_legend(figure)
-        return figures
+        blocks = STATES_BY_BLOCK.items()
+        return {block.replace("_", " ").capitalize(): self.plot_quantities(names) for block, names in blocks}
 
     def plot_parameters(self) -> Figure | None:
-        """Plot each parameter as a factor on its prior. Offsets and the buffer may be zero, and so are left out."""
+        """Plot each parameter as a factor on its prior. Those that may be zero, such as offsets, are left out."""
         tables = {name: method.parameters for name, method in self.methods.items() if method.parameters is not None}
         prior = next(iter(tables.values()), pd.DataFrame())
-        if not (names := [name for name in prior.index if not name.endswith(".offset") and name != "buffer"]):
+        if not (names := [name for name in prior.index if not name.endswith(SIGNED)]):
             return None
         nominal = prior["prior"][names]
         rows = np.arange(len(names))

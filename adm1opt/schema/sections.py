@@ -57,6 +57,9 @@ class DigesterSection(Section):
     ash: Literal["fixed", "feeds"] = "fixed"
     buffer: Number = 0.0
     buffer_drift: NonNegative = 0.0
+    ammonia_tolerance: Positive = 1.0
+    inerts: Positive = 1.0
+    feed_carbon: Annotated[Number, Field(ge=-1, le=1)] = 0.0
 
 
 class SeriesSection(ColumnSection):
@@ -75,6 +78,8 @@ class Feed(SeriesSection):
     rel_std: RelativeError = 0.05
     usual: NonNegative | None = None
     strength: Positive = 1.0
+    nitrogen: Positive = 1.0
+    speed: Number = 0.0
     gaps: bool | None = None
     blank: Literal["zero", "hold", "unknown"] | None = None
     logged: bool = True
@@ -226,13 +231,16 @@ class Sensor(SeriesSection):
 class EstimateSection(Section):
     """The `[estimate]` table: what to estimate besides the states. "kinetics" stands for all kinetic constants."""
 
-    parameters: Texts = KINETICS
+    parameters: Texts | None = None
     std: dict[str, Positive] = Field(default_factory=dict)
     drift: NonNegative | None = None
+    upsets: bool = True
 
     @field_validator("parameters")
     @classmethod
-    def _expand_parameters(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+    def _expand_parameters(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if names is None:
+            return None
         return tuple(dict.fromkeys(member for name in names for member in (KINETICS if name == "kinetics" else [name])))
 
     @field_validator("std", mode="before")

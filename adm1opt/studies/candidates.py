@@ -15,9 +15,9 @@ from scipy.spatial.distance import cdist
 
 from adm1opt.adm1da.species import TITRATOR_OUTPUTS
 from adm1opt.arrays import Array, Float
-from adm1opt.digester.history_prior import HISTORY_CLASSES, FeedHistoryPrior
+from adm1opt.digester.history_prior import FeedHistoryPrior
 from adm1opt.digester.simulate import simulate_outputs
-from adm1opt.digester.unknowns import build_estimation_model
+from adm1opt.digester.unknowns import build_plain_model
 from adm1opt.errors import SolverError, check_names
 from adm1opt.estimators.registry import ONLINE, check_method, get_estimator_class
 from adm1opt.inference.model import Model
@@ -133,16 +133,10 @@ def _find_prior_state(plant: Plant, log: Log) -> tuple[Model, Float[Array, "1 va
 
     No reading is used, and the kinetics are the plant file's.
     """
-    model = build_estimation_model(plant, log.readings)
-    rng = np.random.default_rng(0)
-    states = []
-    for history_class in HISTORY_CLASSES.values():
-        prior = FeedHistoryPrior.from_log(plant, model, history_class, log.feed, 1.0)
-        draws = rng.normal(size=(_DRAWS, prior.size))
-        draws[:, : len(model.parameters)] = 0
-        with np.errstate(all="ignore"):
-            states.append(prior(draws, get_rtol("history"))[0])
-    y = np.vstack(states)
+    model = build_plain_model(plant, log.readings)
+    prior = FeedHistoryPrior.from_log(plant, model, log.feed, 1.0)
+    with np.errstate(all="ignore"):
+        y = prior(np.random.default_rng(0).normal(size=(_DRAWS, prior.size)), np.tile(model.nominal, (_DRAWS, 1)))
     if not len(y := y[np.isfinite(y).all(axis=1)]):
         raise SolverError("no digester can be simulated under this feed")
     outputs = model.integrator.outputs(y, model.inputs(log.feed.values[[0] * len(y)], model.nominal))

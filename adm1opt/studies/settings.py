@@ -24,6 +24,7 @@ from adm1opt.schema.documents import (
     prefix_errors,
 )
 from adm1opt.twins.scenarios import BENCHMARK_MODES, HISTORIES, MODES
+from adm1opt.twins.upsets import UPSETS
 from adm1opt.twins.world import DAY
 
 NEVER = "never"
@@ -36,14 +37,14 @@ Cadence = Annotated[
 ]
 
 
-class Noise(Section):
+class SensorNoise(Section):
     """The error of every sensor of one quantity. `std` is in the quantity's own unit."""
 
     std: NonNegative | None = None
     rel_std: RelativeError | None = None
 
 
-class SensorType(Noise):
+class SensorType(SensorNoise):
     """The error of every sensor of one quantity, how often it is read, and whether a reading is a mean."""
 
     every: Cadence | None = None
@@ -61,19 +62,34 @@ class Assumed(Section):
     """What the estimators assume, where that is not the truth. `noise` is a factor on all sensors' errors."""
 
     noise: Positive = 1.0
-    sensors: dict[str, Noise] = Field(default_factory=dict)
+    sensors: dict[str, SensorNoise] = Field(default_factory=dict)
     dosing: RelativeError | None = None
     kinetics_std: Positive | None = None
     drift: NonNegative | None = None
 
 
 class Mismatch(Section):
-    """What is true, but not in the estimators' model: tables as in a plant file, and inhibitions that ADM1da lacks."""
+    """What is true, but not in the estimators' model.
+
+    Attributes:
+        digester, parameters, strength: tables as in a plant file, and factors on the feeds.
+        inhibition: terms that ADM1da lacks.
+        drawn: whether each world's plant also differs from its file at random, as a mismatched twin's does.
+        upset: what goes wrong late in each world.
+    """
 
     digester: dict[str, Any] = Field(default_factory=dict)
     parameters: dict[str, Any] = Field(default_factory=dict)
     strength: dict[str, Positive] = Field(default_factory=dict)
     inhibition: dict[str, dict[str, Positive]] = Field(default_factory=dict)
+    drawn: bool = False
+    upset: str | None = None
+
+    @field_validator("upset")
+    @classmethod
+    def _check_upset(cls, upset: str) -> str:
+        check_names([upset], UPSETS, "upset")
+        return upset
 
     @field_validator("inhibition")
     @classmethod

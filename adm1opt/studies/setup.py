@@ -17,7 +17,8 @@ from adm1opt.files import read_shipped
 from adm1opt.plant.plant import Plant
 from adm1opt.schema.documents import prefix_errors
 from adm1opt.schema.sections import Sensor
-from adm1opt.studies.settings import NEVER, Noise, SensorType, StudySettings
+from adm1opt.studies.settings import NEVER, SensorNoise, SensorType, StudySettings
+from adm1opt.twins.mismatch import draw_true_plant
 from adm1opt.twins.world import DAY, SUBSTEPS, World, WorldSettings
 
 _draw_world = lru_cache(maxsize=4)(World.draw)  # A worker runs one candidate after another in the same world.
@@ -68,7 +69,15 @@ class Setup:
         warm_up = settings.warm_up / DAY if settings.warm_up else None
         terms = tuple((process, *item) for process, levels in mismatch.inhibition.items() for item in levels.items())
         world = WorldSettings(
-            settings.days, settings.step, SUBSTEPS, settings.history, settings.kinetics_std, warm_up, terms
+            settings.days,
+            settings.step,
+            SUBSTEPS,
+            settings.history,
+            settings.kinetics_std,
+            warm_up,
+            terms,
+            mismatch.drawn,
+            mismatch.upset,
         )
         correlation = settings.titration.correlation if settings.titration else 0.0
         assumed = _make_assumed_plant(metered, settings)
@@ -80,7 +89,10 @@ class Setup:
 
     def draw_world(self, seed: int) -> World:
         """Return a seed's kinetics, feed and true states."""
-        return _draw_world(self.nominal, self.get_mode(seed), seed, self.world_settings, self.true)[0]
+        nominal, true = self.nominal, self.true
+        if self.world_settings.wander:  # The world is drawn for the true plant, so that its digester lives.
+            nominal = true = draw_true_plant(true, seed)
+        return _draw_world(nominal, self.get_mode(seed), seed, self.world_settings, true)[0]
 
     def draw_log(self, seed: int) -> pd.DataFrame:
         """Return the table that is logged in a seed's world.
@@ -96,7 +108,8 @@ class Setup:
                 return self.correlation * draw_normals(acids, count) + np.sqrt(1 - self.correlation**2) * normals
             return normals
 
-        return self.draw_world(seed).make_log(self.metered, self.every, draw_normals)
+        metered = draw_true_plant(self.metered, seed) if self.world_settings.wander else self.metered
+        return self.draw_world(seed).make_log(metered, self.every, draw_normals)
 
     def to_dict(self) -> dict[str, Any]:
         """Return all that a run's figures depend on, besides its seed and candidate, under the keys of `study.json`."""
@@ -144,10 +157,9 @@ def _choose_sensors(plant: Plant, types: dict[str, SensorType], keep_existing: b
     if not sensors:
         raise ValueError("sensors: no sensor is left to estimate from")
     removed = [f"{name}.{key}" for name in plant.sensors if name not in sensors for key in ("gain", "offset")]
-    estimate = data.get("estimate", {}) | {
-        "parameters": [name for name in plant.estimate.parameters if name not in removed],
-        "std": {name: std for name, std in plant.estimate.std.items() if name not in removed},
-    }
+    estimate = data.get("estimate", {}) | {"std": {n: std for n, std in plant.estimate.std.items() if n not in removed}}
+    if plant.estimate.parameters is not None:
+        estimate["parameters"] = [name for name in plant.estimate.parameters if name not in removed]
     return Plant.from_dict(data | {"sensors": sensors, "estimate": estimate}, source=plant.source)
 
 
@@ -156,7 +168,7 @@ def _make_assumed_plant(plant: Plant, settings: StudySettings) -> Plant:
     assumed = settings.assumed
     sensors = {}
     for name, sensor in plant.sensors.items():
-        errors = _choose_errors(sensor, assumed.sensors.get(sensor.measures, Noise()))
+        errors = _choose_errors(sensor, assumed.sensors.get(sensor.measures, SensorNoise()))
         sensors[name] = {key: assumed.noise * error for key, error in errors.items()}
     estimate: dict[str, Any] = {} if assumed.drift is None else {"drift": assumed.drift}
     if std := assumed.kinetics_std or ("kinetics_std" in settings.model_fields_set and settings.kinetics_std):
@@ -169,7 +181,7 @@ def _state_dosing_error(plant: Plant, error: float | None) -> dict[str, Any]:
     return {} if error is None else {name: {"rel_std": error} for name in plant.feeds}
 
 
-def _choose_errors(sensor: Sensor, noise: Noise) -> dict[str, float]:
+def _choose_errors(sensor: Sensor, noise: SensorNoise) -> dict[str, float]:
     """Return a sensor's `std` and `rel_std`. If the study states either, the sensor's own no longer count."""
     if noise.std is None and noise.rel_std is None:
         return {"std": sensor.std, "rel_std": sensor.rel_std}

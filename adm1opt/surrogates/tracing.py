@@ -95,7 +95,10 @@ def trace_pinn(fit: "PINNFit") -> tuple[Values, Scaling]:
             half = (grid[np.searchsorted(grid, window.until + 1e-9)] - window.until) / 2
             ended = (1 + ONNX.tanh((t - window.until - half) * (_SHARPNESS / half))) / 2
         share = started - ended
-        values = trace_perceptron(window.network.perceptron, [t]) + window.get_parameters(model).tolist()
+        values = (
+            trace_perceptron(window.network.perceptron, [t])
+            + window.get_parameters(model, np.zeros(1, int))[0].tolist()
+        )
         weighted.append([share * value for value in values])
         started = ended
     z = dict(zip(names + model.parameter_names, map(_add_pairwise, zip(*weighted, strict=True)), strict=True))
@@ -104,7 +107,7 @@ def trace_pinn(fit: "PINNFit") -> tuple[Values, Scaling]:
     outputs = model.dae.equations({**inputs, **to_variables(model, z, inputs, ONNX)}, ONNX).outputs
     kept = {name: outputs[name] for name in (*REPORTED, *TITRATOR_OUTPUTS, *names) if name in outputs}
     scaling = {name: {"offset": 0.0, "factor": 1.0, "log": name in model.dae.positive} for name in names}
-    return kept | parameters, scaling
+    return kept | {p.name: parameters[p.name] for p in model.parameters if p.listed}, scaling
 
 
 def _add_pairwise(terms: Sequence[Scalar]) -> Scalar:

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from adm1opt.adm1da.parameters import KINETICS, KINETICS_STD
@@ -17,7 +16,7 @@ from adm1opt.plant.plant import Plant
 from adm1opt.results import write_table
 from adm1opt.schema.units import parse_duration_argument
 from adm1opt.twins.mismatch import draw_true_plant
-from adm1opt.twins.upsets import Upset
+from adm1opt.twins.upsets import TrueUpset
 from adm1opt.twins.world import DAY, SUBSTEPS, World, WorldSettings
 
 _MISMATCHED_KINETICS_STD = 0.35
@@ -44,7 +43,7 @@ class Twin:
     truth: pd.DataFrame
     kinetics: pd.Series
     true_plant: Plant | None = None
-    upset: Upset | None = None
+    upset: TrueUpset | None = None
 
     def save(self, folder: StrPath) -> None:
         """Write `plant.toml`, `log.csv`, `truth.csv` and `kinetics.csv` into a folder.
@@ -133,7 +132,7 @@ def twin(
     spread = _MISMATCHED_KINETICS_STD if mismatch else KINETICS_STD
     settings = WorldSettings(days, spacing, substeps, history, spread, wander=mismatch, upset=upset)
     plant = plant.with_plain_log().updated(prior=None)
-    true = draw_true_plant(plant, np.random.default_rng([seed, 3])) if mismatch else plant
+    true = draw_true_plant(plant, seed) if mismatch else plant
     world, rng = World.draw(true, mode, seed, settings)
     table = world.make_log(true, intervals, lambda _, count: rng.normal(size=count))
     truth = world.truth.filter([*REPORTED, *TITRATOR_OUTPUTS, "transient"])

@@ -22,8 +22,9 @@ _SENSOR_WANDER = (0.0, 0.7)  # As a share of the sensor's noise.
 _MEMORY_DAYS = (2.0, 15.0)
 
 
-def draw_true_plant(plant: Plant, rng: Generator) -> Plant:
-    """Draw a plant that is only roughly as its file says."""
+def draw_true_plant(plant: Plant, seed: int) -> Plant:
+    """Draw a plant that is only roughly as its file says. Its sensors are drawn last, so they change nothing else."""
+    rng = np.random.default_rng([seed, 3])
     tank = plant.digester
     tolerance = np.exp(rng.uniform(np.log(0.7), np.log(3.5)))
     return plant.updated(

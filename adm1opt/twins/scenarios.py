@@ -18,7 +18,7 @@ from adm1opt.digester.indicators import degradable_cod, is_additive
 from adm1opt.digester.model import build_model
 from adm1opt.digester.steady_state import inoculum, integrate_phases, is_living, spin_up
 from adm1opt.files import read_shipped
-from adm1opt.inference.model import Model
+from adm1opt.inference.model import Model, Parameters
 from adm1opt.integrate.integrator import get_rtol
 from adm1opt.plant.plant import Plant
 
@@ -119,6 +119,7 @@ class ScenarioSampler:
         trace: The trace supply that the model was built with (see `build_model`).
         purpose: The name of the integrator's tolerance.
         warm_up: The days of the past's last phase, in which the run's first ration is fed. By default they are drawn.
+        draw_parameters: Turns standard normal numbers into parameters, in place of the model's priors.
     """
 
     plant: Plant
@@ -126,6 +127,7 @@ class ScenarioSampler:
     trace: float = 0.0
     purpose: str = "estimation"
     warm_up: float | None = None
+    draw_parameters: Callable[[Parameters], Parameters] | None = None
 
     def draw(
         self, mode: Mode, history: str, days: float, count: int, rng: Generator, inherited: bool = False
@@ -137,7 +139,7 @@ class ScenarioSampler:
         model = self.model
         rtol = get_rtol(self.purpose)
         scenarios = [self._draw_scenario(mode, history, days, rng) for _ in range(count)]
-        parameters = model.draw_parameters(rng.normal(size=(count, len(model.parameters))))
+        parameters = (self.draw_parameters or model.draw_parameters)(rng.normal(size=(count, len(model.parameters))))
         if inherited:
             past = np.array([s.past[-_INHERITED_PHASES:] for s in scenarios])
             past_days = [s.past_days[-_INHERITED_PHASES:] for s in scenarios] * rng.uniform(0.3, 1, (count, 1))

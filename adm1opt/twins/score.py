@@ -12,6 +12,9 @@ from adm1opt.errors import InputError
 
 _VARYING = [name for name in STATES if name not in ("S_cat", "p_total")]  # Those two are all but constant.
 _STD = [f"{name}_std" for name in _VARYING]
+# An estimate is falsely calm where the true FOS/TAC is above it by more than both of these.
+_CALM_SIGMAS = 4.0
+_CALM_MARGIN = 0.1
 
 
 def nrmse(table: pd.DataFrame, truth: pd.DataFrame, names: Sequence[str] = STATES) -> pd.Series:
@@ -48,6 +51,18 @@ def fos_tac_rmse(table: pd.DataFrame, truth: pd.DataFrame) -> float:
     return float(((table["FOS_TAC"] - truth["VFA"] / truth["TAC"]) ** 2).mean() ** 0.5)
 
 
+def score_events(table: pd.DataFrame, truth: pd.DataFrame) -> dict[str, float]:
+    """Return FOS/TAC's RMSE, its coverage and the falsely calm rows' percentage, over the truth's transient rows."""
+    rows = truth["transient"] == 1
+    std = table.loc[rows, "FOS_TAC_std"].dropna()
+    shortfall = (truth["VFA"] / truth["TAC"] - table["FOS_TAC"])[std.index]
+    return {
+        "event_rmse": fos_tac_rmse(table[rows], truth[rows]),
+        "event_coverage": 100 * (shortfall.abs() <= 2 * std).mean(),
+        "falsely_calm": 100 * (shortfall > np.maximum(_CALM_SIGMAS * std, _CALM_MARGIN)).mean(),
+    }
+
+
 def count_alarms(table: pd.DataFrame, truth: pd.DataFrame, limit: float = CRITICAL_FOS_TAC) -> Int[Array, "2 2"]:
     """Count the rows by whether FOS/TAC is above the limit, in truth (first axis) and in the estimate (second)."""
     true = truth["VFA"] / truth["TAC"] > limit
@@ -67,14 +82,16 @@ def score(runs: Iterable[tuple[pd.DataFrame, pd.DataFrame]]) -> dict[str, float]
         runs: Pairs of an `Estimate.table` and its `Twin.truth`. A table may cover only a stretch of the truth.
 
     Returns:
-        These figures, each averaged over the pairs. All but the last two are in percent.
+        These figures, each averaged over the pairs. All but the RMSEs and the last are in percent.
 
-        - `overall`, `transient`: the median state's `nrmse`, over all rows and over the 48 hours after each change of
-          feed.
+        - `overall`, `transient`: the median state's `nrmse`, over all rows and over the transient ones. Those are
+          the 48 hours after each change of feed or, in a twin with an upset, all rows from it on.
         - `S_ac`, `S_pro`: the `nrmse` of acetate and of propionate.
         - `coverage`, `coverage_1sigma`: the share of values within 2σ and 1σ of the truth, leaving out the all but
           constant `S_cat` and `p_total`.
         - `fos_tac_rmse`: the RMSE of FOS/TAC.
+        - `event_rmse`, `event_coverage`: the RMSE of FOS/TAC and its share within 2σ, over the transient rows.
+        - `falsely_calm`: the share of those in which the true FOS/TAC is higher by more than both 4σ and 0.1.
         - `alarm_accuracy`: the balanced accuracy of FOS/TAC > 0.6, from 0 to 1, over the rows of all pairs together.
 
     Raises:
@@ -91,7 +108,7 @@ def score(runs: Iterable[tuple[pd.DataFrame, pd.DataFrame]]) -> dict[str, float]
     counts = np.zeros((2, 2), dtype=int)
     for table, truth in runs:
         truth = truth.loc[table.index[0] : table.index[-1]]
-        table = table.reindex(truth.index, columns=[*STATES, "FOS_TAC", *_STD])
+        table = table.reindex(truth.index, columns=[*STATES, "FOS_TAC", "FOS_TAC_std", *_STD])
         if not np.isfinite(table[[*STATES, *_STD]]).all(axis=None):
             raise InputError("an estimate has holes, no standard deviations, or values that are not finite")
         errors = nrmse(table, truth)
@@ -104,6 +121,7 @@ def score(runs: Iterable[tuple[pd.DataFrame, pd.DataFrame]]) -> dict[str, float]
                 "coverage": coverage(table, truth, 2),
                 "coverage_1sigma": coverage(table, truth, 1),
                 "fos_tac_rmse": fos_tac_rmse(table, truth),
+                **score_events(table, truth),
             }
         )
     means = {str(name): float(value) for name, value in pd.DataFrame(figures).mean().items()}

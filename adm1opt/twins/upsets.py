@@ -24,7 +24,7 @@ _FAULT_SIGMAS = (5.0, 20.0)
 _LOADS = ({"S_su": 1.0}, {"X_PF_ch": 0.9, "X_PF_pr": 0.1}, {"X_S_li": 0.4, "X_S_ch": 0.4, "X_S_pr": 0.2})
 
 
-class Upset(NamedTuple):
+class TrueUpset(NamedTuple):
     """What went wrong in a twin.
 
     Attributes:
@@ -100,10 +100,10 @@ UPSETS: dict[str, tuple[str, Callable[[Course, Generator], Changes]]] = {
 
 def draw_upset(
     kind: str, plant: Plant, days: Series, flows: Float[Array, "rows feeds"], rng: Generator
-) -> tuple[Upset, Changes]:
+) -> tuple[TrueUpset, Changes]:
     """Draw an upset late in a run, which has rows on these days with these flows in m³/d."""
     cause, draw_changes = UPSETS[kind]
-    upset = Upset(kind, cause, float(rng.uniform(*_ONSET) * days[-1]))
+    upset = TrueUpset(kind, cause, float(rng.uniform(*_ONSET) * days[-1]))
     return upset, draw_changes(Course(plant, days - upset.day, flows), rng)
 
 

@@ -25,7 +25,7 @@ from adm1opt.integrate.integrator import get_rtol
 from adm1opt.plant.plant import Plant
 from adm1opt.twins.mismatch import draw_sensor_errors, draw_strengths
 from adm1opt.twins.scenarios import HISTORIES, MODES, Mode, Scenario, ScenarioSampler
-from adm1opt.twins.upsets import UPSETS, Changes, Upset, change_strengths, draw_sensor_fault, draw_upset
+from adm1opt.twins.upsets import UPSETS, Changes, TrueUpset, change_strengths, draw_sensor_fault, draw_upset
 
 DAY = timedelta(days=1)
 SUBSTEPS = 6  # per row, where a sensor reports means
@@ -87,7 +87,7 @@ class World:
     truth: pd.DataFrame
     kinetics: pd.Series
     seed: int
-    upset: Upset | None
+    upset: TrueUpset | None
 
     @classmethod
     def draw(
@@ -141,7 +141,7 @@ class World:
         constants = pd.Series(kinetics, pd.Index(KINETICS, name="parameter"))
         return cls(settings, flows, fine, truth, constants, seed, upset), rng
 
-    def find_upset(self, plant: Plant) -> Upset | None:
+    def find_upset(self, plant: Plant) -> TrueUpset | None:
         """Return the upset as a plant meets it: a failure strikes one of its sensors that are not a laboratory's."""
         if not self.upset or self.upset.cause != "sensor":
             return self.upset
@@ -199,7 +199,7 @@ def _make_rng(seed: int, purpose: str) -> np.random.Generator:
 
 def _draw_changes(
     plant: Plant, days: Float[Array, "rows"], flows: Float[Array, "rows feeds"], settings: WorldSettings, seed: int
-) -> tuple[Upset | None, Changes, Changes]:
+) -> tuple[TrueUpset | None, Changes, Changes]:
     """Return a world's upset, what that adds to the inputs of the equations, and what the feeds' wander adds."""
     wander = {}
     if settings.wander:

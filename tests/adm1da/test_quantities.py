@@ -5,7 +5,7 @@ import pytest
 import adm1opt as ao
 from adm1opt.adm1da.quantities import QUANTITIES
 
-pytestmark = pytest.mark.usefixtures("quick_search")
+pytestmark = pytest.mark.usefixtures("quick_start")
 
 
 def test_a_plant_works_out_exactly_its_quantities():

@@ -221,3 +221,22 @@ def test_init_takes_the_options_that_its_errors_name(run, tmp_path):
     assert run(f"init odd.csv {options} --volume 1500 --temperature 40 --out d.toml") == (0, "")
     plant = ao.Plant.load("d.toml")
     assert not plant.sensors and plant.read_log("odd.csv").feed.values[0, 0] > 10
+
+
+def test_a_failure_writes_no_result_but_what_shows_why(run_in_folder, tmp_path):
+    plant = ao.example_plant().updated(sensors={"NH4_N": {"rel_std": 0.001}}, estimate={"upsets": False})
+    twin = ao.twin(plant, "stable_low", days=1, step="3h", every={"NH4_N": "3h"})
+    twin.table.loc[twin.table.index[-1], "NH4_N"] *= 1.5
+    twin.save(tmp_path)
+    files = "--out out.csv --plot why.png --report why.html --set-aside aside.csv --parameters parameters.csv"
+    status, message = run_in_folder(f"estimate plant.toml log.csv --method ukf {files}")
+    assert status == 1 and "of an attempt that failed" in message
+    written = {path.name for path in tmp_path.iterdir()} - {"plant.toml", "log.csv", "truth.csv", "kinetics.csv"}
+    assert written == {"why.png", "why.html", "aside.csv"}
+    page = (tmp_path / "why.html").read_text(encoding="utf-8")
+    assert "<h1>There is no estimate of the digester" in page
+    assert "has lost track of the readings" in page and "NH4_N scatters" in page
+    with pytest.raises(ao.SolverError) as failure:
+        ao.UKF().estimate(twin.plant, twin.plant.read_log(twin.table))
+    with pytest.raises(ao.SolverError):
+        failure.value.attempt.forecast(days=1)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.usefixtures("quick_search")
+pytestmark = pytest.mark.usefixtures("quick_start")
 SLURRY = "TS_percent = 8\nVS_percent_of_TS = 80\nmethane_L_per_kg_VS = 200\n"
 
 

@@ -15,7 +15,7 @@ from adm1opt.cli.commands import app
 from adm1opt.studies import running
 from adm1opt.studies.jobs import run_job
 
-pytestmark = pytest.mark.usefixtures("quick_search")
+pytestmark = pytest.mark.usefixtures("quick_start")
 START, END = "2026-01-05T00:20", "2026-01-05T07:40"
 LOG = f"plant.toml fast.csv lab.csv --start {START}"
 WINDOW = f"{LOG} --end {END}"
@@ -37,7 +37,7 @@ TABLES = [
     f"{ESTIMATE} observer --observer observer.npz",
 ]
 FOLLOWED = [
-    f"{FOLLOW} ukf --checkpoint run.npz --interval 2s --late 1d --limit 0.5",
+    f"{FOLLOW} ukf --checkpoint run.npz --interval 2s --late 1d --limit 0.5 --report report.html",
     f"{FOLLOW} mhe {MHE} --bound acetate=:30 --max-seconds 20",
     f"{FOLLOW} observer --observer observer.npz",
 ]

@@ -40,7 +40,7 @@ def test_any_estimate_forecasts_as_the_simulator_runs(short_twin, short_fit):
 def test_an_overload_raises_the_alarm():
     twin = ao.twin(ao.example_plant().updated(sensors={"VFA": {}}), "stable_low", days=2, step="6h")
     fit, others = ao.UKF().estimate(twin.plant, twin.log), {"manure": 0, "litter": 0, "slurry": 15}
-    calm, flooded = (fit.forecast(feed=others | {"maize": t}, days=15)["alarm_probability"] for t in (3, 90))
+    calm, flooded = (fit.forecast(feed=others | {"maize": t}, days=15)["alarm_probability"] for t in (3, 110))
     assert calm.max() < 0.2 and flooded.iloc[0] < 0.2 and flooded.iloc[4 * 24 : 8 * 24].min() > 0.9
 
 

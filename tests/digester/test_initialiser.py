@@ -1,4 +1,4 @@
-"""The prior of a plant and the search for it, each on its own, and initialisers in an estimator's hands."""
+"""The prior of a plant and the ensemble smoother that finds it, and initialisers in an estimator's hands."""
 
 from dataclasses import dataclass, field, replace
 
@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 
 import adm1opt as ao
-from adm1opt.digester.history_prior import HISTORY_CLASSES, FeedHistoryPrior
+from adm1opt.digester.history_prior import FeedHistoryPrior
 from adm1opt.digester.setup import build_problem
 from adm1opt.digester.steady_state import is_living
+from adm1opt.digester.trust import AS_STATED, ROUGHLY, list_trusts
+from adm1opt.inference.ensemble_smoother import smooth_ensemble
 
-QUICK = ao.HistorySearch(draws=60, rounds=((3, 2), (1, 4)), quick_rounds=((2, 1), (1, 3)))
+QUICK = ao.EnsembleStart(members=150, rounds=8)
 
 
 @pytest.fixture(scope="module")
@@ -28,71 +30,76 @@ def mixture(problem):
     return QUICK(problem, until=1.0)
 
 
-def make_history_prior(short_twin, problem, label):
-    return FeedHistoryPrior.from_log(short_twin.plant, problem.model, HISTORY_CLASSES[label], problem.schedule, 1.0)
+@pytest.mark.parametrize("rounds", [1, 20])
+def test_the_ensemble_smoother_gives_the_posterior_and_the_evidence_of_a_linear_model(rounds):
+    slopes = np.array([[3.0, 1, 0], [0, 5, 0]])
+    data = np.array([2.0, -4])
+    found = smooth_ensemble(lambda draws: (draws @ slopes.T - data, draws), 3, np.zeros(2), 40000, rounds)
+    spread = slopes @ slopes.T + np.eye(2)
+    exact = -(data @ np.linalg.solve(spread, data) + np.linalg.slogdet(spread)[1]) / 2
+    assert found.log_evidence == pytest.approx(exact, abs=0.05)
+    covariance = np.linalg.inv(np.eye(3) + slopes.T @ slopes)
+    if rounds > 1:
+        assert found.after.mean(axis=0) == pytest.approx(covariance @ slopes.T @ data, abs=0.03)
+        assert np.cov(found.after.T) == pytest.approx(covariance, abs=0.05)
+    else:  # Data that there are too few rounds for are taken in only in part.
+        assert found.after[:, 1].var() > 3 * covariance[1, 1]
 
 
-def test_many_histories_give_living_digesters_and_the_varied_ones_differ_most(short_twin, problem):
-    spreads = {}
-    for label in HISTORY_CLASSES:
-        prior = make_history_prior(short_twin, problem, label)
-        y, parameters = prior(np.random.default_rng(0).normal(size=(60, prior.size)), rtol=1e-3)
-        assert is_living(problem.model, y).mean() > 0.25  # The search leaves out the soured ones.
-        assert np.log(parameters / problem.model.nominal).std() == pytest.approx(0.25, abs=0.02)
-        spreads[label] = np.nanstd(np.log(y[:, problem.model.dae.variables.index("S_I")]))
-    assert spreads["varied"] > 1.3 * spreads["constant"]
+def test_the_ensemble_smoother_keeps_to_what_is_possible_and_leaves_out_an_outlier():
+    def simulate(draws):
+        return 5 * draws - [0, 5, 5, 900], np.where(draws > 0.9, np.nan, draws)
+
+    found = smooth_ensemble(simulate, 1, np.full(4, 0.003), 400, 20)
+    assert found.after.max() <= 0.9 and found.after.mean() == pytest.approx(2 / 3, abs=0.06)
+    assert smooth_ensemble(lambda draws: (draws, np.nan * draws), 1, np.zeros(1), 400, 20) is None
 
 
-def test_the_linearised_prior_is_the_prior_wherever_it_is_linearised(short_twin, problem):
-    """The readings choose the draw, but must not narrow or move what is known of the kinetics before them."""
-    prior = make_history_prior(short_twin, problem, "constant")
-    draw = ao.Gaussian(np.full(prior.size, 0.3), 0.1 * np.eye(prior.size))
-    wide, narrow = prior.linearise(draw)
-    kinetics = problem.model.layout.parameters
-    assert wide[kinetics].mean == pytest.approx(np.log(problem.model.nominal), abs=1e-6)
-    assert wide[kinetics].variance == pytest.approx(0.25**2, rel=1e-4)
-    assert narrow[kinetics].mean - wide[kinetics].mean == pytest.approx(0.3 * 0.25, abs=1e-6)
-    assert narrow[kinetics].variance == pytest.approx(0.025**2, rel=1e-4)
+def test_many_histories_give_living_digesters(short_twin, problem):
+    prior = FeedHistoryPrior.from_log(short_twin.plant, problem.model, problem.schedule, 1.0)
+    y = prior(np.random.default_rng(0).normal(size=(60, prior.size)), np.tile(problem.model.nominal, (60, 1)))
+    assert is_living(problem.model, y).mean() > 0.5
 
 
-def test_the_search_finds_a_digester_that_gives_the_first_readings(short_twin, problem, mixture):
+def test_what_a_file_puts_in_doubt_is_so_even_where_the_file_is_right(short_twin, log):
+    plant = short_twin.plant.updated(feeds={"maize": {"drift": 0.02}}, estimate={"std": {"buffer": 2}})
+    model = build_problem(plant, log).model
+    stated, rough = (dict(zip(model.parameter_names, trust.std, strict=True)) for trust in list_trusts(plant, model))
+    assert stated["maize.strength"] == stated["buffer"] == 1 and stated["slurry.strength"] < 0.1
+    assert set(rough.values()) == {1}
+
+
+def test_the_start_finds_digesters_that_give_the_first_readings(short_twin, problem, mixture):
     model = problem.model
-    evidences = [component.log_evidence for component in mixture.components]
-    assert evidences == sorted(evidences, reverse=True) and len(evidences) == len(HISTORY_CLASSES)
+    assert {component.label for component in mixture.components} == {AS_STATED, ROUGHLY}
 
     def find_misses(point):
         y, parameters = model.decode(point[None], problem.schedule.values[:1])
         outputs = model.integrator.outputs(y, model.inputs(problem.schedule.values[:1], parameters))[0]
         found = dict(zip(model.output_names, outputs, strict=True))
-        return np.array([abs(found[name] / short_twin.truth[name].iloc[0] - 1) for name in ("Q_gas", "TS")])
+        return np.array([abs(found[name] / short_twin.truth[name].iloc[0] - 1) for name in ("pH", "TS")])
 
-    prior = make_history_prior(short_twin, problem, mixture.best.label)
-    unread = model.encode(*prior(np.zeros((1, prior.size)), rtol=1e-3))[0]
-    assert find_misses(mixture.best.linearisation.mean).max() < min(0.03, 0.3 * find_misses(unread).max())
+    best = mixture.best
+    assert find_misses(best.prior.mean).max() < min(0.03, 0.3 * find_misses(best.unread.mean).max())
 
 
-def test_the_search_reads_nothing_after_its_last_day(short_twin, log, mixture):
+def test_the_start_reads_nothing_after_its_last_day(short_twin, log, mixture):
     table = short_twin.table.iloc[:31].copy()
     table.loc[table.index[25] :, "pH"] -= 0.1
     changed = QUICK(build_problem(short_twin.plant, short_twin.plant.read_log(table)), until=1.0)
-    assert np.array_equal(changed.best.latent.mean, mixture.best.latent.mean)
-
-
-def test_a_refinement_keeps_to_the_earlier_classes(problem, mixture):
-    refined = QUICK.refine(problem, 1.25, {mixture.best.label: mixture.best.latent})
-    assert [component.label for component in refined.components] == [mixture.best.label] and refined.until == 1.25
+    assert np.array_equal(changed.best.prior.mean, mixture.best.prior.mean)
 
 
 @pytest.mark.parametrize("method", [ao.UKF, ao.UKFSmoother, ao.Collocation])
 def test_a_fixed_prior_is_the_prior_and_nothing_is_searched(short_twin, log, mixture, method, monkeypatch):
     monkeypatch.setattr("adm1opt.digester.setup.PLANT_INITIALISER", None)
-    fit = method(initialiser=ao.FixedPrior(*mixture.best.beliefs)).estimate(short_twin.plant, log)
+    fit = method(initialiser=ao.FixedPrior(mixture.best.prior)).estimate(short_twin.plant, log)
     assert np.array_equal(fit.problem.prior.mean, mixture.best.prior.mean)
     assert fit.misfit["sigmas"].between(0.6, 1.3).all()
 
 
 def test_a_fixed_prior_of_the_wrong_size_is_refused(short_twin, log):
-    with pytest.raises(ao.InputError, match="a FixedPrior needs 59 entries"):
+    with pytest.raises(ao.InputError, match=r"a FixedPrior needs \d+ entries here, for S_su"):
         ao.UKF(initialiser=ao.FixedPrior()).estimate(short_twin.plant, log)
 
 

@@ -29,7 +29,7 @@ def test_only_pyadm1ode_takes_water_vapour_off_twice(celsius, tank, bar, times):
 
 
 @pytest.mark.parametrize("bar", [0.6, 3.0])
-def test_twins_and_estimators_have_the_stated_pressure(bar, quick_search):
+def test_twins_and_estimators_have_the_stated_pressure(bar, quick_start):
     twin = ao.twin(plant_with(pressure_bar=bar, temperature_c=42), "stable_low", days=1)
     fit = ao.UKF().estimate(twin.plant, twin.log)
     assert np.append(twin.truth["p_total"], fit["p_total"]) == pytest.approx(bar - STEAM_BAR[42], abs=2e-3)

@@ -3,10 +3,10 @@ import pytest
 
 import adm1opt as ao
 from adm1opt.adm1da.parameters import KINETICS
+from adm1opt.adm1da.species import BIOMASS
 from adm1opt.digester import plans
 from adm1opt.digester.setup import build_problem
 from adm1opt.digester.system import get_plant
-from adm1opt.inference.initialiser import initialise
 
 SLOW = ("X_PS_ch", "X_PS_pr", "X_PS_li")
 
@@ -43,10 +43,9 @@ def test_no_parameters_at_all(short_twin, short_fit, known_kinetics):
     ],
 )
 def test_a_sensors_gain_or_offset_is_found(short_twin, known_kinetics, name, column, change, expected):
-    plant = known_kinetics.updated(
-        estimate={"parameters": [name]},
-        prior={"state": {"S_hco3": {"value": short_twin.truth.S_hco3.iloc[0], "rel_std": 0.02}}},
-    )
+    first = short_twin.truth.iloc[0]
+    known = {state: {"value": first[state], "rel_std": 0.02} for state in ("S_hco3", *BIOMASS)}
+    plant = known_kinetics.updated(estimate={"parameters": [name]}, prior={"state": known})
     found = estimate(plant, short_twin.table.assign(**{column: change(short_twin.table[column])})).parameters.loc[name]
     assert abs(found["value"] - expected) < min(3 * found["std"], abs(found["prior"] - expected) / 2)
 
@@ -69,22 +68,21 @@ def test_a_known_state_narrows_the_estimate(short_twin, short_fit):
 
 
 @pytest.mark.slow
-def test_a_known_history_narrows_the_prior(short_twin, short_fit):
+def test_a_known_history_narrows_the_prior(short_twin):
     feed = {"maize": 9, "manure": 10, "slurry": 10}
-    plant = short_twin.plant.updated(prior={"history": [{"days": 900, "feed": feed}]})
-    problem, place = (
-        initialise(build_problem(plant, short_twin.log), ao.HistorySearch()),
-        short_fit.problem.model.point_names.index("S_I"),
-    )
-    assert np.exp(problem.prior.mean[place]) == pytest.approx(ao.steady_state(plant, feed)["S_I"], rel=0.02)
-    assert problem.prior.variance[place] < 0.05 * short_fit.problem.prior.variance[place]
+    unstated = short_twin.plant.updated(estimate={"parameters": ["kinetics"]})
+    plant = unstated.updated(prior={"history": [{"days": 900, "feed": feed}]})
+    problems = [build_problem(each, short_twin.log) for each in (plant, unstated)]
+    known, unknown = (ao.EnsembleStart()(problem, 1.0).best.unread for problem in problems)
+    place = problems[0].model.point_names.index("S_I")
+    assert np.exp(known.mean[place]) == pytest.approx(ao.steady_state(plant, feed)["S_I"], rel=0.02)
+    assert known.variance[place] < 0.05 * unknown.variance[place]
 
 
-def test_the_readings_do_not_narrow_the_prior_of_the_kinetics(short_fit):
-    problem = short_fit.problem
-    assert problem.model.parameter_names == KINETICS
-    assert problem.prior.mean[-26:] == pytest.approx(np.log(problem.model.nominal), abs=1e-6)
-    assert problem.prior.covariance[-26:, -26:] == pytest.approx(0.25**2 * np.eye(26), abs=1e-6)
+def test_the_spread_that_parameters_are_compared_with_has_seen_no_reading(short_fit):
+    kinetics = short_fit.parameters.loc[list(KINETICS)]
+    assert (kinetics["prior_std"] / kinetics["prior"]).to_numpy() == pytest.approx(0.25, rel=0.15)
+    assert kinetics["narrowing"]["k_dis_PF"] < 0.7 < kinetics["narrowing"]["K_S_su"]
 
 
 @pytest.mark.slow

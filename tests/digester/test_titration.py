@@ -14,7 +14,7 @@ from adm1opt.dae.equations import NUMPY
 from adm1opt.digester.unknowns import build_estimation_model
 from adm1opt.plant.screening import screen_readings
 
-pytestmark = pytest.mark.usefixtures("quick_search")
+pytestmark = pytest.mark.usefixtures("quick_start")
 RATIO = "FOS_TAC_titrated"
 PAIRS = {"S_va": (4.86, 208), "S_bu": (4.82, 160), "S_pro": (4.88, 112), "S_ac": (4.76, 64), "S_IC": (6.35, 1)}
 OFFSET = 900.0  # mg/L
@@ -96,7 +96,7 @@ def test_a_twin_logs_what_its_titrator_shows(twin):
 def test_offsets_are_estimated_whatever_is_listed(sensors, estimate, expected):
     plant = titrating(**sensors).updated(estimate={"parameters": [], **estimate})
     found = build_estimation_model(plant, ao.Readings.merge()).parameters
-    assert {one.name: (one.value, round(one.std, 9)) for one in found} == expected
+    assert {one.name: (one.value, round(one.std, 9)) for one in found if one.listed} == expected
 
 
 def test_a_titrated_prior_needs_a_titrator():
@@ -127,7 +127,7 @@ def test_the_offset_is_not_taken_for_acids_and_alarms_are_the_titrators(check, t
 @pytest.mark.slow
 def test_the_report_summary_and_plot_say_whose_ratio_they_show(check):
     fit = check.estimates["collocation"]
-    assert f"titrator would show is <strong>{check[RATIO].iloc[-1]:.2f}</strong>" in check.page()
+    assert f"titrator would show is {check[RATIO].iloc[-1]:.2f}" in check.page()
     assert (
         RATIO in console.describe_estimate(fit).splitlines()[1]
         and "titrator" in console.describe_estimate(fit).splitlines()[1]

@@ -69,7 +69,8 @@ def test_a_block_starts_scaled_and_all_but_solved(now, t):
 
 def test_a_snapshot_of_an_estimate_goes_on_as_its_forecast_does(short_fit):
     now = ao.Snapshot.of(short_fit)
-    assert now.time == short_fit.times[-1] and now.plant.value("k_m_ac") == short_fit.parameters["value"]["k_m_ac"]
+    last = short_fit.parameter_paths.iloc[-1]
+    assert now.time == short_fit.times[-1] and now.plant.value("k_m_ac") == last["k_m_ac"] * last["methanogen_activity"]
     m = pyo.ConcreteModel()
     m.tank = now.block(t=2)
     assert solve(m).tank.output["Q_ch4"]() == pytest.approx(short_fit.forecast(days=2)["Q_ch4"].iloc[-1], rel=0.03)

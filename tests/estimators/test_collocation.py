@@ -113,11 +113,12 @@ def test_spikes_are_set_aside_and_change_nothing_else(short_twin):
 
 
 @pytest.mark.slow
-def test_a_lasting_fault_is_named(short_twin):
+def test_a_fault_of_some_hours_does_not_bend_the_estimate(short_twin):
     table = short_twin.table.iloc[:48].copy()
     table.loc["2026-01-05 20:00":"2026-01-05 23:00", "pH"] -= 1
-    with pytest.raises(ao.SolverError, match=r"misses pH .* 2026-01-05 2[23]:00"):
-        estimate(short_twin.plant, table)
+    fit = estimate(short_twin.plant, table)
+    assert fit.upsets.query("probability > 0.5")["subject"].tolist() == ["pH"] or len(fit.set_aside) == 4
+    assert fit["pH"].to_numpy() == pytest.approx(short_twin.truth["pH"].iloc[:48], abs=0.05)
 
 
 @pytest.mark.slow
@@ -128,7 +129,7 @@ def test_a_true_overload_is_followed_and_not_taken_for_spikes(short_twin):
     truth = ao.simulate(plant, plant.read_log(table, sensors=False), short_twin.truth.iloc[0])
     table["biogas"], table["TS"] = (truth[q] * rng.normal(1, 0.03, len(truth)) for q in ("Q_gas", "TS"))
     table = table.assign(biogas=table["biogas"] / 24, methane=truth["CH4"], pH=rng.normal(truth["pH"], 0.03))
-    fit = estimate(plant, table)
+    fit = estimate(plant.updated(estimate={"parameters": ["kinetics"]}), table)  # So the meter is known to be true.
     assert truth["pH"].iloc[-1] < truth["pH"].iloc[0] - 0.3 and fit.set_aside.empty
     assert fit["Q_gas"].iloc[-1] == pytest.approx(truth["Q_gas"].iloc[-1], rel=0.05)
     assert fit["pH"].iloc[-1] == pytest.approx(truth["pH"].iloc[-1], abs=0.05)
@@ -160,6 +161,7 @@ def test_pulses_amounts_and_averages():
     plant = ao.example_plant().updated(
         digester=small, feeds=feeds, sensors={"biogas": {"unit": "L/h", "averaged": True}}
     )
+    plant = plant.updated(estimate={"parameters": ["kinetics"]})  # So the meter is known to be true.
     twin = ao.twin(plant, "stable_low", seed=2, days=4, step="30min", every={"methane": "12h", "TS": "2d"})
     fit = ao.Collocation().estimate(twin.plant, twin.log)
     assert (twin.table["maize"] > 0).sum() <= 4 and twin.truth["Q_gas"].pct_change().max() > 0.01

@@ -35,8 +35,7 @@ def test_a_belief_that_cannot_be_integrated_at_all_is_a_failure(estimator):
 
 def test_a_reading_far_above_a_positive_state_does_not_throw_it_off():
     fit = ao.UKF(max_misfit=1e9).solve(problem(replace(STILL, positive=frozenset("x")), 0.0, 1.0, [40] * 12, noise=1))
-    assert "tempered" in set(fit.incidents["kind"])
-    assert fit["x"].max() < 80 and fit["x"].iloc[-1] == pytest.approx(40, rel=0.05)
+    assert fit["x"].max() < 60 and fit["x"].iloc[-1] == pytest.approx(40, rel=0.05)
 
 
 def test_a_variance_survives_shrinking_by_twenty_orders():

@@ -1,5 +1,4 @@
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,6 @@ from adm1opt.estimators.mhe import horizon as reuse
 from adm1opt.nlp import ipopt
 
 HOUR = pd.Timedelta("1h")
-quick = partial(ao.MHE, thorough=False)
 
 
 def give(run, table):
@@ -48,13 +46,13 @@ def table(short_twin):
 
 @pytest.fixture(scope="module")
 def fit(short_twin, table):
-    return quick("12h", "6h").estimate(short_twin.plant, short_twin.plant.read_log(table))
+    return ao.MHE("12h", "6h").estimate(short_twin.plant, short_twin.plant.read_log(table))
 
 
 @pytest.fixture(scope="module")
 def saved(short_twin, table, tmp_path_factory):
     path = tmp_path_factory.mktemp("mhe") / "checkpoint"
-    quick(pd.Timedelta("12h"), "6h").start(short_twin.plant, short_twin.plant.read_log(table.iloc[:30])).save(path)
+    ao.MHE(pd.Timedelta("12h"), "6h").start(short_twin.plant, short_twin.plant.read_log(table.iloc[:30])).save(path)
     return path
 
 
@@ -125,18 +123,20 @@ def test_a_resumed_run_equals_an_unbroken_one(saved, table, tmp_path):
 @pytest.mark.parametrize("row", [31, 57], ids=["before the window", "within it"])
 def test_a_late_value_lands_where_it_was_drawn(saved, table, fit, row):
     run, held_back = ao.resume(saved), table.copy()
-    held_back.loc[table.index[row], "TS"] = np.nan
+    sensors = list(run.plant.sensors)
+    held_back.loc[table.index[row], sensors] = np.nan
     without = give(run, held_back.iloc[30:])[-1]
-    now = run.add_late(table.index[row], {"TS": table["TS"].iloc[row]})
+    now = run.add_late(table.index[row], table[sensors].iloc[row].to_dict())
     assert sigmas_apart(now, fit.table.iloc[-1]) < 0.25 * sigmas_apart(without, fit.table.iloc[-1])
 
 
 @pytest.mark.slow
 def test_between_solves_the_filter_carries_the_estimate(short_twin, table, fit):
-    sparse = quick("12h", "6h", every="6h").estimate(short_twin.plant, short_twin.plant.read_log(table))
+    sparse = ao.MHE("12h", "6h", every="6h").estimate(short_twin.plant, short_twin.plant.read_log(table))
     assert "".join(sparse["status"].str[0]).count("sfffff") >= 3
     apart = pd.Series([sigmas_apart(sparse.table.loc[time], fit.table.loc[time]) for time in fit.times], fit.times)
-    assert apart[sparse["status"] == "solved"].max() < 0.05 < apart[sparse["status"] == "filtered"].median() < 0.5
+    solved, filtered = (apart[sparse["status"] == status] for status in ("solved", "filtered"))
+    assert solved.max() < 0.05 and 2 * solved.median() < filtered.median() < 0.5
 
 
 @pytest.mark.slow
@@ -146,12 +146,12 @@ def test_one_wild_reading_does_not_move_the_estimate(short_twin, table, row, sen
     for cell in (value, np.nan):
         changed = table.iloc[:44].copy()
         changed.loc[table.index[row], sensor] = cell
-        fits.append(quick("12h", "6h", "4h").estimate(short_twin.plant, short_twin.plant.read_log(changed)))
+        fits.append(ao.MHE("12h", "6h", "4h").estimate(short_twin.plant, short_twin.plant.read_log(changed)))
     assert fits[0].set_aside["value"].tolist() == [value]
     assert ((fits[0].values - fits[1].values) / fits[1].std).drop(columns="S_cat").abs().max(axis=None) < 0.1
 
 
-def test_the_further_off_a_reading_the_less_it_pulls(linear_problem):
+def test_a_reading_pulls_until_it_is_more_likely_an_outlier_than_not(linear_problem):
     problem = linear_problem(noise=0.2)
     problem = replace(problem, readings=problem.readings[problem.readings.sensor == 0])
 
@@ -161,7 +161,7 @@ def test_the_further_off_a_reading_the_less_it_pulls(linear_problem):
         return ao.MHE("6h", "3h", robust=robust, max_misfit=99).solve(moved)["sum"].iloc[-1] - expected["predicted"]
 
     expected = ao.MHE("6h", "3h", max_misfit=99).solve(problem).innovations.iloc[-1]
-    assert pull(3) > pull(5) > pull(6.5) > 0.01 > abs(pull(30)) and pull(30, robust=False) > 5 * pull(3)
+    assert pull(4) > pull(3) > 0.01 > max(abs(pull(5)), abs(pull(30))) and pull(30, robust=False) > 5 * pull(3)
 
 
 @pytest.mark.slow
@@ -171,7 +171,7 @@ def test_bounds_and_constraints_hold_at_every_row(short_twin, table, fit):
     def floor(m):
         m.floor = pyo.Constraint(m.t, rule=lambda m, t: m.output["S_I", t] >= 1.2 * fit["S_I"].max())
 
-    held = quick("12h", "6h", bounds={"S_ac": (0, cap), "k_dec_ac": (rate, None)}, constraints=floor)
+    held = ao.MHE("12h", "6h", bounds={"S_ac": (0, cap), "k_dec_ac": (rate, None)}, constraints=floor)
     held = held.estimate(short_twin.plant, short_twin.plant.read_log(table.iloc[:40]))
     assert (held["status"] == "solved").all() and held["S_ac"].max() == pytest.approx(cap, rel=2e-3)
     assert held.parameter_paths["k_dec_ac"].min() == pytest.approx(rate, rel=2e-3)
@@ -190,7 +190,9 @@ def test_the_model_may_be_changed_between_steps(saved, table):
     kept[0].returned.deactivate()
     (free,) = give(run, table.iloc[31:32])
     kept[0].x["S_I", kept[0].t.last()].setub(0.5)
-    assert held["S_I"] < 0.0101 and 0.0101 < give(run, table.iloc[32:33])[0]["S_I"] < 0.6 * free["S_I"]
+    (bounded,) = give(run, table.iloc[32:33])
+    assert held["S_I"] < 0.0101 < free["S_I"] and bounded["S_I"] < 0.6 * free["S_I"]
+    assert bounded["S_I"] == pytest.approx(0.5 * kept[0].scale["S_I"].value, rel=1e-3)
 
 
 def test_a_wild_second_reading_is_set_aside_beside_a_plant(short_twin, table):
@@ -228,8 +230,9 @@ def test_a_failed_solve_is_rescued_then_predicted_and_the_run_recovers(saved, ta
         nows += give(run, table.iloc[row : row + 1])
     assert [now["status"] for now in nows] == ["rescued", "predicted", "predicted", "solved"]
     assert [now.incidents["kind"].tolist() for now in nows] == [[], ["unsolved"], ["unsolved"], []]
-    assert nows[1]["pH"] == pytest.approx(nows[1]["pH_predicted"])
-    assert np.hypot(nows[1].std["pH"], run.plant.sensors["pH"].std) == pytest.approx(nows[1]["pH_predicted_std"])
+    (probe,) = (sensor for sensor in nows[1].estimate.problem.model.instruments if sensor.name == "pH")
+    shown = probe.read(nows[1].values, nows[1].estimate.parameter_paths.iloc[0])
+    assert shown == pytest.approx(nows[1]["pH_predicted"]) and nows[1].std["pH"] > fit.std["pH"][nows[1].time]
     assert all(sigmas_apart(now, fit.table.loc[now.time]) < 0.01 for now in nows[::3])
 
 
@@ -274,7 +277,7 @@ def test_pulses_and_averages_that_overlap():
     plant = ao.example_plant().updated(feeds=feeds, sensors={"biogas": {"averaged": True}})
     twin = ao.twin(plant, "stable_low", seed=2, days=2, step="2h")
     plant = twin.plant.updated(sensors={"TS": {"averaged": True, "period": "8h"}})
-    fit = quick("12h").estimate(plant, plant.read_log(twin.table))
+    fit = ao.MHE("12h").estimate(plant, plant.read_log(twin.table))
     assert (fit["status"] == "solved").all()
     assert ((fit["Q_gas"] / twin.truth["Q_gas"] - 1).iloc[2:] ** 2).mean() ** 0.5 < 0.03
 

@@ -20,7 +20,7 @@ def test_a_setting_that_is_nonsense_is_named(kind, name):
 
 def test_an_observer_refuses_an_initialiser_and_anything_that_is_no_network():
     with pytest.raises(ao.InputError, match="takes no initialiser"):
-        ao.Observer(initialiser=ao.HistorySearch())
+        ao.Observer(initialiser=ao.EnsembleStart())
     with pytest.raises(ao.InputError, match=r"network comes from Observer\.load"):
         ao.Observer("observer.npz")
 

@@ -6,6 +6,7 @@ import pytest
 
 import adm1opt as ao
 from adm1opt.digester.setup import build_problem
+from adm1opt.digester.unknowns import build_plain_model
 
 torch = pytest.importorskip("torch")
 
@@ -13,6 +14,14 @@ from adm1opt.estimators.observer import estimator as module  # noqa: E402
 from adm1opt.estimators.observer.dataset import TrajectorySampler  # noqa: E402
 from adm1opt.estimators.observer.features import Scales  # noqa: E402
 from adm1opt.estimators.observer.training import ObserverTrainer  # noqa: E402
+
+# A short training learns this much, but not mismatch and upsets too.
+PLAIN = ao.example_plant().updated(estimate={"parameters": ["kinetics"], "std": {"kinetics": 0.25}, "upsets": False})
+
+
+@pytest.fixture(scope="module")
+def plain_twin():
+    return ao.twin(PLAIN, "low_high", seed=3, days=6)
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +33,7 @@ def observer():
 @pytest.fixture(scope="module")
 def trained():
     """An observer that is trained for a hundredth of the usual time."""
-    return ao.Observer(max_misfit=50).train(ao.example_plant(), steps=220)
+    return ao.Observer(max_misfit=50).train(PLAIN, steps=220)
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +47,7 @@ def estimate_table(observer, twin, table):
 
 @pytest.mark.slow
 def test_training_lowers_the_errors_and_gives_honest_bands(trained):
-    plant = ao.example_plant()
+    plant = PLAIN
     modes = ("stable_low", "low_high", "oscillating", "stable_high")
     twins = [ao.twin(plant, mode, 21, days=30, step="6h") for mode in modes]
 
@@ -55,7 +64,10 @@ def test_training_lowers_the_errors_and_gives_honest_bands(trained):
 def test_it_is_causal_and_has_a_causal_table(observer, short_twin, fit, short_filtered):
     early = estimate_table(observer, short_twin, short_twin.table.iloc[:50])
     pd.testing.assert_frame_equal(early.table, fit.table.iloc[:50])
-    assert set(fit.table) == {*short_filtered.table, "outside"} and not fit["outside"].any()
+    assert (
+        set(fit.table) == {*short_filtered.table, "outside"} - {"upset", "upset_probability"}
+        and not fit["outside"].any()
+    )
     changed = short_twin.table.iloc[:50].copy()
     changed.loc[changed.index[-1], "pH"] += 0.05
     last = estimate_table(observer, short_twin, changed).table.iloc[-1]
@@ -63,9 +75,9 @@ def test_it_is_causal_and_has_a_causal_table(observer, short_twin, fit, short_fi
 
 
 @pytest.mark.slow
-def test_missing_readings_are_masked_and_widen_the_bands(trained, short_twin):
-    fit = estimate_table(trained, short_twin, short_twin.table)
-    blind = estimate_table(trained, short_twin, short_twin.table.assign(pH=np.nan, TS=np.nan))
+def test_missing_readings_are_masked_and_widen_the_bands(trained, plain_twin):
+    fit = estimate_table(trained, plain_twin, plain_twin.table)
+    blind = estimate_table(trained, plain_twin, plain_twin.table.assign(pH=np.nan, TS=np.nan))
     assert blind.std["TS"].iloc[-1] > 1.2 * fit.std["TS"].iloc[-1]
 
 
@@ -83,9 +95,11 @@ def test_it_shares_the_online_interface(observer, short_twin, fit, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_forecast_goes_on_from_its_estimate(trained, short_twin):
-    now = trained.start(short_twin.plant, short_twin.plant.read_log(short_twin.table.iloc[:50])).now
-    assert now.forecast(days=1)["Q_gas"].iloc[-1] == pytest.approx(now["Q_gas"], rel=0.3)
+def test_a_forecast_goes_on_from_its_estimate(trained, plain_twin):
+    now = trained.start(plain_twin.plant, plain_twin.plant.read_log(plain_twin.table.iloc[:50])).now
+    ahead = now.forecast(days=1)["Q_gas"]
+    assert ahead.iloc[0] == now["Q_gas"]
+    assert ahead.iloc[-1] == pytest.approx(plain_twin.truth["Q_gas"][ahead.index[-1]], rel=0.3)
 
 
 @pytest.mark.parametrize(
@@ -126,8 +140,8 @@ def test_a_prior_is_said_to_be_unused_and_is(observer, short_twin, fit):
 
 def test_offsets_are_trained_on_at_their_sensors_level(short_twin):
     plant = short_twin.plant.updated(estimate={"parameters": ["biogas.offset"]})
-    (drawn,) = TrajectorySampler.from_plant(plant).model.parameters
-    (used,) = build_problem(plant, short_twin.log).model.parameters
+    drawn, *_ = TrajectorySampler.from_plant(plant).model.parameters
+    used, *_ = build_problem(plant, short_twin.log).model.parameters
     assert 0.3 < drawn.std / used.std < 3
 
 
@@ -164,9 +178,8 @@ def test_its_file_keeps_the_names_of_its_arrays_and_they_are_checked(observer, s
         ao.Observer(replace(network, names=names)).solve(problem)
 
     # A file of format 1 has no names, so only the sizes can be compared.
-    fewer = replace(problem.model, parameters=problem.model.parameters[1:])
     with pytest.raises(ao.InputError, match=r"estimates \d+ quantities"):
-        ao.Observer(replace(network, names={})).solve(problem.replace(model=fewer))
+        replace(network, names={}).check_model(short_twin.plant, build_plain_model(short_twin.plant, problem.readings))
 
 
 def test_feeds_and_sensors_may_be_renamed_after_training(short_twin):
@@ -230,7 +243,7 @@ def test_tuning_needs_a_week_of_log(observer, short_twin):
 
 @pytest.mark.slow
 def test_tuning_draws_it_towards_what_the_pinn_makes_of_the_log(trained):
-    twin = ao.twin(ao.example_plant(), "low_high", 5, days=10, step="6h")
+    twin = ao.twin(PLAIN, "low_high", 5, days=10, step="6h")
     tuned = trained.tune(twin.plant, twin.log, steps=100)
     hindsight = ao.PINN().estimate(twin.plant, twin.log).table
     before = ao.nrmse(trained.estimate(twin.plant, twin.log).table, hindsight).median()

@@ -8,6 +8,7 @@ from oracles import assert_honest_bands
 
 import adm1opt as ao
 from adm1opt.adm1da.forms import QUASI_STEADY, SLOW_AMMONIA
+from adm1opt.adm1da.parameters import KINETICS
 from adm1opt.digester.model import variables_at
 from adm1opt.digester.unknowns import build_estimation_model
 
@@ -43,9 +44,8 @@ def early(short_twin):
 
 def retrained(fit, point, **effort):
     problem, effort = fit.results[0].problem, TrainingOptions(100, 0.1, 0, "cpu")._replace(**effort)
-    return train_window(
-        problem, Mesh.from_schedule(problem.steps, 1 / 3), InitialGuess(point), effort, lambda done: None
-    )
+    guess = InitialGuess(point, np.zeros(problem.steps.values.shape), fit.windows[0].drift)
+    return train_window(problem, Mesh.from_schedule(problem.steps, 1 / 3), guess, effort, lambda done: None)
 
 
 @pytest.mark.parametrize("form", [QUASI_STEADY, SLOW_AMMONIA])
@@ -61,7 +61,9 @@ def test_what_is_solved_and_not_predicted_meets_the_cores_equations(reference_pl
     z[:, lags] = 0
     y = decode_outputs(model, z, inputs)
     right = model.integrator.rhs(y, inputs)
-    assert np.abs(right[:, len(form.states) :]).max() < 1e-12 and encode_variables(model, y, inputs) == pytest.approx(z)
+    assert np.abs(right[:, model.layout.states.stop :]).max() < 1e-12 and encode_variables(
+        model, y, inputs
+    ) == pytest.approx(z)
     ratios = [form.states.index(name) for name in ("h2_per_co2", "ch4_per_co2")]
     assert np.abs(right[:, ratios] / y[:, ratios]).max() < 0.02  # per day; a lag of 1% would give about 1
 
@@ -101,27 +103,32 @@ def test_the_gauss_newton_matrix_and_gradient_are_those_of_the_loss(early, monke
 
 def test_feeds_and_averages_fall_on_the_nodes_whole(linear_problem):
     problem = linear_problem(rel_std=0.1)
-    layout, used = PhysicsGrid(problem, Mesh.from_schedule(problem.steps, 0.4)), problem.used
+    layout = PhysicsGrid(problem, Mesh.from_schedule(problem.steps, 0.4), np.zeros((len(problem.grid), 1)))
+    used = problem.used
     assert layout.control_parts.sum(axis=(1, 2)) @ np.diff(layout.nodes) == pytest.approx(5.0)
     assert layout.weights @ (2 * layout.nodes + 1) == pytest.approx(used.start + used.end + 1)
 
 
 def test_it_checks_itself_by_simulation(fit):
     assert list(fit.gap.index) == list(ao.STATES) and 0 < fit.statistics["gap"] < 0.5
-    bent = replace(fit.windows[0], theta=fit.windows[0].theta - 1.5 * (np.arange(26) % 2))
+    bent = replace(
+        fit.windows[0], theta=fit.windows[0].theta - 1.5 * np.isin(fit.problem.model.parameter_names, KINETICS[1::2])
+    )
     with pytest.raises(ao.SolverError, match="from a simulation of its own"):
         ao.PINNFit.from_windows(fit.settings, fit.problem, [type(fit.results[0]).from_fit(fit.problem, bent)])
 
 
 def test_training_that_does_not_settle_is_a_failure(fit):
     with pytest.raises(ao.SolverError, match="did not settle"):
-        retrained(fit, fit.trajectory.points[0] + 0.3 * (np.arange(len(fit.problem.prior.mean)) > 40), max_steps=1)
+        retrained(
+            fit, fit.trajectory.points[0] + 0.3 * np.isin(fit.problem.model.point_names, KINETICS[8:]), max_steps=1
+        )
 
 
 def test_training_that_is_stuck_is_a_failure(fit, monkeypatch):
     monkeypatch.setattr(training, "MAX_DISTANCE", 1e-6)
     with pytest.raises(ao.SolverError, match="did not settle in 0 steps"):
-        retrained(fit, fit.trajectory.points[0] + 0.3 * (np.arange(len(fit.problem.prior.mean)) > 40))
+        retrained(fit, fit.trajectory.points[0] + 0.3 * np.isin(fit.problem.model.point_names, KINETICS[8:]))
 
 
 def test_a_wrong_unit_is_never_an_estimate(short_twin):
@@ -161,13 +168,15 @@ def test_rows_without_readings_are_a_forecast(early, short_twin):
 
 
 def test_an_update_trains_on_while_the_window_grows_or_slides(early, short_twin, monkeypatch):
-    monkeypatch.setattr(ao.HistorySearch, "__call__", None)  # an update must not search again
+    monkeypatch.setattr(ao.EnsembleStart, "__call__", None)  # an update must not search again
     next_hour = early.update(up_to(short_twin, 37))
     assert len(next_hour.windows) == 1 and next_hour.statistics["steps"] <= 3
     slid, grown = (early.update(up_to(short_twin, 60), sliding=sliding) for sliding in (True, False))
     assert len(grown.windows) == 1 and slid.windows[-1].start > 0 and slid.times[-1] == short_twin.log.times[60]
     assert np.abs((slid.values - grown.values) / grown.std)[list(ao.STATES)].iloc[-1].median() < 0.3
-    assert slid.std.iloc[-1].to_numpy() == pytest.approx(grown.std.iloc[-1], rel=0.5, abs=1e-9)
+    # The log hardly shows propionate, so the two differ in its level, and its band is in proportion to that.
+    shares = [(fit.std / fit.values.abs().clip(lower=1e-9))[list(ao.STATES)].iloc[-1] for fit in (slid, grown)]
+    assert shares[0].to_numpy() == pytest.approx(shares[1], rel=0.5, abs=1e-9)
     for _ in range(2):
         slid = slid.update(up_to(short_twin, len(slid.times) + 11))
     assert [a.until for a in slid.windows[:-1]] == [b.start for b in slid.windows[1:]] and len(slid.windows) > 2
@@ -241,6 +250,7 @@ def test_each_windows_network_loads_in_omlt(early, short_twin, tmp_path):
 def test_pulses_averages_and_missing_readings():
     feeds = {name: {"unit": "t"} for name in ao.example_plant().feeds}
     plant = ao.example_plant().updated(feeds=feeds, sensors={"biogas": {"averaged": True}})
+    plant = plant.updated(estimate={"parameters": ["kinetics"]})  # So the meter is known to be true.
     twin = ao.twin(plant, "stable_low", seed=2, days=3, every={"methane": "12h", "TS": "2d"})
     fit = ao.PINN().estimate(twin.plant, twin.log)
     assert ((fit["Q_gas"] / twin.truth["Q_gas"] - 1) ** 2).mean() ** 0.5 < 0.02 and fit.statistics["gap"] < 2

@@ -19,17 +19,24 @@ def faulty(short_twin):
 
 def test_faults_are_listed_and_cost_next_to_nothing(short_twin, short_filtered, faulty):
     fit = ao.UKF().estimate(short_twin.plant, short_twin.plant.read_log(faulty))
-    counts = {"impossible value": 10, "reads zero": 12, "air in the analyser": 20, "stuck": 22}
-    assert fit.set_aside["reason"].value_counts().to_dict() == counts
+    counts = fit.set_aside["reason"].value_counts().drop("spike", errors="ignore").to_dict()
+    assert counts == {"impossible value": 10, "reads zero": 12, "stuck": 22}
+    # Without a reading of CO₂, air in the analyser is a failure of that sensor like any other.
+    ((onset, upset),) = fit.upsets.query("probability > 0.5 and subject == 'methane'").iterrows()
+    assert abs(onset - faulty.index[70]) <= pd.Timedelta(hours=2) and "too low" in upset["text"]
     ours, clean = (ao.nrmse(one.table, short_twin.truth).median() for one in (fit, short_filtered))
     assert ours < 1.15 * clean
 
 
-def test_spikes_on_the_first_day_are_set_aside_too(short_twin):
+def test_spikes_on_the_first_day_do_no_harm_either(short_twin, short_filtered):
     table = short_twin.table.iloc[:36].copy()
-    table.loc[table.index[[10, 11]], "biogas"] *= [5, 6]
+    table.loc[table.index[[10, 11, 18]], "biogas"] *= [5, 6, 4]
     fit = ao.UKF().estimate(short_twin.plant, short_twin.plant.read_log(table))
-    assert fit.set_aside.index.equals(table.index[[10, 11]])
+    assert table.index[10] in fit.set_aside.index and set(fit.upsets.query("probability > 0.5")["cause"]) <= {"sensor"}
+    clean = short_filtered["Q_gas"].iloc[:36]
+    unsettled = fit.std["Q_gas"] > 0.1 * clean  # At a spike, it may still turn out that the gas has truly leapt.
+    assert unsettled.sum() <= 3 and ((fit["Q_gas"] - clean).abs() < fit.std["Q_gas"])[unsettled].all()
+    assert fit["Q_gas"][~unsettled].to_numpy() == pytest.approx(clean[~unsettled], rel=0.03)
 
 
 @pytest.mark.slow
@@ -46,7 +53,8 @@ def test_a_run_sets_aside_what_a_batch_does_even_when_the_fault_outlasts_its_mem
 @pytest.mark.slow
 @pytest.mark.parametrize("method", [ao.UKF, ao.Collocation])
 def test_minute_rows_are_pooled_and_written_in_full(method, tmp_path):
-    twin = ao.twin(ao.example_plant(), "stable_low", seed=2, days=1.5, step="1min")
+    plant = ao.example_plant().updated(estimate={"parameters": ["kinetics"]})  # So the meter is known to be true.
+    twin = ao.twin(plant, "stable_low", seed=2, days=1.5, step="1min")
     fit = method().estimate(twin.plant, twin.log)
     assert len(fit.table) == 37 and fit.misfit["sigmas"].between(0.1, 1.5).all()
     error = (fit["Q_gas"] / twin.truth["Q_gas"] - 1).dropna()[3:]

@@ -6,7 +6,6 @@ import pytest
 from oracles import assert_honest_bands
 
 import adm1opt as ao
-from adm1opt.adm1da.species import BLOCKS
 from adm1opt.digester.system import get_log
 from adm1opt.inference import gaussian_sum as bank
 
@@ -20,16 +19,27 @@ def filtered(plant, table, **options):
     return ao.UKF(**options).estimate(plant, plant.read_log(table))
 
 
+@pytest.mark.slow
+def test_readings_improve_on_the_first_row():
+    """One short twin says little, since its error is mostly that of its start."""
+    ours, first_row_alone = [], []
+    for seed in range(1, 13):
+        twin = ao.twin(ao.example_plant(), "low_high", seed=seed, days=6)
+        unread = twin.table.copy()
+        unread.loc[unread.index[1] :, list(twin.plant.sensors)] = np.nan
+        ours.append((filtered(twin.plant, twin.table).table, twin.truth))
+        first_row_alone.append((filtered(twin.plant, unread).table, twin.truth))
+    ours, baseline = ao.score(ours), ao.score(first_row_alone)
+    assert ours["overall"] < 0.95 * baseline["overall"] < 19
+    assert ours["fos_tac_rmse"] < 0.8 * baseline["fos_tac_rmse"] and ours["S_ac"] < 0.9 * baseline["S_ac"]
+
+
 def test_the_filter_follows_a_twin_with_honest_innovations(short_twin, short_filtered):
     table = short_filtered.table
-    unread = short_twin.table.copy()
-    unread.loc[unread.index[1] :, list(short_twin.plant.sensors)] = np.nan
-    first_row_alone = filtered(short_twin.plant, unread).table
-    ours, baseline = (ao.score([(result, short_twin.truth)]) for result in (table, first_row_alone))
-    assert ours["overall"] < 0.95 * baseline["overall"] < 19
-    assert ours["fos_tac_rmse"] < 0.25 * baseline["fos_tac_rmse"] and ours["S_ac"] < 0.3 * baseline["S_ac"]
     assert_honest_bands([(table, short_twin.truth)])
-    assert np.isfinite(table.to_numpy()).all() and (table[STATES].drop(columns=["S_an", "S_cat"]) > 0).all(axis=None)
+    assert np.isfinite(table.drop(columns="upset")).all(axis=None) and (
+        table[STATES].drop(columns=["S_an", "S_cat"]) > 0
+    ).all(axis=None)
     assert table["NIS"].sum() / table["NIS_count"].sum() == pytest.approx(1, abs=0.2)
     sigmas = (short_twin.table["biogas"] - table["biogas_predicted"]) / table["biogas_predicted_std"]
     assert sigmas.std() == pytest.approx(1, abs=0.2)
@@ -79,15 +89,20 @@ def test_the_alarm_is_the_band_above_the_limit(short_twin, short_filtered):
 @pytest.mark.slow
 def test_an_acidified_start_is_found():
     twin = ao.twin(ao.example_plant().updated(sensors={"VFA": {"rel_std": 0.1}}), "stable_high", 0, days=3)
-    fit = ao.UKF().estimate(twin.plant, twin.log)
+    fit = ao.UKF().estimate(twin.plant.updated(estimate={"parameters": ["kinetics"]}), twin.log)
     assert twin.truth["FOS_TAC"].min() > 0.4
     assert fit["FOS_TAC"].to_numpy() == pytest.approx(twin.truth["FOS_TAC"], rel=0.25)
+    # By default the buffer is in doubt too, and no sensor reads it. The alarm must sound all the same.
+    assert (ao.UKF().estimate(twin.plant, twin.log)["alarm_probability"] > 0.5).all()
 
 
 @pytest.mark.slow
 def test_a_prior_four_times_as_wide_does_no_harm(short_twin):
-    fit = filtered(short_twin.plant.updated(estimate={"std": {"kinetics": 1.0}}), short_twin.table.iloc[:72])
-    assert_honest_bands([(fit.table, short_twin.truth)])
+    fit = filtered(
+        short_twin.plant.updated(estimate={"parameters": ["kinetics"], "std": {"kinetics": 1.0}}),
+        short_twin.table.iloc[:72],
+    )
+    assert ao.score([(fit.table, short_twin.truth)])["coverage"] > 85  # It was told to be less sure than it need be.
     assert not fit["lost"].any() and ao.nrmse(fit.table, short_twin.truth, ["Q_gas", "TS"]).max() < 1.5
 
 
@@ -101,29 +116,12 @@ def test_a_spike_is_set_aside_and_recorded(short_twin, short_filtered):
 
 
 @pytest.mark.slow
-def test_a_lasting_surprise_loosens_the_model_and_is_followed(short_twin):
+def test_a_lasting_surprise_is_explained_and_predicted(short_twin):
     table = short_twin.table.iloc[:90].copy()
     table.loc[table.index[48] :, "biogas"] *= 0.85
     fit = filtered(short_twin.plant, table)
-    assert "loosened" in set(fit.incidents["kind"])
-    assert fit["Q_gas"].iloc[-6:].mean() == pytest.approx(0.85 * short_twin.truth["Q_gas"].iloc[84:90].mean(), rel=0.05)
-
-
-def test_blocks_cover_each_state_once():
-    assert sorted(state for block in BLOCKS.values() for state in block) == sorted(
-        set(STATES) - {"S_hco3", "S_nh3", *(name for name in STATES if name.endswith("_ion"))}
-    )
-
-
-def test_readings_do_not_move_a_block_that_runs_open_loop(short_twin):
-    plant, table = short_twin.plant.updated(estimate={"parameters": []}), short_twin.table.iloc[:60]
-    shifted = table.copy()
-    shifted.loc[table.index[30] :, ["TS", "pH"]] += [0.3, 0.02]
-    options = {"blocks": ["methanogenesis", "charge_balance"], "feed": "known"}
-    one, other = (filtered(plant, rows, **options).table.iloc[-1] for rows in (table, shifted))
-    assert other["X_I"] == pytest.approx(one["X_I"], rel=1e-4) and other["X_I_std"] > 0.02 * other["X_I"]
-    assert other["pH"] - one["pH"] > 0.005
-    assert other["maize_estimated"] == pytest.approx(table["maize"].iloc[-2]) and other["maize_estimated_std"] < 1e-9
+    assert fit["upset"].iloc[-1] == "sensor" and fit["upset_probability"].iloc[:48].max() < 0.5
+    assert fit["biogas_predicted"].iloc[-6:].mean() == pytest.approx(table["biogas"].iloc[-6:].mean(), rel=0.05)
 
 
 @pytest.mark.slow
@@ -149,10 +147,9 @@ def test_a_feed_that_is_never_logged_is_estimated():
 
 
 @pytest.mark.slow
-def test_hypotheses_are_reviewed_and_in_the_end_merged(monkeypatch):
+def test_hypotheses_are_reviewed_once_their_day_has_come(monkeypatch):
     short_twin = ao.twin(LOW_PRESSURE, "low_high", seed=3, days=6)
     monkeypatch.setattr(bank, "REINITIALISATION_DAYS", (1.5,))
-    monkeypatch.setattr(bank, "COLLAPSE_DAY", 2.0)
     ukf = ao.UKF()
     problem, first = ukf.initial_state(
         ukf.initialise(ukf.setup(short_twin.plant, short_twin.log.between(end="2026-01-07T06:00")))
@@ -160,11 +157,8 @@ def test_hypotheses_are_reviewed_and_in_the_end_merged(monkeypatch):
     followed = ukf.make_iterator(problem.model, problem.system, live=False)(problem, first, 0.0)
     banks = {round(24 * state.time): (state, report) for state, report in followed}
     assert (banks[35][0].initialised_until, banks[36][0].initialised_until) == (1, 1.5)
-    assert len(banks[47][0].hypotheses) > 1 and len(banks[48][0].hypotheses) == 1
-    kinetics = slice(len(problem.model.dae.states), len(problem.prior.mean))
-    mixed, merged = (banks[hour][1].moments for hour in (48, 49))
-    assert merged.variance[kinetics] == pytest.approx(mixed.variance[kinetics], rel=0.1)
-    assert merged.mean[kinetics] == pytest.approx(mixed.mean[kinetics], abs=0.05)
+    assert {hypothesis.label for hypothesis in banks[36][0].hypotheses} == {"as stated", "roughly so"}
+    assert banks[35][0].looks_back_to == -np.inf and banks[36][0].looks_back_to == 1.5
 
 
 @pytest.mark.slow

@@ -9,9 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import adm1opt as ao
+from adm1opt.digester.setup import build_problem
+from adm1opt.digester.unknowns import build_plain_model
 from adm1opt.hybrid.fitting import find_formula
 
-pytestmark = pytest.mark.usefixtures("quick_search")
+pytestmark = pytest.mark.usefixtures("quick_start")
 TIMES = np.linspace(0, 5, 21)
 
 
@@ -235,7 +237,8 @@ def test_a_digesters_training_that_fails_starts_again_from_the_plain_estimate(mo
         ao.learn(twin.plant, twin.log, {"uptake_ac": ao.Network(["pH"])})
     first, second = starts
     assert not np.allclose(first, second)
-    assert second == pytest.approx(ao.Collocation().estimate(twin.plant, twin.log).trajectory.points)
+    plain = ao.Collocation().solve(build_problem(twin.plant, twin.log, build_model=build_plain_model))
+    assert second == pytest.approx(plain.trajectory.points)
 
 
 @pytest.mark.slow

@@ -38,7 +38,8 @@ def test_parameters_say_what_the_log_informed(short_fit):
 
 def test_the_fitted_plant_is_a_plant_file(short_fit, tmp_path):
     short_fit.fitted_plant().save(tmp_path / "fitted.toml")
-    assert ao.Plant.load(tmp_path / "fitted.toml").parameters == short_fit.parameters["value"].to_dict()
+    fitted = ao.Plant.load(tmp_path / "fitted.toml")
+    assert {name: fitted.value(name) for name in fitted.unknowns} == short_fit.parameters["value"].to_dict()
 
 
 def test_a_mistyped_name_gets_a_suggestion(short_fit):

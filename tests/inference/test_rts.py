@@ -51,7 +51,7 @@ def test_the_smoother_is_exact_on_a_linear_model(linear_problem, options):
         assert spread.points == pytest.approx(covariance, abs=2e-6)
         assert spread.outputs[:, 2] ** 2 == pytest.approx(covariance[1:, :2, :2].sum(axis=(1, 2)), abs=2e-6)
     forward = SigmaPointFilter(problem.model)
-    *_, last = forward.run(problem, forward.initial_state(problem.prior, problem.start, problem.used), about)
+    *_, last = forward.run(problem, about)
     assert last.state.evidence == pytest.approx(evidence, abs=0.02)
 
 

@@ -93,7 +93,9 @@ def test_the_order_in_which_values_arrive_does_not_matter(saved, short_twin, dat
     same(piecemeal.now, punctual.now)
 
 
-def test_a_second_update_at_one_time_counts_as_much_as_the_first_unless_it_is_a_repeat(run):
+def test_a_second_update_at_one_time_counts_as_much_as_the_first_unless_it_is_a_repeat(short_twin):
+    plant = short_twin.plant.without_default_doubts()  # Otherwise a reading also tells of the probe's own error.
+    run = ao.UKF().start(plant, plant.read_log(short_twin.table.iloc[:30]))
     stamp, reading, other = run.now.time + HOUR, {"pH": run.now["pH"]}, {"pH": run.now["pH"] + 0.01}
     precisions = [run.step(stamp, given).std["pH"] ** -2 for given in ({}, reading, other, other)]
     first, second, repeat = np.diff(precisions) * run.plant.sensors["pH"].std ** 2
@@ -135,7 +137,7 @@ def test_a_live_meter_is_followed_through_an_unknown_feed_and_forecasts(short_tw
     assert now["NIS_count"] == 1 and len(now.forecast(table.iloc[56:60]).table) == 4
 
 
-def test_a_run_from_one_row_searches_the_past_again_after_a_day(short_twin, short_filtered):
+def test_a_run_from_one_row_finds_its_prior_again_after_a_day(short_twin, short_filtered):
     run = ao.UKF().start(short_twin.plant, short_twin.plant.read_log(short_twin.table.iloc[:1]))
     now, whole = give(run, short_twin.table.iloc[1:40]), short_filtered.table.iloc[39]
     assert 0.4 < now.std["FOS_TAC"] / whole["FOS_TAC_std"] < 2.5
@@ -183,8 +185,9 @@ def test_a_kill_during_a_save_leaves_the_last_checkpoint_whole(run, tmp_path):
 @pytest.mark.slow
 def test_what_a_run_holds_does_not_grow(short_twin, tmp_path, monkeypatch):
     monkeypatch.setattr(bank, "REINITIALISATION_DAYS", ())
-    monkeypatch.setattr(bank, "COLLAPSE_DAY", 1.0)
-    run = ao.UKF().start(short_twin.plant, short_twin.log.between(end="2026-01-06"), late="1d")
+    one_hypothesis = {"parameters": ["kinetics"], "std": {"kinetics": 0.25}, "upsets": False}
+    plant = short_twin.plant.updated(estimate=one_hypothesis)
+    run = ao.UKF().start(plant, short_twin.log.between(end="2026-01-06"), late="1d")
     feed, sizes = short_twin.table[list(run.plant.feeds)].iloc[0], []
     for _ in range(3):
         for _ in range(10):

@@ -76,7 +76,7 @@ def test_updates_merge_and_defaults_follow_them(plant):
     )
     assert list(changed.sensors) == ["pH"]
     assert changed.sensors["pH"].std == pytest.approx(10_000)
-    assert (changed.estimate.parameters, plant.estimate.parameters) == ((), KINETICS)
+    assert (changed.unknowns, plant.listed_unknowns) == ((), KINETICS)
 
 
 @pytest.mark.parametrize(

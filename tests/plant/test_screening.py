@@ -21,11 +21,11 @@ def make_rows(seed=0, count=300, step="1h"):
     return pd.DataFrame(feeds | {name: rng.normal(LEVELS[name], errors[name], count) for name in LEVELS}, times)
 
 
-def find_faults(rows, hindsight=False):
+def find_faults(rows, hindsight=False, plant=PLANT):
     """Return the hours of the readings that are set aside, by sensor and reason."""
-    readings = screen_readings(PLANT, PLANT.read_log(rows).readings, hindsight)
+    readings = screen_readings(plant, plant.read_log(rows).readings, hindsight)
     faulty = readings[readings.quality != Quality.GOOD]
-    sensors = np.array([*PLANT.sensors])[faulty.sensor]
+    sensors = np.array([*plant.sensors])[faulty.sensor]
     found = pd.Series(np.round(faulty.end * 24).astype(int)).groupby([sensors, faulty.reasons])
     return {key: numbers.tolist() for key, numbers in found}
 
@@ -72,9 +72,9 @@ def test_methane_that_falls_while_gas_leaps_is_an_upset():
         (["TS"], lambda values: 0 * values - 9999, "impossible value", 0),
         (["pH"], lambda values: 0 * values, "reads zero", 0),
         (["biogas"], lambda values: 0.001 * values, "reads zero", 0),
-        (["biogas"], lambda values: 0 * values + 999, "error code", 1),
+        (["biogas"], lambda values: 0 * values + 999, "stuck", 3),
         (["biogas"], lambda values: 0 * values + values.iloc[0], "stuck", 3),
-        (["methane", "CO2", "flow"], lambda values: 0.5 * values, "air in the analyser", 0),
+        (["methane", "CO2"], lambda values: 0.5 * values, "air in the analyser", 0),
     ],
 )
 def test_each_fault_is_set_aside_with_its_reason_and_no_longer_than_it_lasts(columns, spoil, reason, unseen):
@@ -85,11 +85,31 @@ def test_each_fault_is_set_aside_with_its_reason_and_no_longer_than_it_lasts(col
     assert find_faults(rows.iloc[:110]) == {(name, reason): list(range(100 + unseen, 110)) for name in columns}
 
 
-def test_air_is_found_while_the_gas_meter_is_stuck():
+def test_air_is_found_in_the_flows_of_both_gases_while_the_gas_meter_is_stuck():
+    plant = PLANT.updated(sensors={"other": {"measures": "Q_co2", "rel_std": 0.04}})
     rows = make_rows()
+    rows["other"] = rows["flow"].to_numpy()[::-1] * 45 / 55
     rows.loc[rows.index[80:150], "biogas"] = rows["biogas"].iloc[79]
-    rows.loc[rows.index[100:130], "flow"] *= 0.4
-    assert find_faults(rows)["flow", "air in the analyser"] == list(range(100, 130))
+    rows.loc[rows.index[100:130], ["flow", "other"]] *= 0.4
+    found = find_faults(rows, plant=plant)
+    assert found["flow", "air in the analyser"] == found["other", "air in the analyser"] == list(range(100, 130))
+
+
+def test_air_that_creeps_in_over_a_day_is_found():
+    rows = make_rows()
+    rows.loc[rows.index[100:125], ["methane", "CO2"]] *= np.linspace(1, 0.43, 25)[:, None]
+    assert set(range(107, 125)) <= set(find_faults(rows)["methane", "air in the analyser"]) <= set(range(103, 125))
+
+
+def test_a_steady_sensor_that_is_rounded_as_coarsely_as_its_error_is_not_stuck():
+    rows = make_rows()
+    rows["methane"] = np.where(np.arange(300) < 60, rows["methane"].round(), 55)
+    assert not find_faults(rows, hindsight=True)
+
+
+def test_a_hand_read_ph_that_falls_and_stays_down_is_kept():
+    rows = make_rows(count=12, step="1D").assign(pH=[7.3, 7.4, 7.3, 7.2, 7.3, 7.4, 7.3, 7.0, 6.2, 6.2, 6.2, 6.2])
+    assert not find_faults(rows, hindsight=True)
 
 
 @pytest.mark.filterwarnings("error")
@@ -169,10 +189,3 @@ def test_pooling_leaves_out_spikes_and_leaves_slow_rows_and_lone_readings_alone(
     assert readings[readings.sensor == 3].end.tolist() == [77 / 1440]
     log, slow = read_and_pool(make_rows(count=50, step="15min"))
     assert slow.times is log.days and slow.schedule is log.feed
-
-
-def test_without_a_co2_reading_only_a_sudden_fall_of_methane_is_air():
-    rows = make_rows(step="2h").assign(CO2=np.nan, flow=np.nan)
-    assert not find_faults(rows.assign(methane=rows["methane"] * np.interp(range(300), [100, 107], [1, 0.72])))
-    rows.loc[rows.index[100:110], "methane"] *= 0.72
-    assert find_faults(rows) == {("methane", "air in the analyser"): list(range(200, 220, 2))}

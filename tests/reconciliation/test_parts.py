@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,13 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
 
-import adm1opt as ao
-from adm1opt.inference.kalman import SigmaPointFilter
-from adm1opt.inference.rts import score_jumps
 from adm1opt.reconciliation.checks import assess_residuals, select_failures
 from adm1opt.reconciliation.comparison import find_onset
 from adm1opt.reconciliation.fusion import intersect
-from adm1opt.reconciliation.glr import find_record_steps
 from adm1opt.reconciliation.result import make_file_names
 
 seeds = st.integers(0, 10_000)
@@ -44,25 +38,6 @@ def test_a_fusion_lies_between_its_inputs_and_is_no_surer_than_the_surest(seed):
     assert twice.mean == pytest.approx(means[0]) and twice.std == pytest.approx(stds[0])
 
 
-@pytest.mark.parametrize("step", [0, 9, 25])
-def test_the_score_of_a_jump_is_the_change_in_evidence(linear_problem, step):
-    problem = linear_problem(noise=0.05, drift=0.02, rel_std=0.0)
-    direction = np.array([[0.0], [0.5], [1.0]])
-    kalman = SigmaPointFilter(problem.model, for_smoother=True)
-    first = kalman.initial_state(problem.prior, problem.start, problem.used)
-    results = list(kalman.run(problem, first))
-    score, information = score_jumps(kalman, problem.prior, results, direction)
-
-    for size in (-0.3, 0.7):
-        state = results[step - 1].state if step else first
-        shift = np.pad(size * direction[:, 0], (0, len(state.belief.mean) - 3))
-        state = replace(state, belief=replace(state.belief, mean=state.belief.mean + shift))
-        for result in results[step:]:
-            state = kalman.step(state, result.step).state
-        expected = score[step, 0] * size - information[step, 0] * size**2 / 2
-        assert state.evidence - results[-1].state.evidence == pytest.approx(expected, rel=1e-3)
-
-
 def make_residuals(sigmas):
     return pd.DataFrame({"sensor": "s", "sigmas": sigmas}, pd.date_range("2026", periods=len(sigmas), freq="h"))
 
@@ -88,14 +63,6 @@ def test_a_pattern_far_below_the_stated_error_passes():
 
 def test_onset_is_the_start_of_the_worst_stretch():
     assert find_onset(np.array([1, -5, 1, -0.5, 2, -9, 1.0])) == 2
-
-
-def test_a_step_in_a_feed_record_stands_out_and_a_ramp_does_not():
-    flows = np.concatenate([np.linspace(1, 8, 20), np.full(20, 8.0), np.full(20, 4.0)])
-    for pauses in (1, np.arange(60) % 2 == 0):
-        feed = ao.Schedule.exact(("a",), np.arange(61.0), (flows * pauses)[:, None])
-        steps = find_record_steps(feed)
-        assert steps[40] == pytest.approx(np.log(0.5)) and not steps[3:40].any() and not steps[41:].any()
 
 
 def test_every_method_gets_a_plain_file_of_its_own():

@@ -10,9 +10,11 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def fit(data, quick_search):
+def fit(data, quick_start):
     plant = ao.Plant.load(data / "pooled" / "plant.toml").updated(sensors={"TAC": {"rel_std": 0.5}})
-    sample = pd.DataFrame({"TAC": [12.0]}, pd.DatetimeIndex(["2026-01-01 08:13"], name="time"))
+    sample = pd.DataFrame(
+        {"TAC": [12.0]}, pd.DatetimeIndex(["2026-01-01 14:13"], name="time")
+    )  # Well after the feeding.
     log = plant.read_log(data / "pooled" / "online.csv", data / "pooled" / "feed.csv", sample)
     return ao.UKFSmoother().estimate(plant, log)
 

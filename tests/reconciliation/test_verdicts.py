@@ -11,11 +11,10 @@ import adm1opt as ao
 from adm1opt.adm1da.acid_base import Solution
 from adm1opt.dae.equations import NUMPY
 from adm1opt.digester.system import DigesterSystem
+from adm1opt.inference.noise import Upset
 from adm1opt.reconciliation import reconcile as module
 from adm1opt.reconciliation.checks import compute_residuals
 from adm1opt.reconciliation.comparison import MethodResult
-from adm1opt.reconciliation.diagnosis import Fault
-from adm1opt.reconciliation.glr import FaultHypothesis
 from adm1opt.reconciliation.physics import check_physics
 from adm1opt.reconciliation.result import FOLDER
 from adm1opt.reconciliation.verdict import explain_log, reach_verdict
@@ -41,7 +40,7 @@ def clean(fits):
 @pytest.fixture
 def check(short_twin, clean, monkeypatch):
     """Reconcile on the clean log, whose diagnosis is known already."""
-    monkeypatch.setattr(module, "diagnose_log", lambda *_: clean.diagnosis)
+    monkeypatch.setattr(module, "_diagnose", lambda *_: (clean.reference.problem, clean.diagnosis))
     return lambda methods: ao.reconcile(short_twin.plant, short_twin.log, methods)
 
 
@@ -82,7 +81,8 @@ def test_a_table_fuses_as_its_estimate_does(check, clean, fits, tmp_path):
     again = check(fits | {"smoother": tmp_path / "smoother.csv"})
     assert again.agree and np.isnan(again.gaps["smoother"])
     pd.testing.assert_frame_equal(again.table, clean.table, rtol=1e-5)
-    pd.testing.assert_frame_equal(again.readings, clean.readings, atol=1e-6, check_dtype=False)
+    # A table holds no calibration of the sensors, so it is given another method's.
+    pd.testing.assert_frame_equal(again.readings[["count", "NIS"]], clean.readings[["count", "NIS"]], rtol=0.01)
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_tables_that_miss_a_sound_log_are_to_blame_even_if_they_agree(check, fit
 
 @pytest.mark.slow
 def test_a_wrong_model_is_blamed_with_or_without_its_plant(check, fits, short_twin):
-    wrong = short_twin.plant.updated(digester={"liquid_volume_m3": 2200})
+    wrong = short_twin.plant.updated(digester={"liquid_volume_m3": 2200}, estimate={"parameters": ["kinetics"]})
     fit = ao.UKFSmoother().estimate(wrong, wrong.read_log(short_twin.table))
     for result in (fit, fit.table):
         done = check({"wrong": result} | fits)
@@ -155,9 +155,15 @@ def test_a_planted_fault_is_named_with_its_time_and_size(short_twin, column, fac
     table = short_twin.table.copy()
     begun = pd.Timestamp("2026-01-08")
     table.loc[begun:, column] *= factor
-    done = ao.reconcile(short_twin.plant, short_twin.plant.read_log(table), {"ukf-smoother": None})
+    done = ao.reconcile(short_twin.plant, short_twin.plant.read_log(table), {"ukf-smoother": None, "ukf": None})
     assert list_causes(done)[0] == (cause, (column,)) and abs(done.findings[0].since - begun) < pd.Timedelta(hours=12)
-    assert done.diagnosis.faults[0].factor == pytest.approx(factor if cause == "sensor" else 1 / factor, rel=0.2)
+    fit = done.estimates["ukf"]
+    if cause == "sensor":
+        found = fit.readings.query("sensor == 'biogas'")["fitted"] * 24 / fit["Q_gas"]
+    else:
+        found = 1 / fit.parameter_paths["maize.strength"]
+    # Maize is digested slowly, so three days show only a part of its jump.
+    assert 0.55 < np.log(found.iloc[-1] / found.iloc[0]) / np.log(factor) < 1.2
 
 
 def test_a_failed_method_is_named_and_leaves_no_old_table(check, fits, tmp_path):
@@ -178,12 +184,14 @@ def test_a_failed_method_is_named_and_leaves_no_old_table(check, fits, tmp_path)
     assert "script" not in dict(tags) and "&lt;script&gt;" in page
     assert all(values[key].startswith("data:") for _, values in tags for key in values.keys() & {"src", "href"})
     headings = re.findall("<h[12]>(.*?)[:<]", page)
-    assert headings[:5] == [
-        "The methods agree",
+    assert "The methods agree" in page and "It does not show that they are right" in page
+    assert headings[:6] == [
+        done.health.headline,
         "FOS/TAC",
+        "Feed",
         "Sensors against the fit",
         "States",
-        "Kinetics against their prior",
+        "Parameters against their prior",
     ]
 
 
@@ -220,31 +228,25 @@ def test_readings_that_were_set_aside_count_as_evidence(short_twin):
     table.loc[table.index[30] :, "biogas"] = 0
     done = ao.reconcile(short_twin.plant, short_twin.plant.read_log(table), {"ukf-smoother": None})
     assert list_causes(done)[0] == ("sensor", ("biogas",)) and done.findings[0].since == table.index[30]
-    assert "reads zero (19)" in done.findings[0].text and not done.diagnosis.faults
-
-
-def test_a_jump_and_its_return_are_one_fault(clean):
-    problem = clean.reference.problem
-    meter = FaultHypothesis("sensor", ("biogas",), ("biogas.gain",), 0.3, 0.03)
-    jumps = tuple(Fault(meter, day, (day, day), factor, 50.0, ()) for day, factor in ((4.0, 0.68), (2.0, 1.5)))
-    (found,) = explain_log(replace(clean.diagnosis, faults=jumps), problem, [])
-    assert found.text.startswith("From 2026-01-07 00:00 until 2026-01-09 00:00, biogas reads about 50% too high")
+    assert "reads zero (19)" in done.findings[0].text and not done.diagnosis.upsets
 
 
 @pytest.mark.parametrize(
-    ("kind", "name", "words"),
+    ("upset", "finding", "words"),
     [
-        ("sensor", "biogas", "biogas reads about 50% too low. Check its calibration and unit, and look for a leak"),
-        ("feed", "maize", "as if it got 0.5 times the maize"),
-        ("model", "k_m_ac", "(k_m_ac) were 0.5 times as large"),
+        (("sensor", "biogas", "biogas.wander", -46), ("sensor", ("biogas",)), "biogas reads about 50% too low, or gas"),
+        (("sensor", "pH", "pH.wander", 20), ("sensor", ("pH",)), "pH reads about 0.3 too high"),
+        (("feed", "maize", "maize.strength", -0.69), ("feed", ("maize",)), "as if it got 0.5 times the maize"),
+        (("inhibition", "", "methanogen_trend", -0.1), ("upset", ("inhibition",)), "the methanogens are inhibited"),
+        (("temperature", "", "temperature_trend", -1), ("upset", ("temperature",)), "the tank is cooling"),
     ],
 )
-def test_each_kind_of_jump_is_put_into_words_with_its_rival(clean, kind, name, words):
-    rival = FaultHypothesis("feed", ("slurry",), ("slurry.level",), 0.5, 0.15)
-    fault = Fault(FaultHypothesis(kind, (name,), (), 0.3, 0.03), 1.0, (0.0, 2.0), 0.5, 50.0, (rival,))
-    (found,) = explain_log(replace(clean.diagnosis, faults=(fault,)), clean.reference.problem, [])
-    assert found[:3] == (kind, (name,), pd.Timestamp("2026-01-06")) and words in found.text
-    assert found.text.startswith("From some time between") and "the record of slurry would fit" in found.text
+def test_each_kind_of_upset_is_put_into_words_with_its_rival(clean, upset, finding, words):
+    rival = Upset("load", "", 2.0, 6.0, 0.2, "lasting_load", 3.0)
+    diagnosis = replace(clean.diagnosis, upsets=(Upset(*upset[:2], 1.0, 6.0, 0.8, *upset[2:]), rival))
+    (found,) = explain_log(diagnosis, clean.reference.problem, [])
+    assert found[:3] == (*finding, pd.Timestamp("2026-01-06")) and words in found.text
+    assert "(probability 80%)" in found.text and "may also be that organic matter has come in" in found.text
 
 
 @pytest.mark.parametrize(("names", "cause"), [(["biogas"], "sensor"), (["biogas", "pH"], "model")])
@@ -269,7 +271,9 @@ def test_an_estimate_of_a_model_that_is_no_plant_is_refused(linear_problem, shor
 def test_a_table_of_one_row_is_held_against_the_readings_at_its_time(short_fit):
     table = short_fit.table.iloc[:1]
     residuals = compute_residuals(MethodResult("table", table), short_fit)
-    assert residuals.query("sensor == 'pH'")["fitted"].tolist() == pytest.approx(table["pH"].tolist())
+    assert residuals.query("sensor == 'pH'")["fitted"].tolist() == pytest.approx(
+        (table["pH"] + short_fit.parameters.loc["pH.offset", "value"]).tolist(), abs=1e-4
+    )
 
 
 @pytest.mark.parametrize(("count", "causes"), [(2, []), (3, ["sensor"])])
@@ -279,14 +283,14 @@ def test_a_sensor_is_at_fault_once_three_of_its_readings_are_set_aside(clean, co
     assert [finding.cause for finding in found] == causes
 
 
-@pytest.mark.slow
-def test_a_filters_log_is_diagnosed_with_hindsight(short_twin, tmp_path):
-    """A filter finds a stuck sensor only after some readings, but the diagnosis leaves out all of them."""
-    table = short_twin.table.iloc[:72].copy()
-    table.loc[table.index[30:66], "biogas"] = table["biogas"].iloc[30]
-    log = short_twin.plant.read_log(table)
-    filtered = ao.UKF().estimate(short_twin.plant, log)
-    smoothed = ao.UKFSmoother().estimate(short_twin.plant, log)
-    assert len(filtered.set_aside) < len(smoothed.set_aside)
-    causal, whole = (ao.report(fit, tmp_path / f"{fit.method}.html").diagnosis for fit in (filtered, smoothed))
-    assert causal.set_aside.equals(whole.set_aside)
+def test_a_filters_report_needs_no_second_pass_through_the_log(short_filtered, monkeypatch, tmp_path):
+    monkeypatch.setattr(module, "initialise", None)
+    check = ao.report(short_filtered, tmp_path / "report.html")
+    assert check.agree and len(check.diagnosis.innovations) == len(short_filtered.readings)
+
+
+@pytest.mark.parametrize(("limit", "grade", "colour"), [(0.01, "bad", "no"), (5.0, "good", "yes")])
+def test_the_headline_is_the_digesters_condition_even_if_all_agree(fits, limit, grade, colour):
+    check = ao.reconcile(fits, limit=limit)
+    assert check.agree and check.health.grade == grade and repr(check).startswith(check.health.headline)
+    assert re.search(r'<section class="verdict (\w+)">\s*<h1>The digester is', check.page())[1] == colour

@@ -38,6 +38,17 @@ def test_a_sweep_of_one_sensor_leaves_the_world_and_the_other_readings_alone():
     assert not make_setups()[0].draw_log(5).equals(make_setups()[0].draw_log(1))
 
 
+def test_a_drawn_mismatch_and_an_upset_change_the_world_and_not_what_is_assumed():
+    plain, drawn, upset = make_setups(sweep={"mismatch": [{}, {"drawn": True}, {"upset": "load"}]})
+    assert plain.assumed == drawn.assumed == upset.assumed
+    calm, other, loaded = (setup.draw_world(0).truth for setup in (plain, drawn, upset))
+    assert (other["S_IN"] / calm["S_IN"] - 1).abs().min() > 0.01
+    gas = loaded["Q_gas"] / calm["Q_gas"]
+    assert gas.iloc[0] == pytest.approx(1) and gas[loaded["transient"] == 1].max() > 1.05
+    with pytest.raises(ao.InputError, match="inhibition"):
+        make_setups(mismatch={"upset": "inhibiton"})
+
+
 @pytest.mark.parametrize("correlation", [0.0, 0.8])
 def test_one_titration_gives_correlated_errors(correlation):
     (setup,) = make_setups(days=14, titration={"every": "1h", "correlation": correlation})

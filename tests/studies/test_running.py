@@ -28,7 +28,7 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def result(folder, quick_search):
+def result(folder, quick_start):
     return study_in_this_process(DESIGN, folder)
 
 
@@ -62,7 +62,7 @@ def test_the_files_carry_their_provenance_and_names_stay_text(result, folder):
     assert {"commit", "dirty", "source"} <= written["provenance"].keys() and written["provenance"]["versions"]["numpy"]
     assert pd.read_csv(folder / "summary.csv")["overall"][0] == pytest.approx(result.summary["overall"].iloc[0])
     page = (folder / "report.html").read_text(encoding="utf-8")
-    assert "<i>" not in page and "&lt;i&gt;" in page and "Kinetics against their prior" in page
+    assert "<i>" not in page and "&lt;i&gt;" in page and "Parameters against their prior" in page
 
 
 def test_an_interrupted_study_resumes(result, folder, unsaved):

@@ -46,7 +46,14 @@ def test_the_scorer_on_known_errors():
     off = truth[list(ao.STATES)].add([0.4, 0, 0, 0], axis=0)
     table = off.join((0 * off + 0.3).add_suffix("_std")).assign(FOS_TAC=[0.1, 0.1, 0.7, 0.7])
     expected = {"overall": 10, "transient": 20, "S_ac": 10, "S_pro": 10, "coverage": 100, "coverage_1sigma": 75}
-    assert ao.score([(table, truth)]) == pytest.approx(expected | {"fos_tac_rmse": 0.3, "alarm_accuracy": 5 / 6})
+    expected |= {
+        "fos_tac_rmse": 0.3,
+        "alarm_accuracy": 5 / 6,
+        "event_rmse": 0,
+        "event_coverage": 100,
+        "falsely_calm": 0,
+    }
+    assert ao.score([(table.assign(FOS_TAC_std=0.1), truth)]) == pytest.approx(expected)
     for broken in (table.drop(times[1]), table.assign(S_cat=np.nan)):
         with pytest.raises(ao.InputError, match="holes"):
             ao.score([(broken, truth)])

@@ -1,7 +1,9 @@
 """A problem on a mesh, as the numbers that the Pyomo model holds."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -31,6 +33,7 @@ class Guess(NamedTuple):
         points, y, predicted: the point, the DAE's variables and what the instruments would read, at each node.
         controls: the true controls in each element.
         errors: their errors in each step, as a `Trajectory` has them.
+        jumps, begins: what events add to the coordinates at each element's start, and the variables just after that.
     """
 
     points: Float[Array, "nodes point"]
@@ -38,10 +41,14 @@ class Guess(NamedTuple):
     predicted: Float[Array, "nodes instruments"]
     controls: Float[Array, "elements controls"]
     errors: Float[Array, "steps controls"]
+    jumps: Float[Array, "elements coordinates"]
+    begins: Float[Array, "elements variables"]
 
     @classmethod
-    def from_path(cls, problem: Problem, mesh: Mesh, points: Points, errors: Float[Array, "steps controls"]) -> Self:
-        """Make a guess from the points and errors of a trajectory over the problem's grid.
+    def from_path(
+        cls, problem: Problem, mesh: Mesh, points: Points, errors: Float[Array, "steps controls"], events: bool = False
+    ) -> Self:
+        """Make a guess from the points and errors of a trajectory over the problem's grid, with its `events` or not.
 
         An element spreads its feed evenly, so a solid that was absent may come hours earlier than the trajectory has
         it, and Newton's step in its logarithm would be in the hundreds. So the variables are not only interpolated.
@@ -56,11 +63,19 @@ class Guess(NamedTuple):
         inputs = model.inputs(controls, parameters[1::POINTS])
         repeated = np.repeat(inputs[:, None], POINTS, axis=1)
         widths = mesh.widths[:, None] * np.diff(NODES)
+        jumps = np.zeros((len(mesh), len(model.dae.coordinates)))
+        if events:
+            jumps[:] = [problem.noise.get_step(*ends)[0][model.layout.states] for ends in pairwise(mesh.edges)]
         for _ in range(_SWEEPS):
-            path = np.concatenate(model.integrator.integrate(y[:-1:POINTS], repeated, widths, get_rtol("estimation")))
+            begins = y[:-1:POINTS].copy()
+            if len(k := np.flatnonzero(jumps.any(axis=1))):
+                jumped = model.encode(begins[k], parameters[POINTS * k])
+                jumped[:, model.layout.states] += jumps[k]
+                begins[k] = model.decode(jumped, controls[k], begins[k])[0]
+            path = np.concatenate(model.integrator.integrate(begins, repeated, widths, get_rtol("estimation")))
             y[1:] = np.where(np.isfinite(path), path, y[1:])
         predicted = model.read(model.integrator.outputs(y, inputs[mesh.node_elements]), parameters)
-        return cls(points, y, predicted, controls, errors)
+        return cls(points, y, predicted, controls, errors, jumps, begins)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,33 +84,38 @@ class DiscretisedProblem:
 
     Attributes:
         initial_belief: about the point, each control's error and each sensor's running mean, at the mesh's start.
-        noise_inflation: a factor on the noise of each reading that is used.
         uniform: whether the keys depend on the number of elements alone, so that one model can take any such problem.
+        held: the logarithms near which some positive coordinates are held at the mesh's end, by their names.
     """
 
     problem: Problem
     mesh: Mesh
     guess: Guess
     initial_belief: Gaussian
-    process_noise_std: Float[Array, "point"]
-    noise_inflation: Float[Array, "readings"] | float = 1.0
     uniform: bool = False
+    held: Mapping[str, float] = field(default_factory=dict)
 
     @classmethod
     def from_problem(cls, problem: Problem, mesh: Mesh, guess: Trajectory) -> Self:
         """Put a whole problem on a mesh, with its own prior and process noise."""
         model = problem.model
         errors = np.pad(problem.steps.rel_std[0], (len(model.point_names), len(model.instruments)))
-        belief = problem.prior.pad(len(model.controls) + len(model.instruments)).add_noise(errors)
-        return cls(
-            problem, mesh, Guess.from_path(problem, mesh, guess.points, guess.errors), belief, model.process_noise_std
-        )
+        belief = (problem.held or problem.prior).pad(len(model.controls) + len(model.instruments)).add_noise(errors)
+        return cls(problem, mesh, Guess.from_path(problem, mesh, guess.points, guess.errors, events=True), belief)
 
     @cached_property
-    def stages(self) -> Int[Array, "elements"]:
-        """For each element, the number of the value that a drifting parameter has in it."""
-        days = (self.mesh.edges[:-1] - self.mesh.edges[0]) // _DRIFT_DAYS
-        return np.arange(len(days)) if self.uniform else np.unique(days, return_inverse=True)[1]
+    def stages(self) -> Int[Array, "parameters elements"]:
+        """For each parameter, the number of the value that it has in each element.
+
+        One that drifts takes a new value every day and at each event, and one that moves faster in every element.
+        """
+        model = self.problem.model
+        starts = self.mesh.edges[:-1]
+        events = np.searchsorted(np.sort([event.onset for event in self.problem.noise.events]), starts, side="right")
+        daily = np.unique((starts - starts[0]) // _DRIFT_DAYS + events, return_inverse=True)[1]
+        drifts = np.array([bool(parameter.drift) for parameter in model.parameters], dtype=bool)
+        everywhere = model.moving_parameters | (drifts & self.uniform)
+        return np.where(everywhere[:, None], np.arange(len(starts)), drifts[:, None] * daily)
 
     @cached_property
     def controls(self) -> dict[str, InputErrors]:
@@ -118,11 +138,11 @@ class DiscretisedProblem:
         return {
             "width": dict(enumerate(self.mesh.widths.tolist())),
             "scale": dict(zip(model.dae.variables, self.scales.tolist(), strict=True)),
-            "walk": dict(zip(model.point_names, self.process_noise_std.tolist(), strict=True)),
+            **self._tabulate_walks(),
             "noise_gain": self._tabulate_noise_gains(),
-            "stage_days": dict(enumerate(self._stage_days.tolist())),
             "prior_mean": dict(enumerate(self._prior.mean.tolist())),
             "prior_factor": _tabulate(self._prior.factor[rows, columns], rows, columns),
+            "held": dict(self.held),
             **self._tabulate_controls(),
             **self._tabulate_readings(),
         }
@@ -136,10 +156,14 @@ class DiscretisedProblem:
         deviates = np.reshape(errors, (len(model.controls), len(self.mesh) + 1))
         running_means = self._prior.mean[model.layout.carried.stop :]
         away = np.concatenate([guess.points[0], deviates[:, 0], running_means]) - self._prior.mean
+        theta = self._average_by_stage(guess.points[1::POINTS, model.layout.parameters].T)
+        for later, parameter in zip(theta[:, 1:], model.parameters, strict=True):
+            if parameter.least is not None:
+                later[:] = later.clip(min=parameter.value)
         return {
             "v": apply_log(guess.y / self.scales, model.positive_variables).T,
-            "theta": guess.points[POINTS * np.unique(self.stages, return_index=True)[1], model.layout.parameters].T,
-            "noise": np.zeros((len(model.dae.states), len(self.mesh))),
+            "theta": theta,
+            "noise": guess.jumps.T / (self._steps[model.layout.states] + 1e-300),
             "u": (guess.controls / self._control_scales).T,
             "error": deviates,
             "shown": (guess.predicted / self._typical_noise).T,
@@ -148,16 +172,46 @@ class DiscretisedProblem:
         }
 
     @cached_property
-    def _stage_days(self) -> Float[Array, "stages"]:
-        return np.bincount(self.stages, self.mesh.widths)
+    def _steps(self) -> Float[Array, "point elements"]:
+        """The root mean square of each entry's random step at the start of each element.
+
+        A window's events are in its initial belief already, so only their aftermath counts there.
+        """
+        noise = self.problem.noise
+        steps = [
+            noise.get_walk(start) * np.sqrt(end - start) if self.uniform else np.hypot(*noise.get_step(start, end))
+            for start, end in pairwise(self.mesh.edges.tolist())
+        ]
+        return np.transpose(steps)
+
+    @cached_property
+    def _stage_steps(self) -> Float[Array, "parameters stages"]:
+        """The same for each parameter's stages. Past its last stage they are zero."""
+        variances = self._steps[self.problem.model.layout.parameters] ** 2
+        pairs = zip(self.stages, variances, strict=True)
+        return np.sqrt(np.reshape([np.bincount(*pair, len(self.mesh)) for pair in pairs], variances.shape))
+
+    def _average_by_stage(self, values: Float[Array, "parameters elements"]) -> Float[Array, "parameters stages"]:
+        pairs = zip(self.stages, values, strict=True)
+        count = len(self.mesh)
+        means = [
+            np.bincount(stages, row, count) / np.bincount(stages, None, count).clip(min=1) for stages, row in pairs
+        ]
+        return np.reshape(means, values.shape)
 
     @cached_property
     def _prior(self) -> Gaussian:
-        """The initial belief, once the parameters have taken the first step of their random walk."""
-        parameters = self.problem.model.layout.parameters
+        """The initial belief, once the parameters have taken their first step and have reached its middle."""
+        model = self.problem.model
+        parameters = model.layout.parameters
         step = np.zeros(len(self.initial_belief.mean))
-        step[parameters] = self.process_noise_std[parameters] * np.sqrt(self._stage_days[0])
-        return self.initial_belief.add_noise(step)
+        step[parameters] = self._stage_steps[:, 0]
+        belief = self.initial_belief.add_noise(step)
+        columns = np.column_stack([belief.mean, belief.mean[:, None] + belief.factor])
+        for i, row in model.advance_parameters(columns[parameters].copy(), self.mesh.widths[0] / 2).items():
+            columns[parameters.start + i] = row
+        moved = Gaussian(columns[:, 0], columns[:, 1:] - columns[:, :1])
+        return moved.triangularise() if model.moving_parameters.any() else belief
 
     @cached_property
     def _control_scales(self) -> Float[Array, "controls"]:
@@ -170,16 +224,35 @@ class DiscretisedProblem:
         noise = self.problem.model.instrument_std(np.arange(len(levels)), levels)
         return np.where(noise > 0, noise, 1.0)
 
-    def _tabulate_noise_gains(self) -> ParamValues:
-        """Return how a state that has a stand-in moves with each entry of the point that has process noise.
+    def _tabulate_walks(self) -> dict[str, ParamValues]:
+        """Return the standard deviation of each coordinate's step by element, and of each parameter's by stage."""
+        model = self.problem.model
+        coordinates = zip(model.dae.coordinates, self._steps.tolist(), strict=False)
+        walks = {(name, k): step for name, steps in coordinates for k, step in enumerate(steps)}
+        for parameter, stages, steps in zip(model.parameters, self.stages, self._stage_steps.tolist(), strict=True):
+            least = _SLACK * (parameter.std or 1.0)  # One that only moves by itself needs a finite weight too.
+            walks |= {(parameter.name, stage): max(steps[stage], least) for stage in range(1, stages[-1] + 1)}
+        return {"walk": walks}
 
-        These derivatives are taken at the guess, at the start of each element.
+    def _tabulate_noise_gains(self) -> ParamValues:
+        """Return how each state moves with each entry of the point that has process noise.
+
+        These derivatives are taken at the guess, at the start of each element. An event's jump is too large for a
+        tangent, so it gets the secant.
         """
         model = self.problem.model
+        dae = model.dae
+        guess = self.guess
         starts = slice(0, -1, POINTS)
-        gains = model.state_gains(
-            self.guess.y[starts], self.guess.controls, model.get_parameters(self.guess.points[starts])
-        )
+        before = guess.y[starts]
+        gains = model.state_gains(before, guess.controls, model.get_parameters(guess.points[starts]))
+        gains |= {(state, state): np.ones(len(before)) for state in dae.states if state not in dae.stand_ins}
+        for k in np.flatnonzero(guess.jumps.any(axis=1)):
+            i = np.abs(guess.jumps[k]).argmax()
+            changes = (guess.begins[k] - before[k]) / np.where(model.positive_variables, before[k], 1)
+            for j, state in enumerate(dae.states):
+                if (key := (state, dae.coordinates[i])) in gains:
+                    gains[key][k] = changes[j] / guess.jumps[k, i]
         noisy = {name for name, std in zip(model.point_names, model.process_noise_std, strict=True) if std}
         return {
             (state, entry, k): gain
@@ -211,7 +284,7 @@ class DiscretisedProblem:
         means = self.mesh.weigh_periods(readings.start, readings.end)
         early = readings.start < self.mesh.edges[0]
         level = (means @ self.guess.predicted)[np.arange(len(sensor)), sensor] + early * self.start["begun"][sensor, 0]
-        std = model.reading_std(readings, level) * self.noise_inflation
+        std = self.problem.reading_std(readings, level)
         on_nodes = means * (self._typical_noise[sensor] / std)[:, None]
         weights = sparse.hstack([sparse.csr_array((early / std)[:, None]), on_nodes]).tocoo()
         targets = readings.value / std

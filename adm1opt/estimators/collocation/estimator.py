@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from adm1opt.arguments import setting
 from adm1opt.digester.setup import with_guess_from
 from adm1opt.errors import InputError, SolverError
-from adm1opt.estimators.base import Estimator, check_duration
+from adm1opt.estimators.base import Estimator, attach_attempt, check_duration
 from adm1opt.estimators.collocation.discretised import DiscretisedProblem
 from adm1opt.estimators.collocation.transcription import Transcription
 from adm1opt.inference.estimate import Estimate
@@ -18,7 +18,7 @@ from adm1opt.inference.mesh import Mesh
 from adm1opt.inference.problem import Problem
 from adm1opt.inference.rts import smooth
 from adm1opt.logs.log import Log
-from adm1opt.nlp.ipopt import Options, check_options, find_executable, make_solver, solve_with_rescue
+from adm1opt.nlp.ipopt import Options, check_options, find_executable, make_solver, read_profile, solve_with_rescue
 from adm1opt.nlp.program import update_substituted
 from adm1opt.plant.plant import Plant
 from adm1opt.runtime import single_threaded
@@ -48,8 +48,8 @@ class Collocation(Estimator):
         element: the longest finite element, such as "12h". Elements are shorter where the feed changes.
         solver: the name or path of an `ipopt` or `pounce` executable, to use in place of the built-in IPOPT.
         options: IPOPT options, which are laid over the shipped profiles.
-        limit, max_misfit, initialiser, progress: as for every `Estimator`. A fit also fails if it misses a single
-            reading by twice `max_misfit`.
+        limit, max_misfit, initialiser, progress: as for every `Estimator`. A fit also fails if it misses one of
+            a laboratory's values by twice `max_misfit`.
 
     Raises:
         InputError: if a setting is out of its range, or the solver is not found.
@@ -128,7 +128,8 @@ class Collocation(Estimator):
 def discretise(problem: Problem, longest: float) -> DiscretisedProblem:
     """Put a problem that has a guess on the mesh that suits it, with elements of up to `longest` days."""
     assert problem.guess
-    mesh = Mesh.from_schedule(problem.steps, longest, problem.guess.points[:, problem.model.logarithmic])
+    logs = problem.guess.points[:, problem.model.logarithmic]
+    mesh = Mesh.from_schedule(problem.steps, longest, logs, [event.onset for event in problem.noise.events])
     if len(mesh) > MAX_ELEMENTS:
         raise InputError(
             f"{problem.source}: needs {len(mesh):,} elements to follow its feed; one estimate takes at most "
@@ -160,18 +161,23 @@ class CollocationModel:
         """
         settings = self.settings
         problem = self.transcription.discretised.problem
-        with single_threaded():
+        with single_threaded(), attach_attempt(problem, settings.limit):
             statistics = self._optimise()
             trajectory = self.transcription.get_trajectory()
             _, uncertainty = smooth(problem, trajectory, partial(settings.progress, "working out the uncertainty"))
-        return settings._make_estimate(problem, trajectory, uncertainty, statistics, once=2 * settings.max_misfit)
+            return settings._make_estimate(problem, trajectory, uncertainty, statistics, once=2 * settings.max_misfit)
 
     def _optimise(self) -> dict[str, Any]:
         started = time.perf_counter()
         transcription = self.transcription
         self.settings.progress("solving with IPOPT", None)
-        solver = make_solver(self.pyomo, self.settings.solver, transcription.definitions)
-        outcomes = solve_with_rescue(solver, "warm", self.settings.options or {})
+        options = self.settings.options or {}
+        get_solver = partial(make_solver, self.pyomo, self.settings.solver, transcription.definitions)
+        outcomes = solve_with_rescue(get_solver(), "warm", options)
+        if not outcomes[-1].converged and transcription.model.noise_policy.causes:
+            # Where anything may be upset, readings leave much open, and Newton's steps can lead far from any solution.
+            with transcription.hold_near_start():
+                outcomes.append(get_solver().solve({**read_profile("warm"), **options}))
         if not outcomes[-1].converged:
             raise SolverError(
                 f"{transcription.discretised.problem.source}: IPOPT found no estimate ({outcomes[-1].status}).\n"
@@ -180,7 +186,7 @@ class CollocationModel:
         update_substituted(transcription.definitions)
         return {
             "status": outcomes[-1].status,
-            "profile": "warm" if len(outcomes) == 1 else "rescue",
+            "profile": ("warm", "rescue", "held")[len(outcomes) - 1],
             "iterations": sum(outcome.iterations for outcome in outcomes),
             "objective": self.pyomo.objective(),
             "elements": len(transcription.discretised.mesh),

@@ -5,6 +5,8 @@ This is the simultaneous approach of Biegler (2010, Nonlinear Programming, chapt
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,8 @@ from adm1opt.inference.model import Parameters
 from adm1opt.integrate.integrator import Inputs, Variables
 from adm1opt.nlp.components import add_elements, add_equations, add_variables, find_element, select_entries
 from adm1opt.nlp.program import update_substituted
+
+_HOLD_STD = 0.3  # Of a logarithm, or as a share of a variable's scale.
 
 
 class Transcription:
@@ -50,6 +54,7 @@ class Transcription:
         self._add_balances(m)
         self._add_readings(m)
         self._add_prior(m)
+        self._add_hold(m)
         m.objective = pyo.Objective(expr=sum(0.5 * term**2 for term in self.squares))
         self._places = self._place_variables(m)
         self.load(discretised)
@@ -70,6 +75,17 @@ class Transcription:
             for variable, value in zip(variables, discretised.start[name][places].tolist(), strict=True):
                 if not variable.fixed:
                     variable.set_value(value, skip_validation=True)
+
+    @contextmanager
+    def hold_near_start(self) -> Iterator[None]:
+        """Add a proximal term to the objective for a while. It holds the DAE's variables near their present values."""
+        objective = self.pyomo.objective
+        plain = objective.expr
+        objective.expr = plain + sum(0.5 * ((v - v.value) / _HOLD_STD) ** 2 for v in self.pyomo.v.values())
+        try:
+            yield
+        finally:
+            objective.expr = plain
 
     def get_node_values(self) -> tuple[Variables, Inputs, Parameters]:
         """Return the present values of the DAE's variables, of its inputs and of the parameters, at each node."""
@@ -96,9 +112,7 @@ class Transcription:
         return Trajectory(points, errors, undo_log(outputs[1:], model.positive_outputs))
 
     def _get_theta(self) -> Float[Array, "elements parameters"]:
-        theta = self._get_values("theta").T
-        drifts = [parameter.drift for parameter in self.model.parameters]
-        return np.where(drifts, theta, theta[0])[self.discretised.stages]
+        return np.take_along_axis(self._get_values("theta"), self.discretised.stages, axis=1).T
 
     def _get_values(self, name: str) -> Float[Array, "first second"]:
         variables, places = self._places[name]
@@ -124,17 +138,25 @@ class Transcription:
 
     def _add_parameters(self, m: Any) -> None:
         """Add `theta`, each parameter as a point has it. One that drifts has a value for each stage."""
+        model = self.model
         stages = self.discretised.stages.tolist()
-        m.theta = pyo.Var(self.model.parameter_names, range(stages[-1] + 1), dense=False)
-        m.parameter = pyo.Expression(self.model.parameter_names, m.elements)
-        for parameter in self.model.parameters:
-            thetas = [m.theta[parameter.name, stage] for stage in range(stages[-1] + 1 if parameter.drift else 1)]
-            for stage in range(1, len(thetas)):
-                std = m.walk[parameter.name] * pyo.sqrt(m.stage_days[stage])
-                self.squares.append((thetas[stage] - thetas[stage - 1]) / std)
-            physical = [pyo.exp(theta) for theta in thetas] if parameter.positive else thetas
-            for k, stage in enumerate(stages):
-                m.parameter[parameter.name, k] = physical[stage if parameter.drift else 0]
+        m.theta = pyo.Var(model.parameter_names, m.elements, dense=False)
+        m.parameter = pyo.Expression(model.parameter_names, m.elements)
+        thetas = [
+            [m.theta[name, stage] for stage in row] for name, row in zip(model.parameter_names, stages, strict=True)
+        ]
+        for k in m.elements:
+            before = [row[k - 1] for row in thetas]
+            moved = model.advance_parameters(before, (m.width[k - 1] + m.width[k]) / 2) if k else {}
+            for i, parameter in enumerate(model.parameters):
+                theta = thetas[i][k]
+                if k and theta is before[i]:
+                    m.parameter[parameter.name, k] = m.parameter[parameter.name, k - 1].expr
+                    continue
+                m.parameter[parameter.name, k] = pyo.exp(theta) if parameter.positive else theta
+                if k:
+                    theta.setlb(parameter.least)
+                    self.squares.append((theta - moved.get(i, before[i])) / m.walk[parameter.name, stages[i][k]])
 
     def _add_controls(self, m: Any) -> None:
         """Add each element's true controls, which are the reported ones times their lognormal errors."""
@@ -178,14 +200,14 @@ class Transcription:
         As in the filter, the random walk moves the point. A state that has a stand-in follows to first order.
         """
         dae = self.model.dae
-        stages = self.discretised.stages.tolist()
-        steps = {(name, k): pyo.sqrt(m.width[k]) * m.walk[name] * noise for (name, k), noise in m.noise.items()}
-        jumps = {(name, k): step for (name, k), step in steps.items() if name in dae.states}
+        stages = dict(zip(self.model.parameter_names, self.discretised.stages.tolist(), strict=True))
+        steps = {(name, k): m.walk[name, k] * noise for (name, k), noise in m.noise.items()}
+        jumps: dict[tuple[str, int], Scalar] = {}
         for (state, entry, k), gain in m.noise_gain.items():
             if entry in dae.coordinates:
                 step = steps[entry, k]
-            elif k and stages[k] != stages[k - 1]:
-                step = m.theta[entry, stages[k]] - m.theta[entry, stages[k - 1]]
+            elif k and stages[entry][k] != stages[entry][k - 1]:
+                step = m.theta[entry, stages[entry][k]] - m.theta[entry, stages[entry][k - 1]]
             else:
                 continue
             jumps[state, k] = jumps.get((state, k), 0) + gain * step
@@ -206,7 +228,7 @@ class Transcription:
             m.residual[i] = LinearExpression(terms) - m.target[i]
         for (name, t), scaled in m.shown.items():
             level = sensors[name].read(
-                select_entries(m.output, sensors[name].outputs, t), self._get_parameters(find_element(t))
+                select_entries(m.output, [sensors[name].output], t), self._get_parameters(find_element(t))
             )
             m.sensing[name, t] = scaled - level / m.unit[name] == 0
         self.squares += m.residual.values()
@@ -226,6 +248,11 @@ class Transcription:
             spread = LinearExpression([m.prior_factor[i, j] * m.deviate[j] for j in range(i + 1)])
             m.prior[i] = entry - spread - m.prior_mean[i] == 0
         self.squares += m.deviate.values()
+
+    def _add_hold(self, m: Any) -> None:
+        """Hold some positive coordinates at the last node near their `held` logarithms."""
+        end = m.t.last()
+        self.squares += [(m.v[name, end] + pyo.log(m.scale[name]) - m.held[name]) / _HOLD_STD for name in m.held]
 
     def _get_parameters(self, k: int) -> Values:
         return select_entries(self.pyomo.parameter, self.model.parameter_names, k)

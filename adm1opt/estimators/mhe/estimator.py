@@ -3,8 +3,9 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import partial
 from typing import Any, ClassVar
 
 from adm1opt.archive import Record, Schema
@@ -17,8 +18,10 @@ from adm1opt.estimators.mhe.horizon import MheState, MovingHorizon, WindowSolver
 from adm1opt.estimators.mhe.window import ArrivalCost, Window, WindowShape
 from adm1opt.inference.causal import StepReport
 from adm1opt.inference.gaussian_sum import FilterBank
+from adm1opt.inference.initialiser import find_mixture
 from adm1opt.inference.kalman import SigmaPointFilter
 from adm1opt.inference.model import Model
+from adm1opt.inference.noise import USUAL_OUTLIERS
 from adm1opt.inference.problem import Problem
 from adm1opt.inference.system import System
 from adm1opt.inference.unscented import UNSCENTED
@@ -44,7 +47,7 @@ class MHE(OnlineEstimator):
         every: the time between solves. By default it is an hour or, with bounds or constraints, every row.
         bounds: (low, high) for states, outputs and parameters by name, each in its own unit. None is an open side.
         constraints: a function that is called once with the Pyomo model, and adds to it.
-        robust: whether readings that are far from their prediction count less, or not at all.
+        robust: whether outliers are allowed for, even in a model whose noise policy expects none.
         thorough: as for `UKF`.
         max_iterations: of IPOPT, in a solve and again in its rescue.
         max_seconds: for a solve and its rescue together. It applies only in a run, so that a log's estimate repeats.
@@ -66,7 +69,7 @@ class MHE(OnlineEstimator):
     bounds: Bounds = setting({}, check_bounds)
     constraints: Callable[[Any], object] | None = setting(None, check_function, runs_code=True)
     robust: bool = setting(True, check_flag)
-    thorough: bool = setting(True, check_flag)
+    thorough: bool = setting(False, check_flag)
     max_iterations: int = setting(60, check_count, least=1)
     max_seconds: float = setting(10.0, check_number, above=0, infinite=True)
     solver: str | None = solver_setting()
@@ -76,7 +79,8 @@ class MHE(OnlineEstimator):
     activity: ClassVar[str] = "moving the horizon"
     records: ClassVar[Schema] = (
         Record("Moving", MheState, "bank window due correction"),
-        Record("Window", Window, "edges steps readings doubts:noise_inflation points errors logs"),
+        Record("MovingWindow", Window, "edges steps readings points errors logs"),
+        Record("Window", lambda **_: None, "edges steps readings doubts points errors logs"),  # It fills again.
         Record("Edge", ArrivalCost, "time belief ends"),
     )
 
@@ -90,7 +94,7 @@ class MHE(OnlineEstimator):
         return super().initialise(problem)
 
     def initial_state(self, problem: Problem) -> tuple[Problem, MheState]:
-        return problem, MheState(FilterBank.from_problem(self._make_filter(problem.model), problem, self.thorough))
+        return problem, MheState(FilterBank.from_problem(problem, self.thorough))
 
     def make_iterator(self, model: Model, system: System, live: bool) -> StepIterator:
         clock = {"max_wall_time": min(self.max_seconds / 2, 1e9)} if live else {}
@@ -99,10 +103,10 @@ class MHE(OnlineEstimator):
         shape = self._make_shape(any(channel.is_amount for channel in system.controls.values()))
         at_every_row = self.every is None and (self.bounds or self.constraints)
         every = 0.0 if at_every_row else parse_days(self.every or _EVERY, "every")
-        return MovingHorizon(self._make_filter(model), self._get_initialiser(system), shape, every, solver)
-
-    def _make_filter(self, model: Model) -> SigmaPointFilter:
-        return SigmaPointFilter(model, UNSCENTED, self.robust, self.robust, adaptive=model.noise_policy.adaptive)
+        if self.robust and not model.noise_policy.outliers:
+            model = replace(model, noise_policy=replace(model.noise_policy, outliers=USUAL_OUTLIERS))
+        kalman = SigmaPointFilter(model, UNSCENTED, self.robust)
+        return MovingHorizon(kalman, partial(find_mixture, self._get_initialiser(system)), shape, every, solver)
 
     def _make_shape(self, has_doses: bool) -> WindowShape:
         horizon = parse_days(self.horizon, "horizon")

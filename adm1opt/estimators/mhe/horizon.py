@@ -13,9 +13,10 @@ from adm1opt.estimators.collocation.bounds import Bounds, add_bounds
 from adm1opt.estimators.collocation.discretised import DiscretisedProblem
 from adm1opt.estimators.collocation.transcription import Transcription
 from adm1opt.estimators.mhe.window import Window, WindowShape
+from adm1opt.inference.bank_report import make_report
 from adm1opt.inference.causal import Solve, StepReport
-from adm1opt.inference.gaussian_sum import BankStep, FilterBank, make_report, run_bank
-from adm1opt.inference.initialiser import Initialiser
+from adm1opt.inference.gaussian import GaussianMixture
+from adm1opt.inference.gaussian_sum import BankStep, FilterBank, run_bank
 from adm1opt.inference.kalman import Incident, SigmaPointFilter
 from adm1opt.inference.layout import Moments, Trajectory, apply_log
 from adm1opt.inference.problem import Problem
@@ -95,7 +96,7 @@ class MovingHorizon:
     """A `StepIterator` that filters a problem, and solves its window `every` so many days."""
 
     kalman: SigmaPointFilter
-    initialiser: Initialiser
+    find_prior: Callable[[Problem, float], GaussianMixture]
     shape: WindowShape
     every: float
     solver: WindowSolver
@@ -104,12 +105,15 @@ class MovingHorizon:
         """The arrival cost takes nothing from the solves, so those that no wanted report rests on are left out."""
         model = problem.model
         rows = set(problem.times[problem.times > state.time].tolist())
-        for done in run_bank(self.kalman, self.initialiser, problem, state.bank):
+        for done in run_bank(self.kalman, problem, state.bank, self.find_prior):
             report = make_report(self.kalman, problem, done)
-            reinitialised = done.bank.initialised_until != state.bank.initialised_until
+            if _identify_leader(done.bank) != _identify_leader(state.bank):
+                # The arrival costs come from another account of the past, so the window has to fill again.
+                state = replace(state, window=None, due=-np.inf, correction=0 * report.moments.mean)
             window = (state.window or Window.from_step(model, done)).advance(model, done, self.shape)
             state = replace(state, bank=done.bank, window=window)
-            update = (done.results[0].update.belief.mean - done.results[0].predicted.mean)[model.layout.point]
+            best = done.outcomes[0].result
+            update = (best.updated.mean - best.predicted.mean)[model.layout.point]
             if (np.abs(update[model.logarithmic]) > _MAX_UPDATE).any():
                 state = replace(state, due=-np.inf)
             if report.time in rows and report.time >= state.due:
@@ -118,17 +122,14 @@ class MovingHorizon:
                     state, report = self._solve_window(problem, state, window, done, report)
             if report.solve is None:
                 report = self._report_unsolved(state, done, report)
-            if reinitialised:  # The arrival costs know nothing of the filters that have just been added.
-                state = replace(state, window=None, due=-np.inf)
             yield state, report
 
     def _solve_window(
         self, problem: Problem, state: MheState, window: Window, done: BankStep, report: StepReport
     ) -> tuple[MheState, StepReport]:
         started = time.perf_counter()
-        assert report.process_noise_std is not None
         with np.errstate(all="ignore"):
-            discretised = window.discretise(problem, report.process_noise_std, self.shape.elements)
+            discretised = window.discretise(problem.replace(learned=report.noise), self.shape.elements)
             outcomes, solution = self.solver.solve(discretised)
         effort = sum(outcome.iterations for outcome in outcomes), time.perf_counter() - started, window.days
         if solution is None:
@@ -147,6 +148,11 @@ class MovingHorizon:
         if state.correction is None:
             return replace(report, moments=self.kalman.get_moments(done.predicted), solve=Solve("predicted"))
         return replace(report, moments=_correct(report.moments, state.correction), solve=Solve("filtered"))
+
+
+def _identify_leader(bank: FilterBank) -> tuple[Any, ...]:
+    """Return what tells the most probable hypothesis from others, and from those of another prior."""
+    return bank.initialised_until, bank.hypotheses[0].label, bank.hypotheses[0].noise.events
 
 
 def _correct(moments: Moments, correction: Float[Array, "reported"]) -> Moments:

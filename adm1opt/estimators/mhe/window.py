@@ -41,10 +41,10 @@ class ArrivalCost:
     @classmethod
     def from_step(cls, model: Model, done: BankStep) -> Self:
         """Take the arrival cost at the start of a filter's step."""
-        step = done.results[0].step
+        step = done.step
         layout = model.layout
         sensors = len(model.instruments)
-        carried = Gaussian.collapse([result.carried for result in done.results], done.weights)
+        carried = Gaussian.collapse([outcome.result.carried for outcome in done.outcomes], done.weights)
         begun = step.readings[step.running[: len(carried.mean) - layout.carried.stop]]
         ends = np.full(sensors, np.nan)
         ends[begun.sensor] = begun.end
@@ -61,8 +61,7 @@ class Window:
 
     Attributes:
         edges: the arrival cost at the start of each element.
-        readings: those that ended within it, and are no spikes.
-        noise_inflation: the factor that the robust loss has put on each one's noise.
+        readings: those that ended within it, and are no outliers.
         points, errors: the best trajectory so far: the last solution, and after it the filter's means.
         logs: the filter's logarithms alone. They place the edges, so that those do not depend on what was solved when.
     """
@@ -70,7 +69,6 @@ class Window:
     edges: tuple[ArrivalCost, ...]
     steps: Schedule
     readings: Readings
-    noise_inflation: Float[Array, "readings"]
     points: Float[Array, "steps+1 point"]
     errors: Float[Array, "steps controls"]
     logs: Float[Array, "steps+1 _"]
@@ -82,7 +80,7 @@ class Window:
         empty = np.zeros((0, len(model.controls)))
         steps = Schedule(model.controls, np.array([arrival.time]), empty, empty, empty.astype(int))
         first = _get_start_point(done)[None, model.layout.point]
-        return cls((arrival,), steps, Readings.merge(), np.zeros(0), first, empty, first[:, model.logarithmic])
+        return cls((arrival,), steps, Readings.merge(), first, empty, first[:, model.logarithmic])
 
     @property
     def days(self) -> float:
@@ -91,7 +89,7 @@ class Window:
 
     def advance(self, model: Model, done: BankStep, shape: WindowShape) -> Self:
         """Add a filter's step, and drop the elements that have passed out of the horizon."""
-        result = done.results[0]
+        result = done.outcomes[0].result
         step = result.step
         old = self.steps
         tables = ((old.values, step.controls), (old.rel_std, step.rel_std), (old.record, step.record))
@@ -99,8 +97,7 @@ class Window:
         points = np.vstack([self.points, _get_start_point(done)[model.layout.point]])
         errors = np.vstack([self.errors, _get_start_point(done)[model.layout.errors]])
         logs = np.vstack([self.logs, points[-1, model.logarithmic]])
-        readings = Readings.merge(self.readings, step.readings[step.due[~result.rejected]])
-        inflation = np.append(self.noise_inflation, result.noise_inflation[~result.rejected])
+        readings = Readings.merge(self.readings, step.due_readings[result.robust.used])
 
         edges = self.edges
         last = int(np.searchsorted(old.edges, edges[-1].time))
@@ -111,10 +108,14 @@ class Window:
         first = int(np.searchsorted(steps.edges, edges[0].time))
         kept = readings.end > edges[0].time
         paths = points[first:], errors[first:], logs[first:]
-        return type(self)(edges, steps.regrid(steps.edges[first:]), readings[kept], inflation[kept], *paths)
+        return type(self)(edges, steps.regrid(steps.edges[first:]), readings[kept], *paths)
 
-    def discretise(self, whole: Problem, process_noise_std: Float[Array, "point"], elements: int) -> DiscretisedProblem:
-        """Return this window of a problem on so many elements. While it has fewer, its longest are halved."""
+    def discretise(self, whole: Problem, elements: int) -> DiscretisedProblem:
+        """Return this window of a problem on so many elements. While it has fewer, its longest are halved.
+
+        Where readings leave a long ridge open, its most probable point may lie at the far end. So the window's end is
+        held near the filter's mean, which changes nothing where the two agree.
+        """
         arrival = self.edges[0]
         cuts = np.array([*(edge.time for edge in self.edges), self.steps.edges[-1]])
         while len(cuts) <= elements:
@@ -127,8 +128,11 @@ class Window:
         mesh = Mesh(grid, np.searchsorted(grid, cuts))
         errors = self.errors[np.searchsorted(self.steps.edges, grid[1:]) - 1]
         guess = Guess.from_path(problem, mesh, interpolate_rows(grid, self.steps.edges, self.points), errors)
-        inflation = self.noise_inflation[kept]
-        return DiscretisedProblem(problem, mesh, guess, arrival.belief, process_noise_std, inflation, uniform=True)
+        dae = whole.model.dae
+        held = dict(
+            zip((name for name in dae.coordinates if name in dae.positive), self.logs[-1].tolist(), strict=False)
+        )
+        return DiscretisedProblem(problem, mesh, guess, arrival.belief, uniform=True, held=held)
 
     def with_solution(self, grid: Float[Array, "grid"], solution: Trajectory) -> Self:
         """Return this window with a solution, which is over `grid`, as its best trajectory."""
@@ -137,6 +141,5 @@ class Window:
 
 
 def _get_start_point(done: BankStep) -> Float[Array, "carried"]:
-    """Start IPOPT from the linearisation point: the mean of a wide prior can be physically impossible."""
-    state = done.results[0].state
-    return (state.linearisation or state.belief).mean
+    """Return the mean of the most probable hypothesis. That of a mixture can be physically impossible."""
+    return done.outcomes[0].result.state.belief.mean

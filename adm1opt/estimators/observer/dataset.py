@@ -5,7 +5,7 @@ always give the same weights, so the order of the random draws must not change.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,7 +15,8 @@ from numpy.random import Generator
 from adm1opt.adm1da.quantities import QUANTITIES
 from adm1opt.arrays import Array, Bool, Float, Int
 from adm1opt.dae.data import GAP_REL_STD, Readings
-from adm1opt.digester.unknowns import CAUSAL_NOISE_SCALE, TRACE, build_estimation_model
+from adm1opt.digester.trust import Trust, list_trusts
+from adm1opt.digester.unknowns import TRACE, ModelBuilder, build_estimation_model
 from adm1opt.errors import SolverError
 from adm1opt.estimators.observer.features import (
     INTERVAL,
@@ -24,6 +25,8 @@ from adm1opt.estimators.observer.features import (
     compute_targets,
     spin_up_nominal,
 )
+from adm1opt.inference.jumps import get_cause_priors
+from adm1opt.inference.layout import apply_log, undo_log
 from adm1opt.inference.model import Model, Parameters
 from adm1opt.integrate.integrator import Variables, get_rtol
 from adm1opt.plant.plant import Plant
@@ -42,6 +45,7 @@ _USUAL_CADENCES = 0.6  # all sensors are read hourly or, for wet chemistry, dail
 _SLOW_ROWS = 0.15  # the log's rows are up to a day apart, which limits every sensor;
 _SWINGING_RATION = 0.2  # the ration changes from day to day;
 _DAILY_DOSES = 0.7  # a feed that is logged as an amount comes once a day;
+_UPSETS = 0.3  # something may go wrong, as often as the model expects;
 _HOURLY_FEED = 0.8  # the feed is reported hourly, and not once in an interval.
 
 
@@ -65,20 +69,20 @@ class TrajectorySampler:
     model: Model
 
     @classmethod
-    def from_plant(cls, plant: Plant) -> Self:
+    def from_plant(cls, plant: Plant, build_model: ModelBuilder = build_estimation_model) -> Self:
         """Make a plant's sampler.
 
         The prior of a sensor's offset depends on the level of its readings. Training has no log, so that level is taken
         from the nominal digester under the usual feed.
         """
         plant = plant.updated(prior=None)
-        model = build_nominal_model(build_estimation_model(plant, Readings.merge()))
+        model = build_nominal_model(build_model(plant, Readings.merge()))
         flows = usual_flows(plant)[None]
         y = spin_up_nominal(plant, model, flows)
         _, levels = compute_targets(model, y, model.inputs(flows, model.nominal), model.nominal[None])
         day = np.zeros(1)
         readings = Readings.merge(*(Readings.of(j, day, day, level) for j, level in enumerate(levels.T)))
-        return cls(plant, build_estimation_model(plant, readings, CAUSAL_NOISE_SCALE))
+        return cls(plant, build_model(plant, readings))
 
     def draw_batch(self, rng: Generator, long: bool = False) -> TrajectoryBatch:
         """Draw and simulate a batch. A `long` one has a third of the series, for three times as long."""
@@ -87,13 +91,15 @@ class TrajectorySampler:
         hours[0] = rng.integers(1, 16)
         edges = np.append(0, np.cumsum(hours)) / 24
         per_mode = _SERIES_PER_MODE // 3 + 1 if long else _SERIES_PER_MODE
-        plans, parameters, y, modes = self._draw_digesters(edges, per_mode, rng)
+        plans, parameters, y, noise, modes = self._draw_digesters(edges, per_mode, rng)
         true, logged = self._draw_flows(plans, edges, rng)
-        truth, readings = _simulate(self.model, y, true, parameters, edges)
+        truth, readings = _simulate(
+            self.model, y, true, _draw_courses(self.model, parameters, noise, edges, rng), edges
+        )
 
         model = self._nominal_model
         y = spin_up_nominal(self.plant, model, np.diff(edges.clip(max=1)) @ logged)
-        nominal, nominal_readings = _simulate(model, y, logged, np.tile(model.nominal, (len(y), 1)), edges)
+        nominal, nominal_readings = _simulate(model, y, logged, np.tile(model.nominal, (len(y), len(edges), 1)), edges)
 
         clock = np.broadcast_to(np.column_stack([np.diff(edges), edges[1:]]), (len(y), length, 2))
         features = Features(clock, logged, nominal, readings, nominal_readings, np.ones(readings.shape))
@@ -119,15 +125,17 @@ class TrajectorySampler:
         return exact._replace(readings=exact.readings + std * rng.normal(size=counts.shape), counts=counts)
 
     @cached_property
-    def _scenario_sampler(self) -> ScenarioSampler:
-        return ScenarioSampler(self.plant, self.model, TRACE, "history")
+    def _scenario_samplers(self) -> list[tuple[ScenarioSampler, Trust]]:
+        """A sampler for each answer to how far the plant file is right."""
+        draws = ((partial(trust.draw_parameters, self.model), trust) for trust in list_trusts(self.plant, self.model))
+        return [(ScenarioSampler(self.plant, self.model, TRACE, "history", draw_parameters=d), t) for d, t in draws]
 
     @cached_property
     def _nominal_model(self) -> Model:
         return build_nominal_model(self.model)
 
     def _draw_digesters(self, edges: _Edges, per_mode: int, rng: Generator) -> list[Shaped[Array, "series ..."]]:
-        """Return the feed plans, parameters, first variables and modes of some living digesters.
+        """Return the feed plans, parameters, first variables, random walks and modes of some living digesters.
 
         For each mode, they are one that is taken at random, and the candidates that fit the mode best.
         """
@@ -137,10 +145,14 @@ class TrajectorySampler:
             mode = MODES[name]
             days = edges[-1] * rng.uniform(0.7, 1.3)
             history = HISTORIES[rng.integers(len(HISTORIES))]
-            drawn = self._scenario_sampler.draw(mode, history, days, _CANDIDATES, rng, inherited=rng.random() < 1 / 3)
+            sampler, trust = self._scenario_samplers[rng.integers(len(self._scenario_samplers))]
+            noise = trust.noise_scale * self.model.process_noise_std
+            drawn = sampler.draw(mode, history, days, _CANDIDATES, rng, inherited=rng.random() < 1 / 3)
             living = np.flatnonzero(np.isfinite(drawn.distance))
             chosen = [*living[:1], *sorted(living[1:], key=drawn.distance.item)][:per_mode]
-            found += [(drawn.scenarios[i].flows_at(middles), drawn.parameters[i], drawn.y[i], name) for i in chosen]
+            found += [
+                (drawn.scenarios[i].flows_at(middles), drawn.parameters[i], drawn.y[i], noise, name) for i in chosen
+            ]
         if not found:
             raise SolverError(
                 f"{self.plant.source}: every drawn run sours the digester; give its feeds a lower `usual`"
@@ -173,15 +185,36 @@ def _draw_flags(chance: float, series: int, rng: Generator) -> Bool[Array, "seri
     return rng.random((series, 1, 1)) < chance
 
 
+def _draw_courses(
+    model: Model, first: Parameters, noise: Float[Array, "series point"], edges: _Edges, rng: Generator
+) -> Float[Array, "series edges parameters"]:
+    """Return the parameters at each edge, after their random walks and, in some series, the upsets of the model."""
+    rows = model.layout.parameters
+    widths = np.diff(edges)[:, None]
+    steps = noise[:, None] * np.sqrt(widths) * rng.normal(size=(len(noise), len(widths), noise.shape[1]))
+    priors = get_cause_priors(model)
+    shape = (*steps.shape[:2], len(priors.sizes))
+    jumps = rng.random(shape) < np.exp(priors.log_rates) * widths * _draw_flags(_UPSETS, len(noise), rng)
+    sizes = priors.sizes * rng.normal(size=shape)
+    steps[..., model.cause_entries] += jumps * np.where(priors.signs, priors.signs * np.abs(sizes), sizes)
+    courses = [apply_log(first, model.logarithmic[rows])]
+    for width, step in zip(widths[:, 0].tolist(), steps[..., rows].swapaxes(0, 1), strict=True):
+        theta = courses[-1] + step
+        for i, column in model.advance_parameters(theta.T.copy(), width).items():
+            theta[:, i] = column
+        courses.append(theta)
+    return undo_log(np.stack(courses, axis=1), model.logarithmic[rows])
+
+
 def _simulate(
-    model: Model, y: Variables, flows: _Flows, parameters: Parameters, edges: _Edges
+    model: Model, y: Variables, flows: _Flows, parameters: Float[Array, "series edges parameters"], edges: _Edges
 ) -> tuple[Float[Array, "series intervals targets"], Float[Array, "series intervals sensors"]]:
     """Return the targets at each interval's end, and the mean of the exact readings at its two ends."""
-    inputs = model.inputs(flows, parameters[:, None])
+    inputs = model.inputs(flows, parameters[:, 1:])
     path = model.integrator.integrate(y, inputs, np.diff(edges), get_rtol("estimation"), max_attempts=300)
     path = np.concatenate(np.hstack([y[:, None], path]))
     inputs = np.concatenate(np.hstack([inputs[:, :1], inputs]))
-    targets, readings = compute_targets(model, path, inputs, np.repeat(parameters, len(edges), axis=0))
+    targets, readings = compute_targets(model, path, inputs, np.concatenate(parameters))
     targets = targets.reshape(len(y), len(edges), -1).astype(np.float32)
     readings = readings.reshape(len(y), len(edges), -1).astype(np.float32)
     return targets[:, 1:], (readings[:, 1:] + readings[:, :-1]) / 2

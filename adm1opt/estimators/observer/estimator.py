@@ -13,8 +13,10 @@ from filelock import FileLock
 
 from adm1opt.archive import Archive, Record, Schema
 from adm1opt.arguments import check_count, check_function, check_type, setting
-from adm1opt.digester.setup import LEAD
+from adm1opt.digester.migration import is_released_layout
+from adm1opt.digester.setup import LEAD, build_problem
 from adm1opt.digester.system import DigesterSystem, get_plant
+from adm1opt.digester.unknowns import ModelBuilder, build_estimation_model, build_plain_model
 from adm1opt.errors import InputError
 from adm1opt.estimators.base import OnlineEstimator
 from adm1opt.estimators.devices import check_device, single_threaded_torch
@@ -38,7 +40,7 @@ from adm1opt.plant.pressure import pressure_bar
 
 STEPS = 22_000
 TUNING_STEPS = 300
-_RECIPE = "1"  # The version of the training. It is part of the cache's key.
+_RECIPE = "2"  # The version of the training. It is part of the cache's key.
 _FILE = Archive("observer", 2)
 _SCHEMA = (
     Record(
@@ -68,8 +70,8 @@ def _print_to_stderr(text: str) -> None:
 class Observer(OnlineEstimator):
     """Estimates states and parameters causally, with a recurrent network that was trained on twins of the plant.
 
-    It searches no past, so it starts at once and no step is slow. It works only for plants, and it takes no prior. The
-    design is our own: see `docs/observer.md`.
+    It needs no initialiser, so it starts at once and no step is slow. It works only for plants, and it takes no prior.
+    The design is our own: see `docs/observer.md`.
 
     Attributes:
         network: the trained network, which `train`, `tune` and `load` set. Without one, the plant's is taken from the
@@ -97,10 +99,17 @@ class Observer(OnlineEstimator):
     records: ClassVar[Schema] = (
         *_SCHEMA,
         Record(
-            "Watch",
+            "Observing",
             ObserverState,
+            "network time nominal y_guess cells interval_start amounts sums suspect misfit provisional",
+        ),
+        Record(
+            "Watch",
+            lambda gate, restlessness, **rest: ObserverState(
+                suspect=gate.in_a_row > 0, misfit=restlessness.misfit, **rest
+            ),
             "learned:network time ideal:nominal near:y_guess cells since:interval_start fed:amounts sums gate "
-            "restlessness:monitor provisional",
+            "restlessness provisional",
         ),
     )
 
@@ -114,7 +123,7 @@ class Observer(OnlineEstimator):
 
         Args:
             plant: the plant. Its `usual` flows set the range of the loads.
-            steps: the number of gradient steps. The default takes about a quarter of an hour.
+            steps: the number of gradient steps. The default takes about twenty minutes.
             seed: draws the twins and the first weights. On one machine, it gives the same network each time.
             device: torch's, such as "cuda".
 
@@ -122,7 +131,7 @@ class Observer(OnlineEstimator):
             This observer with the new network.
 
         Raises:
-            InputError: if an argument is wrong, or the plant has no sensors, a logged condition or a sensor's `wander`.
+            InputError: if an argument is wrong, or the plant has no sensors or a logged condition.
             SolverError: if every twin sours, or the training diverges.
         """
         trainer = _make_trainer(plant, steps, seed, device)
@@ -146,9 +155,10 @@ class Observer(OnlineEstimator):
         """
         check_tunable(check_type(log, "log, which plant.read_log gives,", Log))
         plant = self.network.match_pressure(plant) if self.network else plant
-        trainer = _make_trainer(plant, steps, seed, device)
+        trainer = _make_trainer(plant, steps, seed, device, self.build_model)
         network = self._get_network(plant, trainer.sampler.model)
-        fit = PINN(seed=seed, device=device, progress=self.progress).estimate(plant, log)
+        problem = build_problem(plant, log, build_model=self.build_model)
+        fit = PINN(seed=seed, device=device, progress=self.progress).solve(problem)
         with single_threaded_torch():
             return replace(self, network=trainer.tune(network, log, fit, steps, partial(self.progress, "tuning")))
 
@@ -207,6 +217,11 @@ class Observer(OnlineEstimator):
     def _summarise(self, problem: Problem, last: ObserverState, reports: Sequence[StepReport]) -> dict[str, Any]:
         return {"status": "observed", "steps": len(reports), "outside": sum(bool(r.outside) for r in reports)}
 
+    @property
+    def build_model(self) -> ModelBuilder:
+        """What builds the model in whose terms the network was trained."""
+        return build_plain_model if self.network and is_released_layout(self.network.names) else build_estimation_model
+
     def _get_network(self, plant: Plant, model: Model) -> TrainedObserver:
         """Return this observer's network or else the cached one, after checking that it suits a plant and its model."""
         _check_supported(plant)
@@ -236,18 +251,20 @@ class Observer(OnlineEstimator):
             return trained
 
 
-def _make_trainer(plant: Plant, steps: int, seed: int, device: str) -> ObserverTrainer:
+def _make_trainer(
+    plant: Plant, steps: int, seed: int, device: str, build_model: ModelBuilder = build_estimation_model
+) -> ObserverTrainer:
     """Check the arguments of `train` or `tune`, and make their trainer."""
     check_count(steps, "steps", 1)
     seed = check_count(seed, "seed")
     _check_supported(check_type(plant, "plant", Plant))
     check_device(device, "device", torch.float32)
-    return ObserverTrainer(TrajectorySampler.from_plant(plant), seed, device)
+    return ObserverTrainer(TrajectorySampler.from_plant(plant, build_model), seed, device)
 
 
 def _check_supported(plant: Plant) -> None:
     """Raise `InputError` for a plant that the training twins cannot stand for."""
     if not plant.sensors:
         raise InputError(f"{plant.source}: has no sensors for an observer to read")
-    if extras := [*plant.conditions, *(f"{name}.wander" for name, sensor in plant.sensors.items() if sensor.wander)]:
+    if extras := list(plant.conditions):
         raise InputError(f"{plant.source}: the observer's twins have no {extras[0]}; remove it, or use another method")

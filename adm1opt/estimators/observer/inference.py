@@ -20,14 +20,13 @@ from adm1opt.estimators.observer.features import (
     spin_up_nominal,
 )
 from adm1opt.estimators.observer.network import LSTM_CELLS, ObserverNetwork, TrainedObserver
-from adm1opt.inference.adaptive_noise import InnovationMonitor
 from adm1opt.inference.causal import StepReport
 from adm1opt.inference.initialiser import CAUSAL_DAYS
 from adm1opt.inference.kalman import Incident, make_failure, spike_incident
 from adm1opt.inference.layout import Moments, undo_log
 from adm1opt.inference.model import Model
 from adm1opt.inference.problem import Problem, Step
-from adm1opt.inference.robust import InnovationGate
+from adm1opt.inference.robust import is_lost, judge_outliers, update_misfit
 from adm1opt.inference.unscented import propagate
 from adm1opt.plant.plant import Plant
 from adm1opt.plant.pressure import pressure_bar, pressure_inputs
@@ -49,6 +48,8 @@ class ObserverState:
         interval_start: the day on which that one ended and the present one began.
         amounts: each feed's m³ since then.
         sums: since then, each instrument's sum of readings, its sum of nominal readings, and their count.
+        suspect: whether each instrument's last reading looked like an outlier.
+        misfit: each instrument's moving average of its squared normalised innovations.
         provisional: whether the nominal digester was started before a whole day's feed was known.
     """
 
@@ -60,8 +61,8 @@ class ObserverState:
     interval_start: float
     amounts: Float[Array, "feeds"]
     sums: Float[Array, "3 instruments"]
-    gate: InnovationGate
-    monitor: InnovationMonitor
+    suspect: Bool[Array, "instruments"]
+    misfit: Float[Array, "instruments"]
     provisional: bool
 
     @classmethod
@@ -85,8 +86,8 @@ class ObserverState:
             interval_start=problem.start,
             amounts=np.zeros(len(plant.feeds)),
             sums=np.zeros((3, instruments)),
-            gate=InnovationGate.initial(problem.used[:0], instruments),
-            monitor=InnovationMonitor.initial(instruments, problem.start),
+            suspect=np.ones(instruments, bool),  # A first reading has only the training to be held against.
+            misfit=np.zeros(instruments),
             provisional=provisional,
         )
 
@@ -155,12 +156,16 @@ class ObserverRunner:
         # An average differs from the value at its end as it does in the nominal digester.
         predicted += nominal_readings - row[layout.predictions][due.sensor]
         sigmas = (due.value - predicted) / predicted_std
-        gate, rejected, _ = state.gate.update(step.end, due.sensor, sigmas, robust=True)
+        # A jump is likelier than two outliers, whether they come together or in a row.
+        is_far = judge_outliers(sigmas, model.outlier_chances[due.sensor])[0] > 0
+        rejected = is_far & ~state.suspect[due.sensor] & (is_far.sum() == 1)
         used = ~rejected
-        monitor, _ = state.monitor.update(step.end, due.sensor[used], sigmas[used], 1)
+        suspect = state.suspect.copy()
+        suspect[due.sensor] = is_far
         sums = state.sums.copy()
         np.add.at(sums.T, due.sensor[used], np.column_stack([due.value, nominal_readings, np.ones(len(due))])[used])
-        state = replace(state, sums=sums, gate=gate, monitor=monitor)
+        misfit = update_misfit(state.misfit, due.sensor, sigmas**2, ~is_far)
+        state = replace(state, sums=sums, suspect=suspect, misfit=misfit)
 
         features = self._make_features(state, nominal)
         mean, std, cells = self._evaluate(state, features)
@@ -171,6 +176,9 @@ class ObserverRunner:
             *(Incident(step.end, "outside", f"{name} is beyond what the observer was trained on") for name in outside),
             *(self._describe_start(state) if step.start < 0 else ()),
         ]
+        # An unlogged load is nearly always nothing, however wide its rare values make its spread. So is a trend.
+        stated = [np.inf if p.listed or p.positive else p.std for p in model.parameters]
+        std[layout.parameters] = np.minimum(std[layout.parameters], stated)
         # The feeds' errors are not estimated, and keep their stated spread.
         moments = Moments(
             np.insert(mean, layout.errors.start, 0 * step.rel_std),
@@ -185,8 +193,8 @@ class ObserverRunner:
             (predicted, predicted_std),
             used,
             float(sigmas[used] @ sigmas[used]),
-            monitor.lost,
-            model.process_noise_std,
+            is_lost(state.misfit),
+            None,
             incidents,
             outside=bool(outside),
         )

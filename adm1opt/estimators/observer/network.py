@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from adm1opt.arrays import Array, Float
+from adm1opt.digester.migration import is_released_layout
 from adm1opt.errors import InputError
 from adm1opt.estimators.observer.features import Scales
 from adm1opt.inference.model import Model
@@ -98,7 +99,7 @@ class TrainedObserver:
 
     def check_plant(self, plant: Plant) -> None:
         """Raise `InputError` unless this is the plant that it was trained for."""
-        given = plant_fingerprint(plant)
+        given = plant_fingerprint(plant.without_default_doubts() if is_released_layout(self.names) else plant)
         if changed := [key for key in {**self.fingerprint, **given} if self.fingerprint.get(key) != given.get(key)]:
             raise InputError(
                 f"{plant.source}: the observer was trained for a plant with other {changed[0]}; train another"
@@ -157,6 +158,10 @@ def plant_fingerprint(plant: Plant) -> dict[str, str]:
             sorted((_rename_owner(name, positions), std) for name, std in plant.estimate.std.items()),
         ],
     }
+    adjusted = [[feed.nitrogen, feed.speed] for feed in feeds]
+    lasting = [[sensor.wander, sensor.memory] for sensor in plant.sensors.values() if sensor.wander]
+    parts |= {"adjustments of feeds": adjusted} if any(pair != [1, 0] for pair in adjusted) else {}
+    parts |= {"lasting errors": lasting} if lasting else {}
     return {key: repr(part) for key, part in parts.items()}
 
 

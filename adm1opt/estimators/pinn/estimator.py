@@ -1,7 +1,7 @@
 """The physics-informed smoother, as users set it up, and the fit that it gives."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from datetime import timedelta
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Self, cast
@@ -16,27 +16,22 @@ from adm1opt.digester.system import get_plant
 from adm1opt.errors import InputError, SolverError
 from adm1opt.estimators.base import Estimator, check_duration
 from adm1opt.estimators.devices import check_device, single_threaded_torch
-from adm1opt.estimators.pinn.storage import open_fit, write_fit
+from adm1opt.estimators.pinn.storage import StoredFit, open_fit, write_fit
 from adm1opt.estimators.pinn.window_fit import TrainingOptions, WindowFit
-from adm1opt.estimators.pinn.windows import WindowResult, WindowTrainer, join_windows, set_aside_unused
+from adm1opt.estimators.pinn.windows import WindowResult, WindowTrainer, cut_window, join_windows, set_aside_unused
 from adm1opt.files import StrPath
 from adm1opt.inference.bands import half_width
 from adm1opt.inference.estimate import Estimate
-from adm1opt.inference.gaussian import Gaussian, PriorComponent
-from adm1opt.inference.gaussian_sum import evidence_weights
-from adm1opt.inference.initialiser import with_initial_guess
+from adm1opt.inference.gaussian import GaussianMixture, PriorComponent
+from adm1opt.inference.hindsight import widen_for_rivals, with_hindsight
 from adm1opt.inference.layout import Trajectory, Uncertainty
-from adm1opt.inference.model import Model
 from adm1opt.inference.observation import interpolate_rows
-from adm1opt.inference.problem import Problem
-from adm1opt.inference.robust import find_outliers
+from adm1opt.inference.problem import Hindsight, Problem
 from adm1opt.logs.log import Log
 from adm1opt.plant.plant import Plant
 from adm1opt.schema.units import parse_days
 from adm1opt.times import days_since, parse_time
 
-_MARGIN = 9.0  # Components of the prior count if their log evidence is within this of the best, a weight of about 3%.
-_REGULARISATION_STD = 1.1  # How far the logarithm of a state may be from a component's linearisation.
 # The gain in log density at which training ends, for a first fit and for an update.
 _MIN_GAIN = 0.1
 _MIN_GAIN_UPDATE = 1.0
@@ -115,9 +110,9 @@ class PINN(Estimator):
         Raises:
             InputError: if the file is not a PINN's fit, or is damaged.
         """
-        with open_fit(path) as (settings, problem, fits), single_threaded_torch():
+        with open_fit(path) as (settings, problem, fits, widening), single_threaded_torch():
             results = [WindowResult.from_fit(problem, fit) for fit in fits]
-            return PINNFit.from_windows(cls(**settings, device=device), problem, results)
+            return PINNFit.from_windows(cls(**settings, device=device), problem, results, widening)
 
     def make_trainer(self, problem: Problem, min_gain: float) -> WindowTrainer:
         """Return the trainer of a problem's windows, which stops at a gain in log density."""
@@ -126,30 +121,12 @@ class PINN(Estimator):
         return WindowTrainer(problem, *lengths, options, self.progress)
 
     def _solve(self, problem: Problem) -> "PINNFit":
-        assert problem.mixture
         if not problem.model.instruments:
             raise InputError(f"{problem.source}: a PINN needs at least one instrument")
-        # A few days seldom tell the components apart, so the prior is one Gaussian that covers them all.
-        components = problem.mixture.select_plausible(_MARGIN)
-        priors = [_regularise(problem.model, component) for component in components]
-        prior = Gaussian.collapse(priors, evidence_weights([component.log_evidence for component in components]))
-        if linearisation := problem.mixture.best.beliefs[1]:
-            first = linearisation.mean
-        else:
-            first = cast(Trajectory, with_initial_guess(problem, self.progress).guess).points[0]
-        problem = problem.replace(prior=prior.triangularise())
+        problem = problem.replace(prior=problem.prior.triangularise())
         with single_threaded_torch():
-            results = self.make_trainer(problem, _MIN_GAIN).train_from(problem.start, problem.prior, first)
+            results = self.make_trainer(problem, _MIN_GAIN).train_from(problem.start, problem.prior)
             return PINNFit.from_windows(self, problem, list(results))
-
-
-def _regularise(model: Model, component: PriorComponent) -> Gaussian:
-    """Hold a prior's states near its linearisation, as if by readings. It holds only there, and training would roam."""
-    prior, linearisation = component.beliefs
-    if linearisation is None:
-        return prior
-    logs = np.flatnonzero(model.logarithmic[model.layout.states])
-    return prior.condition(logs, linearisation.mean[logs], np.full(len(logs), _REGULARISATION_STD)).belief
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -159,24 +136,31 @@ class PINNFit(Estimate):
     Attributes:
         settings: the `PINN` that made it.
         results: each window's network, worked out on its grid.
+        widening: a factor on its bands. Only a fit that the first release stored has one.
     """
 
     settings: PINN = field(repr=False)
     results: tuple[WindowResult, ...] = field(repr=False)
+    widening: float = field(default=1.0, repr=False)
 
     @classmethod
-    def from_windows(cls, settings: PINN, problem: Problem, results: Sequence[WindowResult]) -> Self:
+    def from_windows(
+        cls, settings: PINN, problem: Problem, results: Sequence[WindowResult], widening: float = 1.0
+    ) -> Self:
         """Join the windows. Raise `SolverError` if they miss the readings, or stray far from their own physics."""
         fits = [result.fit for result in results]
         bands = [
             r.estimate_by_dropout(settings.seed) if settings.bands == "dropout" else r.uncertainty for r in results
         ]
         trajectory = Trajectory(*join_windows(results, [result.trajectory for result in results]))
-        uncertainty = problem.inflate(Uncertainty(*join_windows(results, bands)))
+        points, errors, outputs = join_windows(results, bands)
+        uncertainty = Uncertainty(widening**2 * points, widening * errors, widening * outputs)
+        uncertainty = widen_for_rivals(problem, trajectory, uncertainty)
         statistics = {"status": "trained", "windows": len(fits), "steps": sum(len(fit.history) - 1 for fit in fits)}
         problem, events = set_aside_unused(problem, fits)
+        upsets = problem.hindsight.upsets if problem.hindsight else ()
         shared = settings.method, problem, trajectory, uncertainty, statistics, settings.limit, events
-        estimate = cls(*shared, settings=settings, results=tuple(results))
+        estimate = cls(*shared, findings=upsets, settings=settings, results=tuple(results), widening=widening)
         statistics["gap"] = gap = float(estimate.gap.median(skipna=False))
         model = problem.model
         sizes = np.where(model.logarithmic, 1, np.sqrt(np.mean(trajectory.points**2, axis=0)) + 1e-300)
@@ -266,16 +250,10 @@ class PINNFit(Estimate):
                 f"{log.source}: should be the fitted log, {self.times[0]} to {self.times[-1]}, with more rows"
             )
         new = build_problem(plant, log)
-        # A reading is known by its time and value. Old spikes stay spikes, and new ones are told by their neighbours.
-        keys = new.readings.end + 1j * new.readings.value
-        old_keys = old.readings.end + 1j * old.readings.value
-        spikes = np.isin(keys, old_keys[old.readings.quality == Quality.SPIKE])
-        spikes |= find_outliers(old.model, new.readings) & ~np.isin(keys, old_keys)
-        readings = new.readings.with_quality(spikes & (new.readings.quality == Quality.GOOD), Quality.SPIKE)
-        problem = new.replace(model=old.model, prior=old.prior, readings=readings, inflation=old.inflation)
+        problem = _follow_on(old, new, self.windows[-1])
         with single_threaded_torch():
             results = self.settings.make_trainer(problem, _MIN_GAIN_UPDATE).extend(self.results, sliding)
-            return self.from_windows(self.settings, problem, results)
+            return self.from_windows(self.settings, problem, results, self.widening)
 
     def save(self, path: StrPath) -> None:
         """Write the networks with their plant, their log and the optimiser's state, for `PINN.load`.
@@ -287,4 +265,28 @@ class PINNFit(Estimate):
             InputError: if the file cannot be written, or this is not the fit of a plant.
         """
         names = {declared.name for declared in fields(self.settings)} - {"device", "initialiser", "progress"}
-        write_fit(path, {name: getattr(self.settings, name) for name in sorted(names)}, self.problem, self.windows)
+        settings = {name: getattr(self.settings, name) for name in sorted(names)}
+        write_fit(path, StoredFit(settings, self.problem, self.windows, self.widening))
+
+
+def _follow_on(old: Problem, new: Problem, last: WindowFit) -> Problem:
+    """Return a longer log's problem with an earlier fit's model and noise.
+
+    Its outliers and events are the old ones up to the last window, and are looked for anew from there on.
+    """
+    # A reading is known by its time and value.
+    keys, old_keys = (readings.end + 1j * readings.value for readings in (new.readings, old.readings))
+    is_spike = np.isin(keys, old_keys[old.readings.quality == Quality.SPIKE]) & (new.readings.start < last.start)
+    readings = new.readings.with_quality(is_spike & (new.readings.quality == Quality.GOOD), Quality.SPIKE)
+    earlier = tuple(event for event in old.noise.events if event.onset < last.start)
+    whole = new.replace(model=old.model, prior=old.prior, readings=readings, learned=replace(old.noise, events=earlier))
+    tail = cut_window(whole, last.start, whole.grid[-1], last.prior)
+    tail = with_hindsight(tail.replace(mixture=GaussianMixture([PriorComponent(last.prior)])))
+    assert tail.hindsight
+    spikes = tail.readings[tail.readings.quality == Quality.SPIKE]
+    over = (upset for upset in (old.hindsight.upsets if old.hindsight else ()) if upset.until <= last.start)
+    return whole.replace(
+        readings=readings.with_quality(np.isin(keys, spikes.end + 1j * spikes.value), Quality.SPIKE),
+        learned=replace(old.noise, events=tail.noise.events),
+        hindsight=Hindsight(upsets=(*over, *tail.hindsight.upsets), lost=tail.hindsight.lost),
+    )

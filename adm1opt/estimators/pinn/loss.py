@@ -14,16 +14,19 @@ from adm1opt.dae.backends import torch_ops
 from adm1opt.dae.equations import Scalar, Values
 from adm1opt.estimators.pinn.network import list_network_outputs, to_variables
 from adm1opt.inference.gaussian import lower_solve
+from adm1opt.inference.layout import undo_log
 from adm1opt.inference.mesh import InputErrors, Mesh
 from adm1opt.inference.model import Parameters
-from adm1opt.inference.observation import observation_matrix
+from adm1opt.inference.observation import interpolate_rows, observation_matrix
 from adm1opt.inference.problem import Problem
 from adm1opt.integrate.integrator import Inputs, Variables
 
 Deviates = Float[Array, "controls groups"]  # The controls' errors, in standard deviations.
 Tolerances = Float[Array, "intervals equations"]
 
-HUBER = 3.0  # Residuals beyond this many standard deviations count linearly (Huber 1964, Ann. Math. Stat. 35).
+# A network cannot follow every bend, so the equations' residuals count linearly beyond this many standard deviations
+# (Huber 1964, Ann. Math. Stat. 35).
+HUBER = 3.0
 _INTERVALS_PER_ELEMENT = 3  # There are this many physics residuals for each hidden unit.
 _TURNOVER_SHARE = 1e-3  # A balance may be off by this share of its state's own turnover.
 _MIN_NOISE = 1e-3  # The least random walk that a balance is allowed, as a share of its state after one day.
@@ -34,10 +37,20 @@ _KNOWN_SLACK = 1e-6  # So may a parameter that is known exactly, since the loss 
 
 @dataclass(frozen=True, eq=False)
 class PhysicsGrid:
-    """The nodes at which a window's equations are held, and how its controls and readings fall on them."""
+    """The nodes at which a window's equations are held, and how its controls and readings fall on them.
+
+    Attributes:
+        drift: how far each parameter has moved since the window's start, as a point has it. It is not trained.
+    """
 
     problem: Problem
     mesh: Mesh
+    drift: Float[Array, "grid parameters"]
+
+    @cached_property
+    def node_drift(self) -> Float[Array, "nodes parameters"]:
+        """The drift at each node."""
+        return interpolate_rows(self.nodes, self.problem.grid, self.drift)
 
     @cached_property
     def nodes(self) -> Float[Array, "nodes"]:
@@ -98,8 +111,8 @@ class Residuals(NamedTuple):
     @property
     def terms(self) -> list[float]:
         """The data, physics and prior terms of the negative log posterior."""
-        robust = (torch.nn.functional.huber_loss(r, 0 * r, reduction="sum", delta=HUBER) for r in self[:2])
-        return [*map(float, robust), float(self.prior @ self.prior / 2)]
+        physics = torch.nn.functional.huber_loss(self.physics, 0 * self.physics, reduction="sum", delta=HUBER)
+        return [float(self.data @ self.data / 2), float(physics), float(self.prior @ self.prior / 2)]
 
     @property
     def total(self) -> float:
@@ -151,10 +164,12 @@ class Loss:
         self._ends = torch.arange(len(grid.nodes), device=self._device).repeat_interleave(2)[1:-1]
         self._first_controls = problem.steps.values[0]
 
-        point = np.append(np.zeros(len(model.dae.states)), reference.theta.cpu().numpy())
-        parameters = np.tile(model.get_parameters(point), (len(y), 1))
+        self._drift = self.to_tensor(grid.node_drift)
+        parameters = undo_log(
+            reference.theta.cpu().numpy() + grid.node_drift, model.logarithmic[model.layout.parameters]
+        )
         predicted = grid.weights @ model.read(model.integrator.outputs(y, inputs), parameters)
-        noise = model.reading_std(used, predicted[np.arange(len(used)), used.sensor])
+        noise = problem.reading_std(used, predicted[np.arange(len(used)), used.sensor])
         self.sensor = torch.as_tensor(used.sensor, device=self._device)
         self.weights = self.to_tensor(grid.weights.toarray() / noise[:, None])
         self._values = self.to_tensor(used.value / noise)
@@ -162,14 +177,14 @@ class Loss:
         self._defect = self._evaluate_ends(self._gather(reference))[:, :, : self._equations].sum(1)
         self._tolerance = self.to_tensor(self._find_tolerances(y[1:], inputs[1:], parameters[1:]))
 
-        # The parameters are constant within a window, so they are given half of its drift at the start.
+        # Training moves a parameter's whole course at once, so it is given half of the window's drift at the start.
         states = model.layout.states
         slack = _SLACK * np.where(model.logarithmic[states], 1, model.integrator.floors[states])
-        slack = np.append(slack, model.process_noise_std[model.layout.parameters] * np.sqrt(np.ptp(grid.nodes) / 2))
+        slack = np.append(slack, problem.noise.process_std[model.layout.parameters] * np.sqrt(np.ptp(grid.nodes) / 2))
         sizes = np.where(model.logarithmic | (problem.prior.mean == 0), 1, np.abs(problem.prior.mean))
         slack = np.where((slack == 0) & (problem.prior.variance == 0), _KNOWN_SLACK * sizes, slack)
         missed = self._get_point(reference.z[0], reference.theta).cpu().numpy() - model.encode(y[:1], parameters[:1])[0]
-        prior = problem.prior.add_noise(np.abs(missed) + slack)
+        prior = (problem.held or problem.prior).add_noise(np.abs(missed) + slack)
         self._mean = self.to_tensor(prior.mean)
         self._whitening = self.to_tensor(lower_solve(prior.factor, np.eye(len(slack))))
 
@@ -211,7 +226,7 @@ class Loss:
         """Return the outputs, the parameters and the controls at both ends of each interval."""
         z = at.z[self._ends].unflatten(0, (-1, 2))
         controls = self._scale_parts(at).sum(2)[:, None].expand(-1, 2, -1)
-        return torch.cat([z, at.theta.expand(len(z), 2, -1), controls], dim=2)
+        return torch.cat([z, at.theta + self._drift[self._ends].unflatten(0, (-1, 2)), controls], dim=2)
 
     def _evaluate_ends(self, arguments: Float[Tensor, "intervals 2 arguments"]) -> Float[Tensor, "intervals 2 _"]:
         """Return each end's part of an interval's equations, and then what each sensor would read there.

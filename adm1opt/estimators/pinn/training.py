@@ -101,7 +101,7 @@ class NormalEquations:
         jacobians = loss.differentiate(at.unknowns)
         self._by_units = by_units = at.hidden.differentiate(at.unknowns.z)
         self.sizes = [basis.shape[1] * outputs, len(at.unknowns.theta), at.unknowns.deviates.numel(), by_units.shape[2]]
-        self._data_weight, self._physics_weight = (1 / (r.abs() / HUBER).clamp(min=1) for r in at.residuals[:2])
+        self._physics_weight = 1 / (at.residuals.physics.abs() / HUBER).clamp(min=1)
 
         def chain(jacobian: Float[Tensor, "n rows _"], nodes: slice) -> Float[Tensor, "n rows unknowns"]:
             by_z = jacobian[..., :outputs]
@@ -126,7 +126,7 @@ class NormalEquations:
         size = len(self._prior)
         physics = r.physics * self._physics_weight
         by_sensor = torch.nn.functional.one_hot(self._loss.sensor, self._predicted.shape[1])
-        data = self._loss.weights.T @ (by_sensor * (r.data * self._data_weight)[:, None])
+        data = self._loss.weights.T @ (by_sensor * r.data[:, None])
         total = data.flatten() @ self._predicted.flatten(0, 1) + r.prior[:size] @ self._prior
         by_last_layer = self._ends.flatten(0, 1).T @ (physics[:, None, None] @ self._by_z).flatten(0, 2)
         total += torch.cat([by_last_layer.flatten(), physics.flatten() @ self._border.flatten(0, 1)])
@@ -159,7 +159,7 @@ class NormalEquations:
         loss = self._loss
         matrix = self._prior.T @ self._prior
         for j, predicted in enumerate(self._predicted.unbind(1)):
-            weights = loss.weights[loss.sensor == j] * self._data_weight[loss.sensor == j, None].sqrt()
+            weights = loss.weights[loss.sensor == j]
             rows = torch.linalg.qr(weights, mode="r").R @ predicted
             matrix.addmm_(rows.T, rows)
 

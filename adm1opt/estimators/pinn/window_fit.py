@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from adm1opt.arrays import Array, Float
+from adm1opt.arrays import Array, Float, Int
 from adm1opt.errors import SolverError
 from adm1opt.estimators.pinn.loss import Deviates, Loss, PhysicsGrid, Unknowns
 from adm1opt.estimators.pinn.network import TimeNetwork, decode_outputs, encode_variables, list_network_outputs
@@ -34,10 +34,11 @@ class WindowFit:
         prior: the belief about the point at `start`, from the readings before it.
         network: the trained network.
         reference: the network that training began from.
-        theta: the parameters, as a point has them.
+        theta: the parameters at the start, as a point has them.
         errors: the controls' logarithmic errors in each step.
         step_length: the optimiser's state.
         history: the data, physics and prior terms of the loss after each step of training.
+        drift: how far each parameter has moved from there, at each time of the window's grid. None stands for zeros.
     """
 
     start: float
@@ -50,23 +51,26 @@ class WindowFit:
     errors: Float[Array, "steps controls"]
     step_length: float
     history: Float[Array, "iterations 3"]
+    drift: Float[Array, "grid parameters"] | None = None
 
-    def get_parameters(self, model: Model) -> Float[Array, "parameters"]:
-        """Return the parameters in their own units."""
-        return undo_log(self.theta, model.logarithmic[model.layout.parameters])
+    def get_parameters(self, model: Model, places: Int[Array, "rows"]) -> Float[Array, "rows parameters"]:
+        """Return the parameters in their own units, at some positions of the window's grid."""
+        drift = np.zeros((len(places), 1)) if self.drift is None else self.drift[places.clip(max=len(self.drift) - 1)]
+        return undo_log(self.theta + drift, model.logarithmic[model.layout.parameters])
 
     def evaluate(self, problem: Problem, days: Float[Array, "rows"]) -> tuple[Variables, Inputs]:
         """Return the DAE's variables and inputs on some days. `problem` is that of this window."""
-        rows = (np.searchsorted(problem.grid, days) - 1).clip(0, len(self.errors) - 1)
+        places = np.searchsorted(problem.grid, days)
+        rows = (places - 1).clip(0, len(self.errors) - 1)
         controls = problem.steps.values[rows] * np.exp(self.errors[rows])
-        inputs = problem.model.inputs(controls, self.get_parameters(problem.model))
+        inputs = problem.model.inputs(controls, self.get_parameters(problem.model, places))
         return decode_outputs(problem.model, self.network(days), inputs), inputs
 
     def get_trajectory(self, problem: Problem) -> Trajectory:
         """Return the network's trajectory on the grid of this window's problem."""
         model = problem.model
         y, inputs = self.evaluate(problem, problem.grid)
-        points = model.encode(y, np.tile(self.get_parameters(model), (len(y), 1)))
+        points = model.encode(y, self.get_parameters(model, np.arange(len(y))))
         return Trajectory(points, self.errors[: len(y) - 1], model.integrator.outputs(y, inputs)[1:])
 
     def resimulate(self, problem: Problem) -> Float[Array, "steps outputs"]:
@@ -79,10 +83,14 @@ class WindowFit:
 
 
 class InitialGuess(NamedTuple):
-    """Where training begins: on the solution from a first `point` or, as far as it reaches, on an `earlier` fit."""
+    """Where training begins: on the solution from a first `point` or, as far as it reaches, on an `earlier` fit.
+
+    `errors` and `drift` are as in a `WindowFit`.
+    """
 
     point: Float[Array, "point"]
-    errors: Float[Array, "steps controls"] | None = None
+    errors: Float[Array, "steps controls"]
+    drift: Float[Array, "grid parameters"]
     earlier: WindowFit | None = None
 
 
@@ -110,7 +118,7 @@ def train_window(
     units = find_units(torch.tensor(reference), _mark_logarithms(problem.model)).numpy()
     if np.abs((fit.network(mesh.edges) - reference) / units).max() < _REWEIGHT_DISTANCE:
         return fit
-    guess = InitialGuess(fit.get_trajectory(problem).points[0], fit.errors, fit)
+    guess = InitialGuess(fit.get_trajectory(problem).points[0], fit.errors, guess.drift, fit)
     again = _train_once(problem, mesh, guess, options, advance)
     return replace(again, reference=fit.reference, history=np.vstack([fit.history, again.history]))
 
@@ -120,8 +128,8 @@ def _train_once(
 ) -> WindowFit:
     model = problem.model
     earlier = guess.earlier
-    grid = PhysicsGrid(problem, mesh)
-    deviates = grid.to_deviates(np.zeros(problem.steps.values.shape) if guess.errors is None else guess.errors)
+    grid = PhysicsGrid(problem, mesh, guess.drift)
+    deviates = grid.to_deviates(guess.errors)
     y, inputs = _simulate(grid, guess.point, deviates)
     floor = _FLOOR * y.max(axis=0)
     z = encode_variables(model, np.where(model.positive_variables & (y.min(axis=0) < floor), y + floor, y), inputs)
@@ -156,7 +164,8 @@ def _train_once(
     end = float(problem.grid[-1])
     learned = best.unknowns.theta.cpu().numpy(), grid.to_errors(best.unknowns.deviates.cpu().numpy())
     networks = network, hidden.fit_network(reference.z)
-    return WindowFit(problem.start, end, end, problem.prior, *networks, *learned, best.step_length, np.array(history))
+    training = best.step_length, np.array(history)
+    return WindowFit(problem.start, end, end, problem.prior, *networks, *learned, *training, guess.drift)
 
 
 def _mark_logarithms(model: Model) -> list[bool]:
@@ -167,7 +176,8 @@ def _simulate(grid: PhysicsGrid, point: Float[Array, "point"], deviates: Deviate
     """Return the DAE's variables and inputs at the nodes, from a first point."""
     model = grid.problem.model
     controls = (grid.control_parts * np.exp(grid.error_std * deviates)).sum(axis=2)
-    y, parameters = model.decode(point[None], controls[:1])
+    y, _ = model.decode(point[None], controls[:1])
+    parameters = model.get_parameters(point + np.pad(grid.node_drift, ((0, 0), (model.layout.states.stop, 0))))
     inputs = model.inputs(np.vstack([controls[:1], controls]), parameters)
     path = model.integrator.integrate(y, inputs[None, 1:], np.diff(grid.nodes), get_rtol("simulation"))[0]
     if not np.isfinite(path).all():

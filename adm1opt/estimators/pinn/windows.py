@@ -13,6 +13,7 @@ from adm1opt.errors import InputError
 from adm1opt.estimators.pinn.network import decode_outputs
 from adm1opt.estimators.pinn.window_fit import InitialGuess, TrainingOptions, WindowFit, train_window
 from adm1opt.inference.gaussian import Gaussian
+from adm1opt.inference.initialiser import hold_prior
 from adm1opt.inference.kalman import Incident
 from adm1opt.inference.layout import Trajectory, Uncertainty, apply_log
 from adm1opt.inference.mesh import Mesh
@@ -86,6 +87,20 @@ def cut_window(whole: Problem, start: float, end: float, prior: Gaussian) -> Pro
     return whole.replace(prior=prior, start=start, readings=readings[inside], times=times)
 
 
+def _smooth_guess(problem: Problem) -> InitialGuess:
+    """Return where a smoother puts a window's first point and its errors, and how it moves its disturbances.
+
+    A network is too smooth for jumps and for the lasting errors of sensors, so it takes their course as given.
+    """
+    model = problem.model
+    trajectory, _ = smooth(problem)
+    is_disturbed = np.isin(np.arange(len(model.point_names)), model.cause_entries)[model.layout.parameters]
+    theta = trajectory.points[:, model.layout.parameters]
+    return InitialGuess(
+        trajectory.points[0], trajectory.errors, (theta - theta[0]) * (is_disturbed | model.moving_parameters)
+    )
+
+
 def join_windows(
     results: Sequence[WindowResult], parts: Sequence[Trajectory | Uncertainty]
 ) -> list[Float[Array, "times ..."]]:
@@ -123,14 +138,14 @@ class WindowTrainer:
     options: TrainingOptions
     progress: Progress
 
-    def train_from(self, start: float, prior: Gaussian, point: Float[Array, "point"]) -> Iterator[WindowResult]:
-        """Train windows from the day `start` to the problem's end, beginning at a first `point`."""
+    def train_from(self, start: float, prior: Gaussian) -> Iterator[WindowResult]:
+        """Train windows from the day `start` to the problem's end."""
         while start < self.whole.grid[-1]:
-            result = self._train(cut_window(self.whole, start, self._find_end(start), prior), InitialGuess(point))
+            problem = cut_window(self.whole, start, self._find_end(start), prior)
+            result = self._train(problem, _smooth_guess(problem))
             yield result
             start = result.fit.end
             prior = result.final_belief
-            point = result.trajectory.points[-1]
 
     def extend(self, results: Sequence[WindowResult], sliding: bool) -> list[WindowResult]:
         """Bring the windows of an earlier, shorter log up to this one."""
@@ -140,7 +155,7 @@ class WindowTrainer:
         prior = last.fit.prior
         end = float(self.whole.grid[-1])
         if stale < len(results) - 1 or (sliding and self._is_too_long(last.fit.end, end, 1 - 2 * _SLIDE)):
-            return [*kept, *self.train_from(start, prior, last.trajectory.points[0])]
+            return [*kept, *self.train_from(start, prior)]
         if sliding and self._is_too_long(start, end):
             latest = max(end - (1 - _SLIDE) * self.days, start + _SLIDE * (last.fit.end - start))
             grid = last.problem.grid
@@ -156,11 +171,15 @@ class WindowTrainer:
         problem = cut_window(self.whole, start, end, prior)
         rows = np.searchsorted(last.problem.grid, problem.grid[:-1], "right") - 1
         errors = np.pad(last.fit.errors, ((0, 1), (0, 0)))[rows]
-        return self._train(problem, InitialGuess(last.trajectory.points[rows[0]], errors, last.fit))
+        drift = _smooth_guess(problem).drift
+        return self._train(problem, InitialGuess(last.trajectory.points[rows[0]], errors, drift, last.fit))
 
     def _train(self, problem: Problem, guess: InitialGuess) -> WindowResult:
-        if len(mesh := Mesh.from_schedule(problem.steps, self.element)) > _MAX_UNITS:
+        if len(mesh := self._make_mesh(problem.start, problem.grid[-1])) > _MAX_UNITS:
             raise InputError(f"{problem.source}: the window has grown past {_MAX_UNITS} hidden units; let it slide")
+
+        if self.whole.mixture and self.whole.mixture.best.unread:
+            problem = problem.replace(held=hold_prior(problem, guess.point))
 
         def advance(done: float) -> None:
             reached = problem.start + done * np.ptp(problem.grid)
@@ -169,7 +188,8 @@ class WindowTrainer:
         return WindowResult.from_fit(self.whole, train_window(problem, mesh, guess, self.options, advance))
 
     def _make_mesh(self, start: float, end: float) -> Mesh:
-        return Mesh.from_schedule(cut_window(self.whole, start, end, self.whole.prior).steps, self.element)
+        steps = cut_window(self.whole, start, end, self.whole.prior).steps
+        return Mesh.from_schedule(steps, self.element, onsets=[event.onset for event in self.whole.noise.events])
 
     def _is_too_long(self, start: float, end: float, share: float = 1.0) -> bool:
         return end > start and (

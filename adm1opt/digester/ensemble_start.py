@@ -1,0 +1,184 @@
+"""A plant's default initialiser: an ensemble smoother over the feed histories that may have gone before its log.
+
+Most digesters that a wide prior allows are nothing like the one at hand, and no filter can be linearised over them all.
+So the ensemble is first drawn towards the opening of the log, on a coarse version of the problem. It takes only a small
+share of what those readings say, because the estimators read them again.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from adm1opt.arguments import Settings, check_count, setting
+from adm1opt.arrays import Array, Float
+from adm1opt.digester.history_prior import FeedHistoryPrior
+from adm1opt.digester.steady_state import is_living
+from adm1opt.digester.system import get_plant
+from adm1opt.digester.trust import Trust, list_trusts, make_loose_trust
+from adm1opt.errors import SolverError
+from adm1opt.inference.ensemble_smoother import Draws, SmoothedEnsemble, smooth_ensemble
+from adm1opt.inference.gaussian import Gaussian, GaussianMixture, PriorComponent
+from adm1opt.inference.initialiser import CAUSAL_DAYS, Initialiser
+from adm1opt.inference.instrument import standardise
+from adm1opt.inference.model import Model, Parameters, Points
+from adm1opt.inference.observation import observation_matrix
+from adm1opt.inference.problem import Problem
+from adm1opt.integrate.integrator import Variables, get_rtol
+from adm1opt.runtime import Progress, silent
+
+Residuals = Float[Array, "members data"]
+
+# The coarse problem pools each sensor's readings over equal periods, and takes two steps in each.
+_POOLS_A_DAY = 4
+_MAX_POOLS = 24
+_STEPS_PER_POOL = 2
+# A pool counts as this share of its readings, and as no more than so many.
+_SHARE = 0.25
+_MAX_READINGS = 6.0
+# An opening that is missed by more than this mean square is halved, down to so many days.
+_MAX_MISFIT = 0.5
+_SHORT_OPENING = 16.0
+_WRONG_MISFIT = 1.0  # Beyond it, the readings are missed by twice their noise.
+# Operators keep their plants healthy, and drawn histories do not. So FOS/TAC has an exponential prior with this mean.
+_USUAL_FOS_TAC = 0.25
+# How far a real digester may be from any simulated one: as a share, or else in the coordinate's own unit.
+_MODEL_ERROR = 0.01
+_OTHER_ERRORS = {"S_cat": 1e-16, "S_an": 5e-4, "pH": 2e-3}
+
+
+@dataclass(frozen=True)
+class EnsembleStart(Settings, Initialiser):
+    """The default initialiser of a plant. Its prior has one component for a plant file that is right, and one for a
+    file that is only roughly so. Where neither fits the readings, a single wider one takes their place.
+
+    Attributes:
+        members: the histories that are simulated for each component.
+        rounds: the most times that they are moved towards the readings.
+
+    Raises:
+        InputError: if a setting is out of its range.
+
+    Example:
+        >>> quick = ao.EnsembleStart(members=200, rounds=6)
+        >>> ao.UKFSmoother(initialiser=quick).estimate(plant, log).method
+        'ukf-smoother'
+    """
+
+    members: int = setting(500, check_count, least=20)
+    rounds: int = setting(16, check_count, least=1)
+
+    def __call__(self, problem: Problem, until: float, progress: Progress = silent) -> GaussianMixture:
+        """Find the prior from the longest opening, up to the day `until`, that a digester without upsets explains."""
+        model = problem.model
+        plant = get_plant(problem)
+        trusts = list_trusts(plant, model)
+        progress("finding the digester's past", None)
+        days = until
+        while True:
+            opening = _Opening(problem, days)
+            sizes = len(model.parameters) + opening.history.size, opening.chances, self.members, self.rounds
+            found = [(trust, smooth_ensemble(partial(opening.simulate, trust), *sizes)) for trust in trusts]
+            misfit = min((_measure_misfit(ensemble) for _, ensemble in found if ensemble), default=np.inf)
+            if misfit < _MAX_MISFIT or days <= _SHORT_OPENING:
+                break
+            days = max(days / 2, _SHORT_OPENING)
+        # A sensor that is missed most of the time, over more than a day, shows what the model lacks and not a passing
+        # fault. The readings then count only as far as they can be fitted, or the ensemble would bend any state.
+        widest = found[-1][1]
+        if (
+            widest
+            and days > CAUSAL_DAYS
+            and min(misfit, opening.measure_lasting_misfit(widest.residuals)) > _WRONG_MISFIT
+        ):
+            opening.inflate_errors(widest.residuals)
+            loose = make_loose_trust(plant, model)
+            found = [(loose, smooth_ensemble(partial(opening.simulate, loose), *sizes))]
+        if not (components := [_make_component(model, trust, ensemble) for trust, ensemble in found if ensemble]):
+            raise SolverError(f"{problem.source}: no digester can be simulated under this feed; check its units")
+        return GaussianMixture(sorted(components, key=lambda component: -component.log_weight), until)
+
+
+def _measure_misfit(ensemble: SmoothedEnsemble) -> float:
+    """Return the mean square of the readings' residuals, outliers included."""
+    return float(np.sum(ensemble.residuals[:-1] ** 2) / max(len(ensemble.residuals) - 1, 1))
+
+
+def _make_component(model: Model, trust: Trust, ensemble: SmoothedEnsemble) -> PriorComponent:
+    """Fit Gaussians to an ensemble. They have a model error, and the disturbances have their spread at rest."""
+    errors = [_OTHER_ERRORS.get(name, _MODEL_ERROR) for name in model.dae.coordinates]
+    errors += [(not p.listed) * p.std * share for p, share in zip(model.parameters, trust.std, strict=True)]
+    prior, unread = (_fit_gaussian(points, errors) for points in (ensemble.after, ensemble.before))
+    return PriorComponent(prior, trust.label, ensemble.log_evidence, trust.noise_scale, unread)
+
+
+def _fit_gaussian(points: Points, errors: list[float]) -> Gaussian:
+    mean = points.mean(axis=0)
+    return Gaussian(mean, (points - mean).T / math.sqrt(len(points) - 1)).add_noise(np.array(errors))
+
+
+class _Opening:
+    """The first days of a log as a coarse problem, which has no unknowns but the parameters and the history.
+
+    Attributes:
+        chances: that each of its data is an outlier. The last datum stands for the digester's health.
+    """
+
+    def __init__(self, problem: Problem, days: float) -> None:
+        model = problem.model
+        span = max(days, 1 / 24)
+        self.history = FeedHistoryPrior.from_log(get_plant(problem), model, problem.schedule, span)
+        steps = _STEPS_PER_POOL * min(math.ceil(_POOLS_A_DAY * span), _MAX_POOLS)
+        self._widths = np.full(steps, span / steps)
+        self._flows = problem.schedule.average(*np.linspace([0, span / steps], [span - span / steps, span], steps).T)
+
+        sensors = len(model.instruments)
+        readings = problem.used[problem.used.end <= days]
+        middles = ((readings.start + readings.end) / 2 / span * steps).clip(0, steps - 1e-9)  # They count steps.
+        keys = readings.sensor * _MAX_POOLS + middles.astype(int) // _STEPS_PER_POOL
+        keys, pool, counts = np.unique(keys, return_inverse=True, return_counts=True)
+        single = observation_matrix(np.arange(steps + 1.0), middles, middles)
+        places = pool[single.row], single.col * sensors + readings.sensor[single.row]
+        self._matrix = sparse.csr_array((single.data / counts[places[0]], places), (len(keys), (steps + 1) * sensors))
+        self._values = np.bincount(pool, readings.value) / counts
+        self._errors = [np.sqrt(np.bincount(pool, part**2) / counts) for part in model.get_reading_errors(readings)]
+        self._weights = np.sqrt(np.minimum(_SHARE * counts, _MAX_READINGS))
+        self._sensors = keys // _MAX_POOLS
+        self.chances = np.append(model.outlier_chances[self._sensors], 0)
+
+    def measure_lasting_misfit(self, residuals: Float[Array, "data"]) -> float:
+        """Return the lower median of the squared residuals, for the sensor that is missed most."""
+        by_sensor = (residuals[:-1][self._sensors == j] ** 2 for j in set(self._sensors))
+        return max((float(np.quantile(squares, 0.5, method="lower")) for squares in by_sensor), default=0.0)
+
+    def inflate_errors(self, residuals: Float[Array, "data"]) -> None:
+        """Multiply each sensor's errors by the Birge ratio of these residuals, if that is above one."""
+        squares = (
+            np.bincount(self._sensors, residuals[:-1] ** 2)[self._sensors] / np.bincount(self._sensors)[self._sensors]
+        )
+        self._weights = self._weights / np.sqrt(np.maximum(squares / _SHARE, 1))
+
+    @np.errstate(all="ignore")
+    def simulate(self, trust: Trust, draws: Draws) -> tuple[Residuals, Points]:
+        """Return each draw's residuals and its point at the start. Those of a digester that has died are NaN."""
+        model = self.history.model
+        normals, histories = np.hsplit(draws, [len(model.parameters)])
+        parameters = trust.draw_parameters(model, normals)
+        y = self.history(histories, parameters)
+        y[~is_living(model, y)] = np.nan
+        return self._compute_residuals(y, parameters), model.encode(y, parameters)
+
+    def _compute_residuals(self, y: Variables, parameters: Parameters) -> Residuals:
+        model = self.history.model
+        times = len(self._widths) + 1
+        inputs = model.inputs(np.vstack([self._flows[:1], self._flows]), parameters[:, None])
+        path = model.integrator.integrate(y, inputs[:, 1:], self._widths, get_rtol("history"), max_attempts=100)
+        path = np.concatenate([y[:, None], path], axis=1)
+        outputs = model.integrator.outputs(path.reshape(-1, path.shape[2]), inputs.reshape(-1, inputs.shape[2]))
+        predicted = self._matrix @ model.read(outputs, np.repeat(parameters, times, axis=0)).reshape(len(y), -1).T
+        central = np.nanmedian(predicted, axis=1) if np.isfinite(predicted).any() else self._values
+        misses = standardise(predicted.T, central, self._values, *self._errors)[0] * self._weights
+        health = np.sqrt(2 * outputs[::times, model.output_names.index("FOS_TAC")] / _USUAL_FOS_TAC)
+        return np.column_stack([misses, health])
