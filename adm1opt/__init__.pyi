@@ -38,9 +38,9 @@ from .inference.initialiser import FixedPrior as FixedPrior
 from .inference.initialiser import Initialiser as Initialiser
 from .inference.instrument import Instrument as Instrument
 from .inference.model import Model as Model
-from .inference.model import Parameter as Parameter
 from .inference.noise import Cause as Cause
 from .inference.noise import NoisePolicy as NoisePolicy
+from .inference.parameter import Parameter as Parameter
 from .inference.problem import Problem as Problem
 from .logs.log import Log as Log
 from .nlp.factory import Ipopt as Ipopt

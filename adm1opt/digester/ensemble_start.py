@@ -6,7 +6,8 @@ share of what those readings say, because the estimators read them again.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -38,12 +39,10 @@ _STEPS_PER_POOL = 2
 # A pool counts as this share of its readings, and as no more than so many.
 _SHARE = 0.25
 _MAX_READINGS = 6.0
-# An opening that is missed by more than this mean square is halved, down to so many days.
-_MAX_MISFIT = 0.5
-_SHORT_OPENING = 16.0
-_WRONG_MISFIT = 1.0  # Beyond it, the readings are missed by twice their noise.
+_WRONG_MISFIT = 1.0  # Beyond this mean square, the readings are missed by twice their noise.
 # Operators keep their plants healthy, and drawn histories do not. So FOS/TAC has an exponential prior with this mean.
 _USUAL_FOS_TAC = 0.25
+_STRESSED_SHARE = 0.15  # The members with the highest FOS/TAC get a component of their own.
 # How far a real digester may be from any simulated one: as a share, or else in the coordinate's own unit.
 _MODEL_ERROR = 0.01
 _OTHER_ERRORS = {"S_cat": 1e-16, "S_an": 5e-4, "pH": 2e-3}
@@ -71,52 +70,69 @@ class EnsembleStart(Settings, Initialiser):
     rounds: int = setting(16, check_count, least=1)
 
     def __call__(self, problem: Problem, until: float, progress: Progress = silent) -> GaussianMixture:
-        """Find the prior from the longest opening, up to the day `until`, that a digester without upsets explains."""
+        """Find the prior from the readings up to the day `until`, as if nothing had upset the digester by then."""
         model = problem.model
         plant = get_plant(problem)
-        trusts = list_trusts(plant, model)
         progress("finding the digester's past", None)
-        days = until
-        while True:
-            opening = _Opening(problem, days)
-            sizes = len(model.parameters) + opening.history.size, opening.chances, self.members, self.rounds
-            found = [(trust, smooth_ensemble(partial(opening.simulate, trust), *sizes)) for trust in trusts]
-            misfit = min((_measure_misfit(ensemble) for _, ensemble in found if ensemble), default=np.inf)
-            if misfit < _MAX_MISFIT or days <= _SHORT_OPENING:
-                break
-            days = max(days / 2, _SHORT_OPENING)
+        opening = _Opening(problem, until)
+        found = self._smooth(opening, list_trusts(plant, model))
         # A sensor that is missed most of the time, over more than a day, shows what the model lacks and not a passing
         # fault. The readings then count only as far as they can be fitted, or the ensemble would bend any state.
-        widest = found[-1][1]
-        if (
-            widest
-            and days > CAUSAL_DAYS
-            and min(misfit, opening.measure_lasting_misfit(widest.residuals)) > _WRONG_MISFIT
-        ):
-            opening.inflate_errors(widest.residuals)
-            loose = make_loose_trust(plant, model)
-            found = [(loose, smooth_ensemble(partial(opening.simulate, loose), *sizes))]
-        if not (components := [_make_component(model, trust, ensemble) for trust, ensemble in found if ensemble]):
+        if found and until > CAUSAL_DAYS:
+            widest = found[-1][1].mean_residuals
+            misfits = (_measure_misfit(ensemble) for _, ensemble in found)
+            if min(*misfits, opening.measure_lasting_misfit(widest)) > _WRONG_MISFIT:
+                opening.inflate_errors(widest)
+                found = self._smooth(opening, [make_loose_trust(plant, model)])
+        if not found:
             raise SolverError(f"{problem.source}: no digester can be simulated under this feed; check its units")
+        # The filters read the opening again, so the mixture as a whole is weighted only by what its fit has cost.
+        best = max((ensemble for _, ensemble in found), key=lambda ensemble: ensemble.log_evidence)
+        shift = best.log_occam - best.mean_residuals[-1] ** 2 / 2 - best.log_evidence
+        components = (
+            replace(component, log_weight=component.log_weight + shift)
+            for trust, ensemble in found
+            for component in _fit_components(model, trust, ensemble, split=trust is found[-1][0])
+        )
         return GaussianMixture(sorted(components, key=lambda component: -component.log_weight), until)
+
+    def _smooth(self, opening: "_Opening", trusts: Sequence[Trust]) -> list[tuple[Trust, SmoothedEnsemble]]:
+        """Return each trust under which enough digesters live, with its ensemble."""
+        unknowns = len(opening.history.model.parameters) + opening.history.size
+        sizes = unknowns, opening.chances, self.members, self.rounds
+        return [(t, ensemble) for t in trusts if (ensemble := smooth_ensemble(partial(opening.simulate, t), *sizes))]
 
 
 def _measure_misfit(ensemble: SmoothedEnsemble) -> float:
     """Return the mean square of the readings' residuals, outliers included."""
-    return float(np.sum(ensemble.residuals[:-1] ** 2) / max(len(ensemble.residuals) - 1, 1))
+    return float(np.sum(ensemble.mean_residuals[:-1] ** 2) / max(len(ensemble.mean_residuals) - 1, 1))
 
 
-def _make_component(model: Model, trust: Trust, ensemble: SmoothedEnsemble) -> PriorComponent:
-    """Fit Gaussians to an ensemble. They have a model error, and the disturbances have their spread at rest."""
+def _fit_components(model: Model, trust: Trust, ensemble: SmoothedEnsemble, split: bool) -> list[PriorComponent]:
+    """Fit Gaussians to an ensemble. They have a model error, and the disturbances have their spread at rest.
+
+    The acids rise steeply as a culture nears its limit, and one Gaussian loses that tail. So the most stressed members
+    can be `split` off as a component of their own, as in the cluster ensemble Kalman filter (Smith 2007, Tellus A 59).
+    They are too few for a covariance, so both groups share theirs.
+    """
     errors = [_OTHER_ERRORS.get(name, _MODEL_ERROR) for name in model.dae.coordinates]
     errors += [(not p.listed) * p.std * share for p, share in zip(model.parameters, trust.std, strict=True)]
-    prior, unread = (_fit_gaussian(points, errors) for points in (ensemble.after, ensemble.before))
-    return PriorComponent(prior, trust.label, ensemble.log_evidence, trust.noise_scale, unread)
+    (unread,) = _fit_gaussians([ensemble.before], errors)
+    groups = {trust.label: ensemble.after}
+    if split:
+        ranked = ensemble.after[np.argsort(ensemble.residuals[:, -1])]
+        count = math.ceil(_STRESSED_SHARE * len(ranked))
+        groups = {trust.label: ranked[:-count], f"{trust.label}, stressed": ranked[-count:]}
+    log_weights = (ensemble.log_evidence + math.log(len(group) / len(ensemble.after)) for group in groups.values())
+    fitted = zip(_fit_gaussians([*groups.values()], errors), groups, log_weights, strict=True)
+    return [PriorComponent(*parts, trust.noise_scale, unread) for parts in fitted]
 
 
-def _fit_gaussian(points: Points, errors: list[float]) -> Gaussian:
-    mean = points.mean(axis=0)
-    return Gaussian(mean, (points - mean).T / math.sqrt(len(points) - 1)).add_noise(np.array(errors))
+def _fit_gaussians(groups: list[Points], errors: list[float]) -> list[Gaussian]:
+    """Return a Gaussian about each group's mean, with their pooled covariance and these further errors."""
+    deviations = np.vstack([group - group.mean(axis=0) for group in groups])
+    factor = deviations.T / math.sqrt(max(len(deviations) - len(groups), 1))
+    return [Gaussian(group.mean(axis=0), factor).add_noise(np.array(errors)) for group in groups]
 
 
 class _Opening:

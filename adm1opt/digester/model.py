@@ -26,7 +26,8 @@ from adm1opt.digester.feeds import adjust_inlet, is_exactly
 from adm1opt.digester.upsets import apply_upsets
 from adm1opt.inference.instrument import Instrument
 from adm1opt.inference.layout import apply_log
-from adm1opt.inference.model import Controls, Model, Parameter, Parameters, Points
+from adm1opt.inference.model import Controls, Model, Parameters, Points
+from adm1opt.inference.parameter import Parameter
 from adm1opt.integrate.integrator import Inputs, Variables
 from adm1opt.plant.plant import Plant
 from adm1opt.plant.pressure import pressure_inputs

@@ -20,8 +20,9 @@ from adm1opt.digester.model import build_model
 from adm1opt.digester.trust import FEED_RATES
 from adm1opt.digester.upsets import FAULT_SIGMAS, METERED_GAS, list_causes, make_upset_parameters
 from adm1opt.inference.instrument import Instrument
-from adm1opt.inference.model import Model, Parameter
+from adm1opt.inference.model import Model
 from adm1opt.inference.noise import USUAL_OUTLIERS, Cause, NoisePolicy
+from adm1opt.inference.parameter import Parameter
 from adm1opt.plant.plant import Plant
 
 ModelBuilder = Callable[[Plant, Readings], Model]

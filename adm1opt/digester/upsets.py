@@ -12,8 +12,9 @@ from typing import NamedTuple
 from adm1opt.adm1da.species import GAS_FLOWS
 from adm1opt.dae.equations import Scalar, Values
 from adm1opt.digester.feeds import round_ramp
-from adm1opt.inference.model import Model, Parameter
+from adm1opt.inference.model import Model
 from adm1opt.inference.noise import Cause, Upset
+from adm1opt.inference.parameter import Parameter
 from adm1opt.plant.plant import Plant
 
 _YEAR = 365.0
@@ -171,8 +172,6 @@ def absorb_upsets(plant: Plant, parameters: Mapping[str, float]) -> Plant:
     changed["working_temperature"] = plant.digester.temperature_c + parameters.get("temperature_change", 0.0)
     for name, feed in plant.feeds.items():
         changed[f"{name}.strength"] = feed.strength * math.exp(parameters.get(f"{name}.strength_wander", 0.0))
-    if carbon := parameters.get("feed_carbon"):
-        plant = plant.updated(digester={"feed_carbon": plant.digester.feed_carbon + carbon})
     return plant.with_values({name: value for name, value in changed.items() if value != plant.value(name)})
 
 

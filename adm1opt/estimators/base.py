@@ -15,10 +15,10 @@ from adm1opt.arguments import Settings, check_function, check_number, check_type
 from adm1opt.digester.setup import build_problem, get_default_initialiser
 from adm1opt.digester.unknowns import ModelBuilder, build_estimation_model
 from adm1opt.errors import InputError, SolverError
-from adm1opt.inference.bank_report import make_report
+from adm1opt.inference.bank_report import iterate_reports
 from adm1opt.inference.causal import StepReport, make_causal_estimate, make_partial_estimate
 from adm1opt.inference.estimate import Estimate
-from adm1opt.inference.gaussian_sum import FilterBank, run_bank
+from adm1opt.inference.gaussian_sum import FilterBank
 from adm1opt.inference.hindsight import widen_for_rivals
 from adm1opt.inference.initialiser import Initialiser, initialise, initialise_causal
 from adm1opt.inference.kalman import Incident, SigmaPointFilter
@@ -60,8 +60,8 @@ def _attach_filtered_rows(problem: Problem, initialiser: Initialiser, limit: flo
     reports = []
     with suppress(SolverError):
         problem = initialise_causal(problem, initialiser)
-        for done in run_bank(kalman, problem, FilterBank.from_problem(problem)):
-            reports.append(make_report(kalman, problem, done))
+        for _, report in iterate_reports(kalman, problem, FilterBank.from_problem(problem)):
+            reports.append(report)
     _attach_rows("ukf", problem, reports, limit, error)
 
 

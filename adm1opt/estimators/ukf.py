@@ -10,10 +10,10 @@ from adm1opt.dae.data import GAP_REL_STD
 from adm1opt.digester.unknowns import ModelBuilder, build_estimation_model, build_plain_model
 from adm1opt.errors import check_names
 from adm1opt.estimators.base import Estimator, OnlineEstimator
-from adm1opt.inference.bank_report import make_report
+from adm1opt.inference.bank_report import iterate_reports
 from adm1opt.inference.causal import StepReport
 from adm1opt.inference.estimate import Estimate
-from adm1opt.inference.gaussian_sum import FilterBank, run_bank
+from adm1opt.inference.gaussian_sum import FilterBank
 from adm1opt.inference.initialiser import find_mixture
 from adm1opt.inference.kalman import Incident, SigmaPointFilter, StepResult
 from adm1opt.inference.model import Model
@@ -87,13 +87,7 @@ class UKF(_Unscented, OnlineEstimator):
     def make_iterator(self, model: Model, system: System, live: bool) -> StepIterator:
         kalman = self._make_filter(model, system, robust=True)
         find_prior = partial(find_mixture, self._get_initialiser(system))
-
-        def iterate(problem: Problem, bank: FilterBank, wanted: float) -> Iterator[tuple[FilterBank, StepReport]]:
-            problem = self._with_feed_errors(problem)
-            for done in run_bank(kalman, problem, bank, find_prior):
-                yield done.bank, make_report(kalman, problem, done)
-
-        return iterate
+        return lambda problem, bank, _: iterate_reports(kalman, self._with_feed_errors(problem), bank, find_prior)
 
     def _solve(self, problem: Problem) -> Estimate:
         return super()._solve(self._with_feed_errors(problem))

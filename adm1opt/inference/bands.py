@@ -5,6 +5,8 @@ import pandas as pd
 from scipy.special import ndtr
 
 from adm1opt.arrays import Array, Bool, Float
+from adm1opt.inference.layout import Trajectory, Uncertainty
+from adm1opt.inference.model import Model
 from adm1opt.inference.problem import Problem
 
 
@@ -32,3 +34,11 @@ def exceedance(value: Float[Array, "..."], std: Float[Array, "..."], log: bool, 
     with np.errstate(divide="ignore"):
         excess = np.log(value / max(above, 0.0)) if log else value - above
     return ndtr(excess / (std + 1e-300))
+
+
+def find_exceedance(
+    model: Model, trajectory: Trajectory, uncertainty: Uncertainty, name: str, above: float
+) -> Float[Array, "steps"]:
+    """Return the probability that an output is above a value, at the end of each step."""
+    j = model.output_names.index(name)
+    return exceedance(trajectory.outputs[:, j], uncertainty.outputs[:, j], name in model.dae.positive, above)

@@ -1,5 +1,6 @@
 """What a bank of filters reports after a step."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -8,11 +9,19 @@ from adm1opt.arrays import Array, Float
 from adm1opt.dae.data import GAP_REL_STD, Readings, Schedule
 from adm1opt.inference.causal import StepReport
 from adm1opt.inference.findings import list_findings
-from adm1opt.inference.gaussian_sum import BankStep
+from adm1opt.inference.gaussian_sum import BankStep, FilterBank, PriorFinder, run_bank
 from adm1opt.inference.kalman import FilterState, SigmaPointFilter, make_failure, spike_incident
 from adm1opt.inference.noise import Noise
 from adm1opt.inference.problem import Problem
 from adm1opt.times import round_to_microseconds
+
+
+def iterate_reports(
+    kalman: SigmaPointFilter, problem: Problem, bank: FilterBank, find_prior: PriorFinder | None = None
+) -> Iterator[tuple[FilterBank, StepReport]]:
+    """Yield the bank after each further step of a problem, and its report. The arguments are those of `run_bank`."""
+    for done in run_bank(kalman, problem, bank, find_prior):
+        yield done.bank, make_report(kalman, problem, done)
 
 
 def make_report(kalman: SigmaPointFilter, problem: Problem, done: BankStep) -> StepReport:

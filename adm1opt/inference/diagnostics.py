@@ -31,13 +31,29 @@ def summarise_misfit(readings: pd.DataFrame) -> pd.DataFrame:
     return (groups.mean() ** 0.5).assign(count=groups.size()).rename_axis("sensor")
 
 
-def check_misfit(readings: pd.DataFrame, max_rms: float, source: str) -> None:
-    """Raise `SolverError` if a sensor is missed by more than so many `std`, RMS, or a reading by its `limit`."""
+def check_misfit(
+    problem: Problem, readings: pd.DataFrame, innovations: pd.DataFrame | None, max_rms: float, once: float
+) -> None:
+    """Raise `SolverError` if a sensor is missed by more than `max_rms` sigmas, or a trusted reading by `once`.
+
+    Args:
+        readings: the problem's used ones, from `compare_readings`.
+        innovations: those of a causal estimate. Its path has not yet seen the average that it is compared with, so a
+            sensor counts only if they miss it too.
+    """
+    readings = readings.assign(
+        std=problem.reading_std(problem.used, readings["fitted"].to_numpy()),
+        limit=np.where(problem.model.outlier_chances[problem.used.sensor] > 0, np.inf, once),
+    )
+    if innovations is not None:
+        used = innovations.query("used")
+        surprise = (used["sigmas"] ** 2).groupby(used["sensor"]).mean() ** 0.5
+        readings = readings[readings["sensor"].isin(surprise.index[surprise > max_rms])]
     missed = ((readings["value"] - readings["fitted"]) / readings["std"]).abs()
     if (summarise_misfit(readings)["sigmas"] > max_rms).any() or (missed > readings["limit"]).any():
         worst = readings.iloc[int(missed.argmax())]
         raise SolverError(
-            f"{source}: the best fit misses {worst['sensor']} by up to {missed.max():.0f} times its error, "
+            f"{problem.source}: the best fit misses {worst['sensor']} by up to {missed.max():.0f} times its error, "
             f"at {worst.name} (read {worst['value']:.4g}, fitted {worst['fitted']:.4g}).\n"
             "Check the readings there, the units of feeds and sensors, and the sensor's std."
         )

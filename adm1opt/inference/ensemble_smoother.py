@@ -28,13 +28,21 @@ class SmoothedEnsemble(NamedTuple):
     Attributes:
         before, after: what is wanted of each member.
         log_evidence: the logarithm of the data's density, but for a constant.
-        residuals: the members' mean residuals.
+        log_occam: the part of it that is the price of moving and narrowing the prior, whatever the fit (MacKay 1992,
+            Neural Comput. 4).
+        residuals: each member's, after the data.
     """
 
     before: Float[Array, "members wanted"]
     after: Float[Array, "members wanted"]
     log_evidence: float
-    residuals: Float[Array, "data"]
+    log_occam: float
+    residuals: Float[Array, "members data"]
+
+    @property
+    def mean_residuals(self) -> Float[Array, "data"]:
+        """The mean of the members' residuals."""
+        return self.residuals.mean(axis=0)
 
 
 def smooth_ensemble(
@@ -51,7 +59,7 @@ def smooth_ensemble(
         return None
     before = wanted.copy()
     left = 1.0
-    log_evidence = 0.0
+    log_evidence = log_occam = 0.0
     for done in range(rounds + 1):
         mean = residuals.mean(axis=0)
         log_odds, log_densities = judge_outliers(mean / np.sqrt(1 + residuals.var(axis=0)), chances)
@@ -65,6 +73,7 @@ def smooth_ensemble(
         log_evidence += share * (outliers - unexplained / 2) - np.log1p(sizes**2).sum() / 2
         if done == rounds:
             break
+        log_occam -= np.log1p(sizes**2).sum() / 2
         along = axes.T @ (draws - draws.mean(axis=0))
         moved = draws + (axes * ((1 + sizes**2) ** -0.5 - 1) - scale * seen * sizes / (1 + sizes**2)) @ along
         new = simulate(moved)
@@ -72,7 +81,8 @@ def smooth_ensemble(
         draws[possible], residuals[possible], wanted[possible] = (part[possible] for part in (moved, *new))
         if (left := left - share) <= 0:
             break
-    return SmoothedEnsemble(before, wanted, float(log_evidence), residuals.mean(axis=0))
+    log_occam -= np.sum(draws.mean(axis=0) ** 2) / 2
+    return SmoothedEnsemble(before, wanted, float(log_evidence), float(log_occam), residuals)
 
 
 def _draw_possible(simulate: Simulator, unknowns: int, members: int) -> list[Float[Array, "members _"]]:

@@ -10,19 +10,19 @@ import pandas as pd
 
 from adm1opt.arguments import check_count
 from adm1opt.arrays import Array, Float, Int
-from adm1opt.dae.data import Quality, Readings
+from adm1opt.dae.data import Quality
 from adm1opt.errors import InputError, SolverError, check_names, suggest_name
 from adm1opt.files import StrPath
-from adm1opt.inference.bands import exceedance, half_width, make_result_table
+from adm1opt.inference.bands import find_exceedance, half_width, make_result_table
 from adm1opt.inference.diagnostics import check_misfit, compare_readings, summarise_misfit
-from adm1opt.inference.ensemble import draw_members, run_ensemble
+from adm1opt.inference.ensemble import draw_members
 from adm1opt.inference.findings import list_at_work, make_upset_columns
+from adm1opt.inference.forecast import make_forecast
 from adm1opt.inference.gaussian import Gaussian
-from adm1opt.inference.instrument import tabulate_expected
 from adm1opt.inference.kalman import Incident
-from adm1opt.inference.layout import Moments, Trajectory, Uncertainty, apply_log
+from adm1opt.inference.layout import Trajectory, Uncertainty
 from adm1opt.inference.noise import Upset
-from adm1opt.inference.problem import INSTANT, Problem
+from adm1opt.inference.problem import Problem
 from adm1opt.inference.robust import MAX_SIGMAS
 from adm1opt.inference.rts import smooth
 from adm1opt.results import write_table
@@ -226,7 +226,8 @@ class Estimate:
             InputError: if there is no such quantity.
         """
         check_names([name], self.values.columns, "quantity")
-        return pd.Series(self._find_exceedance(name, above)[self._rows - 1], self.times, name=name)
+        chances = find_exceedance(self.problem.model, self.trajectory, self.uncertainty, name, above)
+        return pd.Series(chances[self._rows - 1], self.times, name=name)
 
     def covariance(self, time: Any = None, names: Sequence[str] | None = None) -> pd.DataFrame:
         """Work out the covariance between states, outputs or parameters.
@@ -307,33 +308,9 @@ class Estimate:
         if plan is not None and (feed is not None or days is not None):
             raise InputError("give a forecast either a plan, or a feed and days, not both")
         self.check_not_lost()
-        past = self.problem
-        # The grid goes on beyond the last row if that holds an average.
         arguments = plan, {} if feed is None else feed, _FORECAST_DAYS if days is None else days
-        start, schedule, times = past.system.plan_controls(
-            past.schedule, past.grid[self._rows[-1] :], past.zero, *arguments
-        )
-        place = int(np.searchsorted(past.grid, start))
-        first = self._get_moments(place)
-        prior = Gaussian.nearest(first.mean[past.model.layout.point], first.covariance)
-        system = past.system.without_data()
-        data = schedule, Readings.merge(), start, times
-        problem = Problem(past.model, prior, *data, zero=past.zero, system=system, learned=past.noise, trusted=True)
-        with single_threaded():
-            path, alarms, expected, incidents = run_ensemble(problem, self.limit)
-
-        # A row at the start itself is this estimate's, and it needs a step before it.
-        known = [first]
-        if times[0] == start:
-            known.append(first)
-            problem = problem.replace(start=start - INSTANT)
-        rows = np.searchsorted(problem.grid, times)
-        columns = tabulate_expected(past.model.instruments, np.array(expected[:1] * len(known) + expected)[rows])
-        if alarm := past.model.alarm:
-            now = self._find_exceedance(alarm, self.limit)[place - 1]
-            columns["alarm_probability"] = np.append([now] * len(known), alarms)[rows]
-        path_arrays = past.model.stack_moments(known + path)
-        return Estimate("forecast", problem, *path_arrays, {"status": "forecast"}, self.limit, incidents, columns)
+        ahead = make_forecast(self.problem, self.trajectory, self.uncertainty, self.limit, *arguments)
+        return Estimate("forecast", *ahead[:3], {"status": "forecast"}, self.limit, ahead.incidents, ahead.columns)
 
     def fitted_plant(self) -> Any:
         """Put the fitted parameters into the plant.
@@ -345,7 +322,7 @@ class Estimate:
             InputError: if this estimate is not of a plant.
         """
         values = {str(name): float(value) for name, value in self.parameters["value"].items()}
-        return self.problem.system.with_parameters(values)
+        return self.problem.system.with_parameters(values, dict(self.parameter_paths.iloc[-1]))
 
     def to_csv(self, path: StrPath) -> None:
         """Write `table` as a CSV file, with a row for every time of the log.
@@ -401,17 +378,8 @@ class Estimate:
         Raises:
             SolverError: if it does. This estimate is then the error's `attempt`.
         """
-        problem = self.problem
-        sensors = problem.used.sensor
-        readings = self.readings.assign(std=self.readings["std"] * problem.noise.factors[sensors])
-        readings["limit"] = np.where(problem.model.outlier_chances[sensors] > 0, np.inf, once)
-        if self.innovations is not None:
-            # A filter's path has not yet seen the average that it is compared with. Its innovations allow for that.
-            used = self.innovations.query("used")
-            surprise = (used["sigmas"] ** 2).groupby(used["sensor"]).mean() ** 0.5
-            readings = readings[readings["sensor"].isin(surprise.index[surprise > max_misfit])]
         try:
-            check_misfit(readings, max_misfit, problem.source)
+            check_misfit(self.problem, self.readings, self.innovations, max_misfit, once)
             if max_misfit < MAX_SIGMAS:
                 self.check_not_lost()
         except SolverError as error:
@@ -469,21 +437,6 @@ class Estimate:
         variances = np.diagonal(self.uncertainty.points, axis1=1, axis2=2)[self._rows, model.layout.parameters]
         variances = np.hstack([self.uncertainty.errors[steps] ** 2, variances])
         return dict(zip(model.controls + model.parameter_names, zip(values.T, variances.T, strict=True), strict=True))
-
-    def _get_moments(self, k: int) -> Moments:
-        """Return the belief at position `k` of the grid."""
-        outputs = apply_log(self.trajectory.outputs[k - 1], self.problem.model.positive_outputs)
-        mean = np.concatenate([self.trajectory.points[k], self.trajectory.errors[k - 1], outputs])
-        std = np.concatenate([self.uncertainty.errors[k - 1], self.uncertainty.outputs[k - 1]])
-        return Moments(mean, np.append(np.diag(self.uncertainty.points[k]), std**2), self.uncertainty.points[k])
-
-    def _find_exceedance(self, name: str, above: float) -> Float[Array, "steps"]:
-        """Return the probability that an output is above a value, at the end of each step."""
-        model = self.problem.model
-        j = model.output_names.index(name)
-        return exceedance(
-            self.trajectory.outputs[:, j], self.uncertainty.outputs[:, j], name in model.dae.positive, above
-        )
 
     def _label_outputs(self, steps: Float[Array, "steps outputs"]) -> pd.DataFrame:
         return pd.DataFrame(steps[self._rows - 1], self.times, list(self.problem.model.output_names))

@@ -12,8 +12,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
+from functools import cached_property, partial
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -25,6 +25,9 @@ from adm1opt.inference.kalman import MAX_INTERVAL, FilterState, Incident, SigmaP
 from adm1opt.inference.noise import EVENT_DAYS
 from adm1opt.inference.problem import Problem, Step
 from adm1opt.inference.robust import is_lost, update_misfit
+
+PriorFinder = Callable[[Problem, float], GaussianMixture]  # It gives the prior from the readings up to a day.
+Result = TypeVar("Result")
 
 REINITIALISATION_DAYS = (1.0, 4.0, 16.0)
 _THOROUGH_DAYS = (2.0, 8.0)  # A thorough bank is reinitialised on these days too.
@@ -78,6 +81,11 @@ class FilterBank:
     def weights(self) -> Float[Array, "hypotheses"]:
         """The probability of each hypothesis."""
         return evidence_weights([hypothesis.log_weight for hypothesis in self.hypotheses])
+
+    @property
+    def log_evidence(self) -> float:
+        """The log density of the readings so far, over all hypotheses."""
+        return float(np.logaddexp.reduce([hypothesis.log_weight for hypothesis in self.hypotheses]))
 
     @property
     def lost(self) -> bool:
@@ -151,15 +159,11 @@ def failure_incident(day: float) -> Incident:
 
 
 def run_bank(
-    kalman: SigmaPointFilter,
-    problem: Problem,
-    bank: FilterBank,
-    find_prior: Callable[[Problem, float], GaussianMixture] | None = None,
+    kalman: SigmaPointFilter, problem: Problem, bank: FilterBank, find_prior: PriorFinder | None = None
 ) -> Iterator[BankStep]:
     """Filter a problem from the bank's time on. It must have the data from `bank.looks_back_to` on.
 
-    Args:
-        find_prior: gives the prior from the readings up to a day. Without it, the bank is never reinitialised.
+    Without `find_prior`, the bank is never reinitialised.
 
     Raises:
         SolverError: if no filter can be integrated through a step.
@@ -173,28 +177,47 @@ def run_bank(
             raise make_failure(problem, step)
         if find_prior and step.end >= bank.next_reinitialisation:
             done = replace(done, bank=replace(done.bank, initialised_until=step.end))
+            restart = partial(_restart, kalman, problem, done, find_prior)
             with suppress(SolverError):
-                done = _restart(kalman, problem, done, find_prior(problem, _find_opening_end(done.bank)))
+                done = choose_opening(restart, done.bank, step.end, lambda again: again.bank.log_evidence)
         bank = done.bank
         yield done
 
 
-def _find_opening_end(bank: FilterBank) -> float:
-    """Return the last day whose readings may shape a new prior.
+def choose_opening(
+    follow: Callable[[float], Result], bank: FilterBank, last: float, get_evidence: Callable[[Result], float]
+) -> Result:
+    """Follow a record from a new prior, which is fitted either up to the day `last` or up to a bank's first upset.
 
-    An initialiser knows no upsets, and would bend the prior to explain one. So it is not shown an isolated one. Events
-    that come at once, or one after another, say that the old prior was wrong, and then it is shown everything.
+    An initialiser knows no upsets, and would bend the prior to explain one. But what looks like an upset may also be
+    the error of a poor prior. So both openings are tried, and the evidence of the readings chooses.
+
+    Args:
+        follow: fits the prior up to a day, and goes through the record with it.
+
+    Raises:
+        SolverError: if neither can be followed.
     """
-    events = bank.hypotheses[0].noise.events
-    return events[0].onset if len(events) == 1 and events[0].onset > REINITIALISATION_DAYS[0] else bank.time
+    onsets = sorted(event.onset for event in bank.hypotheses[0].noise.events)
+    results, errors = [], []
+    for until in [last, *(onset for onset in onsets if REINITIALISATION_DAYS[0] < onset < last)][:2]:
+        try:
+            results.append(follow(until))
+        except SolverError as error:
+            errors.append(error)
+    if not results:
+        raise errors[0]
+    return max(results, key=get_evidence)
 
 
-def _restart(kalman: SigmaPointFilter, problem: Problem, done: BankStep, mixture: GaussianMixture) -> BankStep:
-    """Return a step as a bank takes it that has gone through the record from a new prior.
+def _restart(
+    kalman: SigmaPointFilter, problem: Problem, done: BankStep, find_prior: PriorFinder, until: float
+) -> BankStep:
+    """Return a step as a bank takes it that has gone through the record from a prior that was fitted `until` a day.
 
     The step keeps the predictions that were made for it, since the new prior has seen its readings.
     """
-    bank = FilterBank.from_problem(problem.replace(mixture=mixture), done.bank.thorough)
+    bank = FilterBank.from_problem(problem.replace(mixture=find_prior(problem, until)), done.bank.thorough)
     bank = replace(bank, initialised_until=done.bank.initialised_until)
     again = next(again for again in run_bank(kalman, problem, bank) if again.bank.time >= done.bank.time)
     return replace(done, bank=again.bank, outcomes=again.outcomes)

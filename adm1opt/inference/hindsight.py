@@ -68,7 +68,7 @@ def with_hindsight(problem: Problem, advance: Callable[[float], None] = lambda d
         mixture=problem.mixture._replace(components=[first, *components.values()]),
         readings=problem.readings.set_aside(np.flatnonzero(used == 0)),
         learned=noise,
-        hindsight=Hindsight(rivals, tuple(conclude(findings)), sigmas[used == 1], bank.lost),
+        hindsight=Hindsight(rivals, tuple(conclude(findings)), sigmas[used == 1], bank.lost, bank.log_evidence),
     )
 
 

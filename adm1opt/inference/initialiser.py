@@ -1,8 +1,9 @@
 """Initialisation: from a problem's first readings to its prior and, for a whole record, its noise and a first guess."""
 
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -10,10 +11,12 @@ from adm1opt.arguments import Settings, check_type, setting
 from adm1opt.arrays import Array, Float
 from adm1opt.errors import InputError
 from adm1opt.inference.gaussian import Gaussian, GaussianMixture, PriorComponent
-from adm1opt.inference.gaussian_sum import REINITIALISATION_DAYS
+from adm1opt.inference.gaussian_sum import REINITIALISATION_DAYS, FilterBank, choose_opening, run_bank
 from adm1opt.inference.hindsight import with_hindsight
-from adm1opt.inference.problem import Problem
+from adm1opt.inference.kalman import SigmaPointFilter
+from adm1opt.inference.problem import Hindsight, Problem
 from adm1opt.inference.rts import smooth
+from adm1opt.inference.unscented import UNSCENTED
 from adm1opt.runtime import Progress, silent
 
 # The days of a record that may shape the prior of a causal estimator, and that of a whole-record one.
@@ -85,9 +88,31 @@ def initialise(problem: Problem, initialiser: Initialiser, progress: Progress = 
     """Return a problem that is ready for a whole-record estimator, unless it has been initialised already."""
     if problem.mixture and problem.hindsight:
         return problem
-    mixture = find_mixture(initialiser, problem, find_last_day(problem, RECORD_DAYS), progress)
-    problem = problem.replace(prior=mixture.best.prior, mixture=mixture, learned=None, held=None)
-    return with_hindsight(problem, partial(progress, "following the readings"))
+    find_prior = cache(partial(find_mixture, initialiser, problem, progress=progress))
+
+    def follow(until: float) -> Problem:
+        mixture = find_prior(until)
+        fitted = problem.replace(prior=mixture.best.prior, mixture=mixture, learned=None, held=None)
+        return with_hindsight(fitted, partial(progress, "following the readings"))
+
+    last = find_last_day(problem, RECORD_DAYS)
+    if not problem.model.noise_policy.causes or find_prior(last).until <= CAUSAL_DAYS:
+        return follow(last)
+    bank = _filter_opening(initialise_causal(problem, initialiser, progress), initialiser, last, progress)
+    return choose_opening(follow, bank, last, lambda found: (found.hindsight or Hindsight()).log_evidence)
+
+
+def _filter_opening(problem: Problem, initialiser: Initialiser, last: float, progress: Progress) -> FilterBank:
+    """Return a causal bank on the day `last`, or as far as it gets. No upset that it meets has shaped its prior."""
+    bank = FilterBank.from_problem(problem)
+    kalman = SigmaPointFilter(problem.model, UNSCENTED, robust=True)
+    with suppress(SolverError):
+        for done in run_bank(kalman, problem, bank, partial(find_mixture, initialiser)):
+            bank = done.bank
+            if bank.time >= last:
+                break
+            progress("looking for upsets", max(bank.time / last, 0.0))
+    return bank
 
 
 def with_initial_guess(problem: Problem, progress: Progress = silent) -> Problem:

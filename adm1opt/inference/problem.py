@@ -90,12 +90,14 @@ class Hindsight(NamedTuple):
         upsets: what has gone wrong.
         sigmas: the innovation of each reading that is used, over what its instrument's stated noise would explain.
         lost: whether the bank had lost track of the readings at the end.
+        log_evidence: the log density of all readings.
     """
 
     rivals: tuple[Rival, ...] = ()
     upsets: tuple[Upset, ...] = ()
     sigmas: Float[Array, "used"] | None = None
     lost: bool = False
+    log_evidence: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,5 @@
 """What is wrong between a log and the model, apart from any one method: the upsets that a bank of filters has found."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -52,18 +51,12 @@ class Diagnosis:
         """
         assert fit.innovations is not None
         used = fit.innovations[fit.innovations["used"]]
+        noise = fit.problem.model.reading_std(fit.problem.used, used["predicted"].to_numpy())
+        stated = used["std"] ** 2 - (used["widening"] ** 2 - 1) * noise**2
+        innovations = used[["sensor"]].assign(sigmas=((used["value"] - used["predicted"]) / stated**0.5).to_numpy())
         for onset in fit.upsets.index[fit.upsets["probability"] > LIKELY]:
-            used = used[(used.index < onset) | (used.index > onset + _FINDING_TIME)]
-        innovations = used[["sensor"]].assign(sigmas=(used["sigmas"] * used["widening"]).to_numpy())
+            innovations = innovations[(innovations.index < onset) | (innovations.index > onset + _FINDING_TIME)]
         return cls(tuple(fit.findings), innovations, _list_faulty(fit.problem))
-
-    def or_filters(self, fits: Iterable[Estimate]) -> Self:
-        """Return the first diagnosis that has a likely upset: this one, or that of a causal estimate among the `fits`.
-
-        A prior that was fitted to a whole short record can absorb an upset, which a filter met unprepared.
-        """
-        diagnoses = (self, *(self.from_filter(fit) for fit in fits if fit.innovations is not None))
-        return next((d for d in diagnoses if any(upset.probability > LIKELY for upset in d.upsets)), self)
 
 
 def _list_faulty(problem: Problem) -> pd.DataFrame:

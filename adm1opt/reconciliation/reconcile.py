@@ -149,7 +149,6 @@ def _check_methods(
         progress("comparing the methods", None)
         matching = [name for name, fit in fits.items() if _is_from(fit, plant, log)]
         reference = fits[matching[0]] if matching else _make_reference(problem)
-        diagnosis = diagnosis.or_filters(fits[name] for name in matching)
         checks = {}
         for name in methods:
             if name in failed:

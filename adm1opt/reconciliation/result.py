@@ -28,13 +28,16 @@ FORMAT = 1
 FUSED = "reconciled.csv"
 REPORT = "report.html"
 FOLDER = ResultFolder("verdict.json", lambda old: [FUSED, REPORT, *(m["table"] for m in old["methods"].values())])
+_DOUBTS = {  # The causes that put the estimate itself in doubt.
+    "model": "the model does not fit this plant",
+    "estimator": "one method seems to be at fault",
+    "methods": "the methods do not bear each other out",
+}
 _HEADLINES = {
     "sensor": "A sensor seems to be at fault.",
     "feed": "A feed seems to differ from its record.",
     "upset": "Something has happened that the log does not tell of.",
-    "model": "Do not rely on this estimate as it stands: the model does not fit this plant.",
-    "estimator": "Do not rely on this estimate as it stands: one method seems to be at fault.",
-    "methods": "Do not rely on this estimate as it stands: the methods do not bear each other out.",
+    **{cause: f"Do not rely on this estimate as it stands: {doubt}." for cause, doubt in _DOUBTS.items()},
 }
 AGREEMENT = (
     "Agreement shows that no method has gone astray in its own arithmetic. It does not show that they are right: they "
@@ -103,7 +106,7 @@ class Reconciliation:
         at_work = list_at_work(self.diagnosis.upsets, self.reference.problem.times[-1])
         upsets = [upset._asdict() for upset in at_work]
         health = summarise_health(table.iloc[-1], ratio if ratio in table else "FOS_TAC", self.limit, upsets)
-        if health.grade == "good" and self.findings and self.headline.startswith("Do not"):
+        if health.grade == "good" and self.findings and self.findings[0].cause in _DOUBTS:
             return health._replace(
                 grade="watch", headline="The digester seems not to be overloaded, but that is in doubt."
             )

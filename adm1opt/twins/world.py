@@ -20,7 +20,8 @@ from adm1opt.dae.equations import NUMPY, Dae, Equations, Ops, Values
 from adm1opt.digester.model import build_model, titrator_offsets
 from adm1opt.digester.simulate import simulate_outputs
 from adm1opt.errors import InputError, SolverError, check_names
-from adm1opt.inference.model import Model, Parameter
+from adm1opt.inference.model import Model
+from adm1opt.inference.parameter import Parameter
 from adm1opt.integrate.integrator import get_rtol
 from adm1opt.plant.plant import Plant
 from adm1opt.twins.mismatch import draw_sensor_errors, draw_strengths

@@ -122,7 +122,7 @@ class Collocation(Estimator):
         return CollocationModel(self, Transcription(discretised))
 
     def _solve(self, problem: Problem) -> Estimate:
-        return self._transcribe(problem).solve()
+        return self._transcribe(problem)._solve()
 
 
 def discretise(problem: Problem, longest: float) -> DiscretisedProblem:
@@ -159,13 +159,16 @@ class CollocationModel:
         Raises:
             SolverError: if IPOPT does not converge, or its solution misses the readings.
         """
+        with single_threaded(), attach_attempt(self.transcription.discretised.problem, self.settings.limit):
+            return self._solve()
+
+    def _solve(self) -> Estimate:
         settings = self.settings
         problem = self.transcription.discretised.problem
-        with single_threaded(), attach_attempt(problem, settings.limit):
-            statistics = self._optimise()
-            trajectory = self.transcription.get_trajectory()
-            _, uncertainty = smooth(problem, trajectory, partial(settings.progress, "working out the uncertainty"))
-            return settings._make_estimate(problem, trajectory, uncertainty, statistics, once=2 * settings.max_misfit)
+        statistics = self._optimise()
+        trajectory = self.transcription.get_trajectory()
+        _, uncertainty = smooth(problem, trajectory, partial(settings.progress, "working out the uncertainty"))
+        return settings._make_estimate(problem, trajectory, uncertainty, statistics, once=2 * settings.max_misfit)
 
     def _optimise(self) -> dict[str, Any]:
         started = time.perf_counter()

@@ -15,8 +15,7 @@ from adm1opt.estimators.collocation.transcription import Transcription
 from adm1opt.estimators.mhe.window import Window, WindowShape
 from adm1opt.inference.bank_report import make_report
 from adm1opt.inference.causal import Solve, StepReport
-from adm1opt.inference.gaussian import GaussianMixture
-from adm1opt.inference.gaussian_sum import BankStep, FilterBank, run_bank
+from adm1opt.inference.gaussian_sum import BankStep, FilterBank, PriorFinder, run_bank
 from adm1opt.inference.kalman import Incident, SigmaPointFilter
 from adm1opt.inference.layout import Moments, Trajectory, apply_log
 from adm1opt.inference.problem import Problem
@@ -96,7 +95,7 @@ class MovingHorizon:
     """A `StepIterator` that filters a problem, and solves its window `every` so many days."""
 
     kalman: SigmaPointFilter
-    find_prior: Callable[[Problem, float], GaussianMixture]
+    find_prior: PriorFinder
     shape: WindowShape
     every: float
     solver: WindowSolver
