@@ -18,6 +18,7 @@ Draws = Float[Array, "members unknowns"]
 Simulator = Callable[[Draws], tuple[Float[Array, "members data"], Float[Array, "members wanted"]]]
 
 _MAX_BATCHES = 4
+_LEAST_SPREAD = 1e-6  # A small ensemble has none in some directions.
 _ENOUGH = 0.7  # Batches are drawn until this share of the members is possible.
 _FEWEST = 0.04  # With a smaller share there is no ensemble.
 
@@ -59,7 +60,8 @@ def smooth_ensemble(
         return None
     before = wanted.copy()
     left = 1.0
-    log_evidence = log_occam = 0.0
+    log_evidence = 0.0
+    at_first = _measure_log_occam(draws)
     for done in range(rounds + 1):
         mean = residuals.mean(axis=0)
         log_odds, log_densities = judge_outliers(mean / np.sqrt(1 + residuals.var(axis=0)), chances)
@@ -73,7 +75,6 @@ def smooth_ensemble(
         log_evidence += share * (outliers - unexplained / 2) - np.log1p(sizes**2).sum() / 2
         if done == rounds:
             break
-        log_occam -= np.log1p(sizes**2).sum() / 2
         along = axes.T @ (draws - draws.mean(axis=0))
         moved = draws + (axes * ((1 + sizes**2) ** -0.5 - 1) - scale * seen * sizes / (1 + sizes**2)) @ along
         new = simulate(moved)
@@ -81,8 +82,14 @@ def smooth_ensemble(
         draws[possible], residuals[possible], wanted[possible] = (part[possible] for part in (moved, *new))
         if (left := left - share) <= 0:
             break
-    log_occam -= np.sum(draws.mean(axis=0) ** 2) / 2
-    return SmoothedEnsemble(before, wanted, float(log_evidence), float(log_occam), residuals)
+    return SmoothedEnsemble(before, wanted, float(log_evidence), _measure_log_occam(draws) - at_first, residuals)
+
+
+def _measure_log_occam(draws: Draws) -> float:
+    """Return the logarithm of the prior's density over that of a Gaussian fitted to some draws, at their mean."""
+    mean = draws.mean(axis=0)
+    spreads = np.linalg.svd(draws - mean, compute_uv=False)[: len(draws) - 1] / np.sqrt(len(draws) - 1)
+    return float(np.log(spreads.clip(min=_LEAST_SPREAD)).sum() - mean @ mean / 2)
 
 
 def _draw_possible(simulate: Simulator, unknowns: int, members: int) -> list[Float[Array, "members _"]]:

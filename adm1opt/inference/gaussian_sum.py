@@ -31,7 +31,7 @@ Result = TypeVar("Result")
 
 REINITIALISATION_DAYS = (1.0, 4.0, 16.0)
 _THOROUGH_DAYS = (2.0, 8.0)  # A thorough bank is reinitialised on these days too.
-_MAX_FILTERS = 5
+_MAX_FILTERS = 8
 _PRIOR_MARGIN = 12.0  # The best filter from each component of the prior is kept while its log weight is this near.
 
 

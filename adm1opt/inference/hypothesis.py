@@ -161,7 +161,7 @@ class HypothesisStep:
     def branch(self, least: float) -> list[Outcome]:
         """Return a hypothesis for each jump that has become likely, unless its log weight would be below `least`."""
         proposed = (p for p in (*self._proposals, *self._search()) if self.first.state.evidence + p.log_odds > least)
-        return [outcome for proposal in proposed if (outcome := self._follow(proposal) or self._retry(proposal))]
+        return [outcome for proposal in proposed if (outcome := self._follow(proposal))]
 
     @property
     def log_weight(self) -> float:
@@ -233,18 +233,6 @@ class HypothesisStep:
         noise = replace(old.noise, process_std=process_std, events=(*old.noise.events, event))
         new = Hypothesis.from_state(model, old.label, result.step.end, state, noise, old.levels)
         return Outcome(new, result, result.updated[model.layout.reported])
-
-    def _retry(self, proposal: Proposal) -> Outcome | None:
-        """Follow a jump of a state from the latest onset, where the readings depend on it most directly."""
-        scale, period, cause = proposal.place
-        model = self.kalman.model
-        latest = len(self._predicted.score) - 1
-        is_state = model.cause_entries[cause] < model.layout.states.stop
-        return (
-            self._follow(Proposal((scale, latest, cause), proposal.log_odds, 0.0))
-            if is_state and period < latest
-            else None
-        )
 
     def _show(
         self, result: StepResult, candidates: JumpCandidates, posterior: Posterior, chances: Float[Array, "causes"]

@@ -9,7 +9,7 @@ import numpy as np
 
 from adm1opt.arguments import Settings, check_type, setting
 from adm1opt.arrays import Array, Float
-from adm1opt.errors import InputError
+from adm1opt.errors import InputError, SolverError
 from adm1opt.inference.gaussian import Gaussian, GaussianMixture, PriorComponent
 from adm1opt.inference.gaussian_sum import REINITIALISATION_DAYS, FilterBank, choose_opening, run_bank
 from adm1opt.inference.hindsight import with_hindsight

@@ -42,6 +42,7 @@ def test_the_ensemble_smoother_gives_the_posterior_and_the_evidence_of_a_linear_
     if rounds > 1:
         assert found.after.mean(axis=0) == pytest.approx(covariance @ slopes.T @ data, abs=0.03)
         assert np.cov(found.after.T) == pytest.approx(covariance, abs=0.05)
+        assert found.log_occam - np.sum(found.mean_residuals**2) / 2 == pytest.approx(exact, abs=0.05)
     else:  # Data that there are too few rounds for are taken in only in part.
         assert found.after[:, 1].var() > 3 * covariance[1, 1]
 
@@ -71,7 +72,7 @@ def test_what_a_file_puts_in_doubt_is_so_even_where_the_file_is_right(short_twin
 
 def test_the_start_finds_digesters_that_give_the_first_readings(short_twin, problem, mixture):
     model = problem.model
-    assert {component.label for component in mixture.components} == {AS_STATED, ROUGHLY}
+    assert {component.label for component in mixture.components} == {AS_STATED, ROUGHLY, f"{ROUGHLY}, stressed"}
 
     def find_misses(point):
         y, parameters = model.decode(point[None], problem.schedule.values[:1])
@@ -81,6 +82,14 @@ def test_the_start_finds_digesters_that_give_the_first_readings(short_twin, prob
 
     best = mixture.best
     assert find_misses(best.prior.mean).max() < min(0.03, 0.3 * find_misses(best.unread.mean).max())
+
+
+def test_stressed_digesters_have_a_component_of_their_own(problem, mixture):
+    components = {component.label: component for component in mixture.components}
+    usual, stressed = components[ROUGHLY], components[f"{ROUGHLY}, stressed"]
+    acids = problem.model.point_names.index("acid_level")
+    assert stressed.prior.mean[acids] - usual.prior.mean[acids] > usual.prior.variance[acids] ** 0.5
+    assert np.exp(stressed.log_weight - usual.log_weight) == pytest.approx(0.15 / 0.85, abs=0.02)
 
 
 def test_the_start_reads_nothing_after_its_last_day(short_twin, log, mixture):

@@ -1,5 +1,7 @@
 """Plants that are not as their files say, or that go wrong: what is followed, what is named, and what is shown."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ import pytest
 import adm1opt as ao
 from adm1opt.adm1da.species import BLOCKS
 from adm1opt.inference.findings import conclude
+from adm1opt.inference.gaussian_sum import choose_opening
 from adm1opt.inference.noise import Upset
 
 pytestmark = pytest.mark.usefixtures("quick_start")
@@ -115,6 +118,34 @@ def test_a_record_that_no_filter_gets_through_leaves_the_rows_before():
     assert list(failure.value.attempt.times) == [1, 2, 3, 4]
 
 
+@pytest.mark.parametrize(
+    ("onsets", "evidence", "chosen"),
+    [
+        ([], {16: 0}, 16),
+        ([9, 5], {16: 0, 5: 1}, 5),
+        ([9, 5], {16: 1, 5: 0}, 16),
+        ([0.5, 9], {9: 0}, 9),  # The whole opening cannot be followed, and the first day is too short for a prior.
+    ],
+)
+def test_the_evidence_chooses_between_all_readings_and_those_before_the_first_upset(onsets, evidence, chosen):
+    noise = SimpleNamespace(events=[SimpleNamespace(onset=onset) for onset in onsets])
+
+    def follow(until):
+        if until not in evidence:
+            raise ao.SolverError("no luck")
+        return until
+
+    assert (
+        choose_opening(follow, SimpleNamespace(hypotheses=[SimpleNamespace(noise=noise)]), 16, evidence.get) == chosen
+    )
+
+
+def test_a_fitted_plant_keeps_the_carbon_of_its_feed(hourly):
+    _, fit = hourly
+    assert fit.fitted_plant().digester.feed_carbon == fit.parameter_paths["feed_carbon"].iloc[-1] != 0
+    assert ao.Snapshot.of(fit).plant.digester.feed_carbon == fit.fitted_plant().digester.feed_carbon
+
+
 def test_an_upset_that_later_readings_refute_is_not_reported():
     upset = Upset("inhibition", "", 3.0, 17.0, 0.99, "methanogen_activity", -1.0)
     assert conclude([(3.0, [upset]), (4.0, []), (10.0, [])]) == []
@@ -141,10 +172,13 @@ def test_estimates_of_other_unknowns_can_be_reconciled():
     assert done.estimates["smoother"].problem.model.point_names == plain.problem.model.point_names
 
 
-def test_a_meter_that_fails_before_the_prior_is_found_anew_does_not_bend_that_prior():
+@pytest.mark.parametrize(
+    "estimator", [ao.UKF, *(pytest.param(e, marks=slow) for e in (ao.UKFSmoother, ao.Collocation))]
+)
+def test_a_meter_that_fails_early_does_not_bend_the_prior(estimator):
     twin = ao.twin(ao.example_plant(), "low_high", seed=4, days=5, step="2h")
     twin.table.loc["2026-01-08":, "biogas"] *= 1.3
-    fit = estimate(ao.UKF, twin.plant, twin.table)
+    fit = estimate(estimator, twin.plant, twin.table)
     assert fit["Q_gas"].iloc[-1] == pytest.approx(twin.truth["Q_gas"].iloc[-1], rel=0.08)
 
 

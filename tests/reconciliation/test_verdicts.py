@@ -155,15 +155,14 @@ def test_a_planted_fault_is_named_with_its_time_and_size(short_twin, column, fac
     table = short_twin.table.copy()
     begun = pd.Timestamp("2026-01-08")
     table.loc[begun:, column] *= factor
-    done = ao.reconcile(short_twin.plant, short_twin.plant.read_log(table), {"ukf-smoother": None, "ukf": None})
+    done = ao.reconcile(short_twin.plant, short_twin.plant.read_log(table), {"ukf-smoother": None})
     assert list_causes(done)[0] == (cause, (column,)) and abs(done.findings[0].since - begun) < pd.Timedelta(hours=12)
-    fit = done.estimates["ukf"]
+    fit = done.estimates["ukf-smoother"]
     if cause == "sensor":
         found = fit.readings.query("sensor == 'biogas'")["fitted"] * 24 / fit["Q_gas"]
     else:
         found = 1 / fit.parameter_paths["maize.strength"]
-    # Maize is digested slowly, so three days show only a part of its jump.
-    assert 0.55 < np.log(found.iloc[-1] / found.iloc[0]) / np.log(factor) < 1.2
+    assert found.iloc[-1] / found.iloc[0] == pytest.approx(factor, rel=0.2)
 
 
 def test_a_failed_method_is_named_and_leaves_no_old_table(check, fits, tmp_path):
