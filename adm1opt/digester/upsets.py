@@ -5,7 +5,6 @@ The sizes and rates are our own judgement of what plants meet, checked on twins.
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -78,9 +77,6 @@ _STATE_JUMPS = (
     Cause("sum_IN", "nitrogen", 0.25, 0.3 / _YEAR),
     Cause("pH", "buffer", 0.2, 0.3 / _YEAR),
 )
-# After an upset, the other causes of its name are unsettled by this share of their size, and the acids by these.
-_KIN_SHARE = 0.5
-_ALWAYS_UNSETTLED = {"acid_level": 0.15, "pro_per_ac": 0.3}
 _STATE_WORDS = {
     **{"acid_level": "level of acids", "pro_per_ac": "ratio of propionate to acetate", "X_I": "level of solids"},
 }
@@ -133,17 +129,7 @@ def list_causes(parameters: Sequence[str], feeds: Sequence[str], faults: dict[st
         for name, size in faults.items()
     )
     smooth = (Cause(name, name, 1.0, 0.0) for name in parameters if name.rpartition(".")[2] in _NEVER_JUMPING)
-    causes = (*upsets, *_STATE_JUMPS, *smooth, *strengths, *sensors)
-    return tuple(replace(cause, unsettles=_list_unsettled(cause, causes)) for cause in causes)
-
-
-def _list_unsettled(jumped: Cause, causes: Sequence[Cause]) -> tuple[tuple[str, float], ...]:
-    """Return what else may change after a jump. No upset takes just the course that one cause gives it."""
-    if jumped.name == "sensor":
-        return ()
-    kin = (c for c in causes if (c.name, c.subject) == (jumped.name, jumped.subject) and c.name != "unexplained")
-    unsettled = {cause.entry: _KIN_SHARE * cause.size for cause in kin} | _ALWAYS_UNSETTLED
-    return tuple(pair for pair in unsettled.items() if pair[0] != jumped.entry)
+    return *upsets, *_STATE_JUMPS, *smooth, *strengths, *sensors
 
 
 def apply_upsets(inputs: dict[str, Scalar], parameters: Values) -> dict[str, Scalar]:

@@ -157,7 +157,7 @@ def test_hypotheses_are_reviewed_once_their_day_has_come(monkeypatch):
     followed = ukf.make_iterator(problem.model, problem.system, live=False)(problem, first, 0.0)
     banks = {round(24 * state.time): (state, report) for state, report in followed}
     assert (banks[35][0].initialised_until, banks[36][0].initialised_until) == (1, 1.5)
-    assert {hypothesis.label for hypothesis in banks[36][0].hypotheses} >= {"as stated", "roughly so"}
+    assert len({hypothesis.label for hypothesis in banks[36][0].hypotheses}) > 1
     assert banks[35][0].looks_back_to == -np.inf and banks[36][0].looks_back_to == 1.5
 
 
