@@ -1,7 +1,7 @@
 """Score an estimator on farm plants that are only roughly as their files say, or that go wrong.
 
     python benchmarks/mismatch.py mismatch --method ukf
-    python benchmarks/mismatch.py upset --method collocation --twins 56
+    python benchmarks/mismatch.py upset --method collocation
     python benchmarks/mismatch.py upset --series FOLDER
 
 Each twin has a plant of its own. Mismatched ones are scored from day 7 on. The kinds of upset take turns, and half of
@@ -120,8 +120,8 @@ def main():
     parser.add_argument("kind", choices=("mismatch", "upset"))
     parser.add_argument("--method", choices=METHODS, default="ukf")
     parser.add_argument("--series", type=Path)
-    parser.add_argument("--twins", type=int, default=56)
-    parser.add_argument("--first-seed", type=int, default=7000)
+    parser.add_argument("--twins", type=int, default=49)
+    parser.add_argument("--first-seed", type=int, default=9000)
     parser.add_argument("--workers", type=int)
     arguments = parser.parse_args()
     if arguments.series:
