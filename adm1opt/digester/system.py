@@ -100,10 +100,8 @@ class DigesterSystem(System):
             columns[f"{name}_estimated_std"] = rate * np.sinh(np.sqrt(variance + level_variance))
         return columns
 
-    def with_parameters(self, values: Mapping[str, float], disturbances: Mapping[str, float]) -> Plant:
-        plant = self.plant.with_values(values)
-        carbon = float(disturbances.get("feed_carbon", 0.0))
-        return plant.updated(digester={"feed_carbon": plant.digester.feed_carbon + carbon}) if carbon else plant
+    def with_parameters(self, values: Mapping[str, float]) -> Plant:
+        return self.plant.with_values(values)
 
     def convert_controls(self, values: Float[Array, "controls"], history: Schedule) -> Float[Array, "controls"]:
         """Return the feeds in m³ or m³/d, and then the conditions. As in a log, a value just below zero is zero."""

@@ -158,6 +158,8 @@ def absorb_upsets(plant: Plant, parameters: Mapping[str, float]) -> Plant:
     changed["working_temperature"] = plant.digester.temperature_c + parameters.get("temperature_change", 0.0)
     for name, feed in plant.feeds.items():
         changed[f"{name}.strength"] = feed.strength * math.exp(parameters.get(f"{name}.strength_wander", 0.0))
+    if carbon := parameters.get("feed_carbon"):
+        plant = plant.updated(digester={"feed_carbon": plant.digester.feed_carbon + carbon})
     return plant.with_values({name: value for name, value in changed.items() if value != plant.value(name)})
 
 

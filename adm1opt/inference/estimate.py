@@ -322,7 +322,7 @@ class Estimate:
             InputError: if this estimate is not of a plant.
         """
         values = {str(name): float(value) for name, value in self.parameters["value"].items()}
-        return self.problem.system.with_parameters(values, dict(self.parameter_paths.iloc[-1]))
+        return self.problem.system.with_parameters(values)
 
     def to_csv(self, path: StrPath) -> None:
         """Write `table` as a CSV file, with a row for every time of the log.

@@ -109,8 +109,8 @@ class System:
         """Return the last columns of a result table, from each control's and parameter's value and variance."""
         return {}
 
-    def with_parameters(self, values: Mapping[str, float], disturbances: Mapping[str, float]) -> Any:
-        """Return the system's own description with fitted values of its parameters, and its lasting disturbances."""
+    def with_parameters(self, values: Mapping[str, float]) -> Any:
+        """Return the system's own description with fitted values of its parameters."""
         raise InputError("this estimate is not of a plant")
 
     def convert_controls(self, values: Float[Array, "controls"], history: Schedule) -> Float[Array, "controls"]:

@@ -235,8 +235,9 @@ def test_a_failure_writes_no_result_but_what_shows_why(run_in_folder, tmp_path):
     assert written == {"why.png", "why.html", "aside.csv"}
     page = (tmp_path / "why.html").read_text(encoding="utf-8")
     assert "<h1>There is no estimate of the digester" in page
-    assert "has lost track of the readings" in page and "NH4_N scatters" in page
     with pytest.raises(ao.SolverError) as failure:
         ao.UKF().estimate(twin.plant, twin.plant.read_log(twin.table))
+    cause = str(failure.value).partition(": ")[2].splitlines()[0]
+    assert cause in page and "NH4_N scatters" in page and failure.value.attempt["lost"].iloc[-1]
     with pytest.raises(ao.SolverError):
         failure.value.attempt.forecast(days=1)

@@ -140,10 +140,9 @@ def test_the_evidence_chooses_between_all_readings_and_those_before_the_first_up
     )
 
 
-def test_a_fitted_plant_keeps_the_carbon_of_its_feed(hourly):
+def test_a_snapshot_keeps_the_carbon_of_its_feed(hourly):
     _, fit = hourly
-    assert fit.fitted_plant().digester.feed_carbon == fit.parameter_paths["feed_carbon"].iloc[-1] != 0
-    assert ao.Snapshot.of(fit).plant.digester.feed_carbon == fit.fitted_plant().digester.feed_carbon
+    assert ao.Snapshot.of(fit).plant.digester.feed_carbon == fit.parameter_paths["feed_carbon"].iloc[-1] != 0
 
 
 def test_an_upset_that_later_readings_refute_is_not_reported():
