@@ -18,7 +18,7 @@ from adm1opt.arrays import Array, Float
 from adm1opt.digester.history_prior import FeedHistoryPrior
 from adm1opt.digester.steady_state import is_living
 from adm1opt.digester.system import get_plant
-from adm1opt.digester.trust import Trust, list_trusts, make_loose_trust
+from adm1opt.digester.trust import ROUGHLY, Trust, list_trusts, make_loose_trust
 from adm1opt.errors import SolverError
 from adm1opt.inference.ensemble_smoother import Draws, SmoothedEnsemble, smooth_ensemble
 from adm1opt.inference.gaussian import Gaussian, GaussianMixture, PriorComponent
@@ -42,7 +42,7 @@ _MAX_READINGS = 6.0
 _WRONG_MISFIT = 1.0  # Beyond this mean square, the readings are missed by twice their noise.
 # Operators keep their plants healthy, and drawn histories do not. So FOS/TAC has an exponential prior with this mean.
 _USUAL_FOS_TAC = 0.25
-_STRESSED_SHARE = 0.15  # The members with the highest FOS/TAC get a component of their own.
+_STRESSED_SHARE = 0.25  # The members with the highest FOS/TAC get a component of their own.
 # How far a real digester may be from any simulated one: as a share, or else in the coordinate's own unit.
 _MODEL_ERROR = 0.01
 _OTHER_ERRORS = {"S_cat": 1e-16, "S_an": 5e-4, "pH": 2e-3}
@@ -50,7 +50,7 @@ _OTHER_ERRORS = {"S_cat": 1e-16, "S_an": 5e-4, "pH": 2e-3}
 
 @dataclass(frozen=True)
 class EnsembleStart(Settings, Initialiser):
-    """The default initialiser of a plant. Its prior has one component for a plant file that is right, and one for a
+    """The default initialiser of a plant. Its prior has one component for a plant file that is right, and two for a
     file that is only roughly so. Where neither fits the readings, a single wider one takes their place.
 
     Attributes:
@@ -92,7 +92,7 @@ class EnsembleStart(Settings, Initialiser):
         components = (
             replace(component, log_weight=component.log_weight + shift)
             for trust, ensemble in found
-            for component in _fit_components(model, trust, ensemble, split=trust is found[-1][0])
+            for component in _fit_components(model, trust, ensemble)
         )
         return GaussianMixture(sorted(components, key=lambda component: -component.log_weight), until)
 
@@ -108,18 +108,18 @@ def _measure_misfit(ensemble: SmoothedEnsemble) -> float:
     return float(np.sum(ensemble.mean_residuals[:-1] ** 2) / max(len(ensemble.mean_residuals) - 1, 1))
 
 
-def _fit_components(model: Model, trust: Trust, ensemble: SmoothedEnsemble, split: bool) -> list[PriorComponent]:
+def _fit_components(model: Model, trust: Trust, ensemble: SmoothedEnsemble) -> list[PriorComponent]:
     """Fit Gaussians to an ensemble. They have a model error, and the disturbances have their spread at rest.
 
-    The acids rise steeply as a culture nears its limit, and one Gaussian loses that tail. So the most stressed members
-    can be `split` off as a component of their own, as in the cluster ensemble Kalman filter (Smith 2007, Tellus A 59).
-    They are too few for a covariance, so both groups share theirs.
+    The acids rise steeply as a culture nears its limit, and one Gaussian loses that tail. So where the file is only
+    roughly right, the most stressed members get a component of their own, as in the cluster ensemble Kalman filter
+    (Smith 2007, Tellus A 59). They are too few for a covariance, so both groups share theirs.
     """
     errors = [_OTHER_ERRORS.get(name, _MODEL_ERROR) for name in model.dae.coordinates]
     errors += [(not p.listed) * p.std * share for p, share in zip(model.parameters, trust.std, strict=True)]
     (unread,) = _fit_gaussians([ensemble.before], errors)
     groups = {trust.label: ensemble.after}
-    if split:
+    if trust.label == ROUGHLY:
         ranked = ensemble.after[np.argsort(ensemble.residuals[:, -1])]
         count = math.ceil(_STRESSED_SHARE * len(ranked))
         groups = {trust.label: ranked[:-count], f"{trust.label}, stressed": ranked[-count:]}

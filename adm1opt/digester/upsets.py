@@ -5,6 +5,7 @@ The sizes and rates are our own judgement of what plants meet, checked on twins.
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -77,6 +78,8 @@ _STATE_JUMPS = (
     Cause("sum_IN", "nitrogen", 0.25, 0.3 / _YEAR),
     Cause("pH", "buffer", 0.2, 0.3 / _YEAR),
 )
+# No upset takes just the course that its cause gives it. So one of the usual size unsettles the acids by this much.
+_UNSETTLED = (("acid_level", 0.15), ("pro_per_ac", 0.3))
 _STATE_WORDS = {
     **{"acid_level": "level of acids", "pro_per_ac": "ratio of propionate to acetate", "X_I": "level of solids"},
 }
@@ -129,7 +132,12 @@ def list_causes(parameters: Sequence[str], feeds: Sequence[str], faults: dict[st
         for name, size in faults.items()
     )
     smooth = (Cause(name, name, 1.0, 0.0) for name in parameters if name.rpartition(".")[2] in _NEVER_JUMPING)
-    return *upsets, *_STATE_JUMPS, *smooth, *strengths, *sensors
+    return tuple(
+        cause
+        if cause.name == "sensor"
+        else replace(cause, unsettles=tuple(u for u in _UNSETTLED if u[0] != cause.entry))
+        for cause in (*upsets, *_STATE_JUMPS, *smooth, *strengths, *sensors)
+    )
 
 
 def apply_upsets(inputs: dict[str, Scalar], parameters: Values) -> dict[str, Scalar]:

@@ -17,7 +17,7 @@ from adm1opt.inference.jump_search import Proposal, search_jumps
 from adm1opt.inference.jumps import JumpCandidates, Posterior, get_cause_priors
 from adm1opt.inference.kalman import MAX_MOVE, FilterState, Jump, SigmaPointFilter, StepResult
 from adm1opt.inference.model import Model
-from adm1opt.inference.noise import Event, Noise
+from adm1opt.inference.noise import AFTERMATH_SHARE, Event, Noise
 from adm1opt.inference.noise_levels import Levels, initial_covariance, learn_levels
 from adm1opt.inference.problem import Step
 
@@ -34,8 +34,13 @@ class Suspicion(NamedTuple):
 
 
 def make_event(model: Model, cause: int, onset: float, found: float, size: float) -> Event:
-    """Make the event of a jump."""
-    return Event(cause, int(model.cause_entries[cause]), float(onset), found, float(size))
+    """Make the event of a jump, with its aftermath."""
+    jumped = model.noise_policy.causes[cause]
+    aftermath = tuple(
+        (model.point_names.index(entry), float(AFTERMATH_SHARE * worth * size / jumped.size) ** 2)
+        for entry, worth in ((jumped.entry, jumped.size), *jumped.unsettles)
+    )
+    return Event(cause, int(model.cause_entries[cause]), float(onset), found, float(size), aftermath)
 
 
 class Anchor(NamedTuple):

@@ -104,7 +104,7 @@ class Model:
         check_distinct(self.instrument_names, "the instruments")
         check_names(self.noise, dict.fromkeys((*dae.states, *dae.coordinates)), "state in noise")
         for cause in self.noise_policy.causes:
-            check_names([cause.entry], self.point_names, f"entry of the cause {cause.name}:")
+            check_names([cause.entry, *dict(cause.unsettles)], self.point_names, f"entry of the cause {cause.name}:")
         check_names(self.noise_policy.trusted, self.instrument_names, "instrument in the noise policy's trusted")
         check_names(self._named_by_others, self.parameter_names, "parameter, as a trend or a shared gain:")
         for name, std in self.noise.items():

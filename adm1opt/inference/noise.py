@@ -16,7 +16,7 @@ from adm1opt.arrays import Array, Float
 USUAL_OUTLIERS = 0.003  # The chance that a reading of an ordinary sensor is an outlier.
 # What has jumped is likely to go on changing. Its random walk after one day grows by this share of the jump, and that
 # variance fades with this time constant in days.
-_AFTERMATH_SHARE = 0.45
+AFTERMATH_SHARE = 0.45
 _AFTERMATH_DAYS = 5.0
 EVENT_DAYS = 14.0  # After so many days an event is over: it disturbs no more, and tells no hypotheses apart.
 _SIZE_ERROR = 0.5  # A second pass through a record takes each jump as known to within this share.
@@ -33,6 +33,7 @@ class Cause:
         rate: how many jumps are expected in a day.
         sign: 1 or -1 if nearly all jumps go that way, and otherwise 0.
         subject: the feed, sensor or other thing that it concerns, if the name does not say.
+        unsettles: other entries that may go on changing after a jump, each with what a jump of `size` is worth in it.
         level_std: the standard deviation of the logarithm of the variance of the entry's noise, before any reading.
 
     Raises:
@@ -49,6 +50,7 @@ class Cause:
     rate: float
     sign: int = 0
     subject: str = ""
+    unsettles: tuple[tuple[str, float], ...] = ()
     level_std: float = 2.0
 
     def __post_init__(self) -> None:
@@ -100,6 +102,7 @@ class Event(NamedTuple):
         cause, entry: its position among the noise policy's causes, and that of its entry in the point.
         onset, found: the day on which it happened, and the day on which the readings showed it.
         size: in the terms of its cause's `size`.
+        aftermath: the variance that it adds to each entry's random walk in one day, until that fades.
     """
 
     cause: int
@@ -107,6 +110,7 @@ class Event(NamedTuple):
     onset: float
     found: float
     size: float
+    aftermath: tuple[tuple[int, float], ...] = ()
 
 
 class Upset(NamedTuple):
@@ -148,7 +152,8 @@ class Noise:
         for event in self.events:
             if event.onset <= day < event.found + EVENT_DAYS:
                 fading = np.exp(-max(day - event.found, 0) / _AFTERMATH_DAYS)
-                variance[event.entry] += (_AFTERMATH_SHARE * event.size) ** 2 * fading
+                for entry, added in event.aftermath:
+                    variance[entry] += added * fading
         return np.sqrt(variance)
 
     def get_step(self, start: float, end: float) -> tuple[Float[Array, "point"], Float[Array, "point"]]:

@@ -23,7 +23,7 @@ RECORDS = (
     Record("Readings", Readings, "sensor start end arrival value quality scale slack"),
     Record("Moments", Moments, "mean variance covariance"),
     Record("Incident", Incident, "day kind detail"),
-    Record("Event", Event, "cause entry onset found size"),
+    Record("Event", Event, "cause entry onset found size aftermath"),
     Record("Upset", Upset, "cause subject onset until probability entry size"),
     Record("Noise", Noise, "process_std factors events"),
     Record("Filter", FilterState, "belief record y_guess evidence"),

@@ -89,7 +89,7 @@ def test_stressed_digesters_have_a_component_of_their_own(problem, mixture):
     usual, stressed = components[ROUGHLY], components[f"{ROUGHLY}, stressed"]
     acids = problem.model.point_names.index("acid_level")
     assert stressed.prior.mean[acids] - usual.prior.mean[acids] > usual.prior.variance[acids] ** 0.5
-    assert np.exp(stressed.log_weight - usual.log_weight) == pytest.approx(0.15 / 0.85, abs=0.02)
+    assert np.exp(stressed.log_weight - usual.log_weight) == pytest.approx(1 / 3, abs=0.02)
 
 
 def test_the_start_reads_nothing_after_its_last_day(short_twin, log, mixture):

@@ -49,7 +49,6 @@ def test_a_relative_error_belongs_to_the_true_value(read, ratio):
 @pytest.mark.parametrize("size", [-0.7, 0.4])
 def test_a_candidate_has_the_evidence_of_a_filter_that_knows_its_jump(linear_problem, size, monkeypatch):
     monkeypatch.setattr("adm1opt.inference.noise._SIZE_ERROR", 0.0)
-    monkeypatch.setattr("adm1opt.inference.noise._AFTERMATH_SHARE", 0.0)
     problem = linear_problem(noise=0.05, drift=0.05)
     model = replace(problem.model, noise_policy=ao.NoisePolicy([ao.Cause("leak", "leak", 1.0, 0.1)]))
     problem = problem.replace(model=model)
