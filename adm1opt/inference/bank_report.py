@@ -60,7 +60,8 @@ def make_report(kalman: SigmaPointFilter, problem: Problem, done: BankStep) -> S
 
     incidents = [*done.incidents, *kalman.list_incidents(best.result)]
     for i in np.flatnonzero(~used):
-        sigmas = (due.value[i] - predicted[i]) / spread[i]
+        fitted = best.result.updated[rows[i : i + 1]]
+        sigmas = (due.value[i] - fitted.mean[0]) / np.sqrt(fitted.variance[0] + std[i] ** 2)
         incidents.append(spike_incident(step.end, model.instrument_names[due.sensor[i]], sigmas))
     return StepReport(
         step.end,

@@ -132,10 +132,7 @@ class HypothesisStep:
         """Return the hypothesis after the step, without the jumps that `branch` gives filters of their own."""
         model = self.kalman.model
         old = self.old
-        result = self.first
-        if len(result.step.due) and self.kalman.is_far(result):
-            iterated = self.kalman.iterate(old.anchor.state, self.steps, old.noise)
-            result = iterated[-1] if iterated else self.kalman.damp(old.state, result, old.noise)
+        result = self._iterated or self.kalman.damp(old.state, self.first, old.noise)
         noise, levels = old.noise, old.levels
         if len(result.step.due) and model.noise_policy.adaptive:
             days = result.step.end - self.steps[0].start
@@ -160,13 +157,22 @@ class HypothesisStep:
 
     def branch(self, least: float) -> list[Outcome]:
         """Return a hypothesis for each jump that has become likely, unless its log weight would be below `least`."""
-        proposed = (p for p in (*self._proposals, *self._search()) if self.first.state.evidence + p.log_odds > least)
+        proposals = *self._proposals, *self._search(), *self._list_state_jumps()
+        proposed = (p for p in proposals if self.first.state.evidence + p.log_odds > least)
         return [outcome for proposal in proposed if (outcome := self._follow(proposal))]
 
     @property
     def log_weight(self) -> float:
         """The log weight after the step, by what the linear candidates say."""
         return self.first.state.evidence + float(np.logaddexp.reduce(self._updated[1].by_cause, initial=0))
+
+    @cached_property
+    def _iterated(self) -> StepResult | None:
+        """The step, linearised anew if its update has gone far. It is None if no path leads to the readings."""
+        if not (len(self.first.step.due) and self.kalman.is_far(self.first)):
+            return self.first
+        results = self.kalman.iterate(self.old.anchor.state, self.steps, self.old.noise)
+        return results[-1] if results else None
 
     @cached_property
     def _predicted(self) -> JumpCandidates:
@@ -211,6 +217,19 @@ class HypothesisStep:
             model, state.belief.mean, candidates, self.steps, self.old.noise, self.first, self._before, linear
         )
         return _choose(found)
+
+    def _list_state_jumps(self) -> list[Proposal]:
+        """Return the widest jump of each state in the last step, if no path leads to the readings without one.
+
+        A trusted reading is never an outlier, so it starts no search. These jumps let the estimate reach it, even where
+        the other readings must then be outliers.
+        """
+        if self._iterated:
+            return []
+        model = self.kalman.model
+        scales, periods, _ = self._before.std.shape
+        states = np.flatnonzero(model.cause_entries < model.layout.states.stop).tolist()
+        return [Proposal((scales - 1, periods - 1, cause), np.inf, 0.0) for cause in states]
 
     def _follow(self, proposal: Proposal) -> Outcome | None:
         """Go through the steps since the anchor again with a jump. One that is to explain outliers must use them."""

@@ -42,7 +42,7 @@ class Incident(NamedTuple):
 
 def spike_incident(day: float, sensor: str, sigmas: float) -> Incident:
     """Describe a reading that was taken for an outlier."""
-    return Incident(day, "spike", f"{sensor} was {abs(sigmas):.0f} sigma from its prediction, and was set aside")
+    return Incident(day, "spike", f"{sensor} was {abs(sigmas):.0f} sigma from the estimate, and was set aside")
 
 
 def make_failure(problem: Problem, step: Step) -> SolverError:

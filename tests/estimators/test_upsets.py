@@ -65,8 +65,9 @@ def test_a_probe_that_falls_alone_raises_no_alarm(daily, crashed):
         ("VFA", 30, 0.9, ao.UKF),
         *(pytest.param(*case, 0.9, ao.UKF, marks=slow) for case in (("VFA", 0.05), ("acetate", 0.02))),
         *(pytest.param("VFA", 30, 0.9, other, marks=slow) for other in (ao.MHE, ao.Collocation)),
-        # The pH and the gas contradict these, so the estimate is a compromise.
-        *(pytest.param(*case, 1 / 3, ao.UKF, marks=slow) for case in (("TAC", 0.5), ("NH4_N", 2))),
+        # The pH and the gas contradict these.
+        pytest.param("TAC", 0.5, 0.8, ao.UKF, marks=slow),
+        pytest.param("NH4_N", 2, 1 / 3, ao.UKF, marks=slow),
     ],
 )
 def test_a_laboratory_value_counts_however_far_it_is(quantity, factor, share, estimator):
