@@ -42,6 +42,7 @@ _MAX_READINGS = 6.0
 _WRONG_MISFIT = 1.0  # Beyond this mean square, the readings are missed by twice their noise.
 # Operators keep their plants healthy, and drawn histories do not. So FOS/TAC has an exponential prior with this mean.
 _USUAL_FOS_TAC = 0.25
+_HEALTH = -1  # The place of that prior among the residuals. Those of the readings come before it.
 _STRESSED_SHARE = 0.25  # The members with the highest FOS/TAC get a component of their own.
 # How far a real digester may be from any simulated one: as a share, or else in the coordinate's own unit.
 _MODEL_ERROR = 0.01
@@ -54,7 +55,7 @@ class EnsembleStart(Settings, Initialiser):
     file that is only roughly so. Where neither fits the readings, a single wider one takes their place.
 
     Attributes:
-        members: the histories that are simulated for each component.
+        members: the histories that are simulated for each degree of trust in the plant file.
         rounds: the most times that they are moved towards the readings.
 
     Raises:
@@ -86,9 +87,10 @@ class EnsembleStart(Settings, Initialiser):
                 found = self._smooth(opening, [make_loose_trust(plant, model)])
         if not found:
             raise SolverError(f"{problem.source}: no digester can be simulated under this feed; check its units")
-        # The filters read the opening again, so the mixture as a whole is weighted only by what its fit has cost.
+        # The filters read the opening again. To make priors from different openings comparable, the weights are shifted
+        # so that they count only what the fit has cost, and not how well it fits.
         best = max((ensemble for _, ensemble in found), key=lambda ensemble: ensemble.log_evidence)
-        shift = best.log_occam - best.mean_residuals[-1] ** 2 / 2 - best.log_evidence
+        shift = best.log_occam - best.mean_residuals[_HEALTH] ** 2 / 2 - best.log_evidence
         components = (
             replace(component, log_weight=component.log_weight + shift)
             for trust, ensemble in found
@@ -105,7 +107,7 @@ class EnsembleStart(Settings, Initialiser):
 
 def _measure_misfit(ensemble: SmoothedEnsemble) -> float:
     """Return the mean square of the readings' residuals, outliers included."""
-    return float(np.sum(ensemble.mean_residuals[:-1] ** 2) / max(len(ensemble.mean_residuals) - 1, 1))
+    return float(np.sum(ensemble.mean_residuals[:_HEALTH] ** 2) / max(len(ensemble.mean_residuals) - 1, 1))
 
 
 def _fit_components(model: Model, trust: Trust, ensemble: SmoothedEnsemble) -> list[PriorComponent]:
@@ -120,7 +122,7 @@ def _fit_components(model: Model, trust: Trust, ensemble: SmoothedEnsemble) -> l
     (unread,) = _fit_gaussians([ensemble.before], errors)
     groups = {trust.label: ensemble.after}
     if trust.label == ROUGHLY:
-        ranked = ensemble.after[np.argsort(ensemble.residuals[:, -1])]
+        ranked = ensemble.after[np.argsort(ensemble.residuals[:, _HEALTH])]
         count = math.ceil(_STRESSED_SHARE * len(ranked))
         groups = {trust.label: ranked[:-count], f"{trust.label}, stressed": ranked[-count:]}
     log_weights = (ensemble.log_evidence + math.log(len(group) / len(ensemble.after)) for group in groups.values())
@@ -166,14 +168,13 @@ class _Opening:
 
     def measure_lasting_misfit(self, residuals: Float[Array, "data"]) -> float:
         """Return the lower median of the squared residuals, for the sensor that is missed most."""
-        by_sensor = (residuals[:-1][self._sensors == j] ** 2 for j in set(self._sensors))
+        by_sensor = (residuals[:_HEALTH][self._sensors == j] ** 2 for j in set(self._sensors))
         return max((float(np.quantile(squares, 0.5, method="lower")) for squares in by_sensor), default=0.0)
 
     def inflate_errors(self, residuals: Float[Array, "data"]) -> None:
         """Multiply each sensor's errors by the Birge ratio of these residuals, if that is above one."""
-        squares = (
-            np.bincount(self._sensors, residuals[:-1] ** 2)[self._sensors] / np.bincount(self._sensors)[self._sensors]
-        )
+        sums = np.bincount(self._sensors, residuals[:_HEALTH] ** 2)
+        squares = sums[self._sensors] / np.bincount(self._sensors)[self._sensors]
         self._weights = self._weights / np.sqrt(np.maximum(squares / _SHARE, 1))
 
     @np.errstate(all="ignore")

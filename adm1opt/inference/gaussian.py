@@ -200,7 +200,7 @@ class PriorComponent:
     Attributes:
         prior: the belief about the model's point.
         label: its name.
-        log_weight: the logarithm of its weight, but for a constant.
+        log_weight: the logarithm of its weight. See `Initialiser` for what the weights should add up to.
         noise_scale: a factor on the model's process noise, for all entries or for each.
         unread: the belief before any reading, if some have shaped the `prior`.
     """

@@ -22,7 +22,7 @@ from adm1opt.errors import SolverError
 from adm1opt.inference.gaussian import Gaussian, GaussianMixture
 from adm1opt.inference.hypothesis import MIN_WEIGHT, Anchor, Hypothesis, HypothesisStep, Outcome
 from adm1opt.inference.kalman import MAX_INTERVAL, FilterState, Incident, SigmaPointFilter, StepResult, make_failure
-from adm1opt.inference.noise import EVENT_DAYS
+from adm1opt.inference.noise import EVENT_DAYS, Noise
 from adm1opt.inference.problem import Problem, Step
 from adm1opt.inference.robust import is_lost, update_misfit
 
@@ -178,27 +178,29 @@ def run_bank(
         if find_prior and step.end >= bank.next_reinitialisation:
             done = replace(done, bank=replace(done.bank, initialised_until=step.end))
             restart = partial(_restart, kalman, problem, done, find_prior)
+            noise = done.bank.hypotheses[0].noise
             with suppress(SolverError):
-                done = choose_opening(restart, done.bank, step.end, lambda again: again.bank.log_evidence)
+                done = choose_opening(restart, noise, step.end, lambda again: again.bank.log_evidence)
         bank = done.bank
         yield done
 
 
 def choose_opening(
-    follow: Callable[[float], Result], bank: FilterBank, last: float, get_evidence: Callable[[Result], float]
+    follow: Callable[[float], Result], noise: Noise, last: float, get_evidence: Callable[[Result], float]
 ) -> Result:
-    """Follow a record from a new prior, which is fitted either up to the day `last` or up to a bank's first upset.
+    """Follow a record from a new prior, which is fitted either up to the day `last` or up to the first upset.
 
     An initialiser knows no upsets, and would bend the prior to explain one. But what looks like an upset may also be
     the error of a poor prior. So both openings are tried, and the evidence of the readings chooses.
 
     Args:
         follow: fits the prior up to a day, and goes through the record with it.
+        noise: what a filter has found so far. Its events of the first day do not count: they leave no opening.
 
     Raises:
         SolverError: if neither can be followed.
     """
-    onsets = sorted(event.onset for event in bank.hypotheses[0].noise.events)
+    onsets = sorted(event.onset for event in noise.events)
     results, errors = [], []
     for until in [last, *(onset for onset in onsets if REINITIALISATION_DAYS[0] < onset < last)][:2]:
         try:

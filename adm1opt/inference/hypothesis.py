@@ -20,6 +20,7 @@ from adm1opt.inference.model import Model
 from adm1opt.inference.noise import AFTERMATH_SHARE, Event, Noise
 from adm1opt.inference.noise_levels import Levels, initial_covariance, learn_levels
 from adm1opt.inference.problem import Step
+from adm1opt.inference.robust import judge_outliers
 
 MIN_WEIGHT = 1e-3  # Less probable hypotheses are not followed.
 _MAX_BRANCHES = 3  # The jumps that get a filter in one step.
@@ -132,7 +133,7 @@ class HypothesisStep:
         """Return the hypothesis after the step, without the jumps that `branch` gives filters of their own."""
         model = self.kalman.model
         old = self.old
-        result = self._iterated or self.kalman.damp(old.state, self.first, old.noise)
+        result = self._result
         noise, levels = old.noise, old.levels
         if len(result.step.due) and model.noise_policy.adaptive:
             days = result.step.end - self.steps[0].start
@@ -157,9 +158,9 @@ class HypothesisStep:
 
     def branch(self, least: float) -> list[Outcome]:
         """Return a hypothesis for each jump that has become likely, unless its log weight would be below `least`."""
-        proposals = *self._proposals, *self._search(), *self._list_state_jumps()
-        proposed = (p for p in proposals if self.first.state.evidence + p.log_odds > least)
-        return [outcome for proposal in proposed if (outcome := self._follow(proposal))]
+        proposed = (p for p in (*self._proposals, *self._search()) if self.first.state.evidence + p.log_odds > least)
+        outcomes = [outcome for proposal in proposed if (outcome := self._follow(proposal))]
+        return outcomes or [outcome for proposal in self._list_state_jumps() if (outcome := self._follow(proposal))]
 
     @property
     def log_weight(self) -> float:
@@ -167,12 +168,13 @@ class HypothesisStep:
         return self.first.state.evidence + float(np.logaddexp.reduce(self._updated[1].by_cause, initial=0))
 
     @cached_property
-    def _iterated(self) -> StepResult | None:
-        """The step, linearised anew if its update has gone far. It is None if no path leads to the readings."""
+    def _result(self) -> StepResult:
+        """The step without any jump, linearised anew if its update has gone far."""
+        old = self.old
         if not (len(self.first.step.due) and self.kalman.is_far(self.first)):
             return self.first
-        results = self.kalman.iterate(self.old.anchor.state, self.steps, self.old.noise)
-        return results[-1] if results else None
+        iterated = self.kalman.iterate(old.anchor.state, self.steps, old.noise)
+        return iterated[-1] if iterated else self.kalman.damp(old.state, self.first, old.noise)
 
     @cached_property
     def _predicted(self) -> JumpCandidates:
@@ -219,17 +221,22 @@ class HypothesisStep:
         return _choose(found)
 
     def _list_state_jumps(self) -> list[Proposal]:
-        """Return the widest jump of each state in the last step, if no path leads to the readings without one.
+        """Return the widest jump of each state in the last step, if the update still misses a trusted reading by far.
 
-        A trusted reading is never an outlier, so it starts no search. These jumps let the estimate reach it, even where
-        the other readings must then be outliers.
+        Such a reading is never an outlier, so it starts no search. These jumps let the estimate reach it, even where
+        other readings must then be outliers.
         """
-        if self._iterated:
-            return []
         model = self.kalman.model
+        result = self._result
+        sensors = result.step.due_readings.sensor
+        misses = result.updated.mean[result.residual_rows] / self.old.noise.factors[sensors]
+        chances = model.noise_policy.outliers * (model.outlier_chances[sensors] == 0) * result.robust.used
+        if self.kalman.open_loop or not (judge_outliers(misses, chances)[0] > 0).any():
+            return []
         scales, periods, _ = self._before.std.shape
-        states = np.flatnonzero(model.cause_entries < model.layout.states.stop).tolist()
-        return [Proposal((scales - 1, periods - 1, cause), np.inf, 0.0) for cause in states]
+        causes = enumerate(model.noise_policy.causes)
+        states = [i for i, cause in causes if cause.rate and cause.entry in model.dae.coordinates]
+        return [Proposal((scales - 1, periods - 1, cause), 0.0, 0.0) for cause in states]
 
     def _follow(self, proposal: Proposal) -> Outcome | None:
         """Go through the steps since the anchor again with a jump. One that is to explain outliers must use them."""

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache, partial
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from adm1opt.inference.gaussian import Gaussian, GaussianMixture, PriorComponent
 from adm1opt.inference.gaussian_sum import REINITIALISATION_DAYS, FilterBank, choose_opening, run_bank
 from adm1opt.inference.hindsight import with_hindsight
 from adm1opt.inference.kalman import SigmaPointFilter
+from adm1opt.inference.noise import Noise
 from adm1opt.inference.problem import Hindsight, Problem
 from adm1opt.inference.rts import smooth
 from adm1opt.inference.unscented import UNSCENTED
@@ -41,7 +42,9 @@ class Initialiser(ABC):
             progress: is told the stage of the work, and the share of it that is done.
 
         Returns:
-            The prior. One that has rival components, or that more readings would improve, is a mixture.
+            The prior. One that has rival components, or that more readings would improve, is a mixture. Mixtures
+            from different days are compared, so the weights of one that was fitted to readings should add up to its
+            Occam factor.
 
         Raises:
             SolverError: if no prior can be found.
@@ -69,9 +72,11 @@ class FixedPrior(Settings, Initialiser):
 def find_mixture(
     initialiser: Initialiser, problem: Problem, until: float, progress: Progress = silent
 ) -> GaussianMixture:
-    """Return what an initialiser finds, as a mixture."""
+    """Return what an initialiser finds, as a mixture whose components have distinct labels."""
     if isinstance(found := initialiser(problem, until, progress), GaussianMixture):
-        return found
+        if len({component.label for component in found.components}) == len(found.components):
+            return found
+        return found._replace(components=[replace(c, label=f"{c.label}#{i}") for i, c in enumerate(found.components)])
     return FixedPrior(check_type(found, "what an initialiser returns", Gaussian))(problem, until)
 
 
@@ -79,7 +84,7 @@ def initialise_causal(problem: Problem, initialiser: Initialiser, progress: Prog
     """Return a problem with the prior that its first day gives, unless it has that already."""
     until = find_last_day(problem, CAUSAL_DAYS)
     if problem.mixture and problem.mixture.until == until and not problem.hindsight:
-        return problem
+        return problem.replace(learned=None)  # What an earlier run has learned comes from later readings.
     mixture = find_mixture(initialiser, problem, until, progress)
     return problem.replace(prior=mixture.best.prior, mixture=mixture, learned=None, hindsight=None)
 
@@ -88,31 +93,34 @@ def initialise(problem: Problem, initialiser: Initialiser, progress: Progress = 
     """Return a problem that is ready for a whole-record estimator, unless it has been initialised already."""
     if problem.mixture and problem.hindsight:
         return problem
-    find_prior = cache(partial(find_mixture, initialiser, problem, progress=progress))
 
     def follow(until: float) -> Problem:
-        mixture = find_prior(until)
+        mixture = find_mixture(initialiser, problem, until, progress)
         fitted = problem.replace(prior=mixture.best.prior, mixture=mixture, learned=None, held=None)
         return with_hindsight(fitted, partial(progress, "following the readings"))
 
     last = find_last_day(problem, RECORD_DAYS)
-    if not problem.model.noise_policy.causes or find_prior(last).until <= CAUSAL_DAYS:
+    if not problem.model.noise_policy.causes or last <= max(problem.start, 0) + CAUSAL_DAYS:
         return follow(last)
-    bank = _filter_opening(initialise_causal(problem, initialiser, progress), initialiser, last, progress)
-    return choose_opening(follow, bank, last, lambda found: (found.hindsight or Hindsight()).log_evidence)
+    noise = _filter_opening(problem, initialiser, last, progress)
+    return choose_opening(follow, noise, last, lambda found: (found.hindsight or Hindsight()).log_evidence)
 
 
-def _filter_opening(problem: Problem, initialiser: Initialiser, last: float, progress: Progress) -> FilterBank:
-    """Return a causal bank on the day `last`, or as far as it gets. No upset that it meets has shaped its prior."""
-    bank = FilterBank.from_problem(problem)
+def _filter_opening(problem: Problem, initialiser: Initialiser, last: float, progress: Progress) -> Noise:
+    """Return the noise and the events that a causal bank has found by the day `last`, or as far as it gets."""
+    noise = problem.model.stated_noise
     kalman = SigmaPointFilter(problem.model, UNSCENTED, robust=True)
     with suppress(SolverError):
+        problem = initialise_causal(problem, initialiser, progress)
+        bank = FilterBank.from_problem(problem)
+        if bank.initialised_until == np.inf:
+            return noise  # This prior is not fitted to an opening.
         for done in run_bank(kalman, problem, bank, partial(find_mixture, initialiser)):
-            bank = done.bank
-            if bank.time >= last:
+            noise = done.bank.hypotheses[0].noise
+            if done.bank.time >= last:
                 break
-            progress("looking for upsets", max(bank.time / last, 0.0))
-    return bank
+            progress("looking for upsets", max(done.bank.time / last, 0.0))
+    return noise
 
 
 def with_initial_guess(problem: Problem, progress: Progress = silent) -> Problem:

@@ -186,7 +186,8 @@ def _diagnose(
 ) -> tuple[Problem, Diagnosis]:
     """Return a log's problem with hindsight, and its diagnosis. A filter that `is_alone` speaks for itself."""
     for fit in (fit for fit in fits if _is_from(fit, plant, log) and fit.problem.mixture):
-        if fit.problem.hindsight and not (fit.problem.readings.quality == Quality.UNUSED).any():
+        hindsight = fit.problem.hindsight
+        if hindsight and hindsight.sigmas is not None and not (fit.problem.readings.quality == Quality.UNUSED).any():
             return fit.problem, Diagnosis.from_problem(fit.problem)
         if is_alone and fit.innovations is not None:
             return fit.problem, Diagnosis.from_filter(fit)

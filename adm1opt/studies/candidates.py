@@ -30,7 +30,7 @@ from adm1opt.schema.units import parse_duration
 TRUE_START = "hold the true initial state"
 # A study file cannot give settings that could run code, that the study itself gives, or that act only beside a plant.
 _WITHHELD = ("initialiser", "constraints", "limit", "max_seconds", "options", "progress", "solver", "tell")
-_DRAWS = 48  # The baselines' prior draws so many pasts of each class.
+_DRAWS = 144  # The baselines' prior draws so many pasts.
 _HEALTHY_SHARE = 0.3  # It keeps this share, since operators keep their plants healthy and drawn pasts do not.
 
 

@@ -87,8 +87,8 @@ class Mismatch(Section):
 
     @field_validator("upset")
     @classmethod
-    def _check_upset(cls, upset: str) -> str:
-        check_names([upset], UPSETS, "upset")
+    def _check_upset(cls, upset: str | None) -> str | None:
+        check_names([] if upset is None else [upset], UPSETS, "upset")
         return upset
 
     @field_validator("inhibition")

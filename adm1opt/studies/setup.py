@@ -18,7 +18,7 @@ from adm1opt.plant.plant import Plant
 from adm1opt.schema.documents import prefix_errors
 from adm1opt.schema.sections import Sensor
 from adm1opt.studies.settings import NEVER, SensorNoise, SensorType, StudySettings
-from adm1opt.twins.mismatch import draw_true_plant
+from adm1opt.twins.mismatch import draw_calibration, draw_true_plant
 from adm1opt.twins.world import DAY, SUBSTEPS, World, WorldSettings
 
 _draw_world = lru_cache(maxsize=4)(World.draw)  # A worker runs one candidate after another in the same world.
@@ -108,7 +108,13 @@ class Setup:
                 return self.correlation * draw_normals(acids, count) + np.sqrt(1 - self.correlation**2) * normals
             return normals
 
-        metered = draw_true_plant(self.metered, seed) if self.world_settings.wander else self.metered
+        metered = self.metered
+        if self.world_settings.wander:
+            calibrations = {
+                name: draw_calibration(sensor, np.random.default_rng([seed, zlib.crc32(name.encode()), 2]))
+                for name, sensor in metered.sensors.items()
+            }
+            metered = draw_true_plant(metered, seed).updated(sensors=calibrations)
         return self.draw_world(seed).make_log(metered, self.every, draw_normals)
 
     def to_dict(self) -> dict[str, Any]:

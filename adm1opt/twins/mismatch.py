@@ -37,7 +37,7 @@ def draw_true_plant(plant: Plant, seed: int) -> Plant:
             name: plant.value(name) * tolerance * rng.lognormal(0, 0.15) for name in ("K_I_nh3_ac", "K_I_nh3_pro")
         },
         feeds={name: _draw_feed(feed, rng) for name, feed in plant.feeds.items()},
-        sensors={name: _draw_calibration(sensor, rng) for name, sensor in plant.sensors.items()},
+        sensors={name: draw_calibration(sensor, rng) for name, sensor in plant.sensors.items()},
     )
 
 
@@ -79,7 +79,7 @@ def _draw_feed(feed: Feed, rng: Generator) -> dict[str, Any]:
     return {"substrate": asdict(stated) | changes}
 
 
-def _draw_calibration(sensor: Sensor, rng: Generator) -> dict[str, float]:
+def draw_calibration(sensor: Sensor, rng: Generator) -> dict[str, float]:
     """Draw another gain for a sensor whose error is relative, and another offset for one whose error is absolute."""
     gain = sensor.gain * rng.lognormal(0, min(1.5 * sensor.rel_std, 0.06))
     return {"gain": gain, "offset": sensor.offset + rng.normal(0, 1.3 * sensor.std)}

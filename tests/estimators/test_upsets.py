@@ -136,9 +136,7 @@ def test_the_evidence_chooses_between_all_readings_and_those_before_the_first_up
             raise ao.SolverError("no luck")
         return until
 
-    assert (
-        choose_opening(follow, SimpleNamespace(hypotheses=[SimpleNamespace(noise=noise)]), 16, evidence.get) == chosen
-    )
+    assert choose_opening(follow, noise, 16, evidence.get) == chosen
 
 
 def test_a_snapshot_keeps_the_carbon_of_its_feed(hourly):

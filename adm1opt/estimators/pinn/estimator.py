@@ -25,6 +25,7 @@ from adm1opt.inference.estimate import Estimate
 from adm1opt.inference.gaussian import GaussianMixture, PriorComponent
 from adm1opt.inference.hindsight import widen_for_rivals, with_hindsight
 from adm1opt.inference.layout import Trajectory, Uncertainty
+from adm1opt.inference.noise import Event, Noise
 from adm1opt.inference.observation import interpolate_rows
 from adm1opt.inference.problem import Hindsight, Problem
 from adm1opt.logs.log import Log
@@ -270,7 +271,7 @@ class PINNFit(Estimate):
 
 
 def _follow_on(old: Problem, new: Problem, last: WindowFit) -> Problem:
-    """Return a longer log's problem with an earlier fit's model and noise.
+    """Return a longer log's problem with an earlier fit's model, prior, noise and rivals.
 
     Its outliers and events are the old ones up to the last window, and are looked for anew from there on.
     """
@@ -278,15 +279,26 @@ def _follow_on(old: Problem, new: Problem, last: WindowFit) -> Problem:
     keys, old_keys = (readings.end + 1j * readings.value for readings in (new.readings, old.readings))
     is_spike = np.isin(keys, old_keys[old.readings.quality == Quality.SPIKE]) & (new.readings.start < last.start)
     readings = new.readings.with_quality(is_spike & (new.readings.quality == Quality.GOOD), Quality.SPIKE)
-    earlier = tuple(event for event in old.noise.events if event.onset < last.start)
+    earlier = _list_before(old.noise, last.start)
     whole = new.replace(model=old.model, prior=old.prior, readings=readings, learned=replace(old.noise, events=earlier))
     tail = cut_window(whole, last.start, whole.grid[-1], last.prior)
     tail = with_hindsight(tail.replace(mixture=GaussianMixture([PriorComponent(last.prior)])))
     assert tail.hindsight
     spikes = tail.readings[tail.readings.quality == Quality.SPIKE]
-    over = (upset for upset in (old.hindsight.upsets if old.hindsight else ()) if upset.until <= last.start)
+    known = old.hindsight or Hindsight()
+    over = (upset for upset in known.upsets if upset.until <= last.start)
+    recent = tail.noise.events[len(earlier) :]
+    rivals = tuple(
+        rival._replace(noise=replace(rival.noise, events=(*_list_before(rival.noise, last.start), *recent)))
+        for rival in known.rivals
+    )
     return whole.replace(
+        mixture=old.mixture,
         readings=readings.with_quality(np.isin(keys, spikes.end + 1j * spikes.value), Quality.SPIKE),
         learned=replace(old.noise, events=tail.noise.events),
-        hindsight=Hindsight(upsets=(*over, *tail.hindsight.upsets), lost=tail.hindsight.lost),
+        hindsight=Hindsight(rivals, (*over, *tail.hindsight.upsets), lost=tail.hindsight.lost),
     )
+
+
+def _list_before(noise: Noise, day: float) -> tuple[Event, ...]:
+    return tuple(event for event in noise.events if event.onset < day)
