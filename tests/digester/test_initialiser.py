@@ -11,6 +11,7 @@ from adm1opt.digester.setup import build_problem
 from adm1opt.digester.steady_state import is_living
 from adm1opt.digester.trust import AS_STATED, ROUGHLY, list_trusts
 from adm1opt.inference.ensemble_smoother import smooth_ensemble
+from adm1opt.inference.gaussian import GaussianMixture, PriorComponent
 
 QUICK = ao.EnsembleStart(members=150, rounds=8)
 
@@ -131,6 +132,32 @@ def test_a_run_asks_its_initialiser_again_and_needs_it_to_resume(short_twin, tmp
         ao.resume(path)
     ao.resume(path, initialiser=initialiser).step(short_twin.log.times[24])
     assert initialiser.asked == [0.25, 1.0]
+
+
+def test_a_filters_problem_serves_again_without_what_that_filter_has_learned(short_filtered):
+    assert short_filtered.problem.learned and ao.UKF().initialise(short_filtered.problem).learned is None
+
+
+def test_the_components_of_a_users_mixture_need_no_labels(linear_problem):
+    problem = linear_problem()
+    problem = problem.replace(model=replace(problem.model, noise_policy=ao.NoisePolicy(outliers=0.003)))
+    far = ao.Gaussian(problem.prior.mean + 5, problem.prior.factor)
+
+    class Rivals(ao.Initialiser):
+        def __call__(self, problem, until, progress=None):
+            return GaussianMixture([PriorComponent(problem.prior), PriorComponent(far)])
+
+    assert np.array_equal(ao.UKFSmoother(initialiser=Rivals()).solve(problem).problem.prior.mean, problem.prior.mean)
+
+
+def test_a_whole_record_needs_no_prior_from_its_first_day(short_twin, log):
+    class Late(ao.Initialiser):
+        def __call__(self, problem, until, progress=None):
+            if until <= 1:
+                raise ao.SolverError("one day is too little")
+            return QUICK(problem, until)
+
+    assert ao.UKFSmoother(initialiser=Late()).estimate(short_twin.plant, log).misfit["sigmas"].max() < 1.3
 
 
 def test_a_filter_does_not_start_from_a_prior_that_has_seen_the_whole_record(short_fit):

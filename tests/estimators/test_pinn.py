@@ -194,6 +194,14 @@ def test_a_long_log_is_covered_window_by_window_and_a_corrected_one_again(early,
     assert whole.update(short_twin.plant.read_log(table))["TS"].iloc[10] > whole["TS"].iloc[10] + 0.03
 
 
+def test_an_update_keeps_the_prior_that_its_parameters_are_measured_against(early, short_twin):
+    later = early.update(up_to(short_twin, 37))
+    assert later.parameters["prior_std"].to_numpy() == pytest.approx(early.parameters["prior_std"], rel=0.05)
+    assert [rival.weight for rival in later.problem.hindsight.rivals] == [
+        rival.weight for rival in early.problem.hindsight.rivals
+    ]
+
+
 def test_an_update_sets_spikes_aside_wherever_they_are(early, short_twin):
     table = short_twin.table.iloc[:39].copy()
     table.loc[table.index[10], "pH"], table.loc[table.index[37:], "biogas"] = 0.74, 0

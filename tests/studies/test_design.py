@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -47,6 +49,13 @@ def test_a_drawn_mismatch_and_an_upset_change_the_world_and_not_what_is_assumed(
     assert gas.iloc[0] == pytest.approx(1) and gas[loaded["transient"] == 1].max() > 1.05
     with pytest.raises(ao.InputError, match="inhibition"):
         make_setups(mismatch={"upset": "inhibiton"})
+
+
+def test_a_drawn_calibration_does_not_depend_on_the_other_sensors():
+    (whole,) = make_setups(mismatch={"drawn": True, "upset": None})
+    first = next(iter(whole.metered.sensors))
+    fewer = replace(whole, metered=whole.metered.updated(sensors={first: None}))
+    pd.testing.assert_frame_equal(fewer.draw_log(0), whole.draw_log(0).drop(columns=first))
 
 
 @pytest.mark.parametrize("correlation", [0.0, 0.8])
