@@ -40,6 +40,7 @@ _STEPS_PER_POOL = 2
 _SHARE = 0.25
 _MAX_READINGS = 6.0
 _WRONG_MISFIT = 1.0  # Beyond this mean square, the readings are missed by twice their noise.
+_FINE_DAYS = 16.0  # A longer opening may be missed only because its pools are coarse, so it is then cut to this.
 # Operators keep their plants healthy, and drawn histories do not. So FOS/TAC has an exponential prior with this mean.
 _USUAL_FOS_TAC = 0.25
 _HEALTH = -1  # The place of that prior among the residuals. Those of the readings come before it.
@@ -83,6 +84,8 @@ class EnsembleStart(Settings, Initialiser):
             widest = found[-1][1].mean_residuals
             misfits = (_measure_misfit(ensemble) for _, ensemble in found)
             if min(*misfits, opening.measure_lasting_misfit(widest)) > _WRONG_MISFIT:
+                if until > _FINE_DAYS:
+                    return self(problem, _FINE_DAYS, progress)._replace(until=until)
                 opening.inflate_errors(widest)
                 found = self._smooth(opening, [make_loose_trust(plant, model)])
         if not found:

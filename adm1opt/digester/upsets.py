@@ -78,8 +78,9 @@ _STATE_JUMPS = (
     Cause("sum_IN", "nitrogen", 0.25, 0.3 / _YEAR),
     Cause("pH", "buffer", 0.2, 0.3 / _YEAR),
 )
-# No upset takes just the course that its cause gives it. So one of the usual size unsettles the acids by this much.
-_UNSETTLED = (("acid_level", 0.15), ("pro_per_ac", 0.3))
+# After an upset, the other causes of its name are unsettled by this share of their size, and the acids by these.
+_KIN_SHARE = 0.5
+_ALWAYS_UNSETTLED = {"acid_level": 0.15, "pro_per_ac": 0.3}
 _STATE_WORDS = {
     **{"acid_level": "level of acids", "pro_per_ac": "ratio of propionate to acetate", "X_I": "level of solids"},
 }
@@ -132,12 +133,17 @@ def list_causes(parameters: Sequence[str], feeds: Sequence[str], faults: dict[st
         for name, size in faults.items()
     )
     smooth = (Cause(name, name, 1.0, 0.0) for name in parameters if name.rpartition(".")[2] in _NEVER_JUMPING)
-    return tuple(
-        cause
-        if cause.name == "sensor"
-        else replace(cause, unsettles=tuple(u for u in _UNSETTLED if u[0] != cause.entry))
-        for cause in (*upsets, *_STATE_JUMPS, *smooth, *strengths, *sensors)
-    )
+    causes = (*upsets, *_STATE_JUMPS, *smooth, *strengths, *sensors)
+    return tuple(replace(cause, unsettles=_list_unsettled(cause, causes)) for cause in causes)
+
+
+def _list_unsettled(jumped: Cause, causes: Sequence[Cause]) -> tuple[tuple[str, float], ...]:
+    """Return what else may change after a jump. No upset takes just the course that one cause gives it."""
+    if jumped.name == "sensor":
+        return ()
+    kin = (c for c in causes if (c.name, c.subject) == (jumped.name, jumped.subject) and c.name != "unexplained")
+    unsettled = {cause.entry: _KIN_SHARE * cause.size for cause in kin} | _ALWAYS_UNSETTLED
+    return tuple(pair for pair in unsettled.items() if pair[0] != jumped.entry)
 
 
 def apply_upsets(inputs: dict[str, Scalar], parameters: Values) -> dict[str, Scalar]:

@@ -108,6 +108,14 @@ def test_a_fixed_prior_is_the_prior_and_nothing_is_searched(short_twin, log, mix
     assert fit.misfit["sigmas"].between(0.6, 1.3).all()
 
 
+@pytest.mark.slow
+def test_a_long_opening_that_is_missed_is_cut_before_the_model_is_doubted():
+    twin = ao.twin(ao.example_plant(), "stable_low", seed=2, days=30, step="3h")
+    twin.table.loc[twin.table.index[130] :, "pH"] += 0.4 * (-1) ** (np.arange(len(twin.table) - 130) // 20)
+    found = QUICK(build_problem(twin.plant, twin.plant.read_log(twin.table)), until=30.0)
+    assert found.until == 30 and AS_STATED in {component.label for component in found.components}
+
+
 def test_a_fixed_prior_of_the_wrong_size_is_refused(short_twin, log):
     with pytest.raises(ao.InputError, match=r"a FixedPrior needs \d+ entries here, for S_su"):
         ao.UKF(initialiser=ao.FixedPrior()).estimate(short_twin.plant, log)
