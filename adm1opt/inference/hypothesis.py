@@ -142,7 +142,10 @@ class HypothesisStep:
             noise, levels = learn_levels(model, noise, levels, days, *learned)
 
         candidates, posterior = self._updated
-        if self._proposals:
+        # The candidates' odds are against the first linearisation. What a better one has gained must not count twice.
+        gained = max(result.state.evidence - self.first.state.evidence, 0.0)
+        if self._proposals or gained:
+            candidates = replace(candidates, log_prior=candidates.log_prior - gained)
             candidates = candidates.without([proposal.place[2] for proposal in self._proposals])
             posterior = candidates.infer(get_cause_priors(model))
         log_odds = posterior.by_cause

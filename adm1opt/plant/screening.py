@@ -33,8 +33,8 @@ _COARSE = 0.5  # a sensor whose rounding is more than this share of its error ma
 _HOLD_WINDOW = 5  # runs that show whether a sensor's values are carried forward
 
 # Air in the analyser.
-_MIN_BIOGAS_SHARE = 0.9  # of what methane and CO₂ usually make up together
-_AIR_SIGMAS = 4.0  # the least shortfall, in errors of their sum
+_MIN_BIOGAS_SHARE = 0.9  # that methane and CO₂ make up together, even of a wet gas
+_AIR_SIGMAS = 4.0  # the least shortfall from that, in errors of their sum
 _MAX_AGE = 1 / 8  # in days, of a reading of one gas that is held against one of the other
 # A sour digester's gas may hold much hydrogen, so with less methane a shortfall proves nothing.
 _MIN_METHANE_PER_CO2 = 0.6
@@ -205,7 +205,7 @@ def _find_air(series: _SensorSeries, first_of: dict[str, _SensorSeries]) -> Bool
     with np.errstate(all="ignore"):  # a flow may be zero
         share = (series.value + other) / whole
         noise = np.sqrt(series.noise**2 + other_noise**2 + (share * whole_noise) ** 2) / whole
-    is_short = share < np.minimum(_MIN_BIOGAS_SHARE, 1 - _AIR_SIGMAS * noise)
+    is_short = share < _MIN_BIOGAS_SHARE - _AIR_SIGMAS * noise
     return is_short & (methane > _MIN_METHANE_PER_CO2 * co2) & (series.quality == Quality.GOOD)
 
 

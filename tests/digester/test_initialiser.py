@@ -9,7 +9,7 @@ import adm1opt as ao
 from adm1opt.digester.history_prior import FeedHistoryPrior
 from adm1opt.digester.setup import build_problem
 from adm1opt.digester.steady_state import is_living
-from adm1opt.digester.trust import AS_STATED, ROUGHLY, list_trusts
+from adm1opt.digester.trust import AS_STATED, LOOSELY, ROUGHLY, list_trusts
 from adm1opt.inference.ensemble_smoother import smooth_ensemble
 from adm1opt.inference.gaussian import GaussianMixture, PriorComponent
 
@@ -111,9 +111,11 @@ def test_a_fixed_prior_is_the_prior_and_nothing_is_searched(short_twin, log, mix
 @pytest.mark.slow
 def test_a_long_opening_that_is_missed_is_cut_before_the_model_is_doubted():
     twin = ao.twin(ao.example_plant(), "stable_low", seed=2, days=30, step="3h")
-    twin.table.loc[twin.table.index[130] :, "pH"] += 0.4 * (-1) ** (np.arange(len(twin.table) - 130) // 20)
-    found = QUICK(build_problem(twin.plant, twin.plant.read_log(twin.table)), until=30.0)
-    assert found.until == 30 and AS_STATED in {component.label for component in found.components}
+    twin.table["biogas"] *= 1 + 0.3 * np.sin(np.arange(len(twin.table)) / 5)
+    problem = build_problem(twin.plant, twin.plant.read_log(twin.table))
+    long, short = (QUICK(problem, until) for until in (30.0, 16.0))
+    assert (long.until, long.best.label) == (30, LOOSELY)
+    assert np.array_equal(long.best.prior.mean, short.best.prior.mean)
 
 
 def test_a_fixed_prior_of_the_wrong_size_is_refused(short_twin, log):

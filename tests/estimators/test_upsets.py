@@ -53,6 +53,24 @@ def test_the_report_of_a_crash_opens_with_the_condition(daily, crashed, tmp_path
     assert not check.agree and 0 < page.index("The digester is overloaded") < page.index("log does not show")
 
 
+def test_a_surprise_that_a_new_linearisation_explains_is_no_upset():
+    """The reading is 2.5 sigma off in the logarithms of five rates, and far more along their first tangent."""
+    rates = "abcde"
+
+    def equations(v, ops):
+        return ao.Equations({"x": -v["x"]}, outputs={"product": v["a"] * v["b"] * v["c"] * v["d"] * v["e"]})
+
+    policy = ao.NoisePolicy([ao.Cause(name, name, size=1.0, rate=1e-3) for name in rates])
+    parameters = [ao.Parameter(name, 1.0, std=0.5) for name in rates]
+    probe = ao.Instrument("probe", "product", std=0.1)
+    model = ao.Model(ao.Dae(("x",), tuple(rates), equations), [], parameters, [probe], noise_policy=policy)
+    day = np.ones(1)
+    schedule = ao.Schedule.exact((), np.array([0.0, 1]), np.zeros((1, 0)))
+    prior = ao.Gaussian.of(np.zeros(6), np.eye(6) / 4)
+    fit = ao.UKF().solve(ao.Problem(model, prior, schedule, ao.Readings.of(0, day, day, 16 * day), 0.0, day))
+    assert fit["product"].iloc[-1] == pytest.approx(16, rel=0.2) and fit["upset_probability"].iloc[-1] < 0.1
+
+
 def test_a_probe_that_falls_alone_raises_no_alarm(daily, crashed):
     fit = estimate(ao.UKF, daily.plant, crashed.assign(biogas=daily.table["biogas"]))
     assert fit["pH"].iloc[-1] > 7 and fit["alarm_probability"].iloc[-1] < 0.5

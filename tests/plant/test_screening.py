@@ -95,6 +95,14 @@ def test_air_is_found_in_the_flows_of_both_gases_while_the_gas_meter_is_stuck():
     assert found["flow", "air in the analyser"] == found["other", "air in the analyser"] == list(range(100, 130))
 
 
+def test_the_noise_in_the_flows_of_a_wet_gas_is_not_taken_for_air():
+    plant = PLANT.updated(sensors={"other": {"measures": "Q_co2", "rel_std": 0.04}})
+    rows = make_rows()
+    rows["other"] = rows["flow"].to_numpy()[::-1] * 45 / 55
+    rows["biogas"] /= 0.91
+    assert not find_faults(rows, plant=plant)
+
+
 def test_air_that_creeps_in_over_a_day_is_found():
     rows = make_rows()
     rows.loc[rows.index[100:125], ["methane", "CO2"]] *= np.linspace(1, 0.43, 25)[:, None]
