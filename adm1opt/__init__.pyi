@@ -8,6 +8,7 @@ from .dae.terms import Network as Network
 from .dae.terms import Term as Term
 from .digester.ensemble_start import EnsembleStart as EnsembleStart
 from .digester.inspection import check as check
+from .digester.methane import methane_balance as methane_balance
 from .digester.simulate import simulate as simulate
 from .digester.simulate import steady_state as steady_state
 from .drafting.draft import draft as draft

@@ -41,7 +41,7 @@ def simulate_drift(seed, jump=1.0):
     table = twin.table.copy()
     rows = len(table)
     walks = np.cumsum(rng.normal(size=(len(PLANT.feeds) + 1, rows)) / 12**0.5, axis=1)
-    flows = table[list(PLANT.feeds)] * [feed.to_m3 for feed in PLANT.feeds.values()]
+    flows = table[list(PLANT.feeds)] * [feed.to_model for feed in PLANT.feeds.values()]
     main = (flows[rows // 2 :].mean() * degradable_cod(PLANT)).idxmax()
     hidden = table[list(PLANT.feeds)].copy()
     feeds = {}

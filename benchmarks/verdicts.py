@@ -57,7 +57,9 @@ def check_twin(arguments, seed):
     table = twin.table
     rows = []
     late = table.index >= table.index[len(table) // 2]
-    loads = table.loc[late, list(plant.feeds)].mean() * [f.to_m3 for f in plant.feeds.values()] * degradable_cod(plant)
+    loads = (
+        table.loc[late, list(plant.feeds)].mean() * [f.to_model for f in plant.feeds.values()] * degradable_cod(plant)
+    )
     methods = dict.fromkeys(ONLINE if arguments.causal else WHOLE_RECORD)
     if arguments.causal and arguments.observer:
         methods["observer"] = ao.Observer.load(arguments.observer)

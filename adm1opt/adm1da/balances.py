@@ -23,6 +23,12 @@ INPUTS = (
     *(f"f_{process}" for process in PROCESSES),  # a factor on each rate
 )
 _WEIR_DAYS = 0.05  # the time constant of the overflow
+_PUMP_STOP_WIDTH = 0.005  # of the full volume, over which a pump stops as the level falls
+
+
+def pumped_share(v: Values, ops: Ops) -> Scalar:
+    """Return the share of their logged flow that pumps get from a tank. They stop at its level `fill_low`."""
+    return (1 + ops.tanh((v["fill"] - v["fill_low"]) / _PUMP_STOP_WIDTH)) / 2 if "fill" in v else 1.0
 
 
 @dataclass(frozen=True)
@@ -30,7 +36,7 @@ class TankState:
     """The terms of the balances at one instant.
 
     Attributes:
-        v: The inputs and the pH. Some forms add `V_liquid` and `HRT`, or `ash`.
+        v: The inputs and the pH. Some forms add `fill`, `q_pumped` or `ash`.
         c: The 41 states.
         water: The liquid's acid–base equilibria.
         gas: The headspace.
@@ -39,6 +45,7 @@ class TankState:
         production: What reactions and gas transfer add to each liquid state per day.
         shrink: The share of the volume that hydrolysis removes per day.
         D: The dilution rate per day.
+        overflow: The liquid that leaves other than through a pump, in m³/d.
         release: Each gas's flow into the headspace, in bar per day relative to the liquid volume.
     """
 
@@ -51,6 +58,7 @@ class TankState:
     production: Values
     shrink: Scalar
     D: Scalar
+    overflow: Scalar
     release: Values
 
     @classmethod
@@ -69,27 +77,32 @@ class TankState:
         for name, solubility in SOLUBILITY.items():
             production[solubility.state] = production[solubility.state] - transfer[name]
 
-        V = v.get("V_liquid", v["V"])
+        V = v["V"] * v["fill"] if "fill" in v else v["V"]
         shrink = shrinkage(rates)
         surplus = v["q"] / V - shrink
-        D = ops.share("D", surplus if "V_liquid" in v else ops.ramp(surplus))
-        return cls(v, c, water, gas, V, factors, production, shrink, D, gas.release_rates(transfer))
+        if "fill" in v:
+            D = ops.share("D", surplus)
+            overflow = v["V"] * ops.ramp((v["fill"] - v["fill_high"]) / _WEIR_DAYS)
+        elif "q_pumped" in v:
+            spilled = ops.share("spilled", ops.ramp(surplus - v["q_pumped"] / V))
+            D = ops.share("D", spilled + v["q_pumped"] / V)
+            overflow = V * spilled
+        else:
+            D = ops.share("D", ops.ramp(surplus))
+            overflow = V * D
+        return cls(v, c, water, gas, V, factors, production, shrink, D, overflow, gas.release_rates(transfer))
 
     def derivative(self, name: str) -> Scalar:
         """Return the derivative of a liquid state, leaving out the acid–base reactions."""
         return self.v[f"in_{name}"] / self.V - self.D * self.c[name] + self.production[name]
 
-    def level_rates(self, ops: Ops) -> dict[str, Scalar]:
-        """Return the derivatives of `V_liquid` and `HRT`, or nothing if the volume is constant."""
+    def optional_rates(self) -> dict[str, Scalar]:
+        """Return the derivatives of `ash` and of `fill`, where those are states."""
         v = self.v
-        if "V_liquid" not in v:
-            return {}
-        overflow = ops.ramp((self.V - v["V"]) / _WEIR_DAYS)
-        return {"V_liquid": v["q"] - self.V * self.shrink - overflow, "HRT": 1 - v["HRT"] * v["q"] / self.V}
-
-    def ash_rates(self) -> dict[str, Scalar]:
-        """Return the derivative of `ash`, or nothing if that is no state."""
-        return {"ash": self.v["in_ash"] / self.V - self.D * self.v["ash"]} if "ash" in self.v else {}
+        rates = {"ash": v["in_ash"] / self.V - self.D * v["ash"]} if "ash" in v else {}
+        if "fill" in v:
+            rates["fill"] = (self.V * self.D - self.overflow - v.get("q_pumped", 0.0)) / v["V"]
+        return rates
 
     def outputs(self, vent: Scalar, ops: Ops) -> dict[str, Scalar]:
         """Return the states, all that sensors can measure, and the inhibition factors."""
@@ -100,5 +113,7 @@ class TankState:
             "pH": v["pH"],
             **analyse_sample(self.c, self.water, v["kappa"], ops, v.get("ash")),
             **self.inhibition,
-            **{name: v[name] for name in ("V_liquid", "HRT", "ash") if name in v},
+            **({"V_liquid": self.V} if "fill" in v else {}),
+            **{name: v[name] for name in ("HRT", "ash") if name in v},
+            **({"overflow": self.overflow} if "q_pumped" in v else {}),
         }

@@ -59,14 +59,23 @@ def compute_balances(tank: TankState, Q_gas: Scalar) -> dict[str, ConservationBa
     headspace = {gas.state: gas.per_kmol * c[name] / (R * v["T"]) for name, gas in SOLUBILITY.items()}  # per m³
     inflow = {name: v[f"in_{name}"] for name in LIQUID}
 
-    def total(content: Values, amounts: Values) -> Scalar:
-        bases = sum(content[pair] * amounts.get(BASE_OF[pair], 0.0) for pair in ("S_IC", "S_IN") if pair in content)
-        return sum(share * amounts.get(name, 0.0) for name, share in content.items()) + v["kappa"] * bases
+    fed, liquid, gas = (sum_contents(amounts, v["kappa"]) for amounts in (inflow, c, headspace))
+    return {
+        name: ConservationBalance(
+            tank.V * liquid[name] + v["V_gas"] * gas[name],
+            fed[name],
+            tank.D * tank.V * liquid[name],
+            gas[name] * tank.V * vent / (c["p_total"] + TINY),
+        )
+        for name in _CONTENTS
+    }
 
-    balances = {}
-    for name, content in _CONTENTS.items():
-        liquid = tank.V * total(content, c)
-        gas = total(content, headspace)
-        vented = gas * tank.V * vent / (c["p_total"] + TINY)
-        balances[name] = ConservationBalance(liquid + v["V_gas"] * gas, total(content, inflow), tank.D * liquid, vented)
-    return balances
+
+def sum_contents(amounts: Values, kappa: Scalar) -> dict[str, Scalar]:
+    """Return the "COD", "carbon" and "nitrogen" in some amounts of the states, as the convention counts them."""
+
+    def total(content: Values) -> Scalar:
+        bases = sum(content[pair] * amounts.get(BASE_OF[pair], 0.0) for pair in ("S_IC", "S_IN") if pair in content)
+        return sum(share * amounts.get(name, 0.0) for name, share in content.items()) + kappa * bases
+
+    return {name: total(content) for name, content in _CONTENTS.items()}

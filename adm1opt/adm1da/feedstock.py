@@ -4,13 +4,14 @@ A substrate is described by its Weender analysis, by its methane potential besid
 directly as concentrations. The conversion of a Weender analysis is PyADM1ODE's.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 
 from adm1opt.adm1da.acid_base import KW, PKA, T_STANDARD, Solution
 from adm1opt.adm1da.species import ACIDS, BASE_OF, LIQUID, ORGANIC, POLYMERS, TOTALS
-from adm1opt.dae.equations import NUMPY
+from adm1opt.dae.equations import NUMPY, Scalar, Values
 
+METHANE_PER_COD = 0.35  # m³/kg at 0 °C, by stoichiometry
 GAS_YIELDS = {"Q_gas": 0.5, "Q_ch4": 0.28, "Q_co2": 0.22}  # m³ from a kg of degradable COD, in a working digester
 # The states of the original ADM1 that ADM1da lacks, as shares of its own. The composite `X_c` falls apart as in
 # Rosen and Jeppsson (2006), Aspects on ADM1 implementation within the BSM2 framework.
@@ -19,7 +20,7 @@ ORIGINAL_ADM1_STATES = {
     "X_c": {"S_I": 0.1, "X_I": 0.2, "X_PF_ch": 0.2, "X_PF_pr": 0.2, "X_PF_li": 0.3},
 }
 # Litres of methane at 0 °C from a kilogram of degradable COD, of which a batch test leaves 5% in its biomass.
-_METHANE_PER_COD = 350 * 0.95
+_BATCH_METHANE_PER_COD = 1000 * METHANE_PER_COD * 0.95
 _MIN_SOLID_TS = 200  # kg/t. A thinner substrate can be pumped, and has the density of water.
 
 _SHARES = ("fRF", "fRP", "fRFe", "fRA", "fOTSrf", "fsOTS", "ffOTS", "aXI", "aSi")
@@ -130,14 +131,14 @@ def inlet(s: Weender) -> dict[str, float]:
     return c
 
 
-def degradable_content(inlet: Mapping[str, float]) -> float:
-    """Return the degradable COD of an inlet, in kg/m³."""
-    return sum(inlet[name] for name in ORGANIC if name not in ("S_I", "X_I"))
+def degradable_content(inlet: Values) -> Scalar:
+    """Return the degradable COD of an inlet or of a tank's liquid in kg/m³. A state that it lacks is zero."""
+    return sum(inlet.get(name, 0.0) for name in ORGANIC if name not in ("S_I", "X_I"))
 
 
 def methane_potential(s: Weender) -> float:
     """Return the litres of methane at 0 °C that a batch test gets from a kilogram of volatile solids."""
-    return _METHANE_PER_COD * degradable_content(inlet(s)) / (density(s) * s.TS / 1000 * (1 - s.fRA))
+    return _BATCH_METHANE_PER_COD * degradable_content(inlet(s)) / (density(s) * s.TS / 1000 * (1 - s.fRA))
 
 
 def with_methane_potential(like: Weender, TS: float, VS: float, methane: float) -> Weender:

@@ -22,7 +22,7 @@ from adm1opt.adm1da.gas import Headspace, pressure_rates
 from adm1opt.adm1da.parameters import ZERO_CELSIUS, correct_for_temperature
 from adm1opt.adm1da.processes import TINY
 from adm1opt.adm1da.quantities import QUANTITIES
-from adm1opt.adm1da.species import ACIDS, BASE_OF, BIOMASS, PRESSURES, STATES, STRONG_IONS, TOTALS
+from adm1opt.adm1da.species import ACIDS, BASE_OF, BIOMASS, LIQUID, PRESSURES, STATES, STRONG_IONS, TOTALS
 from adm1opt.dae.equations import NUMPY, Dae, Equations, Ops, Scalar, Values
 
 # With the bases in equilibrium, what is conserved is a total plus κ times its base. These sums are then the states.
@@ -42,7 +42,7 @@ _LINEAR_ACIDS = 0.12  # In kmol/m³. Above it, beliefs are about the acids thems
 def _kinetic(v: Values, ops: Ops) -> Equations:
     water = _make_solution(v, ops)
     tank = TankState.from_states(v, {name: v[name] for name in STATES}, water, Headspace.from_inputs(v, ops), ops)
-    rates = {name: tank.derivative(name) for name in TOTALS} | tank.ash_rates()
+    rates = {name: tank.derivative(name) for name in TOTALS} | tank.optional_rates()
     rates |= {base: _base_rate(tank, pair) for pair, base in BASE_OF.items()}
     for pair in _SUMS:
         rates[pair] = rates[pair] + v["kappa"] * water.protonation_rate(pair, tank.c)
@@ -109,7 +109,7 @@ def _base_rate(tank: TankState, pair: str) -> Scalar:
 
 def _rates_of_totals(tank: TankState) -> dict[str, Scalar]:
     """Return the derivatives of the states that acid–base reactions conserve."""
-    rates = {name: tank.derivative(name) for name in TOTALS} | tank.ash_rates()
+    rates = {name: tank.derivative(name) for name in TOTALS} | tank.optional_rates()
     for pair, total in _SUMS.items():
         rates[total] = rates.pop(pair) + tank.v["kappa"] * tank.derivative(BASE_OF[pair])
     return rates
@@ -118,7 +118,7 @@ def _rates_of_totals(tank: TankState) -> dict[str, Scalar]:
 def _add_headspace(tank: TankState, liquid_rates: dict[str, Scalar], ops: Ops) -> Equations:
     """Return the equations of a form whose pressures are states."""
     vent = tank.gas.vent_rate(tank.c["p_total"], ops)
-    rates = liquid_rates | pressure_rates(tank.c, tank.release, vent, tank.V / tank.v["V_gas"]) | tank.level_rates(ops)
+    rates = liquid_rates | pressure_rates(tank.c, tank.release, vent, tank.V / tank.v["V_gas"])
     return Equations(rates, {"pH": tank.water.imbalance(tank.c)}, tank.outputs(vent, ops))
 
 
@@ -148,9 +148,33 @@ FORMS = {"equilibrium": EQUILIBRIUM, "kinetic": KINETIC}
 
 
 @cache
-def with_dynamic_volume(form: Dae) -> Dae:
-    """Return `KINETIC` or `EQUILIBRIUM` with the states `V_liquid` and `HRT`. `V` is then the weir's level."""
-    return replace(form, states=(*form.states, "V_liquid", "HRT"), floors={**form.floors, "V_liquid": 1e-6})
+def with_level(form: Dae) -> Dae:
+    """Return a form with the state `fill`, the share of the volume `V` that the liquid takes up.
+
+    The liquid overflows above the input `fill_high`, and pumps stop below `fill_low`.
+    """
+    inputs = (*form.inputs, "fill_high", "fill_low")
+    return replace(form, states=(*form.states, "fill"), inputs=inputs, positive=form.positive | {"fill"})
+
+
+@cache
+def with_retention_time(form: Dae) -> Dae:
+    """Return a form that has a level with the further state `HRT`, the mean age of the liquid in days."""
+
+    def equations(v: Values, ops: Ops) -> Equations:
+        rates, residuals, outputs = form.equations(v, ops)
+        return Equations({**rates, "HRT": 1 - v["HRT"] * v["q"] / outputs["V_liquid"]}, residuals, outputs)
+
+    return replace(form, states=(*form.states, "HRT"), equations=equations)
+
+
+@cache
+def with_outlet(form: Dae) -> Dae:
+    """Return a form with the input `q_pumped`, which pumps take from it, and the output `overflow`. Both are in m³/d.
+
+    If the volume is constant and the pumps take more than comes in, water is taken to make up for it.
+    """
+    return replace(form, inputs=(*form.inputs, "q_pumped"))
 
 
 @cache
@@ -234,6 +258,16 @@ def with_measured_coordinates(form: Dae) -> Dae:
 def with_liquid_temperature(v: Values) -> Values:
     """Return `v` with `T` taken from the state `temperature_c`, if it has that state."""
     return {**v, "T": v["temperature_c"] + ZERO_CELSIUS} if "temperature_c" in v else v
+
+
+def to_inlet(v: Values) -> dict[str, Scalar]:
+    """Return what a m³ of a tank's liquid brings to another tank of the same form, from its variables and inputs.
+
+    Where the bases are no states, only their totals are conserved, and those stand for both.
+    """
+    c = {name: v[name] for name in (*LIQUID, "ash") if name in v}
+    sums = ((pair, v[total]) for pair, total in _SUMS.items() if total in v)
+    return c | {pair: total - v["kappa"] * c[BASE_OF[pair]] if BASE_OF[pair] in c else total for pair, total in sums}
 
 
 def to_coordinates(state: Values, kappa: Scalar) -> dict[str, Scalar]:

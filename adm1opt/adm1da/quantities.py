@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from adm1opt.adm1da.species import ACIDS, GAS_FLOWS, IN_COD, LIQUID, PRESSURES, STRONG_IONS
 from adm1opt.dae.equations import Ops, Scalar, Values
+from adm1opt.dae.names import get_local_name
 
 Range = tuple[float, float]
 
@@ -69,6 +70,7 @@ QUANTITIES = {
     "NH4_N": _ANALYSIS._replace(substance=("(?:NH4-)?N", 14.0), possible=(0, 30), usual=(0.05, 12), least_level=0.01),
     "FOS": _ACID._replace(substance=_ACETIC, never_zero=True, logarithmic=False, shows_acids=False),
     "FOS_TAC_titrated": _RATIO._replace(never_zero=True),
+    "store_level": Quantity("%", error=(2.0, 0.0), possible=(-10, 120), usual=(5, 98), least_level=1.5),
     "butyrate": _ACID._replace(
         formula=lambda outputs, ops: 88 / ACIDS["S_bu"] * outputs["S_bu"],
         substance=("HBu", 88.0),
@@ -76,10 +78,17 @@ QUANTITIES = {
         shows_acids=False,
     ),
 }
+# The units of those outputs of a whole plant that no sensor names.
+_OTHER_UNITS = {
+    **dict.fromkeys(("overflow", "Q_engines", "Q_flared", "Q_vented", "Q_ch4_residual"), "m³/d"),
+    **dict.fromkeys(("store_content", "store_CH4", "store_CO2", "store_H2"), "%"),
+    **{"V_liquid": "m³", "store_temperature_c": "°C"},
+}
 
 
 def get_unit(name: str) -> str:
     """Return the unit of a state or output as it is printed, or "" if it has none."""
+    name = get_local_name(name)
     if name in IN_COD:
         return "kg COD/m³"
-    return QUANTITIES[name].unit.replace("m3", "m³") if name in QUANTITIES else ""
+    return QUANTITIES[name].unit.replace("m3", "m³") if name in QUANTITIES else _OTHER_UNITS.get(name, "")

@@ -1,5 +1,7 @@
 """The 41 states of ADM1da and its outputs: their names, contents, units and meanings."""
 
+from adm1opt.dae.names import get_local_name, get_unit_name
+
 POLYMERS = ("ch", "pr", "li")  # carbohydrate, protein and lipid
 GROUPS = ("su", "aa", "fa", "c4", "pro", "ac", "h2")  # of microbes, each named for its substrate
 
@@ -83,14 +85,19 @@ _MEANINGS = {
     **{"p_ch4": "methane pressure", "p_co2": "CO₂ pressure", "Q_gas": "biogas", "Q_ch4": "methane flow"},
     **{"Q_co2": "CO₂ flow", "TS": "total solids", "VFA": "volatile acids", "TAC": "alkalinity", "FOS_TAC": "FOS/TAC"},
     **{"FOS": "titrated FOS", "FOS_TAC_titrated": "titrated FOS/TAC"},
+    **{"store_level": "gas store's level", "store_CH4": "methane in the store", "V_liquid": "liquid volume"},
+    **{"store_temperature_c": "gas store's temperature", "Q_engines": "gas to the engines"},
+    **{"Q_flared": "gas flared", "Q_vented": "gas let off unlogged", "Q_ch4_residual": "methane potential leaving"},
 }
 
 
 def get_plain_name(name: str) -> str:
     """Return a state, output or parameter in plain words, or its name if there are none."""
-    return _MEANINGS.get(name, name)
+    if (words := _MEANINGS.get(get_local_name(name))) is None:
+        return name
+    return f"{words} in {tank}" if (tank := get_unit_name(name)) else words
 
 
 def explain_name(name: str) -> str:
     """Return a name as a sentence would give it, such as "acetate (S_ac)"."""
-    return f"{_MEANINGS[name]} ({name})" if name in _MEANINGS else name
+    return name if get_plain_name(name) == name else f"{get_plain_name(name)} ({name})"

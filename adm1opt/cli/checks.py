@@ -32,12 +32,14 @@ def reconcile(
     observer: ObserverFile = None,
 ) -> None:
     """Check estimators against each other, the readings and the physics, and fuse them."""
+    from adm1opt.reconciliation.reconcile import list_default_methods
     from adm1opt.reconciliation.result import FOLDER, FUSED, REPORT, make_file_names
     from adm1opt.schema.substrates import list_files
 
     if causal and method:
         raise InputError("--causal and --method both choose the methods; give one of them")
-    chosen = ONLINE if causal else method or (() if result else WHOLE_RECORD)
+    plant = ao.Plant.load(plant_file)
+    chosen = method or (() if result and not causal else list_default_methods(plant, causal))
     methods: dict[str, Any] = dict.fromkeys(map(check_method, chosen))
     if observer:
         if "observer" not in methods:
@@ -48,7 +50,6 @@ def reconcile(
     stems = [path.stem for path in tables]
     for path in tables:
         methods[path.stem if stems.count(path.stem) == 1 and path.stem not in methods else str(path)] = path
-    plant = ao.Plant.load(plant_file)
     log = read_log(plant, log_files, start, end)
     inputs = tuple(filter(None, [plant_file, *list_files(plant_file), *log_files, *tables, observer]))
     FOLDER.check(out, written, inputs)

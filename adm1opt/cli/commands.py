@@ -52,7 +52,7 @@ def simulate(
     log_files: LogFiles,
     out: Out,
     initial: Annotated[
-        Path | None, typer.Option(help="A result table, or one row of the 41 states. Default: a steady state.")
+        Path | None, typer.Option(help="A result table, or one row of each tank's states. Default: a steady state.")
     ] = None,
     form: Annotated[str, typer.Option(help="equilibrium or kinetic.")] = "equilibrium",
     start: Start = None,
@@ -67,7 +67,7 @@ def simulate(
 
     plant = load_plant(plant_file, [out], [*log_files, initial])
     log = read_log(plant, log_files, start, end, sensors=False)
-    state = read_state(initial, plant.log, log.times[0]) if initial else None
+    state = read_state(initial, plant.log, log.times[0], plant.all_tanks) if initial else None
     write_table(ao.simulate(plant, log, state, form=form, fill=fill), out)
     print(f"Wrote {out}")
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import adm1opt as ao
 from adm1opt.adm1da.species import TITRATOR_OUTPUTS, get_plain_name
+from adm1opt.dae.names import get_local_name, get_unit_name, qualify_keys
 from adm1opt.files import replace_atomically
 from adm1opt.runtime import Progress
 
@@ -49,7 +50,7 @@ def save_plot(fit: "ao.Estimate", path: Path | None, truth: "pd.DataFrame | None
 def describe_estimate(fit: "ao.Estimate") -> str:
     """Describe an estimate's last state, how well each sensor is followed, and which parameters the log informed."""
     from adm1opt.digester.condition import list_upsets
-    from adm1opt.digester.system import get_log
+    from adm1opt.digester.system import get_log, get_plant
 
     if "gap" in fit.statistics:
         work = "Trained {windows} window(s) in {steps} steps; a re-simulation is {gap:.2g}% off"
@@ -59,6 +60,11 @@ def describe_estimate(fit: "ao.Estimate") -> str:
         work = "Converged in {iterations} iterations" if "iterations" in fit.statistics else "Estimated"
     lines = _describe_last_row(fit, work.format_map(fit.statistics))
     lines += [textwrap.fill(sentence, 100, subsequent_indent="  ") for sentence in list_upsets(fit.upsets)]
+    if not get_plant(fit.problem).is_one_tank:
+        lines.append("Methane over the whole log:")
+        lines += [
+            f"  {mean:10.4g} m³/d {share:6.1%}  {name}" for name, mean, share in ao.methane_balance(fit).itertuples()
+        ]
     lines.append("Readings against the fit, RMS (about 1 sigma is as the plant file states):")
     for name, row in fit.misfit.iterrows():
         lines.append(f"  {name:12} {row['rms']:10.4g} = {row['sigmas']:.2f} sigma, {row['count']:.0f} readings")
@@ -113,18 +119,27 @@ def describe_now(now: "ao.Now") -> str:
 
 def describe_forecast(forecast: "ao.Estimate") -> str:
     """Describe a forecast's last state, and its highest risk."""
+    from adm1opt.inference.bands import get_alarm_column
+
     risk = forecast["alarm_probability"]
-    ratio = get_plain_name(str(forecast.alarm_quantity)).replace("titrated", "Titrated")
+    model = forecast.problem.model
+    worst = max(model.alarms, key=lambda name: forecast[get_alarm_column(model, name)].max())
+    ratio = get_plain_name(worst).replace("titrated", "Titrated")
     highest = f"{ratio} is likeliest to be above {forecast.limit:g} at {risk.idxmax()}: {risk.max():.0%}"
     return "\n".join([*_describe_last_row(forecast, "Forecast"), highest])
 
 
 def _describe_last_row(fit: "ao.Estimate", title: str) -> list[str]:
     last = fit.table.iloc[-1]
-    remarks = dict.fromkeys(("FOS_TAC", "VFA", "pH", "Q_ch4"), "")
-    if fit.alarm_quantity in TITRATOR_OUTPUTS:
-        titrated = dict.fromkeys(TITRATOR_OUTPUTS[::-1], "  as this plant's titrator would show it")
-        remarks = titrated | remarks | dict.fromkeys(("FOS_TAC", "VFA"), "  of the true acids")
+    remarks: dict[str, str] = {}
+    for alarm in fit.problem.model.alarms:
+        tank = get_unit_name(alarm)
+        of_tank = dict.fromkeys(("FOS_TAC", "VFA", "pH", "Q_ch4"), "")
+        if get_local_name(alarm) in TITRATOR_OUTPUTS:
+            titrated = dict.fromkeys(TITRATOR_OUTPUTS[::-1], "  as this plant's titrator would show it")
+            of_tank = titrated | of_tank | dict.fromkeys(("FOS_TAC", "VFA"), "  of the true acids")
+        remarks |= qualify_keys(tank, of_tank)
+    remarks |= {name: "" for name in ("Q_ch4", "store_level") if name in last}
     width = max(8, *map(len, remarks))
     caveat = ", only predicted" if last.get("status") == "predicted" else ""
     lines = [f"{title}. At {fit.times[-1].isoformat()}{caveat}, +- 1 sigma:"]

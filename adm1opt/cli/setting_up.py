@@ -21,7 +21,7 @@ def init(
     volume: Annotated[float | None, typer.Option(min=1e-6, max=1e6, help="The digester's liquid volume in m³.")] = None,
     temperature: Annotated[float | None, typer.Option(min=5, max=70, help="Its temperature in °C.")] = None,
     tank: Annotated[
-        str | None, typer.Option(help="Its number or letter, if the headings name several. Default: the first.")
+        str | None, typer.Option(help="Draft one digester alone: its number or letter, or main. Default: all tanks.")
     ] = None,
     start: Start = None,
     end: End = None,

@@ -13,10 +13,15 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
+from adm1opt.adm1da.gas_store import SUN
 from adm1opt.arguments import Settings, check_count, setting
 from adm1opt.arrays import Array, Float
+from adm1opt.dae.data import Readings
+from adm1opt.dae.names import get_local_name
 from adm1opt.digester.history_prior import FeedHistoryPrior
+from adm1opt.digester.model import find_highest_fos_tac
 from adm1opt.digester.steady_state import is_living
+from adm1opt.digester.store_readings import balance_days, find_levels
 from adm1opt.digester.system import get_plant
 from adm1opt.digester.trust import ROUGHLY, Trust, list_trusts, make_loose_trust
 from adm1opt.errors import SolverError
@@ -47,7 +52,10 @@ _HEALTH = -1  # The place of that prior among the residuals. Those of the readin
 _STRESSED_SHARE = 0.25  # The members with the highest FOS/TAC get a component of their own.
 # How far a real digester may be from any simulated one: as a share, or else in the coordinate's own unit.
 _MODEL_ERROR = 0.01
-_OTHER_ERRORS = {"S_cat": 1e-16, "S_an": 5e-4, "pH": 2e-3}
+_OTHER_ERRORS = {
+    **{"S_cat": 1e-16, "S_an": 5e-4, "pH": 2e-3, "fill": 1e-4, "store_content": 20.0},
+    **{name: std for name, (std, _) in SUN.items()},
+}
 
 
 @dataclass(frozen=True)
@@ -120,7 +128,7 @@ def _fit_components(model: Model, trust: Trust, ensemble: SmoothedEnsemble) -> l
     roughly right, the most stressed members get a component of their own, as in the cluster ensemble Kalman filter
     (Smith 2007, Tellus A 59). They are too few for a covariance, so both groups share theirs.
     """
-    errors = [_OTHER_ERRORS.get(name, _MODEL_ERROR) for name in model.dae.coordinates]
+    errors = [_OTHER_ERRORS.get(get_local_name(name), _MODEL_ERROR) for name in model.dae.coordinates]
     errors += [(not p.listed) * p.std * share for p, share in zip(model.parameters, trust.std, strict=True)]
     (unread,) = _fit_gaussians([ensemble.before], errors)
     groups = {trust.label: ensemble.after}
@@ -149,18 +157,26 @@ class _Opening:
 
     def __init__(self, problem: Problem, days: float) -> None:
         model = problem.model
+        plant = get_plant(problem)
         span = max(days, 1 / 24)
-        self.history = FeedHistoryPrior.from_log(get_plant(problem), model, problem.schedule, span)
+        readings = problem.used[problem.used.end <= days]
+        self._levels = find_levels(model.instruments, readings)
+        if plant.gas_store:
+            balance, daily = balance_days(plant, self._levels, problem.schedule, len(model.instruments))
+            model = replace(model, instruments=(*model.instruments, balance))
+            readings = Readings.merge(readings[~np.isin(readings.sensor, self._levels.sensor)], daily)
+        self.history = FeedHistoryPrior.from_log(plant, model, problem.schedule, span)
         steps = _STEPS_PER_POOL * min(math.ceil(_POOLS_A_DAY * span), _MAX_POOLS)
         self._widths = np.full(steps, span / steps)
         self._flows = problem.schedule.average(*np.linspace([0, span / steps], [span - span / steps, span], steps).T)
 
         sensors = len(model.instruments)
-        readings = problem.used[problem.used.end <= days]
         middles = ((readings.start + readings.end) / 2 / span * steps).clip(0, steps - 1e-9)  # They count steps.
         keys = readings.sensor * _MAX_POOLS + middles.astype(int) // _STEPS_PER_POOL
         keys, pool, counts = np.unique(keys, return_inverse=True, return_counts=True)
-        single = observation_matrix(np.arange(steps + 1.0), middles, middles)
+        is_balance = readings.sensor == len(problem.model.instruments)
+        reach = is_balance * (readings.end - readings.start) / 2 / span * steps
+        single = observation_matrix(np.arange(steps + 1.0), middles - reach, middles + reach)
         places = pool[single.row], single.col * sensors + readings.sensor[single.row]
         self._matrix = sparse.csr_array((single.data / counts[places[0]], places), (len(keys), (steps + 1) * sensors))
         self._values = np.bincount(pool, readings.value) / counts
@@ -188,7 +204,10 @@ class _Opening:
         parameters = trust.draw_parameters(model, normals)
         y = self.history(histories, parameters)
         y[~is_living(model, y)] = np.nan
-        return self._compute_residuals(y, parameters), model.encode(y, parameters)
+        points = model.encode(y, parameters)
+        if len(self._levels):
+            points[:, model.point_names.index("store_content")] = self._levels.value[0]
+        return self._compute_residuals(y, parameters), points
 
     def _compute_residuals(self, y: Variables, parameters: Parameters) -> Residuals:
         model = self.history.model
@@ -200,5 +219,5 @@ class _Opening:
         predicted = self._matrix @ model.read(outputs, np.repeat(parameters, times, axis=0)).reshape(len(y), -1).T
         central = np.nanmedian(predicted, axis=1) if np.isfinite(predicted).any() else self._values
         misses = standardise(predicted.T, central, self._values, *self._errors)[0] * self._weights
-        health = np.sqrt(2 * outputs[::times, model.output_names.index("FOS_TAC")] / _USUAL_FOS_TAC)
+        health = np.sqrt(2 * find_highest_fos_tac(model, outputs[::times]) / _USUAL_FOS_TAC)
         return np.column_stack([misses, health])

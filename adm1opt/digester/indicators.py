@@ -8,6 +8,7 @@ from adm1opt.adm1da.analyses import volatile_solids
 from adm1opt.adm1da.feedstock import degradable_content
 from adm1opt.arrays import Array, Bool, Float
 from adm1opt.dae.data import WEEK, Schedule
+from adm1opt.dae.names import qualify_keys
 from adm1opt.inference.system import RowValues
 from adm1opt.plant.plant import Plant
 
@@ -22,6 +23,11 @@ def is_additive(plant: Plant) -> Bool[Array, "feeds"]:
     return degradable_cod(plant) == 0
 
 
+def is_fed_into(plant: Plant, tank: str) -> Bool[Array, "feeds"]:
+    """Return which feeds go into a tank."""
+    return np.array([into == tank for into in plant.feed_tanks.values()])
+
+
 def doses(plant: Plant, controls: Schedule) -> Schedule:
     """Return the feeds alone, each as the flow of its plant file's substrate that would bring as much."""
     feeds = controls.select(plant.feeds)
@@ -33,20 +39,27 @@ def doses(plant: Plant, controls: Schedule) -> Schedule:
 def compute_indicators(plant: Plant, controls: Schedule, days: RowValues, methane: RowValues) -> dict[str, RowValues]:
     """Return `OLR`, `HRT` and `methane_yield` over the week up to each of `days`, given the methane flow in m³/d.
 
-    Feed comes in doses, so shorter windows say little. A log's first hours all take the feed of its first day. The
-    retention time and the yield are NaN where nothing was fed.
+    They count fresh feed only, and are those of all tanks together. Each of several tanks that is fed also has a
+    `TANK.OLR` and a `TANK.HRT`. Feed comes in doses, so shorter windows say little. A log's first hours all take the
+    feed of its first day. The retention time and the yield are NaN where nothing was fed.
     """
     end = np.maximum(days, min(1.0, controls.edges[-1]))
     start = np.maximum(end - WEEK, 0.0)
-    flow = controls.select(plant.feeds).average(start, end).sum(axis=1)
-    contents = [feed.strength * volatile_solids(feed.inlet) for feed in plant.feeds.values()]
-    solids = doses(plant, controls).average(start, end) @ contents
+    flows = controls.select(plant.feeds).average(start, end)
+    contents = np.array([feed.strength * volatile_solids(feed.inlet) for feed in plant.feeds.values()])
+    dosed = doses(plant, controls).average(start, end)
     made = np.concatenate([[0.0], np.cumsum(methane[1:] * np.diff(days))])
     since = np.maximum(days - WEEK, days[0])
     mean_methane = np.divide(made - np.interp(since, days, made), days - since, out=methane.copy(), where=days > since)
-    volume = plant.digester.liquid_volume_m3
-    return {
-        "OLR": solids / volume,
-        "HRT": volume / np.where(flow > 1e-9 * volume, flow, np.nan),
-        "methane_yield": mean_methane / np.where(solids > 1e-9 * volume, solids, np.nan),
-    }
+
+    def find_loading(fed: Bool[Array, "feeds"] | bool, volume: float) -> dict[str, RowValues]:
+        flow = (flows * fed).sum(axis=1)
+        return {"OLR": dosed @ (contents * fed) / volume, "HRT": volume / np.where(flow > 1e-9 * volume, flow, np.nan)}
+
+    solids = dosed @ contents
+    indicators = find_loading(True, plant.liquid_volume_m3)
+    indicators["methane_yield"] = mean_methane / np.where(solids > 1e-9 * plant.liquid_volume_m3, solids, np.nan)
+    for name, tank in plant.tanks.items():
+        if (fed := is_fed_into(plant, name)).any():
+            indicators |= qualify_keys(name, find_loading(fed, tank.liquid_volume_m3))
+    return indicators

@@ -18,10 +18,12 @@ from adm1opt.logs.remarks import Remarks, RowStatus
 from adm1opt.logs.sheets import strip_table_number
 from adm1opt.plant.plant import Plant
 from adm1opt.plant.screening import screen_readings
+from adm1opt.schema.sections import RateSection
 from adm1opt.schema.units import format_duration
 from adm1opt.times import to_microseconds
 
 _COMPLETE_YIELD_RATIO = 1.4  # to the usual yield, if all degradable COD became gas that is half methane
+_RATE_COLUMNS = ("column", "read as", "values", "empty")
 _MAX_LISTED_TABLES = 4  # more tables with the same unused columns are added up
 
 
@@ -34,7 +36,8 @@ class Inspection:
         tables: for each table, or series of like ones, what became of its rows, and the columns that are not used.
         notes: what was left out, or had to be interpreted.
         feeds: each feed's column, how it was read, its numbers of filled and empty cells, and its mean in t/d.
-        conditions: each logged temperature's or content's column, its numbers of values, and its range as logged.
+        equipment: the same for each stream, engine and flare.
+        conditions: each logged temperature's, level's or content's column, its numbers of values, and its range.
         sensors: each sensor's column, quantity and numbers of readings, and its range in the model's unit.
         set_aside: the `sensor`, `value` and `reason` of each reading that is plainly faulty, by time.
         mistakes: the likely mistakes in units. With any of these, no estimator starts.
@@ -44,6 +47,7 @@ class Inspection:
     tables: pd.DataFrame
     notes: list[str]
     feeds: pd.DataFrame
+    equipment: pd.DataFrame
     conditions: pd.DataFrame
     sensors: pd.DataFrame
     set_aside: pd.DataFrame
@@ -52,7 +56,7 @@ class Inspection:
     def __repr__(self) -> str:
         columns = (
             table.reset_index().to_string(index=False, float_format="{:.4g}".format, na_rep="")
-            for table in (self.feeds, self.conditions, self.sensors)
+            for table in (self.feeds, self.equipment, self.conditions, self.sensors)
             if len(table)
         )
         parts = ["\n".join(self.overview), "\n".join(_describe_tables(self.tables)), *columns, "\n".join(self.notes)]
@@ -86,6 +90,7 @@ def check(plant: Plant, log: Log) -> Inspection:
         tables=_tabulate_rows(log.remarks),
         notes=log.notes,
         feeds=_tabulate_feeds(plant, log),
+        equipment=_tabulate_equipment(plant, log),
         conditions=_tabulate_conditions(plant, log),
         sensors=_tabulate_sensors(plant, readings),
         set_aside=pd.DataFrame({"sensor": names[aside.sensor], "value": aside.value, "reason": aside.reasons}, times),
@@ -96,7 +101,7 @@ def check(plant: Plant, log: Log) -> Inspection:
 def _summarise(plant: Plant, log: Log, good: Readings) -> Iterator[str]:
     """Yield the sentences of the overview."""
     flow, load, days = MeanFeed.from_log(plant, log)
-    volume = plant.digester.liquid_volume_m3
+    volume = plant.liquid_volume_m3
     span = f"from {log.times[0].isoformat()} to {log.times[-1].isoformat()}"
     spacing = f", mostly {format_duration(pd.Series(log.times).diff().median())} apart" if days else ""
     yield f"{log.source}: {len(log.times):,} times {span}{spacing}"
@@ -106,8 +111,8 @@ def _summarise(plant: Plant, log: Log, good: Readings) -> Iterator[str]:
         yield f"Retention time {volume / flow:.3g} d, at {load / volume:.3g} kg of degradable COD/(m³·d)"
     else:
         yield "No feed"
-    for j, (name, sensor) in enumerate(plant.sensors.items()):
-        if load and (usual := GAS_YIELDS.get(sensor.measures)) and (gas := good[good.sensor == j]):
+    for j, name in enumerate(plant.sensors):
+        if load and (usual := GAS_YIELDS.get(plant.sensor_outputs[name])) and (gas := good[good.sensor == j]):
             gas_yield = mean_flow(plant, name, gas, quantile=1.0) / load
             yield f"{name} gives {gas_yield:.2g} m³ from each kg of that; about {usual:g} is usual"
             if gas_yield > _COMPLETE_YIELD_RATIO * usual:
@@ -115,20 +120,31 @@ def _summarise(plant: Plant, log: Log, good: Readings) -> Iterator[str]:
 
 
 def _tabulate_feeds(plant: Plant, log: Log) -> pd.DataFrame:
-    rows = []
-    for (name, feed), flow in zip(plant.feeds.items(), log.feed.initial_mean(np.inf), strict=False):
-        column = feed.source.name if feed.logged else ""
-        kind = "a count" if feed.counter else "doses" if feed.is_amount else "a rate"
-        cells = log.cells(feed.source.name)
-        rows.append(
-            (name, column, f"{kind} in {feed.unit}", cells.count(), cells.isna().sum(), flow * feed.density / 1000)
-        )
-    return _build_table(rows, "feed", "column", "read as", "values", "empty", "mean t/d")
+    rows = [
+        (*_describe_rate(name, feed, log), flow * feed.density / 1000)
+        for (name, feed), flow in zip(plant.feeds.items(), log.feed.initial_mean(np.inf), strict=False)
+    ]
+    return _build_table(rows, "feed", *_RATE_COLUMNS, "mean t/d")
+
+
+def _tabulate_equipment(plant: Plant, log: Log) -> pd.DataFrame:
+    rows = [
+        (*_describe_rate(name, rate, log), mean, "kW" if name in plant.engines else "m3/d")
+        for (name, rate), mean in zip(plant.rates.items(), log.feed.initial_mean(np.inf), strict=False)
+        if name not in plant.feeds
+    ]
+    return _build_table(rows, "equipment", *_RATE_COLUMNS, "mean", "in")
+
+
+def _describe_rate(name: str, rate: RateSection, log: Log) -> tuple[Any, ...]:
+    kind = "a count" if rate.counter else "doses" if rate.is_amount else "a rate"
+    cells = log.cells(rate.source.name)
+    return name, rate.source.name if rate.logged else "", f"{kind} in {rate.unit}", cells.count(), cells.isna().sum()
 
 
 def _tabulate_conditions(plant: Plant, log: Log) -> pd.DataFrame:
     rows = []
-    for (name, condition), values in zip(plant.conditions.items(), log.feed.values.T[len(plant.feeds) :], strict=True):
+    for (name, condition), values in zip(plant.conditions.items(), log.feed.values.T[len(plant.rates) :], strict=True):
         column = condition.source.name
         levels = (np.quantile(values, [0, 0.5, 1]) - condition.shift) / condition.gain
         rows.append((name, column, log.cells(column).count(), log.count_skipped(name), *levels))
@@ -139,7 +155,7 @@ def _tabulate_sensors(plant: Plant, readings: Readings) -> pd.DataFrame:
     good = convert_readings(plant, readings, readings.quality == Quality.GOOD)
     rows = []
     for j, (name, sensor) in enumerate(plant.sensors.items()):
-        kind = f"{sensor.measures}, averaged" if sensor.averaged else sensor.measures
+        kind = plant.sensor_outputs[name] + (", averaged" if sensor.averaged else "")
         is_faulty = readings.quality[readings.sensor == j] != Quality.GOOD
         levels = np.quantile(good.get(name, [np.nan]), [0, 0.5, 1])
         rows.append(

@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from adm1opt.adm1da.species import REPORTED
 from adm1opt.arguments import check_type
 from adm1opt.dae.data import Quality
 from adm1opt.digester.ensemble_start import EnsembleStart
-from adm1opt.digester.model import points_from_table
+from adm1opt.digester.model import list_reported, points_from_table
 from adm1opt.digester.plans import check_size
-from adm1opt.digester.system import DigesterSystem
+from adm1opt.digester.system import DigesterSystem, get_plant
 from adm1opt.digester.unit_checks import check_log
 from adm1opt.digester.unknowns import ModelBuilder, build_estimation_model, with_known_state
 from adm1opt.errors import EmptyLog, InputError
@@ -56,10 +55,10 @@ def build_problem(
     check_size(log.source, len(times), times[-1])
     if not (readings.quality == Quality.GOOD).any():
         raise EmptyLog(f"{log.source}: has no reading that can be right; see adm1opt check")
-    readings = with_known_state(plant, readings)
+    system = DigesterSystem.from_plant(plant, log)
+    readings = system.add_assumptions(with_known_state(plant, readings), times)
     model = build_model(plant, readings[readings.end <= CAUSAL_DAYS] if causal else readings)
     empty = Gaussian(np.zeros(0), np.zeros((0, 0)))
-    system = DigesterSystem.from_plant(plant, log)
     return Problem(model, empty, schedule, readings, -LEAD, times, zero=log.times[0], system=system, trusted=True)
 
 
@@ -78,7 +77,7 @@ def with_guess_from(problem: Problem, guess: Any) -> Problem:
         table = guess.at(times)
     else:
         raise InputError(f"guess should be an estimate or an exported PINN, not {type(guess).__name__}")
-    if len(times) < 2 or table.reindex(columns=list(REPORTED)).isna().any(axis=None):
+    if len(times) < 2 or table.reindex(columns=list_reported(get_plant(problem).all_tanks)).isna().any(axis=None):
         raise InputError(f"{problem.source}: the guess must have every state at each of its times")
     known = table.reindex(columns=list(model.parameter_names)).to_numpy()
     controls = problem.steps.values[np.searchsorted(problem.grid, problem.times) - 1]

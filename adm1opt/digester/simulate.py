@@ -6,18 +6,19 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from adm1opt.adm1da.forms import FORMS, with_dynamic_volume
+from adm1opt.adm1da.forms import FORMS, with_level, with_retention_time
 from adm1opt.adm1da.species import GASES, STATES, STRONG_IONS
 from adm1opt.arrays import Array, Float
 from adm1opt.dae.data import WEEK, Schedule
+from adm1opt.dae.names import get_local_name, qualify, select_unit
 from adm1opt.digester.indicators import compute_indicators
 from adm1opt.digester.model import build_model, variables_at
-from adm1opt.digester.steady_state import find_steady_state
+from adm1opt.digester.steady_state import find_steady_state, read_inoculum
 from adm1opt.errors import InputError, SolverError, check_names
 from adm1opt.inference.model import Model, Parameters
 from adm1opt.integrate.integrator import Variables, get_rtol
 from adm1opt.logs.log import Log
-from adm1opt.logs.state import translate_names
+from adm1opt.logs.state import list_carried, list_states, translate_names
 from adm1opt.plant.plant import Plant
 
 _CHUNK = 4096  # The intervals whose inputs are held in memory at once.
@@ -28,10 +29,11 @@ def steady_state(plant: Plant, feed: Mapping[str, float]) -> pd.Series:
 
     Args:
         plant: the plant.
-        feed: each feed's rate in its own unit, per day for an amount. A feed that is not named is zero.
+        feed: each feed's rate in its own unit, per day for an amount. A feed that is not named is zero, and a
+            stream is at its `usual` rate.
 
     Returns:
-        The 41 states by name, in the units of `docs/model.md`.
+        The 41 states by name, for several tanks as `TANK.NAME`, in the units of `docs/model.md`.
 
     Raises:
         InputError: if a feed is unknown or negative.
@@ -59,10 +61,10 @@ def simulate(
     Args:
         plant: the plant.
         log: the feed, from `plant.read_log`.
-        initial: the 41 states, under our names or PyADM1ODE's. By default they are the living steady state for the
-            first week's mean feed.
+        initial: the 41 states, under our names or PyADM1ODE's, or as `TANK.NAME` for each of several tanks. By default
+            they are the living steady state for the first week's mean feed, and a gas store is half full.
         form: "equilibrium" or "kinetic", for acid–base reactions that are instant or take their time.
-        fill: makes the volume dynamic, starting at this share of the plant's liquid volume.
+        fill: makes each tank's volume dynamic, starting at this share of the full one.
         rtol: the relative tolerance of each step.
 
     Returns:
@@ -83,12 +85,13 @@ def simulate(
     if rtol is not None and not 1e-13 <= rtol < 1:
         raise InputError(f"rtol must be between 1e-13 and 1, not {rtol}")
     conditions = log.feed.select(plant.conditions).values[0]
-    state = check_state(_find_first_state(plant, log, conditions) if initial is None else initial)
-    if fill is not None:
-        state |= {"V_liquid": fill * plant.digester.liquid_volume_m3, "HRT": 0.0}
+    state = check_state(plant, _find_first_state(plant, log, conditions) if initial is None else initial)
+    for name, tank in plant.all_tanks.items():
+        if share := fill or (tank.initial_fill if initial is None or qualify(name, "V_liquid") not in state else None):
+            state[qualify(name, "V_liquid")] = share * tank.liquid_volume_m3
 
-    model = build_model(plant, FORMS[form] if fill is None else with_dynamic_volume(FORMS[form]))
-    model = replace(model, default_controls=tuple(conditions.tolist()), untraced=True)
+    model = build_model(plant, FORMS[form] if fill is None else with_retention_time(with_level(FORMS[form])))
+    model = replace(model, default_controls=tuple(log.feed.values[0, len(plant.feeds) :].tolist()), untraced=True)
     y = variables_at(model, state)
     outputs = simulate_outputs(model, y, model.nominal, log.feed, log.days, rtol or get_rtol("simulation"))
     if not (finite := np.isfinite(outputs).all(axis=1)).all():
@@ -99,24 +102,31 @@ def simulate(
     return pd.DataFrame(table, log.times.rename("time"), [*model.output_names, *added], copy=False)
 
 
-def _find_first_state(plant: Plant, log: Log, conditions: Float[Array, "conditions"]) -> pd.Series:
+def _find_first_state(
+    plant: Plant, log: Log, conditions: Float[Array, "conditions"]
+) -> Mapping[str, float] | pd.Series:
+    if plant.prior.inoculum:
+        return read_inoculum(plant.all_tanks)
     try:
-        return find_steady_state(plant, np.append(log.feed.select(plant.feeds).initial_mean(WEEK), conditions))
+        return find_steady_state(plant, np.append(log.feed.select(plant.rates).initial_mean(WEEK), conditions))
     except SolverError as error:
         raise SolverError(f"{error}.\nThat is the first week's mean in {log.source}; give an initial state") from None
 
 
-def check_state(initial: Mapping[str, float] | pd.Series) -> dict[str, float]:
-    """Return the 41 states, and the ash if it is given, under our names. Raise `InputError` if they cannot be."""
+def check_state(plant: Plant, initial: Mapping[str, float] | pd.Series) -> dict[str, float]:
+    """Return what is given of a plant's state, under our names. Raise `InputError` if that cannot be all of it."""
     initial = translate_names(initial)
-    if missing := [name for name in STATES if name not in initial]:
-        raise InputError(f"the initial state lacks {', '.join(missing)}")
-    state = {name: float(initial[name]) for name in (*STATES, "ash") if name in initial}
+    if missing := [name for name in list_states(plant.all_tanks) if name not in initial]:
+        raise InputError(f"the initial state lacks {', '.join(missing[: len(STATES)])}")
+    state = {name: float(initial[name]) for name in list_carried(plant.all_tanks) if name in initial}
     for name, value in state.items():
-        if not np.isfinite(value) or (value < 0 and name not in STRONG_IONS):
+        is_signed = get_local_name(name) in (*STRONG_IONS, "store_content")
+        if not np.isfinite(value) or (value < 0 and not is_signed):
             raise InputError(f"the initial state's {name} cannot be {value}")
-    if abs(sum(state[gas] for gas in GASES) - state["p_total"]) > 0.02:
-        raise InputError("the initial state's p_total is not the sum of p_h2, p_ch4 and p_co2")
+    for tank in plant.all_tanks:
+        c = select_unit(tank, state)
+        if abs(sum(c[gas] for gas in GASES) - c["p_total"]) > 0.02:
+            raise InputError(f"the initial state's {qualify(tank, 'p_total')} is not the sum of p_h2, p_ch4 and p_co2")
     return state
 
 

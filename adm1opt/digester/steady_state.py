@@ -1,16 +1,20 @@
 """Spinning a digester up from an inoculum, and finding its living steady state."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 
 from adm1opt.adm1da.forms import EQUILIBRIUM
-from adm1opt.adm1da.species import BIOMASS, STATES
+from adm1opt.adm1da.species import BIOMASS
 from adm1opt.arrays import Array, Bool, Float
-from adm1opt.digester.model import build_model, variables_at
+from adm1opt.dae.names import get_local_name, get_unit_name, qualify, select_unit
+from adm1opt.digester.model import build_model, hold_store, list_tanks, variables_at
 from adm1opt.errors import SolverError
 from adm1opt.files import read_shipped
 from adm1opt.inference.model import Model, Parameters
 from adm1opt.integrate.integrator import Variables, get_rtol
+from adm1opt.logs.state import list_carried
 from adm1opt.plant.plant import Plant
 
 PhaseFlows = Float[Array, "rows phases feeds"]  # In m³/d.
@@ -26,9 +30,14 @@ _SETTLING_DAYS = np.array([1, 10, 100, 1e3, 1e4, 1e5, 1e6, 1e6])
 LIVING = {"X_ac": 1e-4, "pH": 6.0}  # A working digester has at least these.
 
 
+def read_inoculum(tanks: Iterable[str], name: str = "inoculum") -> dict[str, float]:
+    """Return the shipped state of this name, in each of some tanks."""
+    return {qualify(tank, state): value for tank in tanks for state, value in read_shipped("models", name).items()}
+
+
 def inoculum(model: Model, count: int = 1, name: str = "inoculum") -> Variables:
     """Return `count` rows of the shipped state of this name, from which a spin-up begins."""
-    return np.repeat(variables_at(model, read_shipped("models", name)), count, axis=0)
+    return np.repeat(variables_at(model, read_inoculum(list_tanks(model), name)), count, axis=0)
 
 
 def plan_start_up(flows: Float[Array, "rows feeds"]) -> tuple[PhaseFlows, PhaseDays]:
@@ -51,14 +60,17 @@ def integrate_phases(
 
 
 def is_living(model: Model, y: Variables) -> Bool[Array, "rows"]:
-    """Return whether acetate is still being turned into methane, for each row."""
-    v = dict(zip(model.dae.variables, y.T, strict=True))
-    least = np.maximum(0.01 * sum(v[name] for name in BIOMASS), LIVING["X_ac"])
-    return (v["X_ac"] > least) & (v["pH"] > LIVING["pH"])
+    """Return for each row whether acetate is still being turned into methane, in every tank that should not be sour."""
+    living = np.ones(len(y), bool)
+    for alarm in model.alarms:
+        v = select_unit(get_unit_name(alarm), dict(zip(model.dae.variables, y.T, strict=True)))
+        least = np.maximum(0.01 * sum(v[name] for name in BIOMASS), LIVING["X_ac"])
+        living &= (v["X_ac"] > least) & (v["pH"] > LIVING["pH"])
+    return living
 
 
 def find_steady_state(plant: Plant, flows: Float[Array, "controls"]) -> pd.Series:
-    """Return the 41 states under constant flows in m³/d, which the plant's logged conditions may follow.
+    """Return each tank's 41 states under constant rates, as `plant.flows` gives them, and perhaps conditions.
 
     Washout is always a steady state too, and a root finder is content with it. So this is pseudo-transient continuation
     (Kelley and Keyes 1998, SIAM J. Numer. Anal. 35): the load is raised step by step, and the digester settles at each.
@@ -66,15 +78,15 @@ def find_steady_state(plant: Plant, flows: Float[Array, "controls"]) -> pd.Serie
     Raises:
         SolverError: if the digester does not settle, or only washes out.
     """
-    model = build_model(plant, EQUILIBRIUM)
+    model = hold_store(build_model(plant, EQUILIBRIUM))
     y = fresh = inoculum(model)
-    microbes = [model.dae.variables.index(name) for name in BIOMASS]
-    is_feed = np.arange(len(flows)) < len(plant.feeds)
+    microbes = [get_local_name(name) in BIOMASS for name in model.dae.variables]
+    is_rate = np.arange(len(flows)) < len(plant.rates)
     for share in _CONTINUATION:
         # A long retention time frees more ammonia, so a light load can be deadly where a heavier one is not.
         y = np.where(is_living(model, y), y, fresh)
         y[:, microbes] = np.maximum(y[:, microbes], 1e-2)  # A group that starved at a lower load gets another chance.
-        inputs = model.inputs(np.where(is_feed, share * flows, flows)[None], model.nominal)
+        inputs = model.inputs(np.where(is_rate, share * flows, flows)[None], model.nominal)
         repeated = np.repeat(inputs[:, None], len(_SETTLING_DAYS), axis=1)
         y = model.integrator.integrate(y, repeated, _SETTLING_DAYS, get_rtol("steady_state"))[:, -1]
 
@@ -82,7 +94,7 @@ def find_steady_state(plant: Plant, flows: Float[Array, "controls"]) -> pd.Serie
         raise SolverError(f"{plant.source}: the digester does not settle under this feed")
     if not is_living(model, y)[0]:
         raise SolverError(
-            f"{plant.source}: this feed ({flows[is_feed].sum():.4g} m³/d) has no living steady state, "
+            f"{plant.source}: this feed ({flows[: len(plant.feeds)].sum():.4g} m³/d) has no living steady state, "
             "only washout of the methanogens"
         )
-    return pd.Series(model.integrator.outputs(y, inputs)[0], model.output_names).filter([*STATES, "ash"])
+    return pd.Series(model.integrator.outputs(y, inputs)[0], model.output_names).filter(list_carried(plant.all_tanks))

@@ -8,12 +8,15 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from adm1opt.adm1da.gas_store import SUNLIT_STORE
 from adm1opt.adm1da.quantities import get_unit
-from adm1opt.adm1da.species import BASE_OF, BLOCKS, STATES, get_plain_name
+from adm1opt.adm1da.species import BASE_OF, BLOCKS, get_plain_name
 from adm1opt.arrays import Array, Float
 from adm1opt.dae.data import Readings, Schedule
+from adm1opt.dae.names import qualify
 from adm1opt.digester.indicators import compute_indicators
 from adm1opt.digester.plans import plan_feed
+from adm1opt.digester.store_readings import with_assumed_levels
 from adm1opt.digester.upsets import describe_upset
 from adm1opt.errors import InputError
 from adm1opt.inference.model import Model
@@ -23,9 +26,11 @@ from adm1opt.inference.system import Channel, RowValues, System
 from adm1opt.logs.blanks import is_noise
 from adm1opt.logs.log import Log
 from adm1opt.logs.numbers import parse_missing_codes
+from adm1opt.logs.state import list_states
 from adm1opt.plant.plant import Plant
 from adm1opt.plant.resample import expand_rows
 from adm1opt.plant.screening import find_history_start, screen_readings
+from adm1opt.plant.tables import STORE_LEVEL
 
 _MAX_TURNOVER = 100  # No feed's rate can be this many liquid volumes a day.
 # What a filter corrects along with a state: its base, and the coordinates that stand for it.
@@ -46,6 +51,12 @@ def make_title(name: str) -> str:
     return f"{title} ({unit})" if (unit := get_unit(name)) else title
 
 
+def _list_key_outputs(plant: Plant) -> tuple[str, ...]:
+    """Return what a plot shows by default: each tank's FOS/TAC, the gas, and more of the first that is not sour."""
+    first = (qualify(next(iter(plant.alarms)), name) for name in ("pH", "S_ac", "S_pro", "X_ac"))
+    return (*plant.alarms.values(), "Q_gas", *([STORE_LEVEL] if plant.gas_store else ()), *first)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DigesterSystem(System):
     """A plant as a `System`, which describes each method. It has a log unless it belongs to a run or a forecast."""
@@ -62,14 +73,17 @@ class DigesterSystem(System):
             return Channel(entry.stamp, period, is_amount=entry.is_amount, **more)
 
         controls = {
-            name: make_channel(entry, rel_std=entry.rel_std, is_feed=name in plant.feeds, logged=entry.logged)
+            name: make_channel(entry, rel_std=entry.rel_std, is_feed=name in plant.rates, logged=entry.logged)
             for name, entry in plant.controls.items()
         }
         sensors = {name: make_channel(sensor, averaged=sensor.averaged) for name, sensor in plant.sensors.items()}
-        key_outputs = (plant.alarm_quantity, "Q_gas", "pH", "S_ac", "S_pro", "X_ac")
+        states = tuple(list_states(plant.all_tanks))
+        blocks = {key: tuple(qualify(t, n) for t in plant.all_tanks for n in names) for key, names in _BLOCKS.items()}
+        if plant.gas_store:
+            blocks["methanogenesis"] += SUNLIT_STORE.states
         source = log.source if log else "the run"
         codes = tuple(parse_missing_codes(plant.log))
-        return cls(controls, sensors, STATES, _BLOCKS, key_outputs, source, codes, plant=plant, log=log)
+        return cls(controls, sensors, states, blocks, _list_key_outputs(plant), source, codes, plant=plant, log=log)
 
     def without_data(self) -> Self:
         return replace(self, log=None, source="the run")
@@ -90,12 +104,12 @@ class DigesterSystem(System):
         return compute_indicators(self.plant, schedule, days, values["Q_ch4"].to_numpy())
 
     def compute_feed_columns(self, estimated: Mapping[str, tuple[RowValues, RowValues]]) -> dict[str, RowValues]:
-        """Return each feed's true rate up to each row, in its own unit."""
+        """Return each feed's, stream's, engine's and flare's true rate up to each row, in its own unit."""
         columns = {}
-        for name, feed in self.plant.feeds.items():
+        for name, feed in self.plant.rates.items():
             flow, variance = estimated[name]
             level, level_variance = estimated.get(f"{name}.level", (feed.level, 0.0))
-            columns[f"{name}_estimated"] = rate = flow * level / feed.to_m3
+            columns[f"{name}_estimated"] = rate = flow * level / feed.to_model
             # The two errors are added as if they were independent, so this is too wide if anything.
             columns[f"{name}_estimated_std"] = rate * np.sinh(np.sqrt(variance + level_variance))
         return columns
@@ -104,25 +118,30 @@ class DigesterSystem(System):
         return self.plant.with_values(values)
 
     def convert_controls(self, values: Float[Array, "controls"], history: Schedule) -> Float[Array, "controls"]:
-        """Return the feeds in m³ or m³/d, and then the conditions. As in a log, a value just below zero is zero."""
+        """Return the rates in the model's units, and then the conditions. As in a log, one just below zero is zero."""
         plant = self.plant
-        cells, conditions = np.split(values, [len(plant.feeds)])
-        volumes = cells * [feed.to_m3 for feed in plant.feeds.values()]
+        cells, conditions = np.split(values, [len(plant.rates)])
+        volumes = cells * [rate.to_model for rate in plant.rates.values()]
         if (volumes < 0).any():
-            flows = history.select(plant.feeds).values
-            is_amount = [feed.is_amount for feed in plant.feeds.values()]
+            flows = history.select(plant.rates).values
+            is_amount = [rate.is_amount for rate in plant.rates.values()]
             typical = np.where(is_amount, flows * np.diff(history.edges)[:, None], flows).max(axis=0)
-            volumes[(volumes < 0) & is_noise(volumes, typical, typical.max())] = 0.0
-        for (name, feed), cell, volume in zip(plant.feeds.items(), cells, volumes, strict=True):
-            if volume < 0 or volume > plant.digester.liquid_volume_m3 * (1 if feed.is_amount else _MAX_TURNOVER):
-                raise InputError(f"feed {name!r} cannot be {cell:g} {feed.unit}")
-            if not (feed.logged or np.isnan(cell)):
+            volumes[(volumes < 0) & is_noise(volumes, typical, typical[: len(plant.feeds)].max())] = 0.0
+        for (name, rate), cell, volume in zip(plant.rates.items(), cells, volumes, strict=True):
+            if volume < 0 or volume > plant.liquid_volume_m3 * (
+                1 if rate.is_amount and name in plant.feeds else _MAX_TURNOVER
+            ):
+                raise InputError(f"feed {name!r} cannot be {cell:g} {rate.unit}")
+            if not (rate.logged or np.isnan(cell)):
                 raise InputError(f"feed {name!r} has logged = false in {plant.source}, so it takes no value")
         pairs = zip(plant.conditions.values(), conditions, strict=True)
         return np.append(volumes, [condition.convert(cell) for condition, cell in pairs])
 
     def screen(self, readings: Readings) -> Readings:
         return screen_readings(self.plant, readings)
+
+    def add_assumptions(self, readings: Readings, times: RowValues) -> Readings:
+        return with_assumed_levels(self.plant, readings, times)
 
     def screen_from(self, readings: Readings, day: float) -> float:
         return find_history_start(readings, day)

@@ -9,6 +9,7 @@ import numpy as np
 
 from adm1opt.adm1da.parameters import KINETICS, KINETICS_STD
 from adm1opt.arrays import Array, Bool, Float
+from adm1opt.dae.names import get_local_name, qualify
 from adm1opt.inference.model import Model, Parameters
 from adm1opt.plant.plant import Plant
 
@@ -64,9 +65,10 @@ def list_trusts(plant: Plant, model: Model) -> tuple[Trust, ...]:
     shares = np.where(_find_defaults(plant, model), SHARE_AS_STATED, 1.0)
     walks = np.where(shares < 1, shares, np.where(_find_stated_walks(plant, model), 1, _NOISE_AS_STATED))
     for i, parameter in enumerate(model.parameters):
-        if parameter.name in KINETICS and parameter.name not in plant.estimate.std:
+        kind = get_local_name(parameter.name)
+        if kind in KINETICS and parameter.name not in plant.estimate.std:
             shares[i] = KINETICS_STD / parameter.std
-        if parameter.name in FEED_RATES and plant.estimate.parameters is None and walks[i] < 1:
+        if kind in FEED_RATES and plant.estimate.parameters is None and walks[i] < 1:
             walks[i] = SHARE_AS_STATED
     stated = Trust(AS_STATED, 0 * shares, shares, np.append(np.full(len(model.dae.states), _NOISE_AS_STATED), walks))
     rough = Trust(ROUGHLY, _make_bias(plant, model, _BIASES), np.ones(len(shares)), np.ones(len(model.point_names)))
@@ -75,7 +77,7 @@ def list_trusts(plant: Plant, model: Model) -> tuple[Trust, ...]:
 
 def make_loose_trust(plant: Plant, model: Model) -> Trust:
     """Return the trust for a plant that the model cannot follow to within the noise of its readings."""
-    kinds = [name.rpartition(".")[2] for name in model.parameter_names]
+    kinds = list(map(get_local_name, model.parameter_names))
     std = np.where(_find_open(plant, model), [_LOOSE_STD.get(kind, 1.0) for kind in kinds], 1)
     walks = np.where(_find_stated_walks(plant, model), 1, [_LOOSE_NOISE.get(kind, 1.0) for kind in kinds])
     return Trust(
@@ -94,7 +96,7 @@ def _find_defaults(plant: Plant, model: Model) -> Bool[Array, "parameters"]:
 
 def _find_open(plant: Plant, model: Model) -> Bool[Array, "parameters"]:
     """Return which parameters have a prior that the plant file leaves to us."""
-    kinetics = [name for name in KINETICS if name not in plant.estimate.std]
+    kinetics = [n for n in model.parameter_names if get_local_name(n) in KINETICS and n not in plant.estimate.std]
     return _find_defaults(plant, model) | np.isin(model.parameter_names, kinetics)
 
 
@@ -106,8 +108,14 @@ def _find_stated_walks(plant: Plant, model: Model) -> Bool[Array, "parameters"]:
 
 def _make_bias(plant: Plant, model: Model, biases: dict[str, float]) -> Float[Array, "parameters"]:
     """Return some biases in units of each parameter's `std`. A file that states a value has allowed for its bias."""
-    adjusted = set(plant.parameters)
-    if plant.value("ammonia_tolerance") != 1 or "K_I_nh3_ac" in adjusted:
-        adjusted.add("ammonia_tolerance")
-    bias = [biases[p.name] / p.std if p.name in biases.keys() - adjusted and p.std else 0.0 for p in model.parameters]
+    stated = {*plant.parameters, *(qualify(t, name) for t, tank in plant.tanks.items() for name in tank.parameters)}
+
+    def is_adjusted(name: str) -> bool:
+        is_tolerance = get_local_name(name) == "ammonia_tolerance"
+        return name in stated or (is_tolerance and (plant.value(name) != 1 or "K_I_nh3_ac" in stated))
+
+    bias = [
+        biases.get(get_local_name(p.name), 0.0) / p.std if p.std and not is_adjusted(p.name) else 0.0
+        for p in model.parameters
+    ]
     return _find_open(plant, model) * bias

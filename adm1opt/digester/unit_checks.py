@@ -9,13 +9,14 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from adm1opt.adm1da.feedstock import GAS_YIELDS
+from adm1opt.adm1da.feedstock import GAS_YIELDS, METHANE_PER_COD
 from adm1opt.adm1da.parameters import ZERO_CELSIUS
 from adm1opt.adm1da.quantities import QUANTITIES
 from adm1opt.adm1da.species import GAS_FLOWS
 from adm1opt.arrays import Array, Bool, Float
 from adm1opt.dae.data import Quality, Readings, Schedule
 from adm1opt.digester.indicators import degradable_cod, doses
+from adm1opt.digester.inputs import bind_store
 from adm1opt.errors import EmptyLog, InputError
 from adm1opt.logs.log import Log
 from adm1opt.plant.plant import Plant
@@ -24,6 +25,7 @@ from adm1opt.plant.screening import possible_range
 # The feed.
 _MIN_RETENTION_DAYS = 0.5
 _MAX_LOADING = 60.0  # kg of degradable COD/(m³·d)
+_MAX_PUMPED = 30.0  # times its tank's volume a day
 _CODE_FACTOR = 30.0  # a value is an error code if it is this many times the feed's usual rate,
 _CODE_VOLUMES = 0.15  # and brings this many liquid volumes
 
@@ -40,7 +42,6 @@ _MAX_RELEASED_COD = 4.0  # and give up in a day
 _MAX_RETENTION_DAYS = 2000.0  # beyond this, daily feeding is a trickle
 
 # The gas, against the feed's COD.
-_METHANE_PER_COD = 0.35  # m³/kg at 0 °C, by stoichiometry
 _MIN_METHANE_SHARE = 0.5  # of the gas, where no analyser says: that of carbohydrates
 _MIN_DECAY_RATE = 0.04  # per day: the disintegration of slow solids
 _MIN_DECAY_DAYS = 4.0  # in which that decay can show
@@ -84,7 +85,11 @@ def find_mistakes(plant: Plant, log: Log, screened: Readings) -> list[str]:
 
     The gas is judged against the feed, so a mistake in the feed is reported alone.
     """
-    return [*_find_error_codes(plant, log)] or [*_find_overload(plant, log)] or [*_check_sensors(plant, log, screened)]
+    return (
+        [*_find_error_codes(plant, log)]
+        or [*_find_overload(plant, log)]
+        or [*_check_sensors(plant, log, screened), *_check_equipment(plant, log)]
+    )
 
 
 def convert_readings(plant: Plant, readings: Readings, is_wanted: Bool[Array, "n"]) -> dict[str, Float[Array, "_"]]:
@@ -107,7 +112,7 @@ def _find_error_codes(plant: Plant, log: Log) -> Iterator[str]:
     """Report each feed's first value that is far above its usual ones and fills much of the tank."""
     for name, flows in zip(plant.feeds, log.feed.values.T, strict=False):
         starts = np.flatnonzero(np.diff(flows, prepend=np.nan))
-        volumes = np.add.reduceat(flows * np.diff(log.feed.edges), starts) / plant.digester.liquid_volume_m3
+        volumes = np.add.reduceat(flows * np.diff(log.feed.edges), starts) / plant.liquid_volume_m3
         factors = flows[starts] / (np.median(flows[flows > 0]) if flows.any() else 1)
         if (is_code := (volumes > _CODE_VOLUMES) & (factors > _CODE_FACTOR)).any():
             i = is_code.argmax()
@@ -121,7 +126,7 @@ def _find_error_codes(plant: Plant, log: Log) -> Iterator[str]:
 def _find_overload(plant: Plant, log: Log) -> Iterator[str]:
     """Report more feed than methanogens survive."""
     flow, load, days = MeanFeed.from_log(plant, log)
-    volume = plant.digester.liquid_volume_m3
+    volume = plant.liquid_volume_m3
     if days >= 1 and (flow * _MIN_RETENTION_DAYS > volume or load > _MAX_LOADING * volume):
         yield (
             f"feeds {flow:.4g} m³/d into {volume:.4g} m³, a retention time of {volume / flow:.2g} days at "
@@ -154,12 +159,41 @@ def _check_sensors(plant: Plant, log: Log, screened: Readings) -> Iterator[str]:
                 f"{name} reads about {np.median(values):.4g} {QUANTITIES[quantity].unit}, which no such digester does; "
                 f"check its unit ({sensor.unit or 'none'}) and its column in {plant.source}"
             )
-        elif quantity in GAS_FLOWS and (gas := screened[is_good & (screened.sensor == log.sensors.index(name))]):
+        elif plant.sensor_outputs[name] in GAS_FLOWS and (
+            gas := screened[is_good & (screened.sensor == log.sensors.index(name))]
+        ):
             mistake = _compare_with_yield(plant, log, name, gas, is_sour)
             if not (mistake or is_sour):
                 mistake = _compare_with_cod(plant, log, name, gas, methane_share)
             if mistake:
                 yield mistake
+
+
+def _check_equipment(plant: Plant, log: Log) -> Iterator[str]:
+    """Report a pump that no tank could keep up with, and consumers that draw far more or less gas than is made."""
+    _, load, days = MeanFeed.from_log(plant, log)
+    if days < 1:
+        return
+    means = {
+        name: mean * rate.level
+        for (name, rate), mean in zip(plant.rates.items(), log.feed.initial_mean(np.inf), strict=False)
+    }
+    for pump in plant.topology.pumps:
+        if means[pump.name] > _MAX_PUMPED * plant.all_tanks[pump.source].liquid_volume_m3:
+            yield f"{pump.name} pumps {means[pump.name]:.4g} m³/d, many tankfuls; check its unit in {plant.source}"
+    if plant.gas_store and not plant.prior.inoculum:
+        u = bind_store(plant, means, plant.stated_values)
+        drawn = u["engine_methane"] + _MIN_METHANE_SHARE * u["flare_gas"]
+        expected = GAS_YIELDS["Q_ch4"] * load
+        stored = GAS_YIELDS["Q_ch4"] * plant.liquid_volume_m3 * min(_MAX_STORED_COD / days, _MAX_RELEASED_COD)
+        if (
+            drawn > _MAX_YIELD_RATIO * expected + stored
+            or drawn < _MIN_YIELD_RATIO * expected - u["store_capacity"] / days
+        ):
+            yield (
+                f"{' and '.join([*plant.engines, *plant.flares])} would draw about {drawn:.4g} m³/d of methane, but "
+                f"this feed gives about {expected:.4g}; check their units and the feeds' in {plant.source}"
+            )
 
 
 def _compare_with_yield(plant: Plant, log: Log, name: str, gas: Readings, is_sour: bool) -> str | None:
@@ -168,7 +202,7 @@ def _compare_with_yield(plant: Plant, log: Log, name: str, gas: Readings, is_sou
     if days < 1:
         return None
     sensor = plant.sensors[name]
-    volume = plant.digester.liquid_volume_m3
+    volume = plant.liquid_volume_m3
     expected = GAS_YIELDS[sensor.measures] * load
     limit = _MAX_YIELD_RATIO * expected
     # A digester that lives on its stores is not fed at all. A daily trickle is a feed in the wrong unit.
@@ -208,13 +242,13 @@ def _compare_with_cod(plant: Plant, log: Log, name: str, gas: Readings, methane_
     is_late = gas.start + gas.end > first + last
     if last - first < _MIN_DECAY_DAYS or is_late.all() or not is_late.any() or sensor.measures == "Q_co2":
         return None
-    max_yield = _METHANE_PER_COD * (plant.digester.gas_reference_c + ZERO_CELSIUS) / ZERO_CELSIUS
+    max_yield = METHANE_PER_COD * (plant.first_tank.gas_reference_c + ZERO_CELSIUS) / ZERO_CELSIUS
     if sensor.measures == "Q_gas":
         max_yield /= methane_share
     middle = (first + last) / 2
     halves = MeanFeed.from_log(plant, log, first, middle), MeanFeed.from_log(plant, log, middle, last)
     low, high = sorted(max_yield * half.load for half in halves)
-    dilution = min(half.flow for half in halves) / plant.digester.liquid_volume_m3
+    dilution = min(half.flow for half in halves) / plant.liquid_volume_m3
     remaining = np.exp(-(_MIN_DECAY_RATE + dilution) * (last - first) / 2)
     earlier = mean_flow(plant, name, gas[~is_late])
     later = mean_flow(plant, name, gas[is_late])

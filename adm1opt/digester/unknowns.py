@@ -10,13 +10,16 @@ from datetime import timedelta
 import numpy as np
 
 from adm1opt.adm1da.forms import QUASI_STEADY, SLOW_AMMONIA, solve_explicitly, with_measured_coordinates
+from adm1opt.adm1da.gas_store import SUN
 from adm1opt.adm1da.parameters import KINETICS, KINETICS_STD
 from adm1opt.adm1da.quantities import QUANTITIES
 from adm1opt.adm1da.species import GAS_FLOWS
 from adm1opt.arrays import Array, Float
 from adm1opt.dae.data import GAP_REL_STD, Quality, Readings
-from adm1opt.dae.equations import Dae, ExplicitForm
-from adm1opt.digester.model import build_model
+from adm1opt.dae.equations import Dae, ExplicitForm, Ops, Scalar, Values
+from adm1opt.dae.names import get_local_name, get_unit_name, qualify, qualify_keys, select_unit
+from adm1opt.digester.model import build_model, list_instruments
+from adm1opt.digester.store_readings import has_level_sensor, list_assumed_instruments
 from adm1opt.digester.trust import FEED_RATES
 from adm1opt.digester.upsets import FAULT_SIGMAS, METERED_GAS, list_causes, make_upset_parameters
 from adm1opt.inference.instrument import Instrument
@@ -30,14 +33,19 @@ ModelBuilder = Callable[[Plant, Readings], Model]
 # PyADM1ODE always runs the kinetic form, whose ammonia lags. If left out, that lag is mistaken for other kinetics.
 _FORMS = {"conservative": QUASI_STEADY, "pyadm1ode": SLOW_AMMONIA}
 # Given the pH and dissolved CO₂, the strong ions and total carbon follow, and the gas phase nearly does.
-_EXPLICIT = ExplicitForm(
-    ("S_an", "sum_IC", "acid_level", "pro_per_ac"), ("h2_per_co2", "ch4_per_co2"), solve_explicitly
-)
+_SOLVED = ("S_an", "sum_IC", "acid_level", "pro_per_ac")
+_QUASI_STEADY = ("h2_per_co2", "ch4_per_co2")
 TRACE = 1e-6  # The supply of every solid and microbe, in kg COD/(m³·d).
 
 # The random walks after one day. The ions' are small, as each drives out CO₂. That of `S_an` acts on the pH.
 _PROCESS_NOISE = 2.4e-3
 _ION_NOISE = {"sum_IC": 1.6e-4, "sum_IN": 1.6e-4, "S_an": 1e-4, "S_cat": 0.0}
+# A pump's error moves the level enough. The store's content is in percent, and the sun's states in K.
+_OTHER_NOISE = {
+    "fill": 0.0,
+    "store_content": 0.5,
+    **{name: std * (2 / days) ** 0.5 for name, (std, days) in SUN.items()},
+}
 _DRIFTS = {"strength": 0.01, "level": 0.01, "buffer": 0.02, **dict.fromkeys(KINETICS, _PROCESS_NOISE)}
 _FEED_RATE_DRIFT = 0.012  # That of the `FEED_RATES`, unless the plant file lists them.
 _DAY = timedelta(days=1)
@@ -51,9 +59,10 @@ _STRENGTH_WANDER = 0.025, 4.0
 _PRIOR_STD = {
     **{"strength": 0.15, "nitrogen": 0.2, "speed": 0.15, "level": GAP_REL_STD, "gain": 0.05},
     **{"buffer": 1.0, "inerts": 0.2, "working_volume": 0.1, "working_temperature": 1.0, "ammonia_tolerance": 0.6},
+    **{"efficiency": 0.035, "store_capacity": 0.1, "solids_removed": 0.1},
     **dict.fromkeys(KINETICS, 0.4),
 }
-SIGNED = ("offset", "buffer", "speed", "working_temperature")  # These are not estimated as logarithms.
+SIGNED = ("offset", "buffer", "speed", "working_temperature", "solids_removed")  # These get no logarithm.
 _OFFSET_SIGMAS = 1.5  # An offset's, in units of its sensor's noise.
 # A value that a plant file lists by name is in doubt, and so gets more room.
 _LISTED_STD = {"strength": 0.2, "gain": 0.1}
@@ -74,10 +83,10 @@ def build_estimation_model(
         readings: they show each sensor's usual level, and whether it reads zero.
         form: the form of the equations. By default it is the one for the plant's convention, in measured coordinates.
     """
-    form = form or with_measured_coordinates(_FORMS[plant.digester.convention])
+    form = form or with_measured_coordinates(_FORMS[plant.first_tank.convention])
     good = readings[readings.quality == Quality.GOOD]
     seen = {name: good.value[good.sensor == j] for j, name in enumerate(plant.sensors)}
-    sensors = {s.name: _with_detection_limit(s, seen[s.name]) for s in build_model(plant, form).instruments}
+    sensors = {s.name: _with_detection_limit(s, seen[s.name]) for s in list_instruments(plant)}
     sensors = {name: _with_wander(plant, sensor) for name, sensor in sensors.items()}
     typical = {
         name: float(s.noise(seen[name] if len(seen[name]) else np.ones(1)).mean()) for name, s in sensors.items()
@@ -85,35 +94,51 @@ def build_estimation_model(
 
     parameters = [_make_parameter(plant, name, sensors, typical) for name in plant.unknowns]
     if plant.estimate.upsets:
-        meters = [name for name, sensor in sensors.items() if sensor.output in GAS_FLOWS]
-        parameters += make_upset_parameters(plant.digester.logged_temperature is not None, len(meters))
+        meters = [name for name, sensor in sensors.items() if sensor.output in GAS_FLOWS]  # They read the whole plant.
+        parameters += make_upset_parameters(plant, len(meters))
         sensors |= {name: replace(sensors[name], shared=METERED_GAS) for name in meters if len(meters) > 1}
     wandering = [name for name, sensor in sensors.items() if sensor.wander or sensor.rel_wander]
-    trusted = [name for name, sensor in sensors.items() if QUANTITIES[sensor.output].wet_chemistry]
+    trusted = [name for name, sensor in plant.sensors.items() if QUANTITIES[sensor.measures].wet_chemistry]
     feeds = [p.name.removesuffix(".strength") for p in parameters if p.name.endswith(".strength") and p.drift]
     parameters += [_make_wander(f"{name}.wander", 1.0, plant.sensors[name].memory / _DAY) for name in wandering]
     if plant.estimate.upsets:
         parameters += [_make_wander(f"{s}.short_wander", *_SHORT_WANDER) for s in wandering if s not in trusted]
         parameters += [_make_wander(f"{feed}.strength_wander", *_STRENGTH_WANDER) for feed in feeds]
-    model = build_model(plant, form, (*parameters, *extra), TRACE)
+    model = build_model(plant, form, (*parameters, *extra), TRACE, sunlit=has_level_sensor(plant))
 
     known = [
         Instrument(f"prior.state.{name}", name, value.std, value.rel_std, logged=False)
         for name, value in plant.prior.state.items()
     ]
-    instruments = (*sensors.values(), *known)
+    instruments = (*sensors.values(), *known, *list_assumed_instruments(plant))
     causes: tuple[Cause, ...] = ()
     if plant.estimate.upsets:
         faults = {name: (name not in trusted) * _find_fault_size(plant, name, typical[name]) for name in wandering}
-        causes = list_causes([p.name for p in parameters if p.drift], feeds, faults)
-    noise = {name: _ION_NOISE.get(name, _PROCESS_NOISE) for name in model.dae.states}
+        causes = list_causes(plant, [*model.dae.states, *(p.name for p in parameters if p.drift)], feeds, faults)
+    noise = {name: (_ION_NOISE | _OTHER_NOISE).get(get_local_name(name), _PROCESS_NOISE) for name in model.dae.states}
     policy = NoisePolicy(causes, USUAL_OUTLIERS, tuple(trusted), adaptive=True)
-    return replace(model, instruments=instruments, noise=noise, noise_policy=policy, explicit=_EXPLICIT)
+    return replace(model, instruments=instruments, noise=noise, noise_policy=policy, explicit=_make_explicit(plant))
+
+
+def _make_explicit(plant: Plant) -> ExplicitForm:
+    """Return the closed-form solution of every tank's algebraic equations."""
+    tanks = tuple(plant.all_tanks)
+
+    def solve(v: Values, ops: Ops) -> Values:
+        solved: dict[str, Scalar] = {}
+        for tank in tanks:
+            solved |= qualify_keys(tank, solve_explicitly(select_unit(tank, v), ops))
+        return solved
+
+    solved, quasi_steady = (
+        tuple(qualify(t, name) for t in tanks for name in names) for names in (_SOLVED, _QUASI_STEADY)
+    )
+    return ExplicitForm(solved, quasi_steady, solve)
 
 
 def build_plain_model(plant: Plant, readings: Readings) -> Model:
     """Build a model with only a plant file's listed unknowns, no upsets, and the acids and ions as coordinates."""
-    return build_estimation_model(plant.without_default_doubts(), readings, form=_FORMS[plant.digester.convention])
+    return build_estimation_model(plant.without_default_doubts(), readings, form=_FORMS[plant.first_tank.convention])
 
 
 def with_known_state(plant: Plant, readings: Readings) -> Readings:
@@ -128,13 +153,14 @@ def _make_parameter(plant: Plant, name: str, sensors: dict[str, Instrument], typ
     is_listed = name in (plant.estimate.parameters or ())
     if kind != "offset":
         std = (_PRIOR_STD | _LISTED_STD if is_listed else _PRIOR_STD).get(kind, KINETICS_STD)
-    elif sensors[owner].output in _TITRATOR_OFFSETS and plant.titrator:
-        beside_fos = sensors[owner].output != plant.sensors[plant.titrator].measures
-        std = sensors[owner].scale * (_RATIO_OFFSET if beside_fos else _TITRATOR_OFFSETS[sensors[owner].output])
+    elif (quantity := plant.sensors[owner].measures) in _TITRATOR_OFFSETS:
+        titrator = plant.titrators[get_unit_name(sensors[owner].output)]
+        beside_fos = quantity != plant.sensors[titrator].measures
+        std = sensors[owner].scale * (_RATIO_OFFSET if beside_fos else _TITRATOR_OFFSETS[quantity])
     else:
         std = (_LISTED_OFFSET_SIGMAS if is_listed else _OFFSET_SIGMAS) * typical[owner]
     drift = _DRIFTS.get(kind, 0.0 if kind in (*_PRIOR_STD, "offset") else _PROCESS_NOISE)
-    drift = _FEED_RATE_DRIFT if name in FEED_RATES and not is_listed else drift
+    drift = _FEED_RATE_DRIFT if kind in FEED_RATES and not is_listed else drift
     if drift and plant.estimate.drift is not None:
         drift = plant.estimate.drift
     std = plant.estimate.std.get(name, std)

@@ -10,7 +10,9 @@ import tomli_w
 from adm1opt.drafting.entries import Entry, drop_rejected, select
 from adm1opt.drafting.guesses import guess_entries
 from adm1opt.drafting.headings import to_key
+from adm1opt.drafting.sites import list_overflows
 from adm1opt.drafting.survey import Survey, survey_logs
+from adm1opt.drafting.vocabulary import STAGES
 from adm1opt.errors import InputError
 from adm1opt.logs.sheets import Source, name_sources, strip_table_number
 from adm1opt.plant.plant import FORMAT, Plant
@@ -20,11 +22,11 @@ from adm1opt.times import Moment
 
 SKIPPED = "# Not read: "  # begins the line of each file or sheet that is left out
 _HEADSPACE_SHARE = 0.2  # of the liquid volume
+_USUAL_STORAGE_C = 20.0
+_USUAL_STORE_C = 25.0
 # What a draft may lack, but needs before it can be tried on its logs. Water as the feed would import a root finder.
-_PLACEHOLDERS = {
-    "digester": {"liquid_volume_m3": 1, "gas_volume_m3": 1, "temperature_c": 40},
-    "feeds": {"none logged": {"substrate": "cattle_manure", "unit": "t/d", "logged": False, "usual": 1}},
-}
+_ANY_TANK = {"liquid_volume_m3": 1, "gas_volume_m3": 1, "temperature_c": 40}
+_ANY_FEED = {"substrate": "cattle_manure", "unit": "t/d", "logged": False, "usual": 1}
 
 
 def draft(
@@ -45,7 +47,8 @@ def draft(
         logs: CSV, Excel or Parquet files, or DataFrames.
         volume: the digester's liquid volume in m³.
         temperature: the digester's temperature in °C. By default, the median of a logged one.
-        tank: the digester's number or letter, where the headings name several. By default, the first.
+        tank: to draft one digester alone, its number or letter, or "main". By default the draft has every tank that the
+            headings name.
         start, end: ISO 8601 times. Only the rows between them are looked at.
         form: keys of the `[log]` table, such as `sheets`.
 
@@ -73,7 +76,7 @@ def draft(
     while True:
         text = "\n".join(_write_file(survey, entries, given, volume, temperature)) + "\n"
         try:
-            Plant.from_dict(merge_tables(_PLACEHOLDERS, tomllib.loads(text))).read_log(*sources, start=start, end=end)
+            Plant.from_dict(_fill_in(tomllib.loads(text))).read_log(*sources, start=start, end=end)
             return text
         except InputError as error:
             # An error in one column rejects that column. One that a key of [log] must settle is for the user.
@@ -83,27 +86,69 @@ def draft(
             max(at_fault, key=lambda entry: len(entry.name)).reject(str(error))
 
 
+def _fill_in(tables: dict[str, Any]) -> dict[str, Any]:
+    """Return a draft's tables with any value for what the user has yet to state."""
+    tanks = list(tables.get("tanks", ()))
+    lacking: dict[str, Any] = {"tanks": dict.fromkeys(tanks, _ANY_TANK)} if tanks else {"digester": _ANY_TANK}
+    lacking["feeds"] = {f"none logged {tank}": _ANY_FEED | {"into": tank} for tank in tanks or ["digester"]}
+    return merge_tables(lacking | ({"gas_store": {"capacity_m3": 1}} if "gas_store" in tables else {}), tables)
+
+
 def _write_file(
     survey: Survey, entries: Sequence[Entry], form: LogFormat, volume: float | None, temperature: float | None
 ) -> Iterator[str]:
     """Yield the lines of the plant file."""
     yield "# A draft. Go through the comments, and then run: adm1opt check PLANT LOG"
     yield from (_to_one_line(f"{SKIPPED}{name}: {reason}") for name, reason in survey.skipped.items())
-    yield f"format = {FORMAT}\n\n[digester]"
-    yield from _write_digester(select(entries, "digester"), volume, temperature)
+    yield f"format = {FORMAT}"
+    overflows = list_overflows(entries)
+    if len(overflows) > 1:
+        yield from _write_tanks(entries, overflows, volume, temperature)
+    else:
+        yield "\n[digester]"
+        yield from _write_digester(select(entries, "digester"), volume, temperature)
     yield "\n[log]"
     yield from _write_log_keys(survey, entries, form)
     names = _name_entries(entries)
     feeds = select(entries, "feeds")
     yield "\n[feeds]" if drop_rejected(feeds) else "\n[feeds]  # fill in: a plant needs at least one"
-    yield from (_write_entry(names[entry], entry) for entry in feeds)
+    places = overflows if len(overflows) > 1 else ()
+    yield from (_write_entry(names[entry], entry, {"into": entry.tank} if places else {}) for entry in feeds)
+    if drop_rejected([*select(entries, "engines"), *select(entries, "flares")]):
+        yield "\n[gas_store]"
+        yield f"capacity_m3 = {volume:g}  # only a guess: fill in" if volume else "# capacity_m3 =  # fill in"
+        yield f"temperature_c = {_USUAL_STORE_C:g}  # a guess at its mean"
+    for table in ("streams", "engines", "flares"):
+        if equipment := select(entries, table):
+            yield f"\n[{table}]"
+            yield from (_write_entry(names[entry], entry) for entry in equipment)
     yield "\n[sensors]  # each has a typical error, unless you give std or rel_std"
-    yield from (_write_entry(names[entry], entry) for entry in select(entries, "sensors"))
+    for entry in select(entries, "sensors"):
+        yield _write_entry(names[entry], entry, {"at": entry.tank} if places and entry.tank else {})
     unused = [(entry.name, entry.rejection) for entry in entries if not entry.table]
     unused += [(name, "two columns have this heading") for name in survey.duplicates]
     if unused:
         yield ""
     yield from (_to_one_line(f"# Not used: {_to_toml(name)}, since {reason}") for name, reason in dict.fromkeys(unused))
+
+
+def _write_tanks(
+    entries: Sequence[Entry], overflows: Mapping[str, str | None], volume: float | None, temperature: float | None
+) -> Iterator[str]:
+    """Yield a table for each tank. The `volume` and the `temperature` are the first digester's, and guesses for others."""
+    first = next(tank for tank in overflows if not tank.startswith(tuple(STAGES)))
+    for tank, to in overflows.items():
+        logged = [entry for entry in select(entries, "digester") if entry.tank == tank]
+        guessed = _USUAL_STORAGE_C if tank.startswith("storage") else temperature
+        yield f"\n[tanks.{tank}]"
+        for line in _write_digester(
+            logged, volume, temperature if tank == first else None if drop_rejected(logged) else guessed
+        ):
+            yield line if tank == first or "#" in line or "{" in line else f"{line}  # only a guess: fill in"
+        if tank.startswith("hydrolysis"):
+            yield "hydrolysis = true  # it may be sour"
+        if to:
+            yield f'to = "{to}"  # check where it overflows'
 
 
 def _write_digester(temperatures: Sequence[Entry], volume: float | None, temperature: float | None) -> Iterator[str]:
@@ -145,21 +190,22 @@ def _write_log_keys(survey: Survey, entries: Sequence[Entry], form: LogFormat) -
 
 
 def _name_entries(entries: Sequence[Entry]) -> dict[Entry, str]:
-    """Give each feed and sensor a different name, from its heading. Those that are in use choose first."""
+    """Give each feed, sensor and piece of equipment a different name, from its heading. Those that are in use choose first."""
     names: dict[Entry, str] = {}
+    tanks = {entry.tank for entry in entries}
     for entry in sorted(entries, key=lambda entry: bool(entry.rejection)):
-        if entry.table in ("feeds", "sensors"):
+        if entry.table not in (None, "digester"):
             table = entry.column.table_name if "file" in entry.keys else ""
             name = to_key(f"{entry.heading.label} {table}") or entry.keys.get("measures", "column")
-            while name in names.values():
+            while name in names.values() or name in tanks:
                 name += "_"
             names[entry] = name
     return names
 
 
-def _write_entry(name: str, entry: Entry) -> str:
-    """Return an entry's line, without the keys that default to its name."""
-    keys = {"column": entry.name} | entry.keys
+def _write_entry(name: str, entry: Entry, place: Mapping[str, str] = {}) -> str:
+    """Return an entry's line with the key of its `place`, and without the keys that default to its name."""
+    keys = {"column": entry.name, **entry.keys, **place}
     stated = {key: value for key, value in keys.items() if value != name or key not in ("column", "measures")}
     line = f"{name} = {_to_toml(stated)}"
     return _add_comment(f"# {line}", entry.rejection) if entry.rejection else _add_comment(line, "; ".join(entry.notes))

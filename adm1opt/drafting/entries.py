@@ -20,6 +20,7 @@ from adm1opt.schema.columns import normalise_name
 from adm1opt.schema.conditions import Temperature
 from adm1opt.schema.sections import Feed, Sensor
 
+Table = Literal["feeds", "streams", "engines", "flares", "sensors", "digester"]
 # A plant that logs one quantity of each set has computed the first from the others.
 _COMPUTED = (
     ({"FOS_TAC", "FOS_TAC_titrated"}, {"FOS", "VFA"}, {"TAC"}),
@@ -37,13 +38,29 @@ class Entry:
         keys: the line's keys, apart from `column`.
         rejection: why the column is not used, if it is not. Its line is then written as a comment.
         notes: what was guessed about it, for the user to check.
+        tank: the tank that it is of, in a draft that has several.
+        heading, title: its column's heading, and the words above its table, taken apart.
     """
 
     column: LoggedColumn
-    table: Literal["feeds", "sensors", "digester"] | None
+    table: Table | None
     keys: dict[str, Any] = field(default_factory=dict)
     rejection: str = ""
     notes: list[str] = field(default_factory=list)
+    tank: str = ""
+    heading: Heading = field(init=False)
+    title: Heading = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.heading = self.column.heading
+        self.title = Heading.from_text(" ".join(self.column.titles))
+
+    def accept(self, table: Table, keys: dict[str, Any], note: str) -> None:
+        """Use the column after all, in another table and with its heading's unit."""
+        unit = self.heading.unit
+        vars(self).update(
+            table=table, keys=keys | ({"unit": unit} if unit else {}), rejection="", notes=[note], tank=""
+        )
 
     def reject(self, reason: str) -> None:
         """Leave the column out of the draft. Only the first reason is kept."""
@@ -61,11 +78,6 @@ class Entry:
     def name(self) -> str:
         """The column's heading as it is spelled."""
         return self.column.name
-
-    @property
-    def heading(self) -> Heading:
-        """The column's heading, taken apart."""
-        return self.column.heading
 
     @property
     def level(self) -> float:
@@ -95,26 +107,22 @@ def reject_mixed_columns(entries: Sequence[Entry]) -> None:
             entry.reject(f"its tables give it different units: {', '.join(entry.column.units)}")
 
 
-def reject_other_places(entries: Sequence[Entry], tank: str | None) -> None:
-    """Reject columns whose heading or title names another place than the digester `tank`, by default the first.
+def add_table_names(entries: Sequence[Entry]) -> None:
+    """Among several files or sheets, let their names count as titles."""
+    if len({(entry.column.origins[0].file, entry.column.origins[0].sheet) for entry in entries}) > 1:
+        for entry in entries:
+            entry.title = Heading.from_text(" ".join([*entry.column.titles, entry.column.table_name]))
 
-    Among several files or sheets, their names count as titles.
-    """
-    origins = [entry.column.origins[0] for entry in entries]
-    has_several = len({(origin.file, origin.sheet) for origin in origins}) > 1
-    titles = {
-        entry: Heading.from_text(" ".join([*entry.column.titles, entry.column.table_name if has_several else ""]))
-        for entry in entries
-        if entry.table
-    }
+
+def reject_other_places(entries: Sequence[Entry], tank: str | None, feeds: Sequence[Entry]) -> None:
+    """Reject columns whose heading or title names another place than the digester `tank`, by default the first."""
+    titles = {entry: entry.title for entry in entries if entry.table}
     tanks = {entry: entry.heading.tank or title.tank for entry, title in titles.items()}
     numbers = sorted(set(filter(None, tanks.values())), key=lambda number: (len(number), number))
     if tank and (tank := tank.casefold().lstrip("0")) not in numbers:
         raise InputError(f"no heading names a digester {tank!r}; they name {', '.join(numbers) or 'none'}")
     tank = tank or next(iter(numbers), None)
-    feed_words = {
-        word for feed in select(entries, "feeds") for word in feed.heading.unknown_words.split() if len(word) > 1
-    }
+    feed_words = {word for feed in feeds for word in feed.heading.unknown_words.split() if len(word) > 1}
     for entry, title in titles.items():
         heading = entry.heading
         group = Heading("", heading.group)
@@ -153,6 +161,16 @@ def locate_shared_headings(entries: Sequence[Entry]) -> None:
             entry.notes.append("another table has this heading too")
             if is_conflict:
                 entry.reject("another table has other values under this heading; choose the digester's")
+
+
+def locate_between_tanks(entries: Sequence[Entry]) -> None:
+    """Name each entry's table where another tank's table has the same heading."""
+    for entry in entries:
+        alike = [other for other in entries if normalise_name(other.name) == normalise_name(entry.name)]
+        if any(other.tank != entry.tank for other in alike):
+            entry.keys |= entry.column.locate(
+                [o for other in alike if other is not entry for o in other.column.origins]
+            )
 
 
 def reject_duplicate_feeds(feeds: Sequence[Entry]) -> None:

@@ -15,7 +15,9 @@ from adm1opt.adm1da.quantities import QUANTITIES
 from adm1opt.adm1da.species import GAS_FLOWS, ORGANIC, STATES
 from adm1opt.drafting.entries import (
     Entry,
+    add_table_names,
     drop_rejected,
+    locate_between_tanks,
     locate_shared_headings,
     reject_duplicate_feeds,
     reject_duplicate_sensors,
@@ -24,7 +26,9 @@ from adm1opt.drafting.entries import (
     select,
 )
 from adm1opt.drafting.headings import TEMPERATURE_UNITS, is_like, is_tag
+from adm1opt.drafting.sites import MAIN, assign_tanks, find_equipment, list_overflows
 from adm1opt.drafting.survey import LoggedColumn
+from adm1opt.drafting.vocabulary import STAGES
 from adm1opt.errors import InputError
 from adm1opt.logs.cells import UNCALCULATED, UNCALCULATED_CAUSE
 from adm1opt.logs.counters import is_counter
@@ -47,19 +51,42 @@ _ANALYSES = {"S_ac": "acetate", "S_pro": "propionate", "S_IN": "NH4_N"}  # what 
 def guess_entries(
     columns: Sequence[LoggedColumn], volume: float | None, temperature: float | None, tank: str | None
 ) -> list[Entry]:
-    """Return an entry for each column. The rules run in order, and the first that rejects a column gives the reason."""
+    """Return an entry for each column: for the whole plant or, if a `tank` is named, for that digester alone."""
+    if tank is None:
+        entries = _apply_rules(columns, volume, temperature, None, is_whole=True)
+        if len(tanks := list(list_overflows(entries))) == 1:
+            entries = _apply_rules(columns, volume, temperature, None)
+        find_equipment(entries, tanks)
+        return entries
+    return _apply_rules(columns, volume, temperature, None if tank.casefold() == MAIN else tank)
+
+
+def _apply_rules(
+    columns: Sequence[LoggedColumn],
+    volume: float | None,
+    temperature: float | None,
+    tank: str | None,
+    is_whole: bool = False,
+) -> list[Entry]:
+    """The rules run in order, and the first that rejects a column gives the reason. Each tank has its own readings."""
     entries = [_classify(column) for column in columns]
+    add_table_names(entries)
+    if is_whole:
+        assign_tanks(entries)
+    places = {place: [entry for entry in entries if entry.tank == place] for place in {entry.tank for entry in entries}}
     feeds = select(entries, "feeds")
-    sensors = select(entries, "sensors")
     reject_mixed_columns(entries)
-    reject_other_places(entries, tank)
+    for group in places.values():
+        reject_other_places(group, tank, feeds)
     _guess_feeds(feeds, (volume or _DEFAULT_VOLUME) / _MIN_RETENTION_DAYS)
-    for entry in sensors:
+    for entry in select(entries, "sensors"):
         _guess_sensor(entry, feeds)
-    _choose_temperature(select(entries, "digester"), temperature)
-    locate_shared_headings(entries)
-    reject_duplicate_feeds(feeds)
-    reject_duplicate_sensors(sensors)
+    for place, group in places.items():
+        _choose_temperature(select(group, "digester"), None if place.startswith(tuple(STAGES)) else temperature)
+        locate_shared_headings(group)
+        reject_duplicate_feeds(select(group, "feeds"))
+        reject_duplicate_sensors(select(group, "sensors"))
+    locate_between_tanks(entries)
     for entry in entries:
         if len(entry.column.texts) > _MAX_TEXTS:
             entry.reject(f"many of its cells are text, such as {entry.column.texts[0]!r:.40}")
@@ -75,7 +102,7 @@ def _classify(column: LoggedColumn) -> Entry:
         reason = "it has other dates; if the values are of those, name it in [log] time"
     elif column.name == column.place_column:
         reason = "it says where each row is from"
-    elif len(column.values) <= len(column.texts):
+    elif not column.is_numeric:
         reason = "it has no values" if column.is_empty else "it is mostly text"
     elif heading.why_unmodelled:
         reason = heading.why_unmodelled
@@ -260,7 +287,7 @@ def _guess_gas_unit(quantity: str, typical: float, feeds: Sequence[Entry]) -> st
         column = entry.column
         values = column.values.diff().clip(lower=0) if feed.counter else column.values
         daily = values.sum() / (column.days + column.spacing) if feed.is_amount else values.mean()
-        load += daily * feed.to_m3 * degradable_content(feed.inlet)
+        load += daily * feed.to_model * degradable_content(feed.inlet)
     if not (load > 0 and typical > 0):
         return choices[0]
     ratios = [

@@ -71,6 +71,11 @@ class LoggedColumn:
     is_empty: bool
     has_dates: bool
 
+    @property
+    def is_numeric(self) -> bool:
+        """Whether it has more numbers than texts."""
+        return len(self.values) > len(self.texts)
+
     @cached_property
     def typical(self) -> float:
         """The median of the values that are not zero, or else zero."""

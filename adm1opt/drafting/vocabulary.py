@@ -93,12 +93,28 @@ SUBSTRATES = {
     "sodium_hydroxide": r"naoh|caustic",
     "water": r"water|(frisch|regen|brauch)?wasser",
 }
+# The tanks before and after the digesters, and the words for each. A number may follow.
+STAGES = {
+    "hydrolysis": r"hydroly(?:sis|se[a-z]*)(?: tank| stage)?",
+    "post": r"[a-z]*nachgaer[a-z]*|ng|post ?(?:dig|ferm)[a-z]*|post|second(?:ary)? (?:dig|ferm|stage|tank)[a-z]*",
+    "storage": r"(?:gaerrest|gaerprodukt|end)[a-z]?lager[a-z]*|grl|digestate (?:store|storage|tank)",
+}
+# The words for a plant's equipment, for a level, and for power that is not an engine's electric output.
+EQUIPMENT = {
+    "streams": r"recirc\w*|re[zc]irk\w*",
+    "engines": r"(chp|bhkw|engine|motor|genset|generator)\d?",
+    "flares": r"flared?|\w*fackel\w*",
+    "store_level": r"gas ?(speicher|blase|stor(e|age)|holder|dome|bag|level|fuellstand)\w*|(level|fuellstand) gas|store level",
+}
+LEVEL = r"level|\w*fuellstand|niveau"
+NOT_ELECTRIC = r"th|therm\w*|heat\w*|\w*waerme\w*|own|eigen\w*|consum\w+|\w*verbrauch|fuel|feuerung\w*"
+COMPUTED = "it seems to be a setting, a limit or a computed value"
 INFLOW = "it seems to be of a feed or the inflow"
 OTHER_TANK = "it seems to be another tank's"
 STOCK = "it seems to be a stock or a delivery"
 # Each reason why a column is not a reading or a feed of the digester, and the words that suggest it.
 ELSEWHERE = {
-    "it seems to be a setting, a limit or a computed value": (
+    COMPUTED: (
         r"soll\w*|\w+soll(wert)?|set ?point|sp|target|limit|grenzwert|alarm|min|max|m(in|ax)imum|plan|planned|"
         r"predicted|expected|forecast|theor\w+|std|spe[cz]ifi\w+|reduction|destruction|removal|abbau\w*|"
         r"\d+ day|moving|rolling|gleitend\w*"

@@ -14,6 +14,7 @@ import pyomo.environ as pyo
 
 from adm1opt.arrays import Array, Float
 from adm1opt.dae.equations import Scalar, Values
+from adm1opt.digester.model import hold_store
 from adm1opt.embedding.inputs import Range, add_inputs, is_series
 from adm1opt.embedding.tank import add_tank, build_tank_model, load_tank
 from adm1opt.errors import InputError, check_names
@@ -63,14 +64,14 @@ def get_rates(
 
 def add_steady_equations(b: Any, plant: Plant, find_steady_outputs: Callable[..., Mapping[str, float]]) -> None:
     """Add `dae` and `output[name]` to a block that has its feeds. They start at the outputs for the present rates."""
-    model = build_tank_model(plant)
+    model = hold_store(build_tank_model(plant))
     inputs = model.bind(_get_flows(b, plant), {})
     b.dae = pyo.Block()
     b.dae.t = pyo.Set(initialize=[0])
     add_tank(b.dae, model, b.dae.t, lambda _: inputs)
     mark_shared_terms(b.dae)
     b.output = pyo.Expression(model.output_names, rule=lambda b, name: b.dae.output[name, 0])
-    outputs = find_steady_outputs(get_rates(b, plant.feeds, (), np.zeros(1))[0])
+    outputs = find_steady_outputs(get_rates(b, plant.rates, (), np.zeros(1))[0])
     load_tank(b.dae, model, b.dae.t, {name: np.array([value]) for name, value in outputs.items()}, inputs)
 
 
@@ -87,7 +88,7 @@ def add_dynamic_equations(
     """
     model = build_tank_model(plant)
     days = np.array(times, float)
-    edges = _place_edges(days, max_width, feeds_change=len(b.input) > len(plant.feeds))
+    edges = _place_edges(days, max_width, feeds_change=len(b.input) > len(plant.rates))
     widths = np.diff(edges).tolist()
     inputs = [model.bind(_get_flows(b, plant, times[k]), {}) for k in np.searchsorted(days, edges[1:])]
     dae = b.dae = pyo.Block()
@@ -96,7 +97,7 @@ def add_dynamic_equations(
     nodes = np.interp(list(dae.t), np.arange(len(edges)), edges)
     dae.day = pyo.Param(dae.t, initialize=dict(zip(dae.t, nodes.tolist(), strict=True)))
 
-    simulated = simulate(get_rates(b, plant.feeds, times, nodes[1:])[None], nodes)
+    simulated = simulate(get_rates(b, plant.rates, times, nodes[1:])[None], nodes)
     outputs = {name: plans[0] for name, plans in simulated.items()}
     load_tank(dae, model, dae.t, outputs, inputs[-1])
     dae.v[:, 0].fix()
@@ -147,8 +148,10 @@ def _place_edges(days: Float[Array, "days"], max_width: float, feeds_change: boo
 
 
 def _get_flows(b: Any, plant: Plant, day: float | None = None) -> Values:
-    """Return each feed's flow up to a day, as an expression in m³/d."""
-    return {name: b.input[name if name in b.input else (name, day)] * feed.to_m3 for name, feed in plant.feeds.items()}
+    """Return each of a plant's rates up to a day, as an expression in the model's unit."""
+    return {
+        name: b.input[name if name in b.input else (name, day)] * feed.to_model for name, feed in plant.rates.items()
+    }
 
 
 def _add_methane_totals(dae: Any, widths: Sequence[float], guess: Float[Array, "points"], scale: float) -> list[Scalar]:

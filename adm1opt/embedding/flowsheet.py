@@ -24,6 +24,7 @@ from adm1opt.adm1da.quantities import get_unit
 from adm1opt.adm1da.species import GAS_FLOWS, OUTPUTS, TOTALS
 from adm1opt.arrays import Array, Float
 from adm1opt.dae.equations import Scalar, Values
+from adm1opt.dae.names import select_unit
 from adm1opt.digester.model import build_model, variables_at
 from adm1opt.embedding.properties import COMPONENTS, FLOW_UNIT, SlurryPropertiesData, declare_public_block
 from adm1opt.embedding.snapshot import Snapshot
@@ -32,6 +33,7 @@ from adm1opt.errors import InputError, SolverError
 from adm1opt.integrate.integrator import Inputs, get_rtol
 from adm1opt.nlp.components import add_derivatives
 from adm1opt.plant.plant import Plant
+from adm1opt.schema.documents import prefix_errors
 
 if TYPE_CHECKING:  # IDAES's decorator makes these.
     DigesterUnit: Any
@@ -62,12 +64,13 @@ class _SimulationInitializer(ModularInitializerBase):
         model.initialize_build(state_args)
 
 
-class _Unit(UnitModelBlockData):
+class _FlowsheetUnit(UnitModelBlockData):
     """What the two units share: their options, and ports whose variables equal expressions."""
 
     CONFIG = UnitModelBlockData.CONFIG()
     CONFIG.declare("property_package", ConfigValue(domain=is_physical_parameter_block, description="SlurryProperties"))
     CONFIG.declare("plant", ConfigValue(description="a Plant; or an estimate or a Snapshot, which bring their own"))
+    CONFIG.declare("tank", ConfigValue(description="the name of a tank, if the plant has several"))
     default_initializer = _SimulationInitializer
 
     def build(self) -> None:
@@ -75,8 +78,15 @@ class _Unit(UnitModelBlockData):
         super().build()
         if not isinstance(self.config.property_package, SlurryPropertiesData) or self.config.plant is None:
             raise InputError(f"{self.name} needs a plant, and SlurryProperties as its property_package")
-        self._snapshot = None if isinstance(self.config.plant, Plant) else Snapshot.of(self.config.plant)
-        self._plant = self._snapshot.plant if self._snapshot else self.config.plant.without_conditions()
+        snapshot = None if isinstance(self.config.plant, Plant) else Snapshot.of(self.config.plant)
+        plant = snapshot.plant if snapshot else self.config.plant.without_conditions()
+        with prefix_errors(self.name):
+            tank = plant.find_tank(self.config.tank, "tank")
+        self._is_fed = bool(plant.list_feeds(tank))
+        self._plant = plant.isolate_tank(tank)
+        self._snapshot = snapshot and Snapshot(
+            self._plant, select_unit(tank, snapshot.state), {name: snapshot.feed[name] for name in self._plant.feeds}
+        )
         self._model = build_tank_model(self._plant.updated(digester=_TRACK_ASH))
 
     def _add_stream(self, port: str) -> _Entry:
@@ -113,12 +123,13 @@ class _Unit(UnitModelBlockData):
 
 
 @declare_public_block("FeedUnit")
-class FeedUnitData(_Unit):
+class FeedUnitData(_FlowsheetUnit):
     """An IDAES unit that mixes a plant's substrates into one stream.
 
     Args:
         property_package: the flowsheet's `SlurryProperties`.
         plant: a `Plant`, an estimate or a `Snapshot`.
+        tank: in a plant that has several, the one whose feeds it mixes.
 
     Attributes:
         rate: `rate[time, feed]` in each feed's own unit, per day for an amount. It starts fixed, at the snapshot's
@@ -133,6 +144,8 @@ class FeedUnitData(_Unit):
         """Add the rates, the outlet and the constraints between them. IDAES calls this."""
         super().build()
         feeds = self._plant.feeds
+        if not self._is_fed:
+            raise InputError(f"{self.name}: no feed goes into the tank {self.config.tank}")
         outlet = self._add_stream("outlet")
         usual = self._snapshot.feed if self._snapshot else {name: feed.usual or 0.0 for name, feed in feeds.items()}
         self.rate = pyo.Var(self.flowsheet().time, list(feeds), bounds=(0, None), initialize=lambda b, t, n: usual[n])
@@ -140,7 +153,7 @@ class FeedUnitData(_Unit):
         @cache
         def get_inputs(time: float) -> Values:
             self.rate[time, :].fix()  # This is done here so that it covers the times that discretising adds.
-            return self._model.bind({name: self.rate[time, name] * feed.to_m3 for name, feed in feeds.items()}, {})
+            return self._model.bind({name: self.rate[time, name] * feed.to_model for name, feed in feeds.items()}, {})
 
         def get_mixture(name: str, time: float) -> Scalar:
             inputs = get_inputs(time)
@@ -158,14 +171,14 @@ class FeedUnitData(_Unit):
 
 
 @declare_public_block("DigesterUnit")
-class DigesterUnitData(_Unit):
+class DigesterUnitData(_FlowsheetUnit):
     """An IDAES unit with ADM1da's equations.
 
     In a dynamic flowsheet it starts from the snapshot's state or, given only a plant, from a steady one. `initialize`
     fixes that start. `docs/embedding.md` has an example.
 
     Args:
-        property_package, plant: as for `FeedUnit`. The plant's own feeds are not used.
+        property_package, plant, tank: as for `FeedUnit`. The plant's own feeds are not used.
 
     Attributes:
         inlet, digestate: the ports of the liquid. One unit's digestate can be the next one's inlet.
@@ -180,7 +193,7 @@ class DigesterUnitData(_Unit):
         """Add the tank, the ports and the constraints between them. IDAES calls this."""
         super().build()
         times = self.flowsheet().time
-        digester = self._plant.digester
+        digester = self._plant.first_tank
         tank = self.tank = pyo.Block()
         self._add_stream("inlet")
         digestate = self._add_stream("digestate")

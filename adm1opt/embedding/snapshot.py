@@ -1,4 +1,4 @@
-"""A digester at one moment, from which blocks and surrogates start."""
+"""A plant at one moment, from which blocks and surrogates start."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +15,8 @@ from adm1opt.adm1da.forms import EQUILIBRIUM
 from adm1opt.adm1da.parameters import ZERO_CELSIUS
 from adm1opt.arguments import check_number
 from adm1opt.arrays import Array, Float
-from adm1opt.digester.model import build_model, variables_at
+from adm1opt.dae.names import qualify
+from adm1opt.digester.model import build_model, find_highest_fos_tac, variables_at
 from adm1opt.digester.plans import recent_feed
 from adm1opt.digester.simulate import check_state, steady_state
 from adm1opt.digester.steady_state import find_steady_state
@@ -30,18 +31,19 @@ from adm1opt.integrate.integrator import Variables, get_rtol
 from adm1opt.online.now import Now
 from adm1opt.plant.plant import Plant
 from adm1opt.runtime import single_threaded
-from adm1opt.schema.conditions import TEMPERATURE
+from adm1opt.schema.conditions import FILL, TEMPERATURE
 from adm1opt.schema.units import parse_days
 
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """One digester at one moment, without uncertainty. `of` takes it from an estimate, and `steady` from a feed.
+    """One plant at one moment, without uncertainty. `of` takes it from an estimate, and `steady` from a feed.
 
     Attributes:
         plant: the plant with its kinetics. It has no logged conditions: its stated values hold instead.
-        state: the 41 states by name, in the units of `docs/model.md`.
+        state: the 41 states by name, in the units of `docs/model.md`. Those of several tanks are `TANK.NAME`.
         feed: each feed's present rate in its own unit, per day for an amount. A feed that is not named is zero.
+            Streams, engines and flares count as feeds here, but are at their `usual` rate unless they are named.
         time: the moment, if it is known.
 
     Raises:
@@ -68,7 +70,7 @@ class Snapshot:
         if not isinstance(self.plant, Plant):
             raise InputError("a snapshot takes a plant, a state and a feed; from an estimate, use Snapshot.of(fit)")
         plant = self.plant.without_conditions() if self.plant.conditions else self.plant
-        vars(self).update(plant=plant, feed=_check_feed(plant, self.feed), state=check_state(self.state))
+        vars(self).update(plant=plant, feed=_check_feed(plant, self.feed), state=check_state(plant, self.state))
 
     @classmethod
     def of(cls, source: "Estimate | Now | Snapshot") -> "Snapshot":
@@ -99,14 +101,17 @@ class Snapshot:
         y, parameters = model.decode(fit.trajectory.points[np.searchsorted(problem.grid, problem.times[-1:])], controls)
         state = absorb_loads(_name_outputs(model, y, controls, parameters), disturbances)
         flows = recent_feed(plant, problem.schedule, problem.grid[-1])
-        rates = {name: flow / feed.to_m3 for (name, feed), flow in zip(plant.feeds.items(), flows, strict=True)}
+        rates = {name: flow / feed.to_model for (name, feed), flow in zip(plant.rates.items(), flows, strict=True)}
 
         # The last logged conditions become the plant's stated values.
         last = dict(zip(model.controls, controls[0].tolist(), strict=True))
         strengths = {f"{n}.strength": f.strength * last[f"{n}.content"] for n, f in plant.feeds.items() if f.content}
         plant = plant.with_values(strengths)
-        if TEMPERATURE in last:
-            plant = plant.updated(digester={"temperature_c": last[TEMPERATURE] - ZERO_CELSIUS})
+        for name in plant.all_tanks:
+            if (key := qualify(name, TEMPERATURE)) in last:
+                plant = plant.with_tanks({name: {"temperature_c": last[key] - ZERO_CELSIUS}})
+            if qualify(name, FILL) in last:  # Without its logged level, the tank fills up by its flows.
+                plant = plant.with_tanks({name: {"initial_fill": min(last[qualify(name, FILL)], 1.0)}})
         return cls(plant, state, rates, fit.times[-1])
 
     @classmethod
@@ -124,7 +129,7 @@ class Snapshot:
             InputError: if a feed is unknown or negative.
             SolverError: if this feed leaves only washout.
         """
-        return cls(plant, check_state(steady_state(plant, _check_feed(plant, feed))), feed)
+        return cls(plant, check_state(plant, steady_state(plant, _check_feed(plant, feed))), feed)
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any], source: str) -> Self:
@@ -187,9 +192,9 @@ class Snapshot:
         return build_model(self.plant, EQUILIBRIUM)
 
     @cached_property
-    def to_m3(self) -> Float[Array, "feeds"]:
-        """The factors that turn the feeds' rates into m³/d."""
-        return np.array([feed.to_m3 for feed in self.plant.feeds.values()])
+    def to_model(self) -> Float[Array, "feeds"]:
+        """The factors that turn the rates into m³/d or, for an engine, into kW."""
+        return np.array([feed.to_model for feed in self.plant.rates.values()])
 
     def simulate(
         self, rates: Float[Array, "plans #intervals feeds"], days: Float[Array, "*plans times"]
@@ -207,7 +212,7 @@ class Snapshot:
             SolverError: if a plan cannot be integrated.
         """
         integrator = self.model.integrator
-        inputs = self.model.inputs(rates * self.to_m3, self.model.nominal)
+        inputs = self.model.inputs(rates * self.to_model, self.model.nominal)
         inputs = np.broadcast_to(inputs, (len(rates), days.shape[-1] - 1, inputs.shape[2]))
         first = np.repeat(self._variables, len(rates), axis=0)
         path = integrator.integrate(first, inputs, np.diff(days), get_rtol("simulation"))
@@ -218,7 +223,8 @@ class Snapshot:
         outputs = dict(zip(integrator.output_names, np.moveaxis(table, 2, 0), strict=True))
         methane = cumulative_trapezoid(outputs["Q_ch4"], days, initial=0)
         outputs[MEAN] = np.divide(methane, days, out=outputs["Q_ch4"].copy(), where=days > 0)
-        outputs[PEAK] = np.maximum.accumulate(outputs["FOS_TAC"], axis=1)
+        highest = find_highest_fos_tac(self.model, np.concatenate(table)).reshape(table.shape[:2])
+        outputs[PEAK] = np.maximum.accumulate(highest, axis=1)
         return outputs
 
     def find_steady_outputs(self, rates: Float[Array, "feeds"]) -> dict[str, float]:
@@ -233,8 +239,8 @@ class Snapshot:
         Raises:
             SolverError: if these rates leave only washout.
         """
-        flows = rates * self.to_m3
-        y = variables_at(self.model, check_state(find_steady_state(self.plant, flows)))
+        flows = rates * self.to_model
+        y = variables_at(self.model, check_state(self.plant, find_steady_state(self.plant, flows)))
         return _name_outputs(self.model, y, flows[None], self.model.nominal)
 
     @cached_property
@@ -262,8 +268,8 @@ def check_days(days: Any, name: str) -> float:
 
 
 def _check_feed(plant: Plant, feed: Mapping[str, float]) -> dict[str, float]:
-    """Return a rate for each of a plant's feeds. One that an optimiser has turned off may be just below zero."""
-    rates = dict.fromkeys(plant.feeds, 0.0)
+    """Return a rate for each of a plant's `rates`. One that an optimiser has turned off may be just below zero."""
+    rates = {name: 0.0 if name in plant.feeds else rate.usual or 0.0 for name, rate in plant.rates.items()}
     for name, rate in dict(feed).items():
         rates[name] = 0.0 if isinstance(rate, Real) and -BOUND_TOLERANCE < rate < 0 else rate
     plant.flows(rates)  # This refuses wrong names and rates.

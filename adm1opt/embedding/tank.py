@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 import pyomo.environ as pyo
 
-from adm1opt.adm1da.forms import QUASI_STEADY, to_coordinates
+from adm1opt.adm1da.forms import QUASI_STEADY
 from adm1opt.adm1da.gas import Headspace
 from adm1opt.adm1da.species import BLOCKS, PARTICULATE
 from adm1opt.arrays import Array, Float
 from adm1opt.dae.equations import NUMPY, Dae, Equations, Scalar, Values
-from adm1opt.digester.model import build_model
+from adm1opt.dae.names import get_local_name, get_unit_name, qualify, select_unit
+from adm1opt.digester.model import build_model, complete_state, list_tanks
 from adm1opt.digester.steady_state import LIVING
 from adm1opt.inference.model import Model
 from adm1opt.nlp.components import add_equations, add_variables
@@ -50,14 +51,15 @@ def add_tank(
         A function that gives the equations at a time.
     """
     dae = _make_embedded_dae(model)
-    minima = {} if days else LIVING
+    living = {qualify(get_unit_name(alarm), name): least for alarm in model.alarms for name, least in LIVING.items()}
+    minima = {} if days else living
     b.scale = pyo.Param(dae.variables, initialize=1.0, mutable=True)
     b.turnover = pyo.Param(dae.states, initialize=1.0, mutable=True)
 
     def get_bounds(name: str) -> tuple[Scalar, Scalar]:
         if name in dae.positive:
             return pyo.log(minima[name] / b.scale[name]) if name in minima else -_MAX_LOG, _MAX_LOG
-        low, high = _UNSCALED.get(name, (None, None))
+        low, high = _UNSCALED.get(get_local_name(name), (None, None))
         return minima.get(name, low), high
 
     def balance(b: Any, name: str, time: float) -> Scalar:
@@ -77,15 +79,20 @@ def load_tank(b: Any, model: Model, t: Any, outputs: Mapping[str, Float[Array, "
     dae = _make_embedded_dae(model)
     floors = model.integrator.floors
     inputs = {name: pyo.value(inputs[name]) for name in dae.inputs}
-    coordinates = to_coordinates(outputs, inputs["kappa"])
-    # This form's headspace has no overpressure, and the gas flow is a hundred times as sensitive to that.
-    decompression = Headspace.from_inputs(inputs, NUMPY).p_rest / outputs["p_total"]
-    coordinates |= {name: coordinates[name] * decompression for name in _DISSOLVED_GASES}
+    coordinates = complete_state(model, outputs, inputs)
+    for tank in list_tanks(model):
+        # This form's headspace has no overpressure, and the gas flow is a hundred times as sensitive to that.
+        decompression = (
+            Headspace.from_inputs(select_unit(tank, inputs), NUMPY).p_rest / outputs[qualify(tank, "p_total")]
+        )
+        coordinates |= {key: coordinates[key] * decompression for key in (qualify(tank, n) for n in _DISSOLVED_GASES)}
     y = np.column_stack([coordinates[name] for name in dae.variables])
     positive = np.array([name in dae.positive for name in dae.variables])
     y = np.where(positive, y.clip(min=_TRACE * floors), y)
 
-    scales = np.where([name in _UNSCALED for name in dae.variables], 1.0, np.abs(y).mean(axis=0) + ~positive * floors)
+    scales = np.where(
+        [get_local_name(name) in _UNSCALED for name in dae.variables], 1.0, np.abs(y).mean(axis=0) + ~positive * floors
+    )
     jacobian = model.integrator.rhs_jacobian(y[-1:], np.array([list(inputs.values())], float))[0]
     turnover = (np.abs(jacobian * np.where(positive, y[-1], scales)).max(axis=1) / scales).clip(min=_MIN_TURNOVER)
     b.scale.store_values(dict(zip(dae.variables, scales.tolist(), strict=True)))
@@ -102,4 +109,4 @@ def load_tank(b: Any, model: Model, t: Any, outputs: Mapping[str, Float[Array, "
 
 
 def _make_embedded_dae(model: Model) -> Dae:
-    return replace(model.dae, positive=model.dae.positive - _LINEAR)
+    return replace(model.dae, positive=frozenset(n for n in model.dae.positive if get_local_name(n) not in _LINEAR))

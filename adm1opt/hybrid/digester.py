@@ -70,7 +70,7 @@ def learn(
         SolverError: if training fails, or the trained model misses the readings.
     """
     trainer = TermTrainer(method, max_misfit, seed)
-    check_type(plant, "plant", Plant)
+    check_type(plant, "plant", Plant).get_only_tank("learning a rate law")
     check_function(progress, "progress")
     check_names(check_mapping(factors, "factors"), PROCESSES, "process")
     bounds = check_bounds(bounds or {})
@@ -80,7 +80,7 @@ def learn(
         raise InputError(
             'learn needs a log from plant.read_log, and factors such as {"uptake_ac": ao.Network(["S_fa", "pH"])}'
         )
-    check_names([name for term in factors.values() for name in term.inputs], plant.quantities, "quantity")
+    check_names([name for term in factors.values() for name in term.inputs], plant.list_quantities(""), "quantity")
     if plant.learned:
         plant = plant.updated(learned=dict.fromkeys(factors))
     terms: Mapping[str, Term] = {

@@ -1,25 +1,43 @@
 """From values and their standard deviations to what a result table shows: bands and probabilities."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
 from adm1opt.arrays import Array, Bool, Float
+from adm1opt.dae.names import get_unit_name, qualify
 from adm1opt.inference.layout import Trajectory, Uncertainty
 from adm1opt.inference.model import Model
 from adm1opt.inference.problem import Problem
+
+ALARM_PROBABILITY = "alarm_probability"
 
 
 def make_result_table(problem: Problem, values: pd.DataFrame, spread: pd.DataFrame, limit: float) -> pd.DataFrame:
     """Add what operators watch, and `NAME_std`, to the values. A positive quantity's `spread` is its logarithm's."""
     watched = problem.system.compute_indicators(problem.schedule, problem.times, values)
-    if alarm := problem.model.alarm:
-        is_log = alarm in problem.model.dae.positive
-        watched["alarm_probability"] = exceedance(values[alarm].to_numpy(), spread[alarm].to_numpy(), is_log, limit)
+    chances = {
+        name: exceedance(values[name].to_numpy(), spread[name].to_numpy(), name in problem.model.dae.positive, limit)
+        for name in problem.model.alarms
+    }
+    watched |= make_alarm_columns(problem.model, chances)
     positive = spread.columns.isin(problem.model.dae.positive)
     std = half_width(values[spread.columns].to_numpy(), spread.to_numpy(), positive)
     added = pd.DataFrame(watched, values.index), pd.DataFrame(std, values.index, spread.columns).add_suffix("_std")
     return pd.concat([values, *added], axis=1)
+
+
+def make_alarm_columns(model: Model, chances: Mapping[str, Float[Array, "rows"]]) -> dict[str, Float[Array, "rows"]]:
+    """Return a result table's columns for the probability of each of a model's alarms, and for the highest."""
+    columns = {get_alarm_column(model, name): chance for name, chance in chances.items()}
+    return columns | {ALARM_PROBABILITY: np.max([*chances.values()], axis=0)} if chances else {}
+
+
+def get_alarm_column(model: Model, output: str) -> str:
+    """Return the column that has the probability of one of a model's alarms."""
+    return qualify(get_unit_name(output) if isinstance(model.alarm, tuple) else "", ALARM_PROBABILITY)
 
 
 def half_width(

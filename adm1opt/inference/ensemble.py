@@ -28,12 +28,12 @@ class EnsembleSummary(NamedTuple):
     """What the members did in each step.
 
     Attributes:
-        path, alarms: their moments, and the share of them that was above the alarm's limit.
+        path, alarms: their moments, and the share of them that was above the limit, for each of the model's alarms.
         expected: the mean and the standard deviation of what each instrument would read, with its noise.
     """
 
     path: list[Moments]
-    alarms: list[float]
+    alarms: list[Float[Array, "alarms"]]
     expected: list[Float[Array, "2 instruments"]]
     incidents: list[Incident]
 
@@ -49,7 +49,8 @@ def run_ensemble(problem: Problem, limit: float) -> EnsembleSummary:
     model = problem.model
     layout = model.layout
     summary = EnsembleSummary([], [], [], [])
-    threshold = np.log(limit) if model.alarm in model.dae.positive else limit
+    watched = [layout.outputs.start + model.output_names.index(name) for name in model.alarms]
+    thresholds = [np.log(limit) if name in model.dae.positive else limit for name in model.alarms]
     fewest = MEMBERS
     for rows in _propagate_members(problem):
         low, median, high = np.quantile(rows, ndtr([-1, 0, 1]), axis=0)
@@ -59,9 +60,7 @@ def run_ensemble(problem: Problem, limit: float) -> EnsembleSummary:
         read = median[layout.predictions]
         noise = model.instrument_std(np.arange(len(read)), read) * problem.noise.factors
         summary.expected.append(np.array([read, np.hypot(std[layout.predictions], noise)]))
-        if model.alarm:
-            watched = rows[:, layout.outputs][:, model.output_names.index(model.alarm)]
-            summary.alarms.append(float(np.mean(watched > threshold)))
+        summary.alarms.append(np.mean(rows[:, watched] > thresholds, axis=0))
         fewest = min(fewest, len(rows))
     if fewest < MEMBERS:
         detail = f"{MEMBERS - fewest} of {MEMBERS} members could not be integrated"

@@ -116,8 +116,14 @@ class Estimate:
 
     @property
     def alarm_quantity(self) -> str | None:
-        """The column that alarms are about. For a plant it is `FOS_TAC`, or `FOS_TAC_titrated` where it titrates."""
-        return self.problem.model.alarm
+        """The column that alarms are about. For a plant it is `FOS_TAC`, or `FOS_TAC_titrated` where it titrates.
+
+        Of several tanks, it is that of the one which is likeliest to be above the limit at the last time.
+        """
+        alarms = self.problem.model.alarms
+        if len(alarms) < 2:
+            return alarms[0] if alarms else None
+        return max(alarms, key=lambda name: (self.probability(name, self.limit).iloc[-1], self.values[name].iloc[-1]))
 
     @cached_property
     def narrowing(self) -> pd.Series:
@@ -360,7 +366,7 @@ class Estimate:
             readings = [self.readings["value"][self.readings["sensor"] == s.name] / s.scale for s in sensors]
             true = truth[name].reindex(self.times) if truth is not None and name in truth else None
             band = self[name], self.std.get(name), name in model.dae.positive
-            limit = self.limit if name == model.alarm else None
+            limit = self.limit if name in model.alarms else None
             panels.append(Panel(self.problem.system.describe(name), *band, readings, true, limit))
         figure = plot_panels(panels)
         if "failure" in self.statistics:

@@ -7,7 +7,7 @@ import numpy as np
 
 from adm1opt.arrays import Array, Float
 from adm1opt.dae.data import Readings
-from adm1opt.inference.bands import find_exceedance
+from adm1opt.inference.bands import find_exceedance, make_alarm_columns
 from adm1opt.inference.ensemble import run_ensemble
 from adm1opt.inference.gaussian import Gaussian
 from adm1opt.inference.instrument import tabulate_expected
@@ -63,7 +63,7 @@ def make_forecast(
         problem = problem.replace(start=start - INSTANT)
     rows = np.searchsorted(problem.grid, times)
     columns = tabulate_expected(model.instruments, np.array(expected[:1] * len(known) + expected)[rows])
-    if model.alarm:
-        now = find_exceedance(model, trajectory, uncertainty, model.alarm, limit)[place - 1]
-        columns["alarm_probability"] = np.append([now] * len(known), alarms)[rows]
+    now = np.array([find_exceedance(model, trajectory, uncertainty, name, limit)[place - 1] for name in model.alarms])
+    chances = np.array([now] * len(known) + alarms)[rows]
+    columns |= make_alarm_columns(model, dict(zip(model.alarms, chances.T, strict=True)))
     return Forecast(problem, *model.stack_moments(known + path), incidents, columns)

@@ -56,10 +56,13 @@ class Model:
             relative for a positive one. A state that has a stand-in shares its noise, under either name.
         noise_policy: how far estimators may doubt that noise and the readings. By default they take both as stated.
         alarm, alarm_limit: an output, and the value in its unit whose exceedance is reported as `alarm_probability`.
-            A plant's model leaves that value to the estimator's `limit`.
+            A plant's model leaves that value to the estimator's `limit`. Of several outputs `UNIT.NAME`, each gets a
+            `UNIT.alarm_probability`, and `alarm_probability` is the highest.
         explicit: a closed-form solution of the algebraic equations, if there is one.
         default_controls: the values of the last controls, for rows that give only the others.
         untraced: whether `bind` is called directly, because it is needed too seldom to pay for tracing it.
+        subgrid: states, outputs and controls that swing faster than a mesh can follow, and on which no other state
+            depends. Collocation does not shorten its elements for them, but corrects for what it misses.
 
     Raises:
         InputError: if a name is given twice, or `noise` names no state.
@@ -80,19 +83,21 @@ class Model:
     bind: Callable[[Values, Values], Values] = _bind_by_name
     noise: Mapping[str, float] = field(default_factory=dict)
     noise_policy: NoisePolicy = field(default_factory=NoisePolicy)
-    alarm: str | None = None
+    alarm: str | tuple[str, ...] | None = None
     alarm_limit: float | None = None
     explicit: ExplicitForm | None = None
     default_controls: tuple[float, ...] = ()
     untraced: bool = False
+    subgrid: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         dae = check_type(self.dae, "dae", Dae)
         check_function(self.bind, "bind")
         check_type(self.noise_policy, "noise_policy", NoisePolicy)
         if self.alarm_limit is not None:
-            check_type(self.alarm, "alarm, the output that alarm_limit is about,", str)
-            check_number(self.alarm_limit, "alarm_limit", above=0 if self.alarm in dae.positive else None)
+            for name in self.alarms or [None]:
+                check_type(name, "alarm, the output that alarm_limit is about,", str)
+                check_number(self.alarm_limit, "alarm_limit", above=0 if name in dae.positive else None)
         vars(self).update(
             controls=check_items(self.controls, "controls", str),
             parameters=check_items(self.parameters, "parameters", Parameter),
@@ -123,7 +128,7 @@ class Model:
         self._trace_inputs()
         for sensor in self.instruments:
             check_names([sensor.output], self.output_names, f"output for the instrument {sensor.name}:")
-        check_names([] if self.alarm is None else [self.alarm], self.output_names, "output for the alarm:")
+        check_names(self.alarms, self.output_names, "output for the alarm:")
         y = np.array([[self.dae.algebraics.get(name) or 1.0 for name in self.dae.variables]])
         for (state, name), gain in self.state_gains(y, np.ones((1, len(self.controls))), self.nominal[None]).items():
             if name in self.controls and abs(gain[0]) > 1e-12:
@@ -133,6 +138,16 @@ class Model:
     def integrator(self) -> Integrator:
         """The DAE's compiled functions."""
         return get_integrator(self.dae)
+
+    @property
+    def alarms(self) -> tuple[str, ...]:
+        """The outputs that alarms are about."""
+        return self.alarm if isinstance(self.alarm, tuple) else () if self.alarm is None else (self.alarm,)
+
+    @property
+    def resolved_controls(self) -> list[str]:
+        """The controls that a mesh has to follow."""
+        return [name for name in self.controls if name not in self.subgrid]
 
     @property
     def output_names(self) -> tuple[str, ...]:
@@ -242,8 +257,8 @@ class Model:
 
     def inputs(self, controls: Controls, parameters: Parameters) -> Float[Array, "*rows inputs"]:
         """Return the DAE's inputs. The leading axes of the controls and parameters are broadcast."""
-        if controls.shape[-1] < len(self.controls):
-            rest = np.broadcast_to(self.default_controls, (*controls.shape[:-1], len(self.default_controls)))
+        if lacking := len(self.controls) - controls.shape[-1]:
+            rest = np.broadcast_to(self.default_controls[-lacking:], (*controls.shape[:-1], lacking))
             controls = np.concatenate([controls, rest], axis=-1)
         if controls.ndim == parameters.ndim == 2 and len(controls) == len(parameters):
             return self._bind(controls, parameters)

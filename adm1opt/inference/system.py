@@ -121,6 +121,10 @@ class System:
         """Return the readings with the faults marked that each shows by itself, or beside the ones before it."""
         return readings
 
+    def add_assumptions(self, readings: Readings, times: RowValues) -> Readings:
+        """Return the readings with any that only stand for prior knowledge at some rows, unless they have those."""
+        return readings
+
     def screen_from(self, readings: Readings, day: float) -> float:
         """Return the day after which readings must be kept, for `screen` to judge those that come after `day`."""
         return day

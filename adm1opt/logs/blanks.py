@@ -13,7 +13,7 @@ from adm1opt.logs.numbers import ABSENT, UNKNOWN
 from adm1opt.logs.periods import LONG_STEP, has_recurring_pauses, is_regular, median_step
 from adm1opt.logs.remarks import Remarks, RowMask, RowStatus, number_tables
 from adm1opt.logs.tables import Table, list_value_columns
-from adm1opt.schema.sections import Feed
+from adm1opt.schema.sections import RateSection
 from adm1opt.times import MICROSECONDS_PER_DAY
 
 NEGATIVE_CAUSE = "is negative, which a feed cannot be"
@@ -38,7 +38,7 @@ def is_noise(negative: Float[Array, "n"], typical: Float[Array, "n"] | float, la
 
 
 def interpret_cells(
-    feed: Feed, table: Table, feeds: Collection[Feed], remarks: Remarks
+    feed: RateSection, table: Table, feeds: Collection[RateSection], remarks: Remarks
 ) -> tuple[Float[Array, "rows"], RowMask]:
     """Settle the negative, unknown and blank cells of a feed's column. `feeds` are all that the table has.
 
@@ -50,8 +50,9 @@ def interpret_cells(
     values = cells.to_numpy().copy()
     unknown = table.find_marked(name, UNKNOWN)
     if (negative := values < 0).any():
-        largest = max(_typical_value(other, table) for other in feeds if other.is_amount == feed.is_amount)
-        noise = negative & is_noise(values * feed.to_m3, _typical_value(feed, table), largest)
+        alike = (other for other in feeds if (type(other), other.is_amount) == (type(feed), feed.is_amount))
+        largest = max(_typical_value(other, table) for other in alike)
+        noise = negative & is_noise(values * feed.to_model, _typical_value(feed, table), largest)
         remarks.note_cells(cells, noise, "is just below zero, and was taken as zero")
         remarks.reject_cells(cells, negative & ~noise, NEGATIVE_CAUSE)
         values[negative] = np.where(noise[negative], 0.0, np.nan)
@@ -88,19 +89,19 @@ def interpret_cells(
     return values, unknown | blank if feed.blank == "unknown" else unknown
 
 
-def _advise(feed: Feed) -> str:
+def _advise(feed: RateSection) -> str:
     """Return the end of a message that asks for the feed's `blank` key."""
     hold = "" if feed.is_amount else ', "hold" if the rate is unchanged,'
     return f'on that feed, set blank = "zero" if none was fed{hold} or "unknown"'
 
 
-def _typical_value(feed: Feed, table: Table) -> float:
+def _typical_value(feed: RateSection, table: Table) -> float:
     """Return the value of a feeder that is running, in m³ or m³/d."""
     values = table.values[feed.source.name]
-    return feed.to_m3 * float(values[values > 0].quantile(0.95, "lower")) if (values > 0).any() else 0.0
+    return feed.to_model * float(values[values > 0].quantile(0.95, "lower")) if (values > 0).any() else 0.0
 
 
-def _find_fed_rows(table: Table, feeds: Collection[Feed]) -> RowMask:
+def _find_fed_rows(table: Table, feeds: Collection[RateSection]) -> RowMask:
     """Find the rows that give a value for one of these feeds, or say that it is unknown."""
     found = np.zeros(len(table.times), bool)
     for feed in feeds:
@@ -118,12 +119,12 @@ def _find_due_rows(times: Int[Array, "rows"], fed: RowMask) -> RowMask:
     return fed | (_time_since(times, fed) >= (_DUE_SHARE * median_step(times) if len(times) > 1 else 0))
 
 
-def _is_restated(feed: Feed, table: Table) -> bool:
+def _is_restated(feed: RateSection, table: Table) -> bool:
     """Tell whether a feed's rate is written again although it has not changed."""
     return bool(np.sum(np.diff(table.values[feed.source.name].dropna()) == 0) >= _MIN_REPEATS)
 
 
-def _is_written_out(feed: Feed, table: Table, fed: RowMask, is_routine: bool) -> bool:
+def _is_written_out(feed: RateSection, table: Table, fed: RowMask, is_routine: bool) -> bool:
     """Tell whether a rate is written row by row, and not only when it changes.
 
     Most of its values must follow one another in the `fed` rows. Since changes may do so by chance, these rows must
@@ -137,7 +138,7 @@ def _is_written_out(feed: Feed, table: Table, fed: RowMask, is_routine: bool) ->
 
 
 def _infer_blank_rates(
-    feed: Feed, table: Table, feeds: Collection[Feed], blank: RowMask, remarks: Remarks
+    feed: RateSection, table: Table, feeds: Collection[RateSection], blank: RowMask, remarks: Remarks
 ) -> tuple[RowMask, RowMask]:
     """Return the blank rows in which a rate is zero, and those in which it is unknown. In the others it holds.
 
@@ -195,7 +196,7 @@ def _infer_blank_rates(
 
 
 def drop_unfilled_rows(
-    tables: Sequence[Table], feeds: Collection[Feed], sensor_columns: Collection[str], remarks: Remarks
+    tables: Sequence[Table], feeds: Collection[RateSection], sensor_columns: Collection[str], remarks: Remarks
 ) -> list[Table]:
     """Leave out the rows whose dates were filled in ahead of the data, as in a sheet that is laid out for a month."""
     found = [_find_unfilled_rows(table, feeds, sensor_columns) for table in tables]
@@ -212,7 +213,7 @@ def drop_unfilled_rows(
     return kept
 
 
-def _find_unfilled_rows(table: Table, feeds: Collection[Feed], sensor_columns: Collection[str]) -> RowMask:
+def _find_unfilled_rows(table: Table, feeds: Collection[RateSection], sensor_columns: Collection[str]) -> RowMask:
     values = table.values[list_value_columns(table.values.columns)]
     if values.empty:
         return np.zeros(len(values), bool)

@@ -15,10 +15,10 @@ from adm1opt.logs.periods import LONG_STEP, find_periods, has_recurring_pauses, 
 from adm1opt.logs.remarks import Remarks
 from adm1opt.logs.tables import Table, join_column
 from adm1opt.schema.conditions import Condition
-from adm1opt.schema.sections import Feed
+from adm1opt.schema.sections import RateSection
 from adm1opt.times import MICROSECONDS_PER_DAY, to_days
 
-Controls = Mapping[str, Feed | Condition]
+Controls = Mapping[str, RateSection | Condition]
 
 _FAR_FUTURE = np.iinfo(np.int64).max // 4  # small enough that differences do not overflow
 # A table of only doses and changes needs this many rows, and this share of usual steps, to be taken as regular.
@@ -84,7 +84,7 @@ def build_schedule(
     logged = {
         name: _read_feed(feed, join_column(feed.source.name, tables), controls, remarks)
         for name, feed in controls.items()
-        if isinstance(feed, Feed) and feed.logged
+        if isinstance(feed, RateSection) and feed.logged
     }
     end = max([last, *(feed.end for feed in logged.values())])
     if end <= first:
@@ -102,7 +102,7 @@ def build_schedule(
             functions.append(_fill_gaps(flow, end))
         else:
             days = np.arange(first, end, MICROSECONDS_PER_DAY)
-            usual = np.full(len(days), (control.usual or 0.0) * control.to_m3)
+            usual = np.full(len(days), (control.usual or 0.0) * control.to_model)
             functions.append(_StepFunction(days, usual, np.zeros(len(days), bool)))
 
     edges = _merge_times(np.array([end]), *(function.starts for function in functions))
@@ -116,18 +116,18 @@ def build_schedule(
     return schedule, np.minimum(gaps[gaps[:, 0] < last], last)
 
 
-def _read_feed(feed: Feed, table: Table, controls: Controls, remarks: Remarks) -> _LoggedFeed:
+def _read_feed(feed: RateSection, table: Table, controls: Controls, remarks: Remarks) -> _LoggedFeed:
     times = table.instants
     cells = table.values[feed.source.name]
     if feed.is_amount and is_counter(cells, feed.counter, trust_rises=False):
         remarks.reject_cells(cells, cells.to_numpy() < 0, NEGATIVE_CAUSE)
         starts, ends, amounts, _ = read_counter(cells.mask(cells < 0), times, is_steady=False)
         spans = _Spans(starts, ends)
-        flows = amounts * feed.to_m3 / to_days(ends - starts)
+        flows = amounts * feed.to_model / to_days(ends - starts)
         return _LoggedFeed(spans, flows, spans, spans, _Spans(starts[:0], ends[:0]), times.max(initial=-_FAR_FUTURE))
 
     in_table = [control for control in controls.values() if control.logged and control.source.name in table.values]
-    feeds = [control for control in in_table if isinstance(control, Feed)]
+    feeds = [control for control in in_table if isinstance(control, RateSection)]
     has_sensors = bool(table.columns - {control.source.name for control in in_table})
     values, unknown = interpret_cells(feed, table, feeds, remarks)
     has_gaps = _is_kept_regularly(table, feeds, has_sensors) if feed.gaps is None else feed.gaps
@@ -135,7 +135,7 @@ def _read_feed(feed: Feed, table: Table, controls: Controls, remarks: Remarks) -
     all_periods = _Spans(*find_periods(times, feed.stamp, has_gaps, feed.period))
     given = values > 0 if feed.is_amount else ~np.isnan(values) | unknown
     periods = all_periods.select(given)
-    flows = np.nan_to_num(values[given]) * feed.to_m3
+    flows = np.nan_to_num(values[given]) * feed.to_model
     if feed.is_amount:
         spans = periods
         flows /= to_days(periods.ends - periods.starts)
@@ -153,7 +153,7 @@ def _read_feed(feed: Feed, table: Table, controls: Controls, remarks: Remarks) -
     )
 
 
-def _is_kept_regularly(table: Table, feeds: Sequence[Feed], has_sensors: bool) -> bool:
+def _is_kept_regularly(table: Table, feeds: Sequence[RateSection], has_sensors: bool) -> bool:
     """Tell whether rows come by the clock, so that missing ones are a gap, and not only with a dose or a change."""
     times = table.instants
     if not len(times):

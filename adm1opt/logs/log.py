@@ -21,7 +21,7 @@ from adm1opt.logs.sheets import Source
 from adm1opt.logs.tables import Table, join_column, join_times, read_tables
 from adm1opt.schema.columns import LogFormat
 from adm1opt.schema.conditions import Condition
-from adm1opt.schema.sections import Feed, Sensor
+from adm1opt.schema.sections import RateSection, Sensor
 from adm1opt.times import Moment, select_between, to_days, to_instants, to_microseconds
 
 
@@ -32,7 +32,8 @@ class Log:
     Attributes:
         times: The distinct times of all rows, in order.
         days: The same times, in days since the first.
-        feed: The schedule of the plant's controls: each feed in m³/d, and then the logged conditions.
+        feed: The schedule of the plant's controls: its flows in m³/d and its engines' power in kW, and then the
+            logged conditions.
         readings: The readings, each in its sensor's unit. A volume of gas is in that unit per day.
         sensors: The sensors' names. `readings.sensor` holds positions in this tuple.
         source: The files' names, for messages.
@@ -178,10 +179,10 @@ def read_log_tables(
     columns = {column.name: column for column in needed}
     tables = compare_sources(join_series(tables, columns, remarks), columns.values(), remarks)
     # In a plan, and in a log of feeds alone that is simulated, an empty row asks for a result at its time.
-    is_plan = all(isinstance(feed, Feed) and feed.gaps is False for feed in controls.values())
+    is_plan = all(isinstance(feed, RateSection) and feed.gaps is False for feed in controls.values())
     sensor_columns = {column.name for column in measured}
     if with_readings or (not is_plan and any(table.columns & sensor_columns for table in tables)):
-        substrates = [feed for feed in controls.values() if isinstance(feed, Feed)]
+        substrates = [feed for feed in controls.values() if isinstance(feed, RateSection)]
         tables = drop_unfilled_rows(tables, substrates, sensor_columns, remarks)
     return LogTables(tables, controls, sensors, source, remarks)
 

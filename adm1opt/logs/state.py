@@ -1,11 +1,13 @@
-"""Read a digester's state from a table with one row, or from a result table."""
+"""Read a plant's state from a table with one row, or from a result table."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import pandas as pd
 
+from adm1opt.adm1da.gas_store import USUAL_STORE
 from adm1opt.adm1da.species import GASES, STATES
+from adm1opt.dae.names import get_local_name, qualify
 from adm1opt.errors import InputError
 from adm1opt.logs.numbers import has_numbers, read_numbers
 from adm1opt.logs.remarks import Remarks, refuse_cells
@@ -21,13 +23,25 @@ PYADM1ODE_NAMES = {
 }
 
 
+def list_states(tanks: Iterable[str]) -> list[str]:
+    """Return the names of the 41 states of each of some tanks."""
+    return [qualify(tank, name) for tank in tanks for name in STATES]
+
+
+def list_carried(tanks: Collection[str]) -> list[str]:
+    """Return those names, and then the optional parts of a plant's state: ash, liquid volumes and the gas store's."""
+    return [*list_states(tanks), *(qualify(tank, name) for tank in tanks for name in ("ash", "V_liquid")), *USUAL_STORE]
+
+
 def translate_names(state: Mapping[str, Any] | pd.Series) -> dict[str, Any]:
     """Return a copy in which each state that is given only under PyADM1ODE's name is under our name too."""
     return {name: state[other] for name, other in PYADM1ODE_NAMES.items() if other in state} | dict(state)
 
 
-def read_state(source: Source, form: LogFormat | None = None, time: pd.Timestamp | None = None) -> dict[str, float]:
-    """Read the 41 states by name, and the ash if it is there. Other columns are ignored.
+def read_state(
+    source: Source, form: LogFormat | None = None, time: pd.Timestamp | None = None, tanks: Collection[str] = ("",)
+) -> dict[str, float]:
+    """Read the 41 states of each of some `tanks` by name, and what it has of `list_carried`. Other columns are ignored.
 
     Args:
         source: A file or a DataFrame.
@@ -38,14 +52,14 @@ def read_state(source: Source, form: LogFormat | None = None, time: pd.Timestamp
         InputError: If a state is missing, empty or negative, or if it is not clear which row is meant.
     """
     form = form or LogFormat()
-    wanted = (*STATES, *PYADM1ODE_NAMES.values(), "ash", "time")
+    wanted = (*list_carried(tanks), *PYADM1ODE_NAMES.values(), "time")
     # A result table need not be written as the plant's logs are, so their delimiter is only one candidate.
     candidates = [read_sheets(source, wanted, LogFormat(delimiter=mark)) for mark in {None, form.delimiter}]
     sheet = max((sheet for sheets in candidates for sheet in sheets), key=lambda sheet: sheet.cells.shape[1])
     headings = translate_names({heading: heading for heading in sheet.cells.columns})
-    if missing := [state for state in STATES if state not in headings]:
+    if missing := [state for state in list_states(tanks) if state not in headings]:
         raise InputError(f"{sheet.name}: {describe_missing_column(missing[0], [sheet])}")
-    headings = {state: headings[state] for state in (*STATES, "ash") if state in headings}
+    headings = {state: headings[state] for state in list_carried(tanks) if state in headings}
     columns = list(headings.values())
     form = LogFormat(decimal=None if sheet.point_is_decimal else form.decimal, zone=form.zone)
     cells = sheet.cells[has_numbers(sheet.cells[columns], form)]
@@ -56,7 +70,7 @@ def read_state(source: Source, form: LogFormat | None = None, time: pd.Timestamp
     values = read_numbers(cells[columns], form, sheet.point_is_decimal, Remarks(), {})
     for state, heading in headings.items():
         refuse_cells(cells[heading], values[heading].isna().to_numpy(), "is empty")
-        if state != "S_an":
+        if get_local_name(state) not in ("S_an", "store_content"):
             refuse_cells(cells[heading], values[heading].to_numpy() < 0, "is negative, which only S_an can be")
     return {state: float(values[heading].iloc[0]) for state, heading in headings.items()}
 

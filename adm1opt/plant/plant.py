@@ -1,4 +1,4 @@
-"""A plant: its digester, feeds and sensors, as a plant file describes them."""
+"""A plant: its tanks, feeds and sensors, as a plant file describes them."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -7,56 +7,27 @@ from typing import Any, Self
 
 import numpy as np
 import tomli_w
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import model_validator
 
-from adm1opt.adm1da.feedstock import degradable_content
-from adm1opt.adm1da.parameters import DEFAULTS, KINETICS
-from adm1opt.adm1da.processes import PROCESSES
-from adm1opt.adm1da.quantities import QUANTITIES
-from adm1opt.adm1da.species import TITRATOR_OUTPUTS
+from adm1opt.adm1da.parameters import DEFAULTS
 from adm1opt.arrays import Array, Float
 from adm1opt.errors import check_names
 from adm1opt.files import StrPath, write_text
 from adm1opt.logs.log import Log, read_log_tables
 from adm1opt.logs.sheets import Source
-from adm1opt.schema.columns import LogFormat, normalise_name
-from adm1opt.schema.conditions import TEMPERATURE, Condition
-from adm1opt.schema.documents import (
-    Positive,
-    Section,
-    check_format,
-    lower_keys,
-    merge_tables,
-    prefix_errors,
-    read_toml,
-    respell_keys,
-)
-from adm1opt.schema.sections import DigesterSection, EstimateSection, Feed, LearnedTerm, Phase, PriorSection, Sensor
+from adm1opt.plant.estimable import KeyPath, list_default_unknowns, list_doubted, list_drifts, list_paths
+from adm1opt.plant.tables import COMMON_KEYS, RATE_TABLES, STORE_LEVEL, PlantTables
+from adm1opt.schema.documents import check_format, lower_keys, merge_tables, prefix_errors, read_toml, respell_keys
+from adm1opt.schema.sections import Phase
 from adm1opt.times import Moment
 
 FORMAT = 1
-# The values of the tank that can be estimated, each with its key in `[digester]`.
-_TANK_KEYS = {
-    **{name: name for name in ("buffer", "inerts", "ammonia_tolerance")},
-    **{"working_volume": "liquid_volume_m3", "working_temperature": "temperature_c"},
-}
-_FEED_KEYS = ("strength", "nitrogen", "speed")
 
 
-class Plant(Section):
+class Plant(PlantTables):
     """All that a plant file says. A plant never changes: `updated` and `with_values` return another.
 
-    `docs/plant-file.md` explains the keys of each table.
-
-    Attributes:
-        digester: the tank's volumes, temperature and conventions.
-        parameters: the model's parameters that differ from their defaults, as their values at 35 °C.
-        learned: learned factors on the rates of processes, by process.
-        feeds: each feed's substrate, unit and column, by name.
-        sensors: each sensor's quantity, unit, error and column, by name.
-        log: how the log's files are to be read.
-        estimate: what to estimate besides the states.
-        prior: what is known about the digester before the log.
+    Each of the file's tables is an attribute, such as `tanks` or `feeds`. `docs/plant-file.md` explains them.
 
     Example:
         >>> plant = ao.Plant.load("plant.toml")
@@ -64,16 +35,6 @@ class Plant(Section):
         ['biogas', 'methane', 'pH', 'TS']
         >>> log = plant.read_log("log.csv")
     """
-
-    digester: DigesterSection
-    parameters: dict[str, Positive] = Field(default_factory=dict)
-    learned: dict[str, LearnedTerm] = Field(default_factory=dict)
-    feeds: dict[str, Feed]
-    sensors: dict[str, Sensor] = Field(default_factory=dict)
-    log: LogFormat = Field(default_factory=LogFormat)
-    estimate: EstimateSection = Field(default_factory=EstimateSection)
-    prior: PriorSection = Field(default_factory=PriorSection)
-    _source: str = "plant"
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
@@ -126,7 +87,7 @@ class Plant(Section):
         Returns:
             The keys that were stated, with the figures of substrate files written out.
         """
-        return {"format": FORMAT, **self.model_dump(exclude_unset=True, exclude_none=True)}
+        return {"format": FORMAT, **self.model_dump(exclude_unset=True, exclude_none=True, by_alias=True)}
 
     def save(self, path: StrPath) -> None:
         """Write a plant file that needs no other file.
@@ -191,12 +152,8 @@ class Plant(Section):
         Raises:
             InputError: if the name is unknown.
         """
-        match self._find_keys(name):
-            case ["parameters", _]:
-                return self.parameters.get(name, DEFAULTS[name])
-            case [table, entry, key]:
-                return getattr(getattr(self, table)[entry], key)
-        return getattr(self.digester, _TANK_KEYS[name])
+        self._check_estimable(name)
+        return self.stated_values[name]
 
     def with_values(self, values: Mapping[str, float]) -> Self:
         """Return a copy with other values for some of what can be estimated.
@@ -216,17 +173,47 @@ class Plant(Section):
         """
         tables: dict[str, Any] = {}
         for name, value in values.items():
-            *path, last = self._find_keys(name)
-            table = tables
-            for key in path:
-                table = table.setdefault(key, {})
-            table[last] = value
+            self._check_estimable(name)
+            for *path, last in self._paths[name]:
+                table = tables
+                for key in path:
+                    table = table.setdefault(key, {})
+                table[last] = value
         return self.updated(**tables)
 
+    def with_tanks(self, changes: Mapping[str, Mapping[str, Any]]) -> Self:
+        """Return a copy with some keys of some of `all_tanks` changed."""
+        return self.updated(tanks=changes) if self.tanks else self.updated(digester=changes.get("", {}))
+
+    def with_rates(self, changes: Mapping[str, Mapping[str, Any] | None]) -> Self:
+        """Return a copy with some keys of some of the `rates` changed."""
+        tables = {
+            kind: {name: changes[name] for name in getattr(self, kind) if name in changes} for kind in RATE_TABLES
+        }
+        return self.updated(**{kind: table for kind, table in tables.items() if table})
+
+    def isolate_tank(self, name: str) -> Self:
+        """Return one of `all_tanks` as a full `[digester]`, with its parameters and its feeds or else all feeds."""
+        tables = self.to_dict()
+        tank = tables["tanks"][name] if name else tables["digester"]
+        parameters = {**self.parameters, **tank.pop("parameters", {})}
+        tank |= self.all_tanks[name].model_dump(include=set(COMMON_KEYS))
+        tank |= dict.fromkeys(("to", "logged_level", "initial_fill", "min_fill", "hydrolysis"))
+        feeds = {feed: tables["feeds"][feed] | {"into": None} for feed in self.list_feeds(name) or self.feeds}
+        kept = {"digester": tank, "parameters": parameters, "learned": tables.get("learned"), "feeds": feeds}
+        sensors = {n: s | {"at": None} for n, s in tables.get("sensors", {}).items() if s["measures"] != STORE_LEVEL}
+        empty: dict[str, Any] = {
+            "digester": {},
+            "feeds": {feed: {} for feed in feeds},
+            "sensors": {sensor: {} for sensor in sensors},
+        }
+        return self.from_dict(merge_tables(empty, kept | {"sensors": sensors}), source=self.source)
+
     def without_conditions(self) -> Self:
-        """Return a copy that has no logged temperature and no logged contents."""
-        feeds = {name: {"content": None} for name in self.feeds}
-        return self.updated(digester={"logged_temperature": None}, feeds=feeds)
+        """Return a copy that has no logged temperature, level or contents."""
+        unset = {"logged_temperature": None}
+        plant = self.with_tanks(dict.fromkeys(self.all_tanks, unset | {"logged_level": None}))
+        return plant.updated(feeds={name: {"content": None} for name in self.feeds}, gas_store=self.gas_store and unset)
 
     def without_default_doubts(self) -> Self:
         """Return a copy in which only the `listed_unknowns` are estimated, and no upset is allowed for."""
@@ -238,29 +225,30 @@ class Plant(Section):
         It has no conditions and no counters, and a gas volume becomes a mean flow per day.
         """
         unset: dict[str, Any] = dict.fromkeys(("column", "file", "sheet", "period", "stamp", "counter"))
-        feeds = {name: unset | {"counter": False} if feed.is_amount else unset for name, feed in self.feeds.items()}
+        rates = {name: unset | {"counter": False} if rate.is_amount else unset for name, rate in self.rates.items()}
         sensors = {
             name: unset | {"unit": f"{sensor.unit}/d", "averaged": True} if sensor.is_amount else unset
             for name, sensor in self.sensors.items()
         }
-        return self.without_conditions().updated(log=None, feeds=feeds, sensors=sensors)
+        return self.without_conditions().with_rates(rates).updated(log=None, sensors=sensors)
 
-    def flows(self, feed: Mapping[str, float]) -> Float[Array, "feeds"]:
+    def flows(self, feed: Mapping[str, float]) -> Float[Array, "rates"]:
         """Convert feeding rates to volume flows.
 
         Args:
-            feed: rates by feed, each in that feed's unit, per day for an amount. A feed that is left out is zero.
+            feed: rates by name, each in its own unit, per day for an amount. A feed that is left out is zero. A stream,
+                an engine or a flare that is left out is at its `usual` rate.
 
         Returns:
-            Each feed's flow in m³/d.
+            Each of the `rates` in m³/d or, for an engine, in kW.
 
         Raises:
-            InputError: if a feed is unknown, or a rate is negative or not finite.
+            InputError: if a name is unknown, or a rate is negative or not finite.
         """
         with prefix_errors(self.source):
-            check_names(feed, self.feeds, "feed")
-            rates = Phase(days=1, feed=dict(feed)).feed
-        return np.array([rates.get(name, 0.0) * entry.to_m3 for name, entry in self.feeds.items()])
+            check_names(feed, self.rates, "feed")
+            given = dict.fromkeys(self.feeds, 0.0) | Phase(days=1, feed=dict(feed)).feed
+        return np.array([given.get(name, rate.usual or 0.0) * rate.to_model for name, rate in self.rates.items()])
 
     def sensor_scale(self, sensor: str) -> float:
         """Return the factor between a sensor's unit and the model's.
@@ -271,7 +259,7 @@ class Plant(Section):
         Returns:
             Its reading per model unit of its quantity, before its `gain` and `offset`.
         """
-        return self.sensors[sensor].scale * self.sensors[sensor].gas_correction(self.digester)
+        return self.sensors[sensor].scale * self.sensors[sensor].gas_correction(self.get_sensor_tank(sensor))
 
     def to_quantity(self, sensor: str, read: Float[Array, "..."]) -> Float[Array, "..."]:
         """Convert a sensor's readings to the quantity that it measures.
@@ -286,167 +274,62 @@ class Plant(Section):
         return (read - self.sensors[sensor].offset) / (self.sensor_scale(sensor) * self.sensors[sensor].gain)
 
     @property
-    def source(self) -> str:
-        """The file's name, for messages."""
-        return self._source
-
-    @cached_property
-    def conditions(self) -> dict[str, Condition]:
-        """The logged contents, as "FEED.content", and the logged "temperature"."""
-        conditions = {
-            f"{name}.content": feed.content.to_condition(feed.contents)
-            for name, feed in self.feeds.items()
-            if feed.content
-        }
-        if temperature := self.digester.logged_temperature:
-            conditions[TEMPERATURE] = temperature.to_condition(self.digester.temperature_c)
-        return conditions
-
-    @cached_property
-    def controls(self) -> dict[str, Feed | Condition]:
-        """The digester's inputs: the feeds, and then the conditions."""
-        return {**self.feeds, **self.conditions}
-
-    @property
     def estimable(self) -> tuple[str, ...]:
         """The names of all values that can be estimated."""
-        return tuple(self._key_paths)
+        return tuple(self._paths)
+
+    @cached_property
+    def stated_values(self) -> dict[str, float]:
+        """Each of those as the plant file states it, or else its default."""
+
+        def look_up(path: KeyPath) -> float:
+            found: Any = self
+            for key in path[:-1]:
+                found = found[key] if isinstance(found, dict) else getattr(found, key)
+            return (
+                (DEFAULTS | self.parameters | found)[path[-1]] if isinstance(found, dict) else getattr(found, path[-1])
+            )
+
+        return {name: look_up(paths[0]) for name, paths in self._paths.items()}
 
     @property
     def unknowns(self) -> tuple[str, ...]:
         """The values to estimate: the `listed_unknowns` and, without a list, all in which plants differ from files."""
-        by_default = self._default_unknowns if self.estimate.parameters is None else ()
+        by_default = list_default_unknowns(self) if self.estimate.parameters is None else ()
         return tuple(dict.fromkeys((*self.listed_unknowns, *by_default)))
 
     @property
     def listed_unknowns(self) -> tuple[str, ...]:
-        """The values that the file itself puts in doubt.
-
-        They are those that it lists or else the kinetics, those that drift, the levels of unlogged feeds, and the
-        offsets of titrators.
-        """
-        listed = KINETICS if self.estimate.parameters is None else self.estimate.parameters
-        levels = (f"{name}.level" for name, feed in self.feeds.items() if not feed.logged)
-        offsets = (f"{name}.offset" for name, sensor in self.sensors.items() if sensor.measures in TITRATOR_OUTPUTS)
-        return tuple(dict.fromkeys((*listed, *levels, *self.drifts, *offsets)))
+        """The values that the file itself puts in doubt."""
+        return list_doubted(self)
 
     @property
     def drifts(self) -> dict[str, float]:
         """The σ after one day of each random walk that the file states, by the name of the value that drifts."""
-        drifts = {f"{name}.strength": feed.drift for name, feed in self.feeds.items()}
-        drifts["buffer"] = self.digester.buffer_drift
-        return {name: drift for name, drift in drifts.items() if drift}
+        return list_drifts(self)
 
-    @property
-    def titrator(self) -> str | None:
-        """The sensor whose offset is part of the outputs `FOS` and `FOS_TAC_titrated`, if the plant titrates.
+    @cached_property
+    def _paths(self) -> dict[str, list[KeyPath]]:
+        return list_paths(self)
 
-        That is the first that measures FOS or, without one, the first that measures the titrated ratio.
-        """
-        found = (name for quantity in TITRATOR_OUTPUTS for name, s in self.sensors.items() if s.measures == quantity)
-        return next(found, None)
-
-    @property
-    def alarm_quantity(self) -> str:
-        """The FOS/TAC that reports and alarms are about: the titrator's where there is one, else the true one."""
-        return "FOS_TAC" if self.titrator is None else "FOS_TAC_titrated"
-
-    @property
-    def quantities(self) -> tuple[str, ...]:
-        """The measurable quantities that its model works out. Some are worked out only where a sensor needs them."""
-        measured = {sensor.measures for sensor in self.sensors.values()}
-        absent = {name for name, quantity in QUANTITIES.items() if quantity.formula} - measured
-        absent.update(() if self.titrator else TITRATOR_OUTPUTS)
-        return tuple(name for name in QUANTITIES if name not in absent)
-
-    @property
-    def _default_unknowns(self) -> list[str]:
-        """The tank's values, those of each feed that is no additive, and each sensor's calibration."""
-        tank = [name for name in _TANK_KEYS if name != "working_temperature" or TEMPERATURE not in self.conditions]
-        substrates = [name for name, feed in self.feeds.items() if degradable_content(feed.inlet)]
-        calibrations = [
-            f"{name}.{'gain' if sensor.rel_std or QUANTITIES[sensor.measures].wet_chemistry else 'offset'}"
-            for name, sensor in self.sensors.items()
-            if sensor.measures not in TITRATOR_OUTPUTS
-        ]
-        return [*tank, *(f"{name}.{key}" for name in substrates for key in _FEED_KEYS), *calibrations]
-
-    @property
-    def _key_paths(self) -> dict[str, tuple[str, ...]]:
-        """The keys that lead through the plant file to each value that can be estimated."""
-        return {
-            **{name: ("parameters", name) for name in DEFAULTS},
-            **{name: ("digester", key) for name, key in _TANK_KEYS.items()},
-            **{f"{name}.{key}": ("feeds", name, key) for name in self.feeds for key in (*_FEED_KEYS, "level")},
-            **{f"{name}.{key}": ("sensors", name, key) for name in self.sensors for key in ("gain", "offset")},
-        }
-
-    def _find_keys(self, name: str) -> tuple[str, ...]:
-        paths = self._key_paths
+    def _check_estimable(self, name: str) -> None:
         with prefix_errors(self.source):
-            check_names([name], paths, "parameter")
-        return paths[name]
+            check_names([name], self._paths, "parameter")
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Plant) and self._content == other._content
 
     def __hash__(self) -> int:
-        return hash((self.digester, *self.feeds, *self.sensors))
+        return hash((self.digester, *self.tanks, *self.feeds, *self.sensors))
 
     @property
     def _content(self) -> tuple[Any, ...]:
-        """What equal plants have in common. The order of feeds and sensors counts, and the file's name does not."""
-        return self.model_dump(), list(self.feeds), list(self.sensors)
-
-    @field_validator("feeds", "sensors", mode="before")
-    @classmethod
-    def _default_to_name(cls, entries: Any, info: ValidationInfo) -> Any:
-        """Take an entry's name for its `column`, and a sensor's for what it `measures`, unless those are stated."""
-        if not isinstance(entries, Mapping):
-            return entries
-        keys = ("column", "measures") if info.field_name == "sensors" else ("column",)
-
-        def complete(name: str, entry: Any) -> Any:
-            if not isinstance(entry, Mapping):
-                return entry
-            return {key: name for key in keys if key not in lower_keys(entry)} | dict(entry)
-
-        return {name: complete(name, entry) for name, entry in entries.items()}
-
-    @field_validator("parameters")
-    @classmethod
-    def _check_parameters(cls, parameters: dict[str, float]) -> dict[str, float]:
-        parameters = respell_keys(parameters, DEFAULTS, "parameter")
-        if yields := [name for name, value in parameters.items() if name.startswith("Y_") and value >= 1]:
-            raise ValueError(f"{yields[0]} is a yield, so it must be below 1")
-        return parameters
-
-    @field_validator("learned")
-    @classmethod
-    def _respell_processes(cls, learned: dict[str, Any]) -> dict[str, Any]:
-        return respell_keys(learned, PROCESSES, "process")
+        """What equal plants have in common. The order of their entries counts, and the file's name does not."""
+        return self.model_dump(), list(self.tanks), list(self.rates), list(self.sensors)
 
     @model_validator(mode="after")
-    def _check_across_tables(self) -> Self:
-        if not self.feeds:
-            raise ValueError("feeds: a plant needs at least one")
+    def _check_estimate(self) -> Self:
         with prefix_errors("estimate"):
             named = [*(self.estimate.parameters or ()), *self.estimate.std]
             check_names(named, [*self.estimable, "kinetics"], "parameter")
-        with prefix_errors("prior.history"):
-            check_names([name for phase in self.prior.history for name in phase.feed], self.feeds, "feed")
-        quantities = [("prior.state", name) for name in self.prior.state]
-        quantities += [(f"learned.{process}", name) for process, term in self.learned.items() for name in term.inputs]
-        for table, name in quantities:
-            if name in TITRATOR_OUTPUTS and self.titrator is None:
-                raise ValueError(f"{table}: {name} depends on a titrator's offset, but no sensor measures FOS")
-            if name not in self.quantities:
-                raise ValueError(f"{table}: {name} is worked out only for a plant that has a sensor for it")
-        if clashes := self.conditions.keys() & self.feeds.keys():
-            raise ValueError(f"feeds.{min(clashes)}: that is the name of a logged condition; choose another")
-        for name, entry in (*self.controls.items(), *self.sensors.items()):
-            if name.strip().startswith(("=", "+", "-", "@")):
-                raise ValueError(f"{name}: a name heads result columns, so it cannot begin like a spreadsheet formula")
-            if normalise_name(entry.column) in map(normalise_name, self.log.time):
-                raise ValueError(f"{name}: column {entry.column!r} is the log's time")
         return self

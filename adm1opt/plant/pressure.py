@@ -14,22 +14,22 @@ from adm1opt.dae.equations import NUMPY
 from adm1opt.errors import InputError
 from adm1opt.plant.plant import Plant
 from adm1opt.schema import units
+from adm1opt.schema.sections import DigesterSection
 
 PYADM1ODE_PRESSURE = {"p_ext": AMBIENT_BAR, "kappa_p": 1.0}  # the inputs of the equations that give that pressure
 _TOLERANCE_BAR = 1e-3
 
 
-def pressure_inputs(plant: Plant) -> dict[str, float]:
+def pressure_inputs(tank: DigesterSection) -> dict[str, float]:
     """Return the equations' inputs `p_ext`, in bar, and `kappa_p`, which is 1 where PyADM1ODE's drop applies."""
-    digester = plant.digester
-    if digester.pressure_bar is None and digester.convention == "pyadm1ode":
+    if tank.pressure_bar is None and tank.convention == "pyadm1ode":
         return dict(PYADM1ODE_PRESSURE)
-    return {"p_ext": digester.pressure_bar or AMBIENT_BAR, "kappa_p": 0.0}
+    return {"p_ext": tank.pressure_bar or AMBIENT_BAR, "kappa_p": 0.0}
 
 
 def pressure_bar(plant: Plant) -> float:
-    """Return the absolute pressure in the headspace, with its water vapour, at the plant file's temperature."""
-    inputs = pressure_inputs(plant)
+    """Return the absolute pressure in the first headspace, with its water vapour, at the plant file's temperature."""
+    inputs = pressure_inputs(plant.first_tank)
     return _pyadm1ode_bar(plant) if inputs["kappa_p"] else inputs["p_ext"]
 
 
@@ -40,13 +40,13 @@ def has_pressure(plant: Plant, bar: float) -> bool:
 
 def _pyadm1ode_bar(plant: Plant) -> float:
     """Return the headspace pressure that PyADM1ODE has at the plant file's temperature."""
-    return AMBIENT_BAR - float(pyadm1ode_pressure_drop(plant.digester.temperature_c + ZERO_CELSIUS, NUMPY))
+    return AMBIENT_BAR - float(pyadm1ode_pressure_drop(plant.first_tank.temperature_c + ZERO_CELSIUS, NUMPY))
 
 
 def migrate_pressure(plant: Plant) -> Plant:
     """Return a plant at PyADM1ODE's pressure, as files of format 1 meant it, unless it states a different one."""
     former = _pyadm1ode_bar(plant)
-    if pressure_bar(plant) == former or (plant.digester.pressure_bar and not has_pressure(plant, former)):
+    if pressure_bar(plant) == former or (plant.first_tank.pressure_bar and not has_pressure(plant, former)):
         return plant
     return plant.updated(digester={"pressure_bar": former})
 

@@ -15,7 +15,9 @@ from adm1opt.adm1da.quantities import QUANTITIES
 from adm1opt.adm1da.species import GAS_FLOWS
 from adm1opt.arrays import Array, Bool, Float, Int
 from adm1opt.dae.data import SPIKE_SIGMAS, WEEK, Quality, Readings
+from adm1opt.dae.names import get_unit_name
 from adm1opt.plant.plant import Plant
+from adm1opt.plant.tables import STORE_LEVEL
 
 _LEVEL_WINDOW = 7  # readings whose median is the level before the next one
 _MAX_HISTORY = 200  # earlier readings, or runs of one value, that a fault is judged against
@@ -31,6 +33,10 @@ _MIN_STUCK_REPEATS = 4
 _MIN_OTHER_RUNS = 6  # of one value each, which show how long the sensor's rounding holds a value
 _COARSE = 0.5  # a sensor whose rounding is more than this share of its error may truly stay at one value
 _HOLD_WINDOW = 5  # runs that show whether a sensor's values are carried forward
+
+# A gas store's level within this many percent of either end is censored, and gets this further error.
+_CENSORED_MARGIN = 2.0
+_CENSORED_STD = 3.0
 
 # Air in the analyser.
 _MIN_BIOGAS_SHARE = 0.9  # that methane and CO₂ make up together, even of a wet gas
@@ -59,6 +65,7 @@ class _SensorSeries(NamedTuple):
 def screen_readings(plant: Plant, readings: Readings, hindsight: bool = False) -> Readings:
     """Return the readings with the faulty ones set aside. Only with `hindsight` is one judged by later ones too."""
     screened = []
+    slack = readings.slack.copy()
     for j, (name, sensor) in enumerate(plant.sensors.items()):
         rows = np.flatnonzero(readings.sensor == j)
         raw = readings.value[rows]
@@ -71,26 +78,39 @@ def screen_readings(plant: Plant, readings: Readings, hindsight: bool = False) -
             quality[raw == 0] = Quality.ZERO
         noise = np.hypot(sensor.std, sensor.rel_std * raw) / scale
         series = _SensorSeries(sensor.measures, readings.end[rows], value, noise, quality)
-        _mark_repeats(series, readings.slack[rows] > 0, hindsight)
+        if sensor.measures == STORE_LEVEL:
+            slack[rows] = np.maximum(slack[rows], is_censored(plant, value) * _CENSORED_STD * scale)
+        _mark_repeats(series, slack[rows] > 0, hindsight)
         if sensor.measures in (*GAS_FLOWS, *_OTHER_GAS):
             _mark_dropouts(series, sensor.std / scale)
         screened.append(series)
 
     # Air is judged across sensors, so it is marked in the result and not in the series that it is judged by.
-    first_of = {series.measures: series for series in reversed(screened)}
+    places = [get_unit_name(output) for output in plant.sensor_outputs.values()]
     quality = np.full(len(readings), Quality.GOOD)
     for j, series in enumerate(screened):
         rows = np.flatnonzero(readings.sensor == j)
         quality[rows] = series.quality
         if series.measures in _OTHER_GAS:
+            first_of = {
+                other.measures: other
+                for place, other in [*zip(places, screened, strict=True)][::-1]
+                if place == places[j]
+            }
             quality[rows[_find_air(series, first_of)]] = Quality.AIR
-    return replace(readings, quality=quality)
+    return replace(readings, quality=quality, slack=slack)
+
+
+def is_censored(plant: Plant, levels: Float[Array, "n"]) -> Bool[Array, "n"]:
+    """Return which levels of a plant's gas store, in percent, say no more than that it is about full or empty."""
+    assert plant.gas_store
+    return (levels <= _CENSORED_MARGIN) | (levels >= min(plant.gas_store.relief_level, 100) - _CENSORED_MARGIN)
 
 
 def possible_range(plant: Plant, quantity: str) -> tuple[float, float]:
     """Return the lowest and the highest value that a quantity can have in a plant, in the model's unit."""
     low, high = QUANTITIES[quantity].possible
-    return low, high * plant.digester.liquid_volume_m3 if quantity in GAS_FLOWS else high
+    return low, high * plant.liquid_volume_m3 if quantity in GAS_FLOWS else high
 
 
 def group_episodes(aside: pd.DataFrame) -> pd.DataFrame:
@@ -146,13 +166,13 @@ def _mark_dropouts(series: _SensorSeries, std: float) -> None:
             stops.append((time[i], end - i))
 
 
-def _mark_repeats(series: _SensorSeries, is_censored: Bool[Array, "n"], hindsight: bool) -> None:
+def _mark_repeats(series: _SensorSeries, censored: Bool[Array, "n"], hindsight: bool) -> None:
     """Set aside runs of one value that are carried forward or stuck.
 
     A run is stuck if it lasts far longer than the sensor's rounding has held any value in the week before. Zeros and
     censored readings, such as "<0.1", may repeat.
     """
-    good = np.flatnonzero((series.quality == Quality.GOOD) & ~is_censored & (series.value != 0))
+    good = np.flatnonzero((series.quality == Quality.GOOD) & ~censored & (series.value != 0))
     value = series.value[good]
     time = series.time[good]
     noise = series.noise[good]

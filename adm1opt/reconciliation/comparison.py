@@ -13,9 +13,12 @@ import numpy as np
 import pandas as pd
 
 from adm1opt.adm1da.forms import KINETIC
+from adm1opt.adm1da.gas_store import STORE_OUTPUTS
 from adm1opt.adm1da.quantities import QUANTITIES
-from adm1opt.adm1da.species import PARTICULATE, REPORTED, STRONG_IONS
-from adm1opt.arrays import Array, Float
+from adm1opt.adm1da.species import PARTICULATE, STRONG_IONS
+from adm1opt.arrays import Array, Bool, Float
+from adm1opt.dae.names import get_local_name, qualify
+from adm1opt.digester.model import find_tanks, list_reported
 from adm1opt.errors import InputError
 from adm1opt.inference.estimate import Estimate
 from adm1opt.logs.remarks import describe_row, refuse_cells
@@ -24,8 +27,6 @@ from adm1opt.logs.tables import Table, read_tables
 from adm1opt.plant.plant import Plant
 from adm1opt.schema.columns import LogFormat
 
-COMPARED = list(REPORTED)
-LOGARITHMIC = np.array([name in KINETIC.positive for name in COMPARED])
 TRACE = 1e-30  # It stands in for zero under a logarithm.
 # Methods differ by this much through their discretisation alone: as a share, or in these quantities' own units.
 _RELATIVE_FLOOR = 0.01
@@ -39,7 +40,7 @@ _LASTING_DAYS = 3.0
 
 @dataclass(frozen=True, eq=False)
 class MethodResult:
-    """One method's result. `table` has at least the `COMPARED` columns, and `fit` is there if it came as one."""
+    """One method's result. `table` has at least the columns that are compared, and `fit` is there if it came as one."""
 
     name: str
     table: pd.DataFrame = field(repr=False)
@@ -54,16 +55,18 @@ class MethodResult:
 
     @cached_property
     def levels(self) -> pd.DataFrame:
-        """The levels of the `COMPARED` quantities."""
+        """The levels of the quantities that are compared."""
         return tabulate_levels(self.table)
 
     @cached_property
     def std(self) -> pd.DataFrame:
         """The standard deviations of the levels. One that is missing or impossible is NaN, and never zero."""
-        std = self.table.reindex(columns=[f"{name}_std" for name in COMPARED]).to_numpy(dtype=float)
-        stated = np.isfinite(std) & np.where(LOGARITHMIC, std > 0, std >= 0)
-        relative = np.arcsinh(std / self.table[COMPARED].to_numpy().clip(min=TRACE))
-        return pd.DataFrame(np.where(LOGARITHMIC, relative, std), self.table.index, COMPARED).where(stated)
+        names = self.levels.columns
+        is_log = mark_logarithms(names)
+        std = self.table.reindex(columns=names + "_std").to_numpy(dtype=float)
+        stated = np.isfinite(std) & np.where(is_log, std > 0, std >= 0)
+        relative = np.arcsinh(std / self.table[names].to_numpy().clip(min=TRACE))
+        return pd.DataFrame(np.where(is_log, relative, std), self.table.index, names).where(stated)
 
     def select_times(self, times: pd.DatetimeIndex) -> Self:
         """Return the result at those of `times` that it has. Times with a zone and without have none in common."""
@@ -78,16 +81,23 @@ class MethodResult:
 
 def read_result_table(source: Source, plant: Plant) -> pd.DataFrame:
     """Read a result table by the rules for logs, or raise `InputError` if it lacks a usable value of any state."""
-    optional = [*QUANTITIES, *(f"{name}_estimated" for name in plant.feeds), *(f"{s}_predicted" for s in plant.sensors)]
-    optional += ["temperature_c", *(f"{name}.wander" for name in plant.sensors)]
+    compared = list_reported(plant.all_tanks)
+    optional = [qualify(tank, name) for tank in plant.all_tanks for name in (*QUANTITIES, "temperature_c", "V_liquid")]
+    optional += [
+        *compared,
+        *plant.sensor_outputs.values(),
+        *STORE_OUTPUTS,
+        *(f"{name}_estimated" for name in plant.rates),
+    ]
+    optional += [f"{name}{suffix}" for name in plant.sensors for suffix in ("_predicted", ".wander")]
     optional += [*(f"{name}_std" for name in optional), "causal"]
     form = LogFormat(zone=plant.log.zone)
-    tables, name = read_tables([source], form, COMPARED, optional, (None, None))
+    tables, name = read_tables([source], form, compared, optional, (None, None))
     if len(tables) > 1:
         raise InputError(f"{name}: has {len(tables)} tables, but a result is one")
     present = [column for column in dict.fromkeys(optional) if column in tables[0].columns]
     table = Table.from_tables(read_tables([source], form, present, (), (None, None))[0])
-    for column, positive in zip(COMPARED, LOGARITHMIC, strict=True):
+    for column, positive in zip(compared, mark_logarithms(compared), strict=True):
         values = table.values[column]
         if values.hasnans:
             raise InputError(f"{describe_row(values.index[values.isna()][0])}: {column} is empty")
@@ -95,21 +105,34 @@ def read_result_table(source: Source, plant: Plant) -> pd.DataFrame:
     return table.values.set_axis(table.times.rename("time"))
 
 
-def to_levels(values: Float[Array, "... compared"]) -> Float[Array, "... compared"]:
+def list_compared(table: pd.DataFrame) -> list[str]:
+    """Return the columns of a result that are compared. A gas store's are not, since they follow from the gas."""
+    return list_reported(find_tanks(table.columns))
+
+
+def mark_logarithms(names: Iterable[str]) -> Bool[Array, "names"]:
+    """Return which of some quantities are compared as logarithms."""
+    return np.array([get_local_name(name) in KINETIC.positive for name in names])
+
+
+def to_levels(values: Float[Array, "... names"], names: Iterable[str]) -> Float[Array, "... names"]:
     """Return the values with the logarithm in place of each positive quantity."""
-    return np.where(LOGARITHMIC, np.log(values.clip(min=TRACE)), values)
+    return np.where(mark_logarithms(names), np.log(values.clip(min=TRACE)), values)
 
 
 def tabulate_levels(table: pd.DataFrame) -> pd.DataFrame:
-    """Return the levels of a table's `COMPARED` columns."""
-    return pd.DataFrame(to_levels(table[COMPARED].to_numpy(dtype=float)), table.index, COMPARED)
+    """Return the levels of the columns that are compared."""
+    names = list_compared(table)
+    return pd.DataFrame(to_levels(table[names].to_numpy(dtype=float), names), table.index, names)
 
 
 def compute_floors(levels: pd.DataFrame) -> Float[Array, "compared"]:
     """Return, for each quantity, the difference in its level that is too small to matter."""
-    relative = _RELATIVE_FLOOR * np.where(LOGARITHMIC, 1.0, np.sqrt((levels**2).mean())) + TRACE
-    relative += np.isin(COMPARED, PARTICULATE) * _SOLIDS_FLOOR / np.exp(levels.mean().where(LOGARITHMIC, 0))
-    return np.array(list(map(_ABSOLUTE_FLOORS.get, COMPARED, relative)))
+    names = list(map(get_local_name, levels.columns))
+    is_log = mark_logarithms(names)
+    relative = _RELATIVE_FLOOR * np.where(is_log, 1.0, np.sqrt((levels**2).mean())) + TRACE
+    relative += np.isin(names, PARTICULATE) * _SOLIDS_FLOOR / np.exp(levels.mean().where(is_log, 0))
+    return np.array(list(map(_ABSOLUTE_FLOORS.get, names, relative)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,21 +11,23 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from adm1opt.adm1da.gas_store import STORE_OUTPUTS
 from adm1opt.adm1da.species import TITRATOR_OUTPUTS
 from adm1opt.arrays import Array, Float
-from adm1opt.digester.model import points_from_table
+from adm1opt.dae.names import get_local_name
+from adm1opt.digester.model import list_reported, list_tanks, points_from_table
 from adm1opt.errors import SolverError
 from adm1opt.inference.bands import make_result_table
 from adm1opt.inference.estimate import Estimate
 from adm1opt.inference.model import Controls, Model, Points
-from adm1opt.reconciliation.comparison import COMPARED, LOGARITHMIC, TRACE, MethodResult, compute_floors, to_levels
+from adm1opt.reconciliation.comparison import TRACE, MethodResult, compute_floors, mark_logarithms, to_levels
 
 _WEIGHT_ITERATIONS = 300
 _SCATTER_FACTOR = 2.0  # Methods share much of their error, so their distance shows only a part of it.
 _WIDENING = 1.25  # Intersection trusts whichever method is surest, and on short logs a band may be too narrow.
 _FLOOR_SHARE = 0.1  # Here the floors only keep an exactly known quantity from an infinite weight.
 # The projection's steps are damped on these scales, or else on that of 1. Of the strong ions only the difference acts.
-_STEP_SCALES = {"S_an": 1e-2, "S_cat": 0.0, "temperature_c": 0.0}
+_STEP_SCALES = {"S_an": 1e-2, "S_cat": 0.0, "temperature_c": 0.0, "fill": 0.0}
 _STEP_LENGTHS = (0.3, 1.0)
 _PROJECTIONS = 3
 _MAX_ROWS = 256  # So many rows are projected at once, since each has a Jacobian.
@@ -95,24 +97,28 @@ def fuse(
         raise SolverError(f"{problem.source}: no state that the equations allow lies near the fused one")
 
     values = pd.DataFrame(outputs, times, list(model.output_names))
-    level_std = pd.DataFrame(np.sqrt((std**2 - floors**2).clip(min=stds.min(axis=0) ** 2)), times, COMPARED)
-    if titrated := [name for name in TITRATOR_OUTPUTS if name in values]:
-        values[titrated], level_std[titrated], _ = _fuse_titrated(results, reference, titrated)
+    level_std = pd.DataFrame(
+        np.sqrt((std**2 - floors**2).clip(min=stds.min(axis=0) ** 2)), times, results[0].levels.columns
+    )
+    titrated = [name for name in model.output_names if get_local_name(name) in TITRATOR_OUTPUTS]
+    of_store = [name for name in STORE_OUTPUTS if name in values]
+    for names in (names for names in (titrated, of_store) if names):
+        values[names], level_std[names], _ = _fuse_directly(results, reference, names)
     table = make_result_table(problem, values, level_std, limit).assign(causal=int(results[0].is_causal))
     return table, pd.DataFrame(weights.T, times, [result.name for result in results])
 
 
-def _fuse_titrated(results: Sequence[MethodResult], reference: Estimate, names: list[str]) -> Intersection:
-    """Fuse what the titrator would show.
+def _fuse_directly(results: Sequence[MethodResult], reference: Estimate, names: list[str]) -> Intersection:
+    """Fuse some columns as they are, and not as the fused state would give them.
 
-    Methods divide a reading between acids and offset in different ways, so the sum is fused, and not derived from
-    the fused state. If no result has these columns, those of the reference are used.
+    Methods divide a titrator's reading between acids and offset in different ways, and a store's level between gas and
+    warmth. If no result has these columns, those of the reference are used.
     """
     columns = [*names, *(f"{name}_std" for name in names)]
     tables = [result.table.reindex(columns=columns).to_numpy(dtype=float) for result in results]
-    whole = [table for table in tables if np.isfinite(table).all() and (table[:, len(names) :] > 0).all()]
+    whole = [table for table in tables if np.isfinite(table).all() and (table[:, len(names) :] >= 0).all()]
     means, stds = np.split(np.array(whole or [reference.table[columns].to_numpy()]), 2, axis=2)
-    return intersect(means, _widen(stds))
+    return intersect(means, _widen(stds) + TRACE)
 
 
 def _widen(stds: Float[Array, "methods rows n"]) -> Float[Array, "methods rows n"]:
@@ -128,18 +134,19 @@ def _project(model: Model, points: Points, controls: Controls, target: Levels, s
     result, and a row moves only if that brings it nearer.
     """
     states = model.layout.states
-    compared = [model.output_names.index(name) for name in COMPARED]
-    scales = np.array([_STEP_SCALES.get(name, 1.0) for name in model.dae.coordinates])
+    names = list_reported(list_tanks(model))
+    compared = [model.output_names.index(name) for name in names]
+    scales = np.array([_STEP_SCALES.get(get_local_name(name), 1.0) for name in model.dae.coordinates])
 
     def evaluate(points: Points) -> tuple[Float[Array, "rows variables"], Float[Array, "rows outputs"], Levels]:
         y, parameters = model.decode(points, controls)
         outputs = model.integrator.outputs(y, model.inputs(controls, parameters))
-        return y, outputs, (to_levels(outputs[:, compared]) - target) / std
+        return y, outputs, (to_levels(outputs[:, compared], names) - target) / std
 
     y, outputs, residuals = evaluate(points)
     for _ in range(_PROJECTIONS):
         jacobian = model.output_jacobian(y, controls, model.get_parameters(points))[:, compared, states] * scales
-        units = std * np.where(LOGARITHMIC, outputs[:, compared].clip(min=TRACE), 1)
+        units = std * np.where(mark_logarithms(names), outputs[:, compared].clip(min=TRACE), 1)
         jacobian = np.nan_to_num(jacobian / units[..., None])
         gradient = jacobian.mT @ np.nan_to_num(residuals)[..., None]
         step = np.zeros_like(points)

@@ -11,19 +11,21 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from adm1opt.adm1da.balances import TankState
-from adm1opt.adm1da.conservation import compute_balances, evaluate_tank
-from adm1opt.adm1da.species import GAS_FLOWS, STATES
+from adm1opt.adm1da.species import GAS_FLOWS
 from adm1opt.arrays import Array, Float
-from adm1opt.digester.model import points_from_table
+from adm1opt.dae.names import get_local_name, qualify
+from adm1opt.digester.conservation import PlantState
+from adm1opt.digester.model import hold_store, points_from_table
 from adm1opt.digester.system import get_plant
 from adm1opt.digester.unknowns import build_estimation_model
 from adm1opt.inference.estimate import Estimate
 from adm1opt.inference.model import Model
+from adm1opt.inference.subgrid import mark_subgrid
 from adm1opt.integrate.integrator import get_rtol
+from adm1opt.logs.state import list_states
+from adm1opt.plant.topology import Topology
 from adm1opt.reconciliation.comparison import Distance, MethodResult, tabulate_levels
 
-_STATES = list(STATES)
 _RESTART_DAYS = 2.0  # A whole-record estimate is re-simulated for so long from one of its states.
 _TOLERANCE_PERCENT = 2.5  # It allows for sums over a grid, and for kinetics that are borrowed.
 _NOISE_SIGMAS = 3.0  # A balance may also miss by so many standard deviations of the process noise.
@@ -85,13 +87,14 @@ class _FinePath(NamedTuple):
 
 def check_physics(result: MethodResult, reference: Estimate) -> Physics:
     """Check a result against the plant of a `reference` estimate, which lends the parameters that a table lacks."""
-    model = _build_model(result.fit, reference) if result.fit else reference.problem.model
+    model = hold_store(_build_model(result.fit, reference) if result.fit else reference.problem.model)
+    topology = get_plant(reference.problem).topology
     path = _make_path(result, reference, model)
     with np.errstate(all="ignore"):
         simulated = _resimulate(model, path, result).reindex(result.table.index)
-        closure = _compute_closure(model, path, result)
-    states = result.table[_STATES]
-    gaps = 100 * (((states - simulated[_STATES]) ** 2).mean(skipna=False) / ((states**2).mean() + 1e-24)) ** 0.5
+        closure = _compute_closure(topology, model, path, result)
+    states = result.table[list_states(topology.tanks)]
+    gaps = 100 * (((states - simulated[states.columns]) ** 2).mean(skipna=False) / ((states**2).mean() + 1e-24)) ** 0.5
     distance = Distance.from_levels(result.levels, tabulate_levels(simulated), result.std.fillna(0) ** 2)
     return Physics(float(gaps.fillna(np.inf).median()) if result.fit else np.nan, distance, closure)
 
@@ -108,7 +111,7 @@ def _build_model(fit: Estimate, reference: Estimate) -> Model:
 def _make_path(result: MethodResult, reference: Estimate, model: Model) -> _FinePath:
     """Return a result with the parameters and controls that it implies for `model`."""
     problem = reference.problem
-    feeds = get_plant(problem).feeds
+    feeds = get_plant(problem).rates
     names = list(model.parameter_names)
     if fit := result.fit:
         fitted = fit.problem.model
@@ -121,16 +124,21 @@ def _make_path(result: MethodResult, reference: Estimate, model: Model) -> _Fine
         days = problem.times[rows]
         values = result.table
         paths = reference.parameter_paths.iloc[rows]
-        if "temperature_c" not in values:  # Its model had the tank of the plant file.
+        if not values.columns.str.endswith("temperature_c").any():  # Its model had the tank of the plant file.
             tank = ("working_volume", "working_temperature", "temperature_change")
             paths = paths.assign(
-                **{name: value for name, value in zip(names, model.nominal, strict=True) if name in tank}
+                **{
+                    name: value
+                    for name, value in zip(names, model.nominal, strict=True)
+                    if get_local_name(name) in tank
+                }
             )
         parameters = paths.to_numpy()
     edges = np.append(days[0] - 1e-6, days)
     controls = np.diff(problem.schedule.integrate(edges), axis=0).clip(min=0) / np.diff(edges)[:, None]
-    trace = 1e-9 * controls[:, : len(feeds)].max()
-    is_resolved = np.allclose(controls, problem.schedule.regrid(edges).values, rtol=0.5, atol=trace)
+    trace = 1e-9 * controls[:, : len(get_plant(problem).feeds)].max()
+    of_tanks = ~mark_subgrid(model, model.controls)
+    is_resolved = np.allclose(controls[:, of_tanks], problem.schedule.regrid(edges).values[:, of_tanks], 0.5, trace)
     if fit:
         errors = pd.DataFrame(fit.trajectory.errors, columns=list(fitted.controls))
         controls *= np.exp(errors.reindex(columns=list(model.controls), fill_value=0.0).to_numpy())
@@ -138,7 +146,7 @@ def _make_path(result: MethodResult, reference: Estimate, model: Model) -> _Fine
         for j, (name, feed) in enumerate(feeds.items()):
             if (rate := values.get(f"{name}_estimated")) is not None and not rate.hasnans:
                 level = parameters[:, names.index(f"{name}.level")] if f"{name}.level" in names else feed.level
-                controls[:, j] = rate * feed.to_m3 / level
+                controls[:, j] = rate * feed.to_model / level
     return _FinePath(days, values, parameters, controls, is_resolved)
 
 
@@ -161,7 +169,7 @@ def _resimulate(model: Model, path: _FinePath, result: MethodResult) -> pd.DataF
     return outputs
 
 
-def _compute_closure(model: Model, path: _FinePath, result: MethodResult) -> pd.DataFrame:
+def _compute_closure(topology: Topology, model: Model, path: _FinePath, result: MethodResult) -> pd.DataFrame:
     """Return what is missing of each element, over the mean of inflow and outflow, and of charge, over the cations.
 
     A causal estimate keeps revising what the tank holds, and a windowed one does so at each seam. No flow accounts for
@@ -172,9 +180,10 @@ def _compute_closure(model: Model, path: _FinePath, result: MethodResult) -> pd.
     inputs = model.inputs(path.controls, path.parameters)
     std = result.std.fillna(0).median().clip(upper=1)
     drift = _NOISE_SIGMAS * np.median(model.process_noise_std[model.layout.states]) / np.sqrt(days)
-    raised = path.values.assign(**path.values[_STATES] * (1 + std[_STATES] / days)) if result.is_causal else path.values
+    states = list_states(topology.tanks)
+    raised = path.values.assign(**path.values[states] * (1 + std[states] / days)) if result.is_causal else path.values
     before, after, upper = (
-        compute_balances(_evaluate_tank(model, values, inputs[1:]), values["Q_gas"].to_numpy())
+        _evaluate_plant(topology, model, values, inputs[1:]).compute_balances()
         for values in (path.values[:-1], path.values[1:], raised[1:])
     )
     rows = {}
@@ -188,15 +197,19 @@ def _compute_closure(model: Model, path: _FinePath, result: MethodResult) -> pd.
         rows[name] = 100 * np.array([missing.sum(), missing.clip(-cap, cap).sum(), allowed]) / throughput
         if not path.is_resolved or widths.sum() < _MIN_BALANCE_DAYS:
             rows[name][:2] = np.nan
-    tank = _evaluate_tank(model, path.values, inputs)
-    charge = tank.water.imbalance(tank.c) / (tank.c["S_IN"] + np.abs(tank.c["S_cat"]) + np.abs(tank.c["S_an"]))
-    # The mean of a logarithm is not the logarithm of the mean, by about half its variance.
-    rows["charge"] = 100 * np.array([charge.mean(), np.median(charge), std["S_IN"] ** 2])
+    charges = []
+    for name, tank in _evaluate_plant(topology, model, path.values, inputs).tanks.items():
+        charge = tank.water.imbalance(tank.c) / (tank.c["S_IN"] + np.abs(tank.c["S_cat"]) + np.abs(tank.c["S_an"]))
+        # The mean of a logarithm is not the logarithm of the mean, by about half its variance.
+        charges.append(100 * np.array([charge.mean(), np.median(charge), std[qualify(name, "S_IN")] ** 2]))
+    rows["charge"] = max(charges, key=lambda figures: abs(figures[1]) - figures[2])
     closure = pd.DataFrame.from_dict(rows, "index", columns=["overall", "gradual", "allowed"])
     closure["allowed"] += _TOLERANCE_PERCENT
     return closure.rename_axis("balance")
 
 
-def _evaluate_tank(model: Model, values: pd.DataFrame, inputs: Float[Array, "rows inputs"]) -> TankState:
+def _evaluate_plant(
+    topology: Topology, model: Model, values: pd.DataFrame, inputs: Float[Array, "rows inputs"]
+) -> PlantState:
     columns = {str(name): column.to_numpy() for name, column in values.items()}
-    return evaluate_tank(columns, dict(zip(model.dae.inputs, inputs.T, strict=True)))
+    return PlantState(topology, columns, dict(zip(model.dae.inputs, inputs.T, strict=True)))

@@ -74,7 +74,7 @@ def reconcile(
             raise InputError("with a plant, reconcile needs its log, from plant.read_log")
         plant = subject
         if methods is None:
-            methods = dict.fromkeys(ONLINE if causal else WHOLE_RECORD)
+            methods = dict.fromkeys(list_default_methods(plant, causal))
     elif log is None and methods is None:
         plant, log = _find_common_log(subject)
         methods = subject
@@ -87,6 +87,11 @@ def reconcile(
     if all(np.allclose(levels[0], other, rtol=1e-9, atol=1e-9) for other in levels[1:]):
         outcome.findings.append(Finding("methods", tuple(methods), None, _TOO_FEW))
     return outcome
+
+
+def list_default_methods(plant: Plant, causal: bool) -> list[str]:
+    """Return the methods that are checked by default. The observer is only for one tank."""
+    return [name for name in (ONLINE if causal else WHOLE_RECORD) if name != "observer" or plant.is_one_tank]
 
 
 def report(fit: Estimate, path: StrPath, log: Log | None = None, *, progress: Progress = silent) -> Reconciliation:

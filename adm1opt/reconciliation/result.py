@@ -10,16 +10,17 @@ from typing import Any
 
 import pandas as pd
 
-from adm1opt.digester.condition import HealthSummary, summarise_health
+from adm1opt.digester.condition import HealthSummary, summarise_health, summarise_tanks
 from adm1opt.digester.system import get_plant
 from adm1opt.errors import SolverError
 from adm1opt.files import StrPath
+from adm1opt.inference.bands import ALARM_PROBABILITY
 from adm1opt.inference.estimate import INFORMED, Estimate
 from adm1opt.inference.findings import list_at_work
 from adm1opt.plant.screening import group_episodes
 from adm1opt.provenance import read_provenance
 from adm1opt.reconciliation.checks import Checks, assess_residuals
-from adm1opt.reconciliation.comparison import COMPARED, Distances, MethodResult
+from adm1opt.reconciliation.comparison import Distances, MethodResult, list_compared
 from adm1opt.reconciliation.diagnosis import Diagnosis
 from adm1opt.reconciliation.verdict import Finding, join_words
 from adm1opt.results import ResultFolder
@@ -97,20 +98,38 @@ class Reconciliation:
     @cached_property
     def health(self) -> HealthSummary:
         """The digester's condition at the last row: a `grade` ("good", "watch" or "bad"), a `headline` and `detail`."""
-        if not self.checks or any("failure" in fit.statistics for fit in self.estimates.values()):
+        if not self._has_estimate:
             return HealthSummary("bad", "There is no estimate of the digester.", "What follows shows why.")
-        table = self.fused
-        if table is None:  # A method's own alarm probability may be about another limit.
-            table = next(iter(self.checks.values())).result.table.drop(columns="alarm_probability", errors="ignore")
-        ratio = get_plant(self.reference.problem).alarm_quantity
-        at_work = list_at_work(self.diagnosis.upsets, self.reference.problem.times[-1])
-        upsets = [upset._asdict() for upset in at_work]
-        health = summarise_health(table.iloc[-1], ratio if ratio in table else "FOS_TAC", self.limit, upsets)
+        plant = get_plant(self.reference.problem)
+        health = summarise_health(plant, self.best_table.iloc[-1], self.limit, self._upsets_at_work)
         if health.grade == "good" and self.findings and self.findings[0].cause in _DOUBTS:
-            return health._replace(
-                grade="watch", headline="The digester seems not to be overloaded, but that is in doubt."
-            )
+            calm = "No tank seems" if plant.tanks else "The digester seems not"
+            return health._replace(grade="watch", headline=f"{calm} to be overloaded, but that is in doubt.")
         return health
+
+    @cached_property
+    def tank_health(self) -> dict[str, HealthSummary]:
+        """The condition of each tank that should not be sour, by its name. It is empty without an estimate."""
+        if not self._has_estimate:
+            return {}
+        plant = get_plant(self.reference.problem)
+        return summarise_tanks(plant, self.best_table.iloc[-1], self.limit, self._upsets_at_work)
+
+    @cached_property
+    def best_table(self) -> pd.DataFrame:
+        """The fused table or else the first method's, without its alarm probabilities, which may have another limit."""
+        if self.fused is not None:
+            return self.fused
+        table = next(iter(self.checks.values())).result.table
+        return table.loc[:, ~table.columns.str.endswith(ALARM_PROBABILITY)]
+
+    @property
+    def _has_estimate(self) -> bool:
+        return bool(self.checks) and not any("failure" in fit.statistics for fit in self.estimates.values())
+
+    @property
+    def _upsets_at_work(self) -> list[dict[str, Any]]:
+        return [upset._asdict() for upset in list_at_work(self.diagnosis.upsets, self.reference.problem.times[-1])]
 
     @property
     def caveats(self) -> list[str]:
@@ -146,7 +165,9 @@ class Reconciliation:
     @cached_property
     def narrowing(self) -> pd.Series:
         """For each state, output and parameter: its standard deviation over what that would be without any reading."""
-        return pd.concat([self.reference.narrowing[COMPARED], self.reference.parameters["narrowing"]])
+        return pd.concat(
+            [self.reference.narrowing[list_compared(self.reference.values)], self.reference.parameters["narrowing"]]
+        )
 
     @property
     def unseen(self) -> list[str]:
@@ -188,6 +209,7 @@ class Reconciliation:
             "agree": self.agree,
             "headline": self.headline,
             "health": self.health._asdict(),
+            "tanks": {tank: health._asdict() for tank, health in self.tank_health.items() if tank},
             "findings": [finding._asdict() for finding in self.findings],
             "notes": self.notes,
             "methods": methods,

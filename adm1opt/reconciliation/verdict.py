@@ -13,6 +13,7 @@ import pandas as pd
 
 from adm1opt.adm1da.parameters import KINETICS
 from adm1opt.adm1da.species import GAS_FLOWS, explain_name
+from adm1opt.dae.names import get_local_name
 from adm1opt.digester.condition import LIKELY, MINUTE, format_chance, tell_upset
 from adm1opt.digester.system import get_log, get_plant
 from adm1opt.inference.estimate import Estimate
@@ -144,7 +145,7 @@ def _explain_upset(upset: Upset, diagnosis: Diagnosis, problem: Problem) -> Find
         if rival.probability <= LIKELY and abs(rival.onset - upset.onset) < _RIVAL_DAYS:
             text += f" It may also be that {describe(rival)} ({format_chance(rival.probability)})."
     if upset.cause == "sensor":
-        meters = tuple(name for name, sensor in get_plant(problem).sensors.items() if sensor.measures in GAS_FLOWS)
+        meters = tuple(name for name, output in get_plant(problem).sensor_outputs.items() if output in GAS_FLOWS)
         return Finding("sensor", (upset.subject,) if upset.subject else meters, since, text)
     if upset.cause == "feed":
         return Finding("feed", (upset.subject,), since, text)
@@ -153,7 +154,7 @@ def _explain_upset(upset: Upset, diagnosis: Diagnosis, problem: Problem) -> Find
 
 def _describe_mismatch(fit: Estimate) -> str | None:
     """Say in which values the readings have clearly moved away from the plant file, other than the kinetics."""
-    table = fit.parameters.drop(index=list(KINETICS), errors="ignore")
+    table = fit.parameters[~fit.parameters.index.map(get_local_name).isin(KINETICS)]
     sigmas = (table["value"] - table["prior"]).abs() / table["std"]
     far = table.loc[sigmas[sigmas > _MISMATCH_SIGMAS].sort_values(ascending=False).index]
     values = [f"{name} is {row['value']:.3g} and not {row['prior']:.3g}" for name, row in far.iterrows()]

@@ -13,13 +13,16 @@ from matplotlib.figure import Figure
 
 from adm1opt.adm1da.quantities import get_unit
 from adm1opt.adm1da.species import STATES_BY_BLOCK, STRONG_IONS, get_plain_name
+from adm1opt.dae.names import get_local_name, get_unit_name, qualify
+from adm1opt.digester.model import find_tanks
 from adm1opt.digester.system import make_title
 from adm1opt.digester.unknowns import SIGNED
 from adm1opt.plots import BLUE, GREY, draw_band, draw_readings, draw_truth, label_axes
-from adm1opt.schema.sections import Feed, Sensor
+from adm1opt.schema.sections import RateSection, Sensor
 
 _RED = "#b3261e"
 _METHOD_COLOURS = ("#d97706", "#15803d", "#8b3fb8", "#0e7490", "#7c4a21", "#c2417f")
+STORE_COURSES = ("Q_gas", "store_level", "store_temperature_c", "Q_engines", "Q_flared", "Q_vented")
 _WIDTH = 10.0  # In inches, like all sizes here.
 _TICKS_NEAR_ONE = (0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.5, 2, 3, 5, 10)
 
@@ -44,7 +47,7 @@ class EstimateFigures:
 
     Attributes:
         sensors: the plant's sensors.
-        limit: the alarm limit, which is about the column `ratio`.
+        limit: the alarm limit, which is about the columns `ratios`, one for each tank.
         marks: the times from which something disagrees.
         truth, kinetics: a twin's true states and parameters.
     """
@@ -57,19 +60,24 @@ class EstimateFigures:
     marks: Sequence[Any] = ()
     truth: pd.DataFrame = field(default_factory=pd.DataFrame)
     kinetics: pd.Series | None = None
-    ratio: str = "FOS_TAC"
+    ratios: Sequence[str] = ("FOS_TAC",)
 
     def plot_alarm(self) -> Figure:
-        """Plot FOS/TAC against its limit."""
-        figure, (axes,) = make_panels(1, 1, 3.0)
-        self._draw_quantity(axes, self.ratio)
-        if self.ratio != "FOS_TAC":
-            axes.plot(self.main["FOS_TAC"], "-.", color=GREY, linewidth=1, label="of the true acids")
-        axes.axhline(self.limit, color=_RED, linewidth=1.2, label=f"alarm limit, {self.limit:g}")
-        if axes.get_yscale() == "linear":
-            axes.set_ylim(0, max(axes.get_ylim()[1], 1.1 * self.limit))
-        label_axes(axes, make_title(self.ratio), self.main.index)
+        """Plot each tank's FOS/TAC against its limit."""
+        figure, panels = make_panels(len(self.ratios), 1, 3.0 if len(self.ratios) == 1 else 2.2)
+        for ratio, axes in zip(self.ratios, panels, strict=True):
+            self._draw_quantity(axes, ratio)
+            if ratio != (true := qualify(get_unit_name(ratio), "FOS_TAC")):
+                axes.plot(self.main[true], "-.", color=GREY, linewidth=1, label="of the true acids")
+            axes.axhline(self.limit, color=_RED, linewidth=1.2, label=f"alarm limit, {self.limit:g}")
+            if axes.get_yscale() == "linear":
+                axes.set_ylim(0, max(axes.get_ylim()[1], 1.1 * self.limit))
+            label_axes(axes, make_title(ratio), self.main.index)
         return add_legend(figure)
+
+    def plot_store(self) -> Figure | None:
+        """Plot the gas that is made, and what becomes of it, if the plant has a store."""
+        return self.plot_quantities(STORE_COURSES) if set(STORE_COURSES) <= set(self.main) else None
 
     def plot_sensors(self) -> Figure | None:
         """Plot each sensor's readings against each method's fit, if there are any readings."""
@@ -91,7 +99,7 @@ class EstimateFigures:
             label_axes(axes, f"{name} ({unit})" if unit else name, self.main.index, 10, 7)
         return add_legend(figure)
 
-    def plot_feeds(self, feeds: Mapping[str, Feed]) -> Figure | None:
+    def plot_feeds(self, feeds: Mapping[str, RateSection]) -> Figure | None:
         """Plot each feed's estimated daily mean, from the first table that has them."""
         columns = [f"{name}_estimated" for name in feeds]
         tables = (self.main, *(method.table for method in self.methods.values()))
@@ -115,15 +123,20 @@ class EstimateFigures:
         figure, panels = make_panels(len(names), 3, 1.75)
         for name, axes in zip(names, panels, strict=True):
             self._draw_quantity(axes, name)
-            words = get_plain_name(name)
-            title = name if words == name else f"{name}: {words}"
+            words = get_plain_name(get_local_name(name))
+            title = name if words == get_local_name(name) else f"{name}: {words}"
             label_axes(axes, f"{title}\n{get_unit(name)}", self.main.index, 8.5, 6)
         return add_legend(figure)
 
     def plot_blocks(self) -> dict[str, Figure]:
-        """Plot every state. Return a figure for each block, by its heading."""
-        blocks = STATES_BY_BLOCK.items()
-        return {block.replace("_", " ").capitalize(): self.plot_quantities(names) for block, names in blocks}
+        """Plot every state. Return a figure for each block of each tank, by its heading."""
+        return {
+            block.replace("_", " ").capitalize() + (tank and f" in {tank}"): self.plot_quantities(
+                [qualify(tank, name) for name in names]
+            )
+            for tank in find_tanks(self.main.columns)
+            for block, names in STATES_BY_BLOCK.items()
+        }
 
     def plot_parameters(self) -> Figure | None:
         """Plot each parameter as a factor on its prior. Those that may be zero, such as offsets, are left out."""
@@ -165,9 +178,16 @@ class EstimateFigures:
         for method, tables in self.methods.items():
             if method != self.label and name in tables.table:
                 axes.plot(tables.table[name], linewidth=0.8, **self._get_style(method))
-        limit = self.limit if name == self.ratio else None
+        limit = self.limit if name in self.ratios else None
         label = self._get_style(self.label)["label"]
-        draw_band(axes, self.main[name], self.main.get(f"{name}_std"), name not in STRONG_IONS, limit, label)
+        draw_band(
+            axes,
+            self.main[name],
+            self.main.get(f"{name}_std"),
+            get_local_name(name) not in (*STRONG_IONS, "store_temperature_c"),
+            limit,
+            label,
+        )
         if name in self.truth:
             draw_truth(axes, self.truth[name])
         self._draw_marks(axes)

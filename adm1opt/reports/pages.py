@@ -31,7 +31,7 @@ def _get_environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"image": _encode_image, "number": _format_number, "plain_name": get_plain_name}
+    environment.filters |= {"image": _encode_image, "number": format_number, "plain_name": get_plain_name}
     return environment
 
 
@@ -40,7 +40,7 @@ def _encode_image(figure: Figure) -> str:
     return f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
-def _format_number(value: Any, form: str = "") -> str:
+def format_number(value: Any, form: str = "") -> str:
     """Format a number, by default to three digits. Zero has no sign, and a missing value is a dash."""
     if pd.isna(value):
         return "–"

@@ -3,12 +3,16 @@
 import pandas as pd
 
 from adm1opt.arguments import check_type
-from adm1opt.digester.condition import HealthSummary, list_upsets, summarise_health
+from adm1opt.dae.names import qualify
+from adm1opt.digester.condition import HealthSummary, list_upsets, summarise_health, summarise_tanks
+from adm1opt.digester.flowsheet import RESIDUAL_METHANE
+from adm1opt.digester.methane import tabulate_methane
 from adm1opt.digester.system import get_plant
 from adm1opt.errors import InputError
 from adm1opt.files import StrPath, write_text
 from adm1opt.online.now import Now
-from adm1opt.reports.figures import EstimateFigures
+from adm1opt.reports.drawing import draw_plant
+from adm1opt.reports.figures import STORE_COURSES, EstimateFigures
 from adm1opt.reports.pages import render
 
 _SHOWN = pd.Timedelta(days=60)
@@ -33,8 +37,11 @@ def report_status(now: Now, results: StrPath, path: StrPath, failure: str | None
     """
     fit = check_type(now, "now", Now).estimate
     plant = get_plant(fit.problem)
-    ratio = plant.alarm_quantity
-    shown = (ratio, "FOS_TAC", *_COURSES, *(f"{name}_estimated" for name in plant.feeds))
+    ratios = list(plant.alarms.values())
+    courses = [qualify(tank, name) for tank in plant.all_tanks for name in _COURSES]
+    of_tanks = (qualify(tank, name) for tank in plant.all_tanks for name in ("FOS_TAC", "Q_ch4", "V_liquid"))
+    named = (*ratios, *courses, *of_tanks, *STORE_COURSES, "store_CH4", "Q_ch4", RESIDUAL_METHANE)
+    shown = (*(name for name in named if name in now.values), *(f"{name}_estimated" for name in plant.rates))
     wanted = {"time", *shown, *(f"{name}_std" for name in shown)}
     try:
         table = pd.read_csv(results, usecols=wanted.__contains__, index_col="time")[
@@ -44,13 +51,19 @@ def report_status(now: Now, results: StrPath, path: StrPath, failure: str | None
     except (OSError, ValueError, KeyError) as error:
         raise InputError(f"{results}: cannot be read as this run's results: {error}") from error
     table = table.set_axis(times.tz_convert(now.time.tz) if now.time.tz else times).loc[now.time - _SHOWN :]
-    health = summarise_health(now.row, ratio, fit.limit, now.upsets.to_dict("records"))
+    health = summarise_health(plant, now.row, fit.limit, upsets := now.upsets.to_dict("records"))
     if failure:
         health = HealthSummary("bad", "The run has stopped, so this page is out of date.", failure)
     elif now.lost:
         health = HealthSummary(
             "bad", "The estimate has lost track of the readings.", "Do not believe the figures below."
         )
-    figures = EstimateFigures(fit.method, table, {}, plant.sensors, fit.limit, list(now.upsets.index), ratio=ratio)
-    content = {"health": health, "upsets": list_upsets(now.upsets), "figures": figures, "courses": _COURSES}
-    write_text(render("reports/templates/status.html", plant=plant, **content), path)
+    figures = EstimateFigures(fit.method, table, {}, plant.sensors, fit.limit, list(now.upsets.index), ratios=ratios)
+    balance = tabulate_methane(plant, table)
+    sketch = (
+        None
+        if failure or now.lost
+        else draw_plant(plant, table, summarise_tanks(plant, now.row, fit.limit, upsets), balance)
+    )
+    content = {"health": health, "upsets": list_upsets(now.upsets), "figures": figures, "courses": courses}
+    write_text(render("reports/templates/status.html", plant=plant, sketch=sketch, balance=balance, **content), path)

@@ -1,4 +1,4 @@
-"""Conditions: the logged inputs of a digester besides its feeds, which are its temperature and its feeds' contents."""
+"""Conditions: the logged inputs of a plant that hold until they are logged anew: temperatures, levels and contents."""
 
 import re
 from typing import Any, Literal, NamedTuple, Self
@@ -11,16 +11,21 @@ from adm1opt.adm1da.species import ORGANIC
 from adm1opt.arrays import Array, Float
 from adm1opt.schema import units
 from adm1opt.schema.columns import MIN_REL_STD, Column, ColumnSection
-from adm1opt.schema.documents import RelativeError
+from adm1opt.schema.documents import Positive, RelativeError
 from adm1opt.schema.substrates import Contents
 
 TEMPERATURE = "temperature"
+STORE_TEMPERATURE = "store_temperature"
+FILL = "fill"
+LEAST_FILL = 0.05  # The share of a tank's volume below which its liquid is not taken to fall.
 # The gain and the shift that turn each scale's degrees into kelvin.
 _TO_KELVIN = {"°C": (1.0, ZERO_CELSIUS), "°F": (5 / 9, ZERO_CELSIUS - 32 * 5 / 9), "°K": (1.0, 0.0)}
 _THERMOMETER_STD = 0.5  # degrees
 # A logged value that is further than this from the plant file's is a fault.
 _MAX_KELVIN_OFF = 20.0
+_MAX_STORE_KELVIN_OFF = 50.0
 _MAX_CONTENT_FACTOR = 8.0
+_MAX_FILL = 1.25
 
 
 class Condition(NamedTuple):
@@ -68,18 +73,20 @@ class _ConditionSection(ColumnSection):
 
 
 class Temperature(_ConditionSection):
-    """The digester's logged temperature."""
+    """The logged temperature of a tank or of the gas store."""
 
     unit: str = "°C"
 
-    def to_condition(self, celsius: float) -> Condition:
-        """Return the temperature in kelvin, of a digester whose plant file states `celsius`."""
+    def to_condition(self, celsius: float, is_gas: bool = False) -> Condition:
+        """Return the temperature in kelvin, where the plant file states `celsius`. Gas has a far wider range."""
         scale = re.fullmatch(r"(?:°|º|deg\w*)? ?(c|f|k)(?:elsius|ahrenheit|elvin)?", self.unit.strip().lower())
         if not scale:
             raise ValueError(f"unit {self.unit!r:.60} should be °C, °F or K")
         unit = f"°{scale[1].upper()}"
         kelvin = celsius + ZERO_CELSIUS
         limits = max(kelvin - _MAX_KELVIN_OFF, ZERO_CELSIUS + 1), kelvin + _MAX_KELVIN_OFF
+        if is_gas:
+            limits = kelvin - _MAX_STORE_KELVIN_OFF, min(kelvin + _MAX_STORE_KELVIN_OFF, ZERO_CELSIUS + 85)
         return Condition(
             self._to_column(unit, std=_THERMOMETER_STD), self.stamp, 0.0, *_TO_KELVIN[unit], kelvin, limits
         )
@@ -88,6 +95,26 @@ class Temperature(_ConditionSection):
     def _check_unit(self) -> Self:
         self.to_condition(0.0)
         return self
+
+
+class Level(_ConditionSection):
+    """A tank's logged level: a percentage, a volume, or anything else whose value at the `full` tank is stated."""
+
+    unit: str = "%"
+    full: Positive | None = None
+
+    def to_condition(self, volume: float, first: float) -> Condition:
+        """Return the level as a share of a tank's `volume` in m³. Until it is logged, that share is the `first`."""
+        if self.full:
+            gain = 1 / self.full
+        elif to_percent := units.conversion_factor(self.unit, "%"):
+            gain = to_percent / 100
+        elif to_m3 := units.conversion_factor(self.unit, "m3"):
+            gain = to_m3 / volume
+        else:
+            raise ValueError(f"a level in {self.unit} needs `full`, its value when the tank is full")
+        source = self._to_column(self.unit, rel_std=MIN_REL_STD)
+        return Condition(source, self.stamp, 0.0, gain, 0.0, first, (LEAST_FILL, _MAX_FILL))
 
 
 class Content(_ConditionSection):

@@ -215,7 +215,8 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _respell_keys(cls, data: Any) -> Any:
-        return respell_keys(data, cls.model_fields, "key") if isinstance(data, Mapping) else data
+        keys = [field.alias or name for name, field in cls.model_fields.items()]
+        return respell_keys(data, keys, "key") if isinstance(data, Mapping) else data
 
     def _default(self, **values: Any) -> None:
         """Fill in keys that the file leaves out. They still count as left out, so they follow later updates."""

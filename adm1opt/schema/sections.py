@@ -1,25 +1,34 @@
 """The tables of a plant file. `docs/plant-file.md` explains each key."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, fields
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    TypeAdapter,
+    field_validator,
+    model_validator,
+)
 
 from adm1opt.adm1da.gas import NORMAL_BAR, vapour_pressure
-from adm1opt.adm1da.parameters import KINETICS, ZERO_CELSIUS
+from adm1opt.adm1da.parameters import DEFAULTS, KINETICS, ZERO_CELSIUS
 from adm1opt.adm1da.quantities import QUANTITIES
 from adm1opt.adm1da.species import GAS_FLOWS
 from adm1opt.dae.equations import NUMPY
+from adm1opt.dae.names import get_local_name
 from adm1opt.dae.terms import Term
 from adm1opt.errors import check_names
 from adm1opt.schema import substrates, units
 from adm1opt.schema.columns import MIN_REL_STD, Column, ColumnSection
-from adm1opt.schema.conditions import Content, Temperature
+from adm1opt.schema.conditions import LEAST_FILL, Content, Level, Temperature
 from adm1opt.schema.documents import (
     Duration,
     NonNegative,
@@ -34,7 +43,7 @@ from adm1opt.schema.documents import (
     respell_keys,
 )
 
-_DIGESTATE_DENSITY = 1000.0  # kg/m³, as the model takes it
+DIGESTATE_DENSITY = 1000.0  # kg/m³, as the model takes it
 
 # The context of the validation is the folder in which substrate files are looked for.
 Substrate = Annotated[
@@ -42,6 +51,17 @@ Substrate = Annotated[
     PlainValidator(lambda entry, info: substrates.resolve(entry, Path(info.context or "."))),
     PlainSerializer(substrates.to_entry),
 ]
+Fill = Annotated[Number, Field(ge=LEAST_FILL, le=1)]
+
+
+def _check_parameters(parameters: dict[str, float]) -> dict[str, float]:
+    parameters = respell_keys(parameters, DEFAULTS, "parameter")
+    if yields := [name for name, value in parameters.items() if name.startswith("Y_") and value >= 1]:
+        raise ValueError(f"{yields[0]} is a yield, so it must be below 1")
+    return parameters
+
+
+Parameters = Annotated[dict[str, Positive], AfterValidator(_check_parameters)]
 
 
 class DigesterSection(Section):
@@ -60,6 +80,24 @@ class DigesterSection(Section):
     ammonia_tolerance: Positive = 1.0
     inerts: Positive = 1.0
     feed_carbon: Annotated[Number, Field(ge=-1, le=1)] = 0.0
+    logged_level: Level | None = None
+    initial_fill: Fill | None = None
+    min_fill: Fill | None = None
+    hydrolysis: bool = False
+
+    @model_validator(mode="after")
+    def _check_level(self) -> Self:
+        if self.logged_level:
+            with prefix_errors("logged_level"):
+                self.logged_level.to_condition(self.liquid_volume_m3, 1.0)
+        return self
+
+
+class Tank(DigesterSection):
+    """A `[tanks.NAME]` table. It adds the tank that takes its overflow, and the parameters that it does not share."""
+
+    to: str | None = None
+    parameters: Parameters = Field(default_factory=dict)
 
 
 class SeriesSection(ColumnSection):
@@ -70,27 +108,60 @@ class SeriesSection(ColumnSection):
     counter: bool | None = None
 
 
-class Feed(SeriesSection):
-    """A `[feeds.NAME]` table: a substrate, and how its feeding is logged."""
+class RateSection(SeriesSection):
+    """The keys of whatever is logged as a feed is: as a rate, or as amounts."""
 
-    substrate: Substrate
     unit: str
     rel_std: RelativeError = 0.05
     usual: NonNegative | None = None
-    strength: Positive = 1.0
-    nitrogen: Positive = 1.0
-    speed: Number = 0.0
     gaps: bool | None = None
     blank: Literal["zero", "hold", "unknown"] | None = None
     logged: bool = True
     level: Positive = 1.0
-    drift: NonNegative = 0.0
-    content: Content | None = None
 
     @cached_property
     def source(self) -> Column:
         """The column to read from a log."""
         return self._to_column(self.unit, rel_std=max(self.rel_std, MIN_REL_STD), adds_up=self.is_amount)
+
+    @property
+    def to_model(self) -> float:
+        """The multiplier from a logged rate to the model's unit, such as m³/d, or from an amount to that times days."""
+        return self._conversion[0]
+
+    @property
+    def is_amount(self) -> bool:
+        """Whether the log has amounts, and not rates."""
+        return self._conversion[1]
+
+    @cached_property
+    def _conversion(self) -> tuple[float, bool]:
+        raise NotImplementedError
+
+    @model_validator(mode="after")
+    def _check_rate(self) -> Self:
+        if self.is_amount:  # this refuses an unsuitable unit
+            if self.blank == "hold":
+                raise ValueError(f'blank = "hold" is for a rate, such as t/d, not for an amount in {self.unit}')
+        elif self.counter:
+            raise ValueError(f"a counter counts an amount, such as t, m3 or kWh, not {self.unit}")
+        if self.counter:
+            self._default(stamp="end")
+        if not (self.logged or self.usual):
+            raise ValueError("what is not logged needs `usual`, a guess of its rate")
+        return self
+
+
+class Feed(RateSection):
+    """A `[feeds.NAME]` table: a substrate, and how its feeding is logged."""
+
+    substrate: Substrate
+    into: str | None = None
+    strength: Positive = 1.0
+    nitrogen: Positive = 1.0
+    speed: Number = 0.0
+    drift: NonNegative = 0.0
+    content: Content | None = None
 
     @cached_property
     def analysis(self) -> substrates.Analysis:
@@ -113,29 +184,14 @@ class Feed(SeriesSection):
         return self.contents.density
 
     @cached_property
-    def to_m3(self) -> float:
-        """The multiplier from a logged rate to m³/d, or from a logged amount to m³."""
-        return units.parse_feed_unit(self.unit, self.density)[0]
-
-    @cached_property
-    def is_amount(self) -> bool:
-        """Whether the log has amounts, and not rates."""
-        return units.parse_feed_unit(self.unit, self.density)[1]
+    def _conversion(self) -> tuple[float, bool]:
+        return units.parse_feed_unit(self.unit, self.density)
 
     @model_validator(mode="after")
-    def _check_and_complete(self) -> Self:
-        if self.is_amount:  # this refuses an unsuitable unit
-            if self.blank == "hold":
-                raise ValueError(f'blank = "hold" is for a rate, such as t/d, not for an amount in {self.unit}')
-        elif self.counter:
-            raise ValueError(f"a counter counts an amount, such as t or m3, not {self.unit}")
-        if self.counter:
-            self._default(stamp="end")
+    def _check_content(self) -> Self:
         if self.content:
             with prefix_errors("content"):
                 self.content.to_condition(self.contents)
-        if not (self.logged or self.usual):
-            raise ValueError("a feed that is not logged needs `usual`, a guess of its rate")
         return self
 
 
@@ -143,6 +199,7 @@ class Sensor(SeriesSection):
     """A `[sensors.NAME]` table. `std`, `offset` and `wander` are in its `unit`; for a gas volume, in that per day."""
 
     measures: str
+    at: str | None = None
     unit: str = ""
     std: NonNegative = 0.0
     rel_std: RelativeError = 0.0
@@ -177,12 +234,12 @@ class Sensor(SeriesSection):
         # The kinds of unit that the quantity may be logged in, and what one of each is in the model's unit.
         sizes = {"m3" if self.is_amount else model_unit: 1.0}
         if self.measures in ("TS", "VS"):
-            sizes["kg/m3"] = 100 / _DIGESTATE_DENSITY
+            sizes["kg/m3"] = 100 / DIGESTATE_DENSITY
         elif stated_as := QUANTITIES[self.measures].substance:
             substance, sizes["kmol/m3"] = stated_as
             unit = re.sub(rf"(?i)(?:(?<=g)| ?(?:as|als)? )(?:{substance})(?![a-z])", "", unit)
             if "%" not in unit:  # shares of the mass such as g/kg and ppm are allowed, but not % itself
-                sizes["%"] = _DIGESTATE_DENSITY / 100
+                sizes["%"] = DIGESTATE_DENSITY / 100
         for kind, size in sizes.items():
             if factor := units.conversion_factor(unit, kind):
                 return 1 / (factor * size)
@@ -228,6 +285,15 @@ class Sensor(SeriesSection):
         return self
 
 
+def _flatten(entries: Any, is_nested: Callable[[dict[str, Any]], bool]) -> Any:
+    """Return a table in which the entries of those inner tables that are nested have dotted keys."""
+    if not isinstance(entries, dict):
+        return entries
+    tables = {name: table for name, table in entries.items() if isinstance(table, dict) and is_nested(table)}
+    dotted = {f"{name}.{key}": value for name, table in tables.items() for key, value in table.items()}
+    return {name: value for name, value in entries.items() if name not in tables} | dotted
+
+
 class EstimateSection(Section):
     """The `[estimate]` table: what to estimate besides the states. "kinetics" stands for all kinetic constants."""
 
@@ -247,11 +313,7 @@ class EstimateSection(Section):
     @classmethod
     def _join_dotted_keys(cls, std: Any) -> Any:
         """Flatten the table in a table that TOML makes of `maize.strength = 0.1`."""
-        if not isinstance(std, dict):
-            return std
-        tables = {name: table for name, table in std.items() if isinstance(table, dict)}
-        dotted = {f"{name}.{key}": value for name, table in tables.items() for key, value in table.items()}
-        return {name: value for name, value in std.items() if name not in tables} | dotted
+        return _flatten(std, lambda table: True)
 
     @field_validator("std")
     @classmethod
@@ -287,12 +349,19 @@ class PriorSection(Section):
 
     history: tuple[Phase, ...] = ()
     state: dict[str, KnownValue] = Field(default_factory=dict)
+    inoculum: bool = False
+
+    @field_validator("state", mode="before")
+    @classmethod
+    def _join_dotted_keys(cls, state: Any) -> Any:
+        """Flatten the tables that TOML makes of `main.pH = {...}`."""
+        return _flatten(state, lambda table: any(isinstance(value, dict) for value in table.values()))
 
     @field_validator("state")
     @classmethod
     def _check_state(cls, state: dict[str, KnownValue]) -> dict[str, KnownValue]:
-        check_names(state, QUANTITIES, "quantity")
-        if negative := [name for name, known in state.items() if known.value < 0 and name != "S_an"]:
+        check_names(map(get_local_name, state), QUANTITIES, "quantity")
+        if negative := [name for name, known in state.items() if known.value < 0 and get_local_name(name) != "S_an"]:
             raise ValueError(f"{negative[0]} cannot be negative")
         return state
 

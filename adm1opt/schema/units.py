@@ -46,6 +46,8 @@ _SYMBOLS = {
     **{"percent": "%", "permille": "‰", "ppm": "ppm ppmv", "mole": "mol", "kilomole": "kmol", "millimole": "mmol meq"},
     **{"bar": "bar", "millibar": "mbar", "pascal": "pa", "hectopascal": "hpa", "kilopascal": "kpa"},
     **{"atm": "atm", "psi": "psi"},
+    **{"watt": "w", "kilowatt": "kw kwe kwel", "megawatt": "mw mwe mwel"},
+    **{"watt_hour": "wh", "kilowatt_hour": "kwh kwhel", "megawatt_hour": "mwh mwhel"},
 }
 _PINT_NAMES = {symbol: name for name, symbols in _SYMBOLS.items() for symbol in symbols.split()}
 _CASE_SENSITIVE = {"Mg": "megagram", "ML": "megaliter", "Ml": "megaliter", "M": "molar", "mM": "millimolar"}
@@ -87,6 +89,19 @@ def parse_feed_unit(unit: str, density: float) -> tuple[float, bool]:
         if size := conversion_factor(unit, kind):
             return size * to_m3[kind], kind in ("t", "m3")
     raise ValueError(f"unit {unit!r} is neither a mass or volume (kg, m3) nor one per time (t/d, m3/h)")
+
+
+def parse_rate_unit(unit: str, rate: tuple[str, float], amount: tuple[str, float], kinds: str) -> tuple[float, bool]:
+    """Return the multiplier to the model's unit, and whether a unit is an amount.
+
+    Args:
+        rate, amount: a unit of each kind, with its own multiplier.
+        kinds: both kinds in words, for the message.
+    """
+    for kind, multiplier in [amount] if unit == amount[0] else [rate, amount]:
+        if size := conversion_factor(unit, kind):
+            return size * multiplier, kind == amount[0]
+    raise ValueError(f"unit {unit!r} is neither {kinds}")
 
 
 def reference_celsius(unit: str) -> float | None:

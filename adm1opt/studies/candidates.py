@@ -15,7 +15,9 @@ from scipy.spatial.distance import cdist
 
 from adm1opt.adm1da.species import TITRATOR_OUTPUTS
 from adm1opt.arrays import Array, Float
+from adm1opt.dae.names import qualify_keys, select_unit
 from adm1opt.digester.history_prior import FeedHistoryPrior
+from adm1opt.digester.model import find_highest_fos_tac
 from adm1opt.digester.simulate import simulate_outputs
 from adm1opt.digester.unknowns import build_plain_model
 from adm1opt.errors import SolverError, check_names
@@ -102,16 +104,19 @@ def simulate_open_loop(plant: Plant, log: Log, truth: pd.DataFrame) -> pd.DataFr
 def hold_readings(plant: Plant, log: Log, truth: pd.DataFrame) -> pd.DataFrame:
     """Return the latest reading of each measured quantity, from its first sensor, and no other column."""
     columns: dict[str, Any] = {}
-    for j, (name, sensor) in enumerate(plant.sensors.items()):
+    for j, name in enumerate(plant.sensors):
         if len(readings := log.readings[log.readings.sensor == j]):
             latest = readings.value[(np.searchsorted(readings.arrival, log.days, "right") - 1).clip(min=0)]
-            columns.setdefault(sensor.measures, plant.to_quantity(name, latest))
-    # Without an estimator, a titrator's figures are taken for those of the true acids.
-    for titrated, true in zip(TITRATOR_OUTPUTS, ("VFA", "FOS_TAC"), strict=True):
-        if titrated in columns:
-            columns.setdefault(true, columns[titrated])
-    if {"VFA", "TAC"} <= columns.keys():
-        columns.setdefault("FOS_TAC", columns["VFA"] / columns["TAC"])
+            columns.setdefault(plant.sensor_outputs[name], plant.to_quantity(name, latest))
+    for tank in plant.all_tanks:
+        read = select_unit(tank, columns)
+        # Without an estimator, a titrator's figures are taken for those of the true acids.
+        for titrated, true in zip(TITRATOR_OUTPUTS, ("VFA", "FOS_TAC"), strict=True):
+            if titrated in read:
+                read.setdefault(true, read[titrated])
+        if {"VFA", "TAC"} <= read.keys():
+            read.setdefault("FOS_TAC", read["VFA"] / read["TAC"])
+        columns |= qualify_keys(tank, read)
     return pd.DataFrame(columns, log.times)
 
 
@@ -140,7 +145,7 @@ def _find_prior_state(plant: Plant, log: Log) -> tuple[Model, Float[Array, "1 va
     if not len(y := y[np.isfinite(y).all(axis=1)]):
         raise SolverError("no digester can be simulated under this feed")
     outputs = model.integrator.outputs(y, model.inputs(log.feed.values[[0] * len(y)], model.nominal))
-    fos_tac = outputs[:, model.output_names.index("FOS_TAC")]
+    fos_tac = find_highest_fos_tac(model, outputs)
     y = y[fos_tac <= np.quantile(fos_tac, _HEALTHY_SHARE)]
     points = model.encode(y, np.tile(model.nominal, (len(y), 1)))
     return model, y[[cdist(points, points, "cityblock").sum(axis=1).argmin()]]

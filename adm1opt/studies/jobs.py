@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from pydantic_core import to_json
 
 from adm1opt.adm1da.species import REPORTED, STATES
+from adm1opt.dae.names import qualify
+from adm1opt.digester.model import find_tanks
 from adm1opt.errors import InputError, SolverError
 from adm1opt.inference.estimate import Estimate
 from adm1opt.plant.resample import expand_rows
@@ -18,7 +21,7 @@ from adm1opt.provenance import read_provenance
 from adm1opt.runtime import single_threaded
 from adm1opt.studies.candidates import BASELINES, Candidate
 from adm1opt.studies.setup import Setup
-from adm1opt.twins.score import count_alarms, coverage, fos_tac_rmse, nrmse
+from adm1opt.twins.score import count_alarms, coverage, fos_tac_rmse, nrmse, split_tanks
 from adm1opt.twins.world import World
 
 FORMAT = 1
@@ -91,7 +94,8 @@ def _run_candidate(job: Job, world: World) -> RunRecord:
     fit = job.candidate.estimator.estimate(plant, log)
     table = pd.concat(expand_rows(fit.table, log, hold=fit.innovations is not None))
     record = _score(table, truth, job.setup.limit, time.thread_time() - started)
-    record["figures"].update(coverage=coverage(table, truth, 2), coverage_1sigma=coverage(table, truth, 1))
+    for key, sigmas in (("coverage", 2), ("coverage_1sigma", 1)):
+        record["figures"][key] = float(np.mean([coverage(*pair, sigmas) for pair in split_tanks(table, truth)]))
     if fit.innovations is not None:
         record["figures"]["NIS"] = float(fit["NIS"].sum() / max(fit["NIS_count"].sum(), 1))
     if job.is_example:
@@ -100,22 +104,25 @@ def _run_candidate(job: Job, world: World) -> RunRecord:
 
 
 def _score(table: pd.DataFrame, truth: pd.DataFrame, limit: float, seconds: float) -> RunRecord:
-    """Return the figures that estimators and baselines both have."""
-    table = table.reindex(columns=SCORED)
+    """Return the figures that estimators and baselines both have. Each is a mean over the plant's tanks."""
+    pairs = [(found.reindex(columns=SCORED), true) for found, true in split_tanks(table, truth)]
     transient = truth["transient"].to_numpy() == 1
     periods = zip(PERIODS, (slice(None), transient, ~transient, slice(len(truth) // 2, None)), strict=True)
-    errors = {period: nrmse(table.iloc[rows], truth, SCORED).tolist() for period, rows in periods}
+    errors = {
+        period: np.mean([nrmse(found.iloc[rows], true, SCORED) for found, true in pairs], axis=0).tolist()
+        for period, rows in periods
+    }
     record: RunRecord = {"nrmse": errors, "figures": {"seconds": seconds}}
-    if not table["FOS_TAC"].hasnans:
-        record["figures"]["fos_tac_rmse"] = fos_tac_rmse(table, truth)
-        record["alarms"] = count_alarms(table, truth, limit).tolist()
+    if not any(found["FOS_TAC"].hasnans for found, _ in pairs):
+        record["figures"]["fos_tac_rmse"] = float(np.mean([fos_tac_rmse(*pair) for pair in pairs]))
+        record["alarms"] = np.sum([count_alarms(*pair, limit) for pair in pairs], axis=0).tolist()
     return record
 
 
 def _make_example(fit: Estimate, world: World) -> dict[str, Any]:
     """Return the tables that the report draws, thinned and in plain lists."""
     stride = max(len(fit.times) // _MIN_EXAMPLE_ROWS, 1)
-    names = [*STATES, "FOS_TAC"]
+    names = [qualify(tank, name) for tank in find_tanks(fit.values.columns) for name in (*STATES, "FOS_TAC")]
     readings = fit.readings if fit.innovations is None else fit.innovations.rename(columns={"predicted": "fitted"})
     by_sensor = readings.groupby("sensor")["value"]
     kept = by_sensor.cumcount() % (by_sensor.transform("size") // (3 * _MIN_EXAMPLE_ROWS)).clip(lower=1) == 0

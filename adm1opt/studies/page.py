@@ -8,6 +8,7 @@ from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 from pydantic_core import to_json
 
 from adm1opt.adm1da.species import REPORTED
+from adm1opt.dae.names import qualify
 from adm1opt.plots import BLUE, GREY
 from adm1opt.reports.figures import EstimateFigures, MethodTables, add_legend, make_panels
 from adm1opt.reports.pages import render
@@ -23,8 +24,9 @@ def render_page(result: Any) -> str:
         tables = example.tables
         methods = {example.candidate: MethodTables(tables["table"], tables["readings"], tables["parameters"])}
         truth = tables["truth"], tables["parameters"]["truth"].astype(float)
+        ratios = [qualify(tank, "FOS_TAC") for tank in setup.assumed.alarms]
         figures = EstimateFigures(
-            example.candidate, tables["table"], methods, setup.assumed.sensors, setup.limit, (), *truth
+            example.candidate, tables["table"], methods, setup.assumed.sensors, setup.limit, (), *truth, ratios
         )
     return render(
         "studies/page.html",

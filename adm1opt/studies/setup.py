@@ -15,6 +15,7 @@ from adm1opt.arrays import Array, Float
 from adm1opt.errors import check_names
 from adm1opt.files import read_shipped
 from adm1opt.plant.plant import Plant
+from adm1opt.plant.tables import PLANT_QUANTITIES
 from adm1opt.schema.documents import prefix_errors
 from adm1opt.schema.sections import Sensor
 from adm1opt.studies.settings import NEVER, SensorNoise, SensorType, StudySettings
@@ -63,9 +64,8 @@ class Setup:
         with prefix_errors("mismatch"):
             check_names(mismatch.strength, plant.feeds, "feed")
             feeds = {name: {"strength": plant.feeds[name].strength * f} for name, f in mismatch.strength.items()}
-            true = nominal.updated(
-                digester=mismatch.digester, parameters=mismatch.parameters, feeds=feeds
-            ).without_conditions()
+            true = nominal.with_tanks(dict.fromkeys(plant.all_tanks, mismatch.digester))
+            true = true.updated(parameters=mismatch.parameters, feeds=feeds).without_conditions()
         warm_up = settings.warm_up / DAY if settings.warm_up else None
         terms = tuple((process, *item) for process, levels in mismatch.inhibition.items() for item in levels.items())
         world = WorldSettings(
@@ -156,7 +156,9 @@ def _choose_sensors(plant: Plant, types: dict[str, SensorType], keep_existing: b
     existing = data.get("sensors", {}) if keep_existing else {}
     measured = {sensor["measures"] for sensor in existing.values()}
     added = {
-        f"{name} added" if name in existing else name: {"measures": name} for name in types if name not in measured
+        f"{name} added" if name in existing else name: {"measures": name, **_place_sensor(plant, name)}
+        for name in types
+        if name not in measured
     }
     unread = [name for name, stated in types.items() if stated.every == NEVER]
     sensors = {name: sensor for name, sensor in (existing | added).items() if sensor["measures"] not in unread}
@@ -167,6 +169,11 @@ def _choose_sensors(plant: Plant, types: dict[str, SensorType], keep_existing: b
     if plant.estimate.parameters is not None:
         estimate["parameters"] = [name for name in plant.estimate.parameters if name not in removed]
     return Plant.from_dict(data | {"sensors": sensors, "estimate": estimate}, source=plant.source)
+
+
+def _place_sensor(plant: Plant, quantity: str) -> dict[str, str]:
+    """Return where a sensor is added: on the whole plant for gas, and else at the first tank that is not sour."""
+    return {"at": next(iter(plant.alarms))} if plant.tanks and quantity not in PLANT_QUANTITIES else {}
 
 
 def _make_assumed_plant(plant: Plant, settings: StudySettings) -> Plant:

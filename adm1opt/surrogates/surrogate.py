@@ -101,6 +101,7 @@ class Surrogate:
         seed = check_count(seed, "seed")
         check_function(progress, "progress")
         now = Snapshot.of(start)
+        now.plant.get_only_tank("a surrogate")
         limits = make_ranges(now, days, check_mapping({} if ranges is None else ranges, "ranges"))
         with single_threaded():
             trainer = SurrogateTrainer(now, limits, check_items(outputs, "outputs", str), hidden, seed)

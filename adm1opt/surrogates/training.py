@@ -252,7 +252,7 @@ class SurrogateTrainer:
     def _compute_cod(self, outputs: Values, rates: Float[Array, "rows feeds"]) -> ConservationBalance:
         """Return the parts of the COD balance, for rows of the digester's outputs and of feed rates."""
         model = self._now.model
-        inputs = dict(zip(model.dae.inputs, model.inputs(rates * self._now.to_m3, model.nominal).T, strict=True))
+        inputs = dict(zip(model.dae.inputs, model.inputs(rates * self._now.to_model, model.nominal).T, strict=True))
         return compute_balances(evaluate_tank(outputs, inputs), outputs["Q_gas"])["COD"]
 
 

@@ -7,8 +7,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from adm1opt.adm1da.parameters import KINETICS, KINETICS_STD
-from adm1opt.adm1da.species import REPORTED, TITRATOR_OUTPUTS
+from adm1opt.adm1da.parameters import KINETICS_STD
+from adm1opt.adm1da.species import TITRATOR_OUTPUTS
+from adm1opt.dae.names import qualify
+from adm1opt.digester.flowsheet import RESIDUAL_METHANE
+from adm1opt.digester.model import list_reported
 from adm1opt.errors import InputError, suggest_name
 from adm1opt.files import StrPath, make_folder, read_shipped
 from adm1opt.logs.log import Log
@@ -16,6 +19,7 @@ from adm1opt.plant.plant import Plant
 from adm1opt.results import write_table
 from adm1opt.schema.units import parse_duration_argument
 from adm1opt.twins.mismatch import draw_true_plant
+from adm1opt.twins.scenarios import START_UP
 from adm1opt.twins.upsets import TrueUpset
 from adm1opt.twins.world import DAY, SUBSTEPS, World, WorldSettings
 
@@ -32,7 +36,7 @@ class Twin:
         table: The log as the plant would have saved it, in the plant file's units.
         truth: The true states and outputs by time. `transient` is 1 in the 48 hours after each change of feed or, if
             there is an upset, from it on.
-        kinetics: The true kinetic constants, as factors on the plant file's.
+        kinetics: The true kinetic constants and engines' efficiencies, as factors on the plant file's.
         true_plant: The plant as it truly is, but for those constants. It differs from `plant` if there is a mismatch.
         upset: What went wrong, if anything did: its `kind`, `cause` and `day`, and the `sensor` that failed.
     """
@@ -97,7 +101,8 @@ def twin(
 
     Args:
         plant: The plant, whose file gives the usual feed and the noise of feeds and sensors.
-        mode: How the load moves: "stable_low", "low_high", "oscillating", "stable_high" or "usual".
+        mode: How the load moves: "stable_low", "low_high", "oscillating", "stable_high" or "usual". In a "start_up"
+            it rises from next to nothing, on an inoculum.
         seed: The seed of all draws. The same arguments give the same twin.
         days: The length of the run.
         history: Whether the mix of feeds before the run was "constant" or "varied". By default either is as likely.
@@ -131,10 +136,16 @@ def twin(
     substeps = SUBSTEPS if any(sensor.averaged for sensor in plant.sensors.values()) else 1
     spread = _MISMATCHED_KINETICS_STD if mismatch else KINETICS_STD
     settings = WorldSettings(days, spacing, substeps, history, spread, wander=mismatch, upset=upset)
-    plant = plant.with_plain_log().updated(prior=None)
+    plant = plant.with_plain_log().updated(prior=None).updated(prior={"inoculum": True} if mode == START_UP else None)
     true = draw_true_plant(plant, seed) if mismatch else plant
     world, rng = World.draw(true, mode, seed, settings)
     table = world.make_log(true, intervals, lambda _, count: rng.normal(size=count))
-    truth = world.truth.filter([*REPORTED, *TITRATOR_OUTPUTS, "transient"])
-    factors = world.kinetics / [plant.value(name) for name in KINETICS]
+    truth = world.truth.filter([*list_reported(plant.all_tanks), *_list_extras(plant), "transient"])
+    factors = world.kinetics / [plant.value(name) for name in world.kinetics.index]
     return Twin(plant, plant.read_log(table), table, truth, factors.rename("factor"), true, world.find_upset(plant))
+
+
+def _list_extras(plant: Plant) -> list[str]:
+    """Return the further columns that a twin's truth has, if its world has them."""
+    of_tanks = (qualify(tank, name) for tank in plant.all_tanks for name in (*TITRATOR_OUTPUTS, "V_liquid"))
+    return [*of_tanks, RESIDUAL_METHANE, "store_level", "Q_engines", "Q_flared", "Q_vented", "store_temperature_c"]

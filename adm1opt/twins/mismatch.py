@@ -25,14 +25,17 @@ _MEMORY_DAYS = (2.0, 15.0)
 def draw_true_plant(plant: Plant, seed: int) -> Plant:
     """Draw a plant that is only roughly as its file says. Its sensors are drawn last, so they change nothing else."""
     rng = np.random.default_rng([seed, 3])
-    tank = plant.digester
     tolerance = np.exp(rng.uniform(np.log(0.7), np.log(3.5)))
-    return plant.updated(
-        digester={
+    tanks = {
+        name: {
             "liquid_volume_m3": tank.liquid_volume_m3 * rng.uniform(0.78, 1.03),
             "temperature_c": float(np.clip(tank.temperature_c + rng.normal(0, 1.2), 5, 70)),
             "buffer": tank.buffer + rng.normal(0, 0.7),
-        },
+        }
+        for name, tank in plant.all_tanks.items()
+    }
+    return plant.with_tanks(tanks).updated(
+        gas_store=plant.gas_store and {"capacity_m3": plant.gas_store.capacity_m3 * rng.uniform(0.8, 1.1)},
         parameters={
             name: plant.value(name) * tolerance * rng.lognormal(0, 0.15) for name in ("K_I_nh3_ac", "K_I_nh3_pro")
         },
@@ -43,16 +46,16 @@ def draw_true_plant(plant: Plant, seed: int) -> Plant:
 
 def draw_strengths(days: Float[Array, "rows"], feeds: int, rng: Generator) -> Float[Array, "rows feeds"]:
     """Draw the factor by which each feed's strength differs from its mean, on evenly spaced days."""
-    return np.exp(np.column_stack([_draw_wander(days, _STRENGTH_WANDER, rng) for _ in range(feeds)]))
+    return np.exp(np.column_stack([draw_wander(days, _STRENGTH_WANDER, rng) for _ in range(feeds)]))
 
 
 def draw_sensor_errors(days: Float[Array, "rows"], rng: Generator) -> Float[Array, "rows"]:
     """Draw a sensor's lasting error in units of its noise, on evenly spaced days."""
-    return _draw_wander(days, _SENSOR_WANDER, rng)
+    return draw_wander(days, _SENSOR_WANDER, rng)
 
 
-def _draw_wander(days: Float[Array, "rows"], sizes: tuple[float, float], rng: Generator) -> Float[Array, "rows"]:
-    """Draw a first-order Gauss–Markov process."""
+def draw_wander(days: Float[Array, "rows"], sizes: tuple[float, float], rng: Generator) -> Float[Array, "rows"]:
+    """Draw a first-order Gauss–Markov process on evenly spaced days, whose σ lies between two `sizes`."""
     kept = np.exp(-(days[1] - days[0]) / rng.uniform(*_MEMORY_DAYS))
     steps = rng.normal(size=len(days)) * np.where(days == days[0], 1, np.sqrt(1 - kept**2))
     return rng.uniform(*sizes) * lfilter([1.0], [1.0, -kept], steps)

@@ -6,7 +6,7 @@ so the order of the random draws must not change.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,8 +14,9 @@ import numpy as np
 from numpy.random import Generator
 
 from adm1opt.arrays import Array, Float
-from adm1opt.digester.indicators import degradable_cod, is_additive
-from adm1opt.digester.model import build_model
+from adm1opt.digester.indicators import degradable_cod, is_additive, is_fed_into
+from adm1opt.digester.inputs import PlantInputs
+from adm1opt.digester.model import find_highest_fos_tac, with_fills
 from adm1opt.digester.steady_state import inoculum, integrate_phases, is_living, spin_up
 from adm1opt.files import read_shipped
 from adm1opt.inference.model import Model, Parameters
@@ -23,6 +24,7 @@ from adm1opt.integrate.integrator import get_rtol
 from adm1opt.plant.plant import Plant
 
 HISTORIES = ("constant", "varied")
+START_UP = "start_up"
 _PHASES = 6  # of the feed plan
 _INHERITED_PHASES = 3  # of the past, which a digester goes through if it was taken over and not started up
 _FORMER_SUBSTRATES = 3  # from the library, which a past may have fed besides the plant's own
@@ -40,12 +42,14 @@ class Mode:
         draw_loads: Draws the load of each phase of the feed plan.
         recent_loads: The range of the loads in the weeks before the run.
         lowest, highest: The ranges in which the run's lowest and highest FOS/TAC should lie.
+        is_start_up: Whether the past is that of an inoculum, which has then stood unfed.
     """
 
     draw_loads: Callable[[Generator], Float[Array, "phases"]]
     recent_loads: tuple[float, float]
     lowest: tuple[float, float]
     highest: tuple[float, float]
+    is_start_up: bool = False
 
     def distance(self, fos_tac: Float[Array, "runs times"]) -> Float[Array, "runs"]:
         """Return by how much each run's lowest and highest FOS/TAC lie outside their ranges, in sum."""
@@ -65,6 +69,7 @@ MODES = {
     ),
     "stable_high": Mode(lambda rng: rng.uniform(0.94, 1.54, _PHASES), (1.1, 2.0), (0.4, 1.5), (0.4, 1.5)),
     "usual": Mode(lambda rng: rng.uniform(0.75, 1.25, _PHASES), (0.75, 1.25), (0, 0.3), (0, 0.45)),
+    START_UP: Mode(lambda rng: np.linspace(0.1, rng.uniform(0.5, 0.9), _PHASES), (0.6, 1.1), (0, 0.3), (0, 0.8), True),
 }
 BENCHMARK_MODES = tuple(MODES)[:4]  # Those of PyADM1ODE_estimate's protocol. A set of twins takes them in turn.
 
@@ -152,7 +157,7 @@ class ScenarioSampler:
         inputs = model.inputs(np.array([scenario.flows_at(edges[:-1]) for scenario in scenarios]), parameters[:, None])
         path = model.integrator.integrate(y, inputs, np.diff(edges), rtol)
         outputs = model.integrator.outputs(np.concatenate(path), np.concatenate(inputs))
-        fos_tac = outputs[:, model.integrator.output_names.index("FOS_TAC")].reshape(count, -1)
+        fos_tac = find_highest_fos_tac(model, outputs).reshape(count, -1)
         living = is_living(model, y) & is_living(model, path[:, -1])
         return Candidates(scenarios, parameters, y, np.where(living, mode.distance(fos_tac), np.inf))
 
@@ -162,21 +167,25 @@ class ScenarioSampler:
         """Return each digester's variables after a start-up from an inoculum and then its past."""
         past = np.array([s.past for s in scenarios])
         past_days = np.array([s.past_days for s in scenarios])
-        return spin_up(self._past_model, past, past_days, parameters, get_rtol(self.purpose))
+        y = spin_up(self._past_model, past, past_days, parameters, get_rtol(self.purpose))
+        return with_fills(self.model, y, {name: tank.initial_fill for name, tank in self.plant.all_tanks.items()})
 
     def _draw_scenario(self, mode: Mode, history: str, days: float, rng: Generator) -> Scenario:
         """Draw a feed plan whose phases each have a mix and a load, and a past that leads up to it."""
         usual = usual_flows(self.plant)
         cod = degradable_cod(self.plant)
         density = np.array([feed.density for feed in self.plant.feeds.values()])
+        fed_tanks = [is_fed_into(self.plant, tank) for tank in dict.fromkeys(self.plant.feed_tanks.values())]
         usual_bias = rng.uniform(0, 0.7)  # At 0 every feed is as likely to lead a mix, and at 1 the usual ones do.
 
         def draw_mix() -> Float[Array, "feeds"]:
             """Draw flows of two or more feeds with the usual load. Additives keep their usual flows."""
             used = rng.permutation(len(usual)) < rng.integers(min(2, len(usual)), len(usual) + 1)
             flows = used * rng.gamma(1.5, size=len(usual)) * (usual * density + 1e-9) ** usual_bias / density
-            flows = flows if flows @ cod else usual
-            return np.where(is_additive(self.plant), usual, flows * (usual @ cod) / max(flows @ cod, 1e-300))
+            for fed in fed_tanks:  # Each tank keeps its load.
+                part = flows[fed] if flows[fed] @ cod[fed] else usual[fed]
+                flows[fed] = part * (usual[fed] @ cod[fed]) / max(part @ cod[fed], 1e-300)
+            return np.where(is_additive(self.plant), usual, flows)
 
         mixes = [draw_mix() for _ in range(_PHASES)]
         flows = mode.draw_loads(rng)[:, None] * mixes
@@ -199,8 +208,15 @@ class ScenarioSampler:
             former_share = rng.choice([0.0, rng.uniform(0.2, 1)]) * (phase < rng.integers(2, len(loads) + 1))
         library = len(self._library_cod)
         former_mix = (rng.permutation(library) < _FORMER_SUBSTRATES) * rng.gamma(1.5, size=library)
-        former_flows = np.outer(former_share * (past @ cod) / (former_mix @ self._library_cod), former_mix)
-        past = np.block([[past * (1 - former_share[:, None]), former_flows], [flows[0], np.zeros(library)]])
+        former_flows = np.outer(
+            former_share * (past @ (cod * fed_tanks[0])) / (former_mix @ self._library_cod), former_mix
+        )
+        past = np.block(
+            [[past * (1 - former_share[:, None] * fed_tanks[0]), former_flows], [flows[0], np.zeros(library)]]
+        )
+        if mode.is_start_up:
+            past[-1] = 0
+            past_days[-1] = rng.uniform(2, 20)
         if self.warm_up is not None:
             past_days[-1] = self.warm_up
 
@@ -210,13 +226,15 @@ class ScenarioSampler:
 
     @cached_property
     def _past_plant(self) -> Plant:
-        """The plant with every substrate of the library as a further feed."""
+        """The plant with every substrate of the library as a further feed, into the tank of its first."""
         names = read_shipped("models", "substrates")
-        return self.plant.updated(feeds={f"former {name}": {"substrate": name, "unit": "t/d"} for name in names})
+        keys = {"unit": "t/d", "into": next(iter(self.plant.feeds.values())).into}
+        return self.plant.updated(feeds={f"former {name}": {"substrate": name, **keys} for name in names})
 
     @cached_property
     def _past_model(self) -> Model:
-        return build_model(self._past_plant, self.model.dae, self.model.parameters, self.trace)
+        plant = self._past_plant
+        return replace(self.model, controls=tuple(plant.controls), bind=PlantInputs(plant, self.trace))
 
     @cached_property
     def _library_cod(self) -> Float[Array, "library"]:
@@ -227,7 +245,11 @@ class ScenarioSampler:
 def usual_flows(plant: Plant) -> Float[Array, "feeds"]:
     """Return the plant file's usual feed in m³/d or, if it states none, equal masses at a common loading rate."""
     if stated := {name: feed.usual for name, feed in plant.feeds.items() if feed.usual}:
-        return plant.flows(stated)
-    mix = np.where(is_additive(plant), 0, [1 / feed.density for feed in plant.feeds.values()])
-    volume_needed = max(mix @ degradable_cod(plant) / _DEFAULT_LOAD, mix.sum() * _MIN_RETENTION_DAYS)
-    return mix * plant.digester.liquid_volume_m3 / volume_needed
+        return plant.flows(stated)[: len(plant.feeds)]
+    flows = np.zeros(len(plant.feeds))
+    for name, tank in plant.all_tanks.items():
+        mix = is_fed_into(plant, name) * ~is_additive(plant) * [1 / feed.density for feed in plant.feeds.values()]
+        if mix.any():
+            volume_needed = max(mix @ degradable_cod(plant) / _DEFAULT_LOAD, mix.sum() * _MIN_RETENTION_DAYS)
+            flows += mix * tank.liquid_volume_m3 / volume_needed
+    return flows

@@ -8,7 +8,11 @@ import pandas as pd
 from adm1opt.adm1da.analyses import CRITICAL_FOS_TAC
 from adm1opt.adm1da.species import STATES
 from adm1opt.arrays import Array, Int
-from adm1opt.errors import InputError
+from adm1opt.dae.names import select_unit
+from adm1opt.digester.model import find_tanks
+from adm1opt.errors import InputError, check_names
+
+Pair = tuple[pd.DataFrame, pd.DataFrame]  # An estimate and its truth.
 
 _VARYING = [name for name in STATES if name not in ("S_cat", "p_total")]  # Those two are all but constant.
 _STD = [f"{name}_std" for name in _VARYING]
@@ -75,14 +79,31 @@ def balanced_accuracy(counts: Int[Array, "2 2"]) -> float:
     return float(np.mean(counts.diagonal()[totals > 0] / totals[totals > 0]))
 
 
-def score(runs: Iterable[tuple[pd.DataFrame, pd.DataFrame]]) -> dict[str, float]:
+def select_tank(table: pd.DataFrame, tank: str) -> pd.DataFrame:
+    """Return a tank's columns of a result or a truth under their own names, with `transient` if that is there."""
+    return (
+        pd.DataFrame(select_unit(tank, table) | dict(table.filter(["transient"]).items()), table.index)
+        if tank
+        else table
+    )
+
+
+def split_tanks(table: pd.DataFrame, truth: pd.DataFrame, tanks: Sequence[str] | None = None) -> list[Pair]:
+    """Return an estimate and its truth as a pair for each of some tanks. By default those are all of the truth's."""
+    known = find_tanks(truth.columns) or [""]
+    check_names(tanks or (), known, "tank")
+    return [(select_tank(table, tank), select_tank(truth, tank)) for tank in tanks or known]
+
+
+def score(runs: Iterable[Pair], tanks: Sequence[str] | None = None) -> dict[str, float]:
     """Score estimates of twins.
 
     Args:
         runs: Pairs of an `Estimate.table` and its `Twin.truth`. A table may cover only a stretch of the truth.
+        tanks: In a plant that has several, those to score. By default they are all.
 
     Returns:
-        These figures, each averaged over the pairs. All but the RMSEs and the last are in percent.
+        These figures, each averaged over the pairs and tanks. All but the RMSEs and the last are in percent.
 
         - `overall`, `transient`: the median state's `nrmse`, over all rows and over the transient ones. Those are
           the 48 hours after each change of feed or, in a twin with an upset, all rows from it on.
@@ -106,7 +127,7 @@ def score(runs: Iterable[tuple[pd.DataFrame, pd.DataFrame]]) -> dict[str, float]
     """
     figures = []
     counts = np.zeros((2, 2), dtype=int)
-    for table, truth in runs:
+    for table, truth in (pair for run in runs for pair in split_tanks(*run, tanks)):
         truth = truth.loc[table.index[0] : table.index[-1]]
         table = table.reindex(truth.index, columns=[*STATES, "FOS_TAC", "FOS_TAC_std", *_STD])
         if not np.isfinite(table[[*STATES, *_STD]]).all(axis=None):

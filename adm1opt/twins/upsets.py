@@ -11,7 +11,8 @@ from numpy.random import Generator
 
 from adm1opt.adm1da.species import LIQUID
 from adm1opt.arrays import Array, Float
-from adm1opt.digester.indicators import degradable_cod
+from adm1opt.dae.names import qualify, qualify_keys, select_unit
+from adm1opt.digester.indicators import degradable_cod, is_fed_into
 from adm1opt.plant.plant import Plant
 
 Series = Float[Array, "rows"]
@@ -32,18 +33,21 @@ class TrueUpset(NamedTuple):
         cause: what an estimate's `causes` should call it.
         day: the day of the run on which it began.
         sensor: the sensor that failed, if one did.
+        tank: the tank that it struck, in a plant that has several.
     """
 
     kind: str
     cause: str
     day: float
     sensor: str | None = None
+    tank: str = ""
 
 
 class Course(NamedTuple):
-    """A run as an upset meets it: each row's day since the onset, and its feed in m³/d."""
+    """A run as an upset meets it in one tank: each row's day since the onset, and its feed in m³/d."""
 
     plant: Plant
+    tank: str
     since: Series
     flows: Float[Array, "rows feeds"]
 
@@ -54,7 +58,7 @@ class Course(NamedTuple):
     def dose(self, amount: float, days: float) -> Series:
         """Return the daily supply in each row, of an amount for each m³ of the tank that comes within so many days."""
         shares = np.diff(self.ramp(days), append=1.0) * (self.since < self.since[-1])
-        return amount * self.plant.digester.liquid_volume_m3 * shares / (self.since[1] - self.since[0])
+        return amount * self.plant.all_tanks[self.tank].liquid_volume_m3 * shares / (self.since[1] - self.since[0])
 
 
 def _inhibit(course: Course, rng: Generator, days: float) -> Changes:
@@ -76,9 +80,10 @@ def _add_nitrogen(course: Course, rng: Generator) -> Changes:
 
 def _strengthen_feed(course: Course, rng: Generator) -> Changes:
     strengths = np.ones(course.flows.shape)
-    main = int(np.argmax(course.flows[course.since >= 0].mean(axis=0) * degradable_cod(course.plant)))
+    loads = course.flows[course.since >= 0].mean(axis=0) * degradable_cod(course.plant)
+    main = int(np.argmax(loads * is_fed_into(course.plant, course.tank)))
     strengths[:, main] += rng.uniform(0.25, 0.7) * course.ramp(rng.uniform(0.01, 2))
-    return change_strengths(course.plant, course.flows, strengths)
+    return select_unit(course.tank, change_strengths(course.plant, course.flows, strengths))
 
 
 def _cool(course: Course, rng: Generator) -> Changes:
@@ -101,16 +106,23 @@ UPSETS: dict[str, tuple[str, Callable[[Course, Generator], Changes]]] = {
 def draw_upset(
     kind: str, plant: Plant, days: Series, flows: Float[Array, "rows feeds"], rng: Generator
 ) -> tuple[TrueUpset, Changes]:
-    """Draw an upset late in a run, which has rows on these days with these flows in m³/d."""
+    """Draw an upset late in a run, which has rows on these days with these flows in m³/d. It strikes a fed tank."""
     cause, draw_changes = UPSETS[kind]
-    upset = TrueUpset(kind, cause, float(rng.uniform(*_ONSET) * days[-1]))
-    return upset, draw_changes(Course(plant, days - upset.day, flows), rng)
+    day = float(rng.uniform(*_ONSET) * days[-1])
+    fed = [tank for tank in plant.all_tanks if plant.list_feeds(tank)]
+    tank = fed[rng.integers(len(fed))] if len(fed) > 1 else fed[0]
+    changes = draw_changes(Course(plant, tank, days - day, flows), rng)
+    return TrueUpset(kind, cause, day, tank=tank), qualify_keys(tank, changes)
 
 
 def change_strengths(plant: Plant, flows: Float[Array, "rows feeds"], strengths: Float[Array, "rows feeds"]) -> Changes:
     """Return what the feeds bring besides their usual load, if their strengths have these factors."""
     inlets = np.array([[feed.strength * feed.inlet[state] for state in LIQUID] for feed in plant.feeds.values()])
-    return dict(zip((f"in_{state}" for state in LIQUID), ((flows * (strengths - 1)) @ inlets).T, strict=True))
+    changes: Changes = {}
+    for tank in dict.fromkeys(plant.feed_tanks.values()):
+        added = (flows * (strengths - 1) * is_fed_into(plant, tank)) @ inlets
+        changes |= {qualify(tank, f"in_{state}"): column for state, column in zip(LIQUID, added.T, strict=True)}
+    return changes
 
 
 def draw_sensor_fault(since: Series, rng: Generator) -> Series:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import adm1opt as ao
 from adm1opt.adm1da.acid_base import R
-from adm1opt.adm1da.forms import EQUILIBRIUM, KINETIC, QUASI_STEADY, SLOW_AMMONIA, to_coordinates, with_dynamic_volume
+from adm1opt.adm1da.forms import EQUILIBRIUM, KINETIC, QUASI_STEADY, SLOW_AMMONIA, to_coordinates, with_level
 from adm1opt.adm1da.parameters import DEFAULTS
 from adm1opt.adm1da.processes import PROCESSES
 from adm1opt.adm1da.species import CARBON, LIQUID, NITROGEN, ORGANIC, STATES
@@ -125,10 +125,15 @@ def _evaluate_compiled(dae, v):
 
 
 @pytest.mark.parametrize("backend", [_evaluate_in_torch, _evaluate_in_pyomo, _evaluate_compiled])
-@pytest.mark.parametrize("dae", [KINETIC, EQUILIBRIUM, QUASI_STEADY, SLOW_AMMONIA, with_dynamic_volume(EQUILIBRIUM)])
+@pytest.mark.parametrize("dae", [KINETIC, EQUILIBRIUM, QUASI_STEADY, SLOW_AMMONIA, with_level(EQUILIBRIUM)])
 @pytest.mark.parametrize("kappa", [0.0, 1.0])
 def test_every_back_end_agrees_with_numpy(living, backend, dae, kappa):
-    every = draw_values(living, 7, kappa, spread=0.3) | {"p_total": 1.1, "V_liquid": 1210.0, "HRT": 20.0}
+    every = draw_values(living, 7, kappa, spread=0.3) | {
+        "p_total": 1.1,
+        "fill": 1.01,
+        "fill_high": 1.0,
+        "fill_low": 0.9,
+    }
     v = {name: float(every[name]) for name in dae.variables + dae.inputs}
     # Pyomo's ramp is rounded off.
     rel, tiny = (1e-6, 1e-7) if backend is _evaluate_in_pyomo else (1e-11, 0)

@@ -14,7 +14,11 @@ def test_a_plant_works_out_exactly_its_quantities():
     for plant, absent in ((plain, {"butyrate", "FOS", "FOS_TAC_titrated"}), (plain.updated(sensors=sensors), set())):
         twin = ao.twin(plant, "stable_low", days=1)
         outputs = ao.UKF().setup(twin.plant, twin.log).model.output_names
-        assert set(QUANTITIES) - set(outputs) == set(QUANTITIES) - set(plant.quantities) == absent
+        assert (
+            set(QUANTITIES) - set(outputs)
+            == set(QUANTITIES) - set(plant.list_quantities(""))
+            == absent | {"store_level"}
+        )
 
 
 def test_a_sensor_of_butyrate_is_simulated_and_estimated_in_its_own_unit():

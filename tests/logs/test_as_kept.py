@@ -47,7 +47,7 @@ def text(frame, **options):
 def maize(log):
     """Its rate in t/d and its relative error, from each row on."""
     feed = log.feed.regrid(np.append(log.days, np.inf))
-    return (feed.values[:, 0] / PLANT.feeds["maize"].to_m3).round(6).tolist(), feed.rel_std[:, 0].tolist()
+    return (feed.values[:, 0] / PLANT.feeds["maize"].to_model).round(6).tolist(), feed.rel_std[:, 0].tolist()
 
 
 def assert_same(log, clean):
@@ -391,7 +391,7 @@ def test_two_files_may_give_one_sensor_if_they_agree_but_not_one_dose():
     with pytest.raises(ao.InputError, match=r'maize .* counted twice; .* file = "\*"'):
         DOSED.read_log(sheet(), lab[["time", "maize"]])
     log = DOSED.updated(feeds={"maize": {"file": "*"}}).read_log(sheet(), lab[["time", "maize"]])
-    assert log.feed.integrate(log.feed.edges[-1:])[0, 0] == pytest.approx(280 * DOSED.feeds["maize"].to_m3)
+    assert log.feed.integrate(log.feed.edges[-1:])[0, 0] == pytest.approx(280 * DOSED.feeds["maize"].to_model)
 
 
 @pytest.mark.parametrize(
@@ -489,8 +489,8 @@ def test_a_stored_plant_keeps_the_meaning_of_its_units():
     stored["feeds"]["maize"]["unit"], stored["feeds"]["slurry"]["unit"] = "tons/d", "bbl/d"
     plant, newer = migrate_plant(stored), PLANT.updated(sensors={"NH4_N": {"unit": "mg N/L"}})
     assert migrate_plant(newer.to_dict()).sensors == newer.sensors
-    assert plant.feeds["maize"].to_m3 == pytest.approx(0.90718474 * PLANT.feeds["maize"].to_m3)
-    assert (plant.feeds["slurry"].to_m3, plant.sensor_scale("biogas")) == pytest.approx((0.119240471, 1 / 24))
+    assert plant.feeds["maize"].to_model == pytest.approx(0.90718474 * PLANT.feeds["maize"].to_model)
+    assert (plant.feeds["slurry"].to_model, plant.sensor_scale("biogas")) == pytest.approx((0.119240471, 1 / 24))
 
 
 def test_check_accounts_for_every_row_and_column(write):
@@ -605,7 +605,7 @@ def test_durations():
 def test_a_state_under_pyadm1odes_names(write, living):
     renamed = living.rename(PYADM1ODE_NAMES).to_frame().T
     assert {"S_co2", "S_nh4", "S_anion", "p_gas_ch4", "pTOTAL"} < set(renamed)
-    assert check_state(renamed.iloc[0]) == check_state(living)
+    assert check_state(ao.example_plant(), renamed.iloc[0]) == check_state(ao.example_plant(), living)
     assert read_state(write(text(renamed))) == living[list(ao.STATES)].to_dict()
 
 

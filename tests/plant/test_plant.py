@@ -48,7 +48,7 @@ def test_a_file_is_resolved(loaded):
     maize, grass = loaded.feeds.values()
     assert (maize.column, maize.rel_std, maize.is_amount) == ("maize", 0.05, False)
     assert (grass.column, grass.period, grass.is_amount) == ("Pump 2", timedelta(minutes=15), True)
-    assert grass.to_m3 == pytest.approx(1 / 1134.1101331147)
+    assert grass.to_model == pytest.approx(1 / 1134.1101331147)
     assert [(sensor.measures, sensor.std, sensor.rel_std) for sensor in loaded.sensors.values()] == [
         ("pH", 0.05, 0),
         ("VFA", 0, 0.08),
@@ -104,7 +104,7 @@ def test_sensor_units(plant, measures, unit, scale):
 )
 def test_feed_units(plant, unit, to_m3, is_amount):
     feed = plant.updated(feeds={"slurry": {"unit": unit}}).feeds["slurry"]
-    assert (feed.to_m3, feed.is_amount) == (pytest.approx(to_m3), is_amount)
+    assert (feed.to_model, feed.is_amount) == (pytest.approx(to_m3), is_amount)
 
 
 @settings(derandomize=True, max_examples=50, database=None)

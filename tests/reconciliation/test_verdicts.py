@@ -184,8 +184,9 @@ def test_a_failed_method_is_named_and_leaves_no_old_table(check, fits, tmp_path)
     assert all(values[key].startswith("data:") for _, values in tags for key in values.keys() & {"src", "href"})
     headings = re.findall("<h[12]>(.*?)[:<]", page)
     assert "The methods agree" in page and "It does not show that they are right" in page
-    assert headings[:6] == [
+    assert headings[:7] == [
         done.health.headline,
+        "Methane",
         "FOS/TAC",
         "Feed",
         "Sensors against the fit",

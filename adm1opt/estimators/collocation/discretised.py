@@ -16,6 +16,7 @@ from adm1opt.inference.mesh import NODES, POINTS, InputErrors, Mesh
 from adm1opt.inference.model import Points
 from adm1opt.inference.observation import interpolate_rows
 from adm1opt.inference.problem import Problem
+from adm1opt.inference.subgrid import FinePath, mark_subgrid
 from adm1opt.integrate.integrator import get_rtol
 
 ParamValues = dict[Any, float]
@@ -34,6 +35,7 @@ class Guess(NamedTuple):
         controls: the true controls in each element.
         errors: their errors in each step, as a `Trajectory` has them.
         jumps, begins: what events add to the coordinates at each element's start, and the variables just after that.
+        balance_defects, reading_defects: what the mesh misses of the model's `subgrid` states, as `FinePath` finds it.
     """
 
     points: Float[Array, "nodes point"]
@@ -43,6 +45,8 @@ class Guess(NamedTuple):
     errors: Float[Array, "steps controls"]
     jumps: Float[Array, "elements coordinates"]
     begins: Float[Array, "elements variables"]
+    balance_defects: Float[Array, "nodes-1 variables"] | float = 0.0
+    reading_defects: Float[Array, "used"] | float = 0.0
 
     @classmethod
     def from_path(
@@ -66,6 +70,7 @@ class Guess(NamedTuple):
         jumps = np.zeros((len(mesh), len(model.dae.coordinates)))
         if events:
             jumps[:] = [problem.noise.get_step(*ends)[0][model.layout.states] for ends in pairwise(mesh.edges)]
+        subgrid = mark_subgrid(model, model.dae.variables)
         for _ in range(_SWEEPS):
             begins = y[:-1:POINTS].copy()
             if len(k := np.flatnonzero(jumps.any(axis=1))):
@@ -73,9 +78,14 @@ class Guess(NamedTuple):
                 jumped[:, model.layout.states] += jumps[k]
                 begins[k] = model.decode(jumped, controls[k], begins[k])[0]
             path = np.concatenate(model.integrator.integrate(begins, repeated, widths, get_rtol("estimation")))
-            y[1:] = np.where(np.isfinite(path), path, y[1:])
+            y[1:] = np.where(np.isfinite(path) & ~subgrid, path, y[1:])
+        defects: tuple[Any, ...] = ()
+        if model.subgrid:
+            fine = FinePath(problem, mesh, begins, parameters[1::POINTS], errors)
+            y[1:, subgrid] = np.concatenate(fine.node_values)[:, subgrid]
+            defects = fine.find_balance_defects(inputs), fine.find_reading_defects(inputs)
         predicted = model.read(model.integrator.outputs(y, inputs[mesh.node_elements]), parameters)
-        return cls(points, y, predicted, controls, errors, jumps, begins)
+        return cls(points, y, predicted, controls, errors, jumps, begins, *defects)
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,6 +153,12 @@ class DiscretisedProblem:
             "prior_mean": dict(enumerate(self._prior.mean.tolist())),
             "prior_factor": _tabulate(self._prior.factor[rows, columns], rows, columns),
             "held": dict(self.held),
+            "defect": {
+                (name, node): defect
+                for name, defects in zip(model.dae.states, (self.guess.balance_defects / self.scales).T, strict=False)
+                if name in model.subgrid
+                for node, defect in enumerate(defects.tolist(), 1)
+            },
             **self._tabulate_controls(),
             **self._tabulate_readings(),
         }
@@ -163,7 +179,7 @@ class DiscretisedProblem:
         return {
             "v": apply_log(guess.y / self.scales, model.positive_variables).T,
             "theta": theta,
-            "noise": guess.jumps.T / (self._steps[model.layout.states] + 1e-300),
+            "noise": guess.jumps.T / (self.steps[model.layout.states] + 1e-300),
             "u": (guess.controls / self._control_scales).T,
             "error": deviates,
             "shown": (guess.predicted / self._typical_noise).T,
@@ -172,7 +188,7 @@ class DiscretisedProblem:
         }
 
     @cached_property
-    def _steps(self) -> Float[Array, "point elements"]:
+    def steps(self) -> Float[Array, "point elements"]:
         """The root mean square of each entry's random step at the start of each element.
 
         A window's events are in its initial belief already, so only their aftermath counts there.
@@ -187,7 +203,7 @@ class DiscretisedProblem:
     @cached_property
     def _stage_steps(self) -> Float[Array, "parameters stages"]:
         """The same for each parameter's stages. Past its last stage they are zero."""
-        variances = self._steps[self.problem.model.layout.parameters] ** 2
+        variances = self.steps[self.problem.model.layout.parameters] ** 2
         pairs = zip(self.stages, variances, strict=True)
         return np.sqrt(np.reshape([np.bincount(*pair, len(self.mesh)) for pair in pairs], variances.shape))
 
@@ -227,7 +243,7 @@ class DiscretisedProblem:
     def _tabulate_walks(self) -> dict[str, ParamValues]:
         """Return the standard deviation of each coordinate's step by element, and of each parameter's by stage."""
         model = self.problem.model
-        coordinates = zip(model.dae.coordinates, self._steps.tolist(), strict=False)
+        coordinates = zip(model.dae.coordinates, self.steps.tolist(), strict=False)
         walks = {(name, k): step for name, steps in coordinates for k, step in enumerate(steps)}
         for parameter, stages, steps in zip(model.parameters, self.stages, self._stage_steps.tolist(), strict=True):
             least = _SLACK * (parameter.std or 1.0)  # One that only moves by itself needs a finite weight too.
@@ -287,7 +303,7 @@ class DiscretisedProblem:
         std = self.problem.reading_std(readings, level)
         on_nodes = means * (self._typical_noise[sensor] / std)[:, None]
         weights = sparse.hstack([sparse.csr_array((early / std)[:, None]), on_nodes]).tocoo()
-        targets = readings.value / std
+        targets = (readings.value - self.guess.reading_defects) / std
         if self.uniform:
             sensor, weights, targets = _condense(weights.toarray(), targets, sensor, len(model.instruments))
         names = np.array(model.instrument_names)

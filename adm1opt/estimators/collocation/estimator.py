@@ -129,7 +129,12 @@ def discretise(problem: Problem, longest: float) -> DiscretisedProblem:
     """Put a problem that has a guess on the mesh that suits it, with elements of up to `longest` days."""
     assert problem.guess
     logs = problem.guess.points[:, problem.model.logarithmic]
-    mesh = Mesh.from_schedule(problem.steps, longest, logs, [event.onset for event in problem.noise.events])
+    mesh = Mesh.from_schedule(
+        problem.steps.select(problem.model.resolved_controls),
+        longest,
+        logs,
+        [event.onset for event in problem.noise.events],
+    )
     if len(mesh) > MAX_ELEMENTS:
         raise InputError(
             f"{problem.source}: needs {len(mesh):,} elements to follow its feed; one estimate takes at most "

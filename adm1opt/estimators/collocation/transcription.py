@@ -16,9 +16,10 @@ from pyomo.core.expr import LinearExpression
 from adm1opt.arrays import Array, Float, Int
 from adm1opt.dae.equations import Scalar, Values
 from adm1opt.estimators.collocation.discretised import BEFORE, DiscretisedProblem
-from adm1opt.inference.layout import Trajectory, apply_log, undo_log
+from adm1opt.inference.layout import Trajectory, apply_log, apply_shift, undo_log
 from adm1opt.inference.mesh import POINTS, START_SLOPES
 from adm1opt.inference.model import Parameters
+from adm1opt.inference.subgrid import FinePath, mark_subgrid
 from adm1opt.integrate.integrator import Inputs, Variables
 from adm1opt.nlp.components import add_elements, add_equations, add_variables, find_element, select_entries
 from adm1opt.nlp.program import update_substituted
@@ -109,7 +110,22 @@ class Transcription:
         states = to_grid @ model.encode(y, parameters)[:, model.layout.states]
         outputs = to_grid @ apply_log(model.integrator.outputs(y, inputs), model.positive_outputs)
         points = np.hstack([states, self._get_theta()[np.searchsorted(mesh.edges[1:-1], grid)]])
-        return Trajectory(points, errors, undo_log(outputs[1:], model.positive_outputs))
+        trajectory = Trajectory(points, errors, undo_log(outputs[1:], model.positive_outputs))
+        if model.subgrid:
+            self._resolve_subgrid(trajectory, y[:-1:POINTS], parameters[1::POINTS])
+        return trajectory
+
+    def _resolve_subgrid(self, trajectory: Trajectory, starts: Variables, parameters: Parameters) -> None:
+        """Put the course of the `subgrid` states and outputs within each element into a trajectory."""
+        model = self.model
+        states = np.flatnonzero(mark_subgrid(model, model.dae.states))
+        jumps = self._get_values("noise") * self.discretised.steps[model.layout.states]
+        begins = starts.copy()
+        begins[:, states] = apply_shift(starts[:, states], jumps[states].T, model.positive_variables[states])
+        fine = FinePath(self.discretised.problem, self.discretised.mesh, begins, parameters, trajectory.errors)
+        y, outputs = fine.step_values
+        trajectory.points[1:, states] = apply_log(y[:, states], model.positive_variables[states])
+        np.copyto(trajectory.outputs, outputs, where=mark_subgrid(model, model.output_names))
 
     def _get_theta(self) -> Float[Array, "elements parameters"]:
         return np.take_along_axis(self._get_values("theta"), self.discretised.stages, axis=1).T
@@ -192,6 +208,8 @@ class Transcription:
                 if (name, k) in jumps:
                     jump = START_SLOPES[(node - 1) % POINTS] * jumps[name, k]
                     slope = slope + (jump * m.x[name, k] if name in dae.positive else jump / m.scale[name])
+                if name in model.subgrid:
+                    slope = slope - m.defect[name, node]
                 m.balance[name, t] = slope - m.width[k] * rates[name] / m.scale[name] == 0
 
     def _make_jumps(self, m: Any) -> dict[tuple[str, int], Scalar]:

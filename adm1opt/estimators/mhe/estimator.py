@@ -100,7 +100,7 @@ class MHE(OnlineEstimator):
         clock = {"max_wall_time": min(self.max_seconds / 2, 1e9)} if live else {}
         options = {"max_iter": self.max_iterations, **clock, **(self.options or {})}
         solver = WindowSolver(self.bounds, self.constraints, self.solver, options)
-        shape = self._make_shape(any(channel.is_amount for channel in system.controls.values()))
+        shape = self._make_shape(any(system.controls[name].is_amount for name in model.resolved_controls))
         at_every_row = self.every is None and (self.bounds or self.constraints)
         every = 0.0 if at_every_row else parse_days(self.every or _EVERY, "every")
         if self.robust and not model.noise_policy.outliers:

@@ -101,7 +101,7 @@ class Window:
 
         edges = self.edges
         last = int(np.searchsorted(old.edges, edges[-1].time))
-        if not ElementLimits(steps, shape.longest, logs).allow(last, len(old.edges)):
+        if not ElementLimits(steps.select(model.resolved_controls), shape.longest, logs).allow(last, len(old.edges)):
             edges = (*edges, ArrivalCost.from_step(model, done))
         while len(edges) > shape.elements or (len(edges) > 1 and edges[1].time < step.end - shape.horizon - 1e-9):
             edges = edges[1:]

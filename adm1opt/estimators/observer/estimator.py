@@ -264,6 +264,7 @@ def _make_trainer(
 
 def _check_supported(plant: Plant) -> None:
     """Raise `InputError` for a plant that the training twins cannot stand for."""
+    plant.get_only_tank("the observer")
     if not plant.sensors:
         raise InputError(f"{plant.source}: has no sensors for an observer to read")
     if extras := list(plant.conditions):

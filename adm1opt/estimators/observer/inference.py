@@ -252,7 +252,7 @@ class ObserverRunner:
 
 def _build_nominal_as_trained(network: TrainedObserver, plant: Plant, model: Model) -> Model:
     """Return the nominal digester at the pressure of a network's training."""
-    return hold_inputs(build_nominal_model(model), pressure_inputs(network.match_pressure(plant)))
+    return hold_inputs(build_nominal_model(model), pressure_inputs(network.match_pressure(plant).first_tank))
 
 
 def _is_beyond(values: Float[Array, "n"], limits: Float[Array, "2 n"]) -> Bool[Array, "n"]:

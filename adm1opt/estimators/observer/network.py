@@ -141,8 +141,8 @@ def plant_fingerprint(plant: Plant) -> dict[str, str]:
     feeds = plant.feeds.values()
     positions = {name: str(i) for owners in (plant.feeds, plant.sensors) for i, name in enumerate(owners)}
     # Other keys count only if they are set, so that a new key leaves old observers valid.
-    figures = plant.digester.model_dump(include={"gas_reference_c", "convention"})
-    figures |= plant.digester.model_dump(exclude_defaults=True, exclude={"pressure_bar"})
+    figures = plant.first_tank.model_dump(include={"gas_reference_c", "convention"})
+    figures |= plant.first_tank.model_dump(exclude_defaults=True, exclude={"pressure_bar"})
     parts = {
         "digester figures": sorted(figures.items()),
         "parameters": sorted(plant.parameters.items()),
