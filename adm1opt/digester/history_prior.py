@@ -13,11 +13,11 @@ from scipy.special import ndtr
 from adm1opt.adm1da.species import TOTALS
 from adm1opt.arrays import Array, Float
 from adm1opt.dae.data import WEEK, Schedule
-from adm1opt.dae.names import get_local_name, qualify
+from adm1opt.dae.names import get_local_name, get_unit_name, qualify
 from adm1opt.digester.indicators import degradable_cod, is_additive, is_fed_into
 from adm1opt.digester.inputs import USUAL_MIN_FILL
 from adm1opt.digester.model import find_pH, hold_inputs, hold_store, with_fills
-from adm1opt.digester.steady_state import inoculum, integrate_phases
+from adm1opt.digester.steady_state import PhaseFlows, inoculum, integrate_phases
 from adm1opt.inference.layout import apply_shift
 from adm1opt.inference.model import Model, Parameters
 from adm1opt.integrate.integrator import Variables, get_rtol
@@ -32,6 +32,8 @@ _EARLY_DAYS = ((50.0, 1.5), (15.0, 0.7))  # The phases that have a load and a mi
 _RECENT_DAYS = (15.0, 1.2)  # How long the log's first ration has been fed.
 _LOAD = (0.9, 0.45)  # An early phase's, as a multiple of the log's.
 _LAST_DAYS = 2.0
+_SETTLING_TURNOVERS = 3.0
+_MAX_SETTLING_DAYS = 900.0
 _MIX_STD = 1.0  # Of each feed's logarithm in an early phase, in a plant whose ration has varied most.
 _UNSEEN_FEED = 0.2  # A feed that the log never uses may have been used before, at this share of the mean feed.
 _MIN_LOAD = 0.2  # In kg degradable COD/(m³·d). A digester that the log leaves unfed once lived on this.
@@ -98,6 +100,7 @@ class FeedHistoryPrior:
         days = np.hstack([np.broadcast_to(length, (len(draws), 1)) for _, length in phases])
 
         y = inoculum(model, len(draws), "farm_digester")
+        y = self._settle_later_tanks(y, flows[:, :1], parameters)
         y = integrate_phases(model, y, flows[:, :1], days[:, :1], parameters, get_rtol("history"))
         carried = dict(zip(_CARRY_OVER, draw["carry"].T, strict=True))
         for state, column in zip(dae.states, y.T, strict=False):
@@ -138,6 +141,16 @@ class FeedHistoryPrior:
             **dict.fromkeys(("variety", "recent_days", "weekly", "last_load"), 1),
             **{"carry": len(_CARRY_OVER), "days": phases, "loads": phases, "mixes": (phases + 1) * feeds},
         }
+
+    def _settle_later_tanks(self, y: Variables, flows: PhaseFlows, parameters: Parameters) -> Variables:
+        """Bring the tanks that are not fed to what long years of some flows make of them. They remember the longest."""
+        plant = self.plant
+        if not (later := [name for name in plant.all_tanks if not plant.list_feeds(name)]):
+            return y
+        volume = sum(plant.all_tanks[name].liquid_volume_m3 for name in later)
+        days = np.minimum(_SETTLING_TURNOVERS * volume / flows[..., : len(plant.feeds)].sum(axis=2), _MAX_SETTLING_DAYS)
+        settled = integrate_phases(self._past_model, y, flows, days, parameters, get_rtol("history"))
+        return np.where([get_unit_name(name) in later for name in self.model.dae.variables], settled, y)
 
     def _add_other_rates(self, flows: Float[Array, "rows given"]) -> Float[Array, "rows rates"]:
         lacking = self.model.idle_controls[flows.shape[1] : len(self.plant.rates)]

@@ -135,7 +135,7 @@ def _write_file(
 def _write_tanks(
     entries: Sequence[Entry], overflows: Mapping[str, str | None], volume: float | None, temperature: float | None
 ) -> Iterator[str]:
-    """Yield a table for each tank. The `volume` and the `temperature` are the first digester's, and guesses for others."""
+    """Yield a table for each tank. The `volume` and `temperature` are the first digester's, and guesses for others."""
     first = next(tank for tank in overflows if not tank.startswith(tuple(STAGES)))
     for tank, to in overflows.items():
         logged = [entry for entry in select(entries, "digester") if entry.tank == tank]
@@ -190,7 +190,7 @@ def _write_log_keys(survey: Survey, entries: Sequence[Entry], form: LogFormat) -
 
 
 def _name_entries(entries: Sequence[Entry]) -> dict[Entry, str]:
-    """Give each feed, sensor and piece of equipment a different name, from its heading. Those that are in use choose first."""
+    """Give each entry of a table a different name, from its heading. Those that are in use choose first."""
     names: dict[Entry, str] = {}
     tanks = {entry.tank for entry in entries}
     for entry in sorted(entries, key=lambda entry: bool(entry.rejection)):

@@ -104,7 +104,9 @@ EQUIPMENT = {
     "streams": r"recirc\w*|re[zc]irk\w*",
     "engines": r"(chp|bhkw|engine|motor|genset|generator)\d?",
     "flares": r"flared?|\w*fackel\w*",
-    "store_level": r"gas ?(speicher|blase|stor(e|age)|holder|dome|bag|level|fuellstand)\w*|(level|fuellstand) gas|store level",
+    "store_level": (
+        r"gas ?(speicher|blase|stor(e|age)|holder|dome|bag|level|fuellstand)\w*|(level|fuellstand) gas|store level"
+    ),
 }
 LEVEL = r"level|\w*fuellstand|niveau"
 NOT_ELECTRIC = r"th|therm\w*|heat\w*|\w*waerme\w*|own|eigen\w*|consum\w+|\w*verbrauch|fuel|feuerung\w*"

@@ -1,6 +1,6 @@
 """The square-root unscented Kalman filter and its smoother. `adm1opt.inference.kalman` has the method's sources."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Literal
@@ -18,7 +18,7 @@ from adm1opt.inference.initialiser import find_mixture
 from adm1opt.inference.kalman import Incident, SigmaPointFilter, StepResult
 from adm1opt.inference.model import Model
 from adm1opt.inference.problem import Problem
-from adm1opt.inference.rts import report_progress, smooth_backward
+from adm1opt.inference.rts import smooth_backward
 from adm1opt.inference.system import System
 from adm1opt.inference.unscented import UNSCENTED, SigmaPointRule
 from adm1opt.online.protocol import StepIterator
@@ -124,13 +124,12 @@ class UKFSmoother(_Unscented):
         incidents: list[Incident] = []
         evidence = 0.0
 
-        def filter_forward() -> Iterator[StepResult]:
+        def watch(result: StepResult, done: float) -> None:
             nonlocal evidence
-            for result in report_progress(kalman.run(problem), problem, partial(self.progress, "smoothing")):
-                evidence = result.state.evidence
-                incidents.extend(kalman.list_incidents(result))
-                yield result
+            evidence = result.state.evidence
+            incidents.extend(kalman.list_incidents(result))
+            self.progress("smoothing", done)
 
-        path = smooth_backward(kalman, problem.prior, filter_forward())
+        path = [*smooth_backward(kalman, problem, watch=watch)][::-1]
         statistics = {"status": "smoothed", "steps": len(path) - 1, "evidence": evidence}
         return self._make_estimate(problem, *problem.model.stack_moments(path), statistics, incidents)

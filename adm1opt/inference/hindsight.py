@@ -17,7 +17,7 @@ from adm1opt.inference.kalman import SigmaPointFilter
 from adm1opt.inference.layout import Trajectory, Uncertainty, apply_log
 from adm1opt.inference.noise import Event, Noise
 from adm1opt.inference.problem import Hindsight, Problem, Rival
-from adm1opt.inference.rts import report_progress, smooth
+from adm1opt.inference.rts import smooth_backward
 from adm1opt.inference.unscented import UNSCENTED
 
 _MIN_RIVAL_WEIGHT = 0.023  # A less probable rival lies outside any 2σ band.
@@ -43,7 +43,8 @@ def with_hindsight(problem: Problem, advance: Callable[[float], None] = lambda d
     levels: dict[str, list[Noise]] = {}
     findings = []
     judged = []  # For each step that has readings: its end, and how each hypothesis took them.
-    for done in report_progress(steps, problem, advance):
+    for count, done in enumerate(steps, 2):
+        advance(count / len(problem.grid))
         bank = done.bank
         findings.append((bank.time, list_findings(model, done.outcomes, done.weights, bank.time)))
         for label, leader in {hypothesis.label: hypothesis for hypothesis in reversed(bank.hypotheses)}.items():
@@ -73,17 +74,27 @@ def with_hindsight(problem: Problem, advance: Callable[[float], None] = lambda d
 
 
 def widen_for_rivals(problem: Problem, trajectory: Trajectory, uncertainty: Uncertainty) -> Uncertainty:
-    """Return the mean squared error of a whole-record estimate, over its own hypothesis and the rivals."""
+    """Return the mean squared error of a whole-record estimate, over its own hypothesis and the rivals.
+
+    The covariances of the points are large, so those of `uncertainty` are changed in place and no rival's are kept.
+    """
+    model = problem.model
     rivals = problem.hindsight.rivals if problem.hindsight else ()
     own_weight = 1 - sum(rival.weight for rival in rivals)
-    points = own_weight * uncertainty.points
+    points = uncertainty.points
+    points *= own_weight
     variances = [own_weight * uncertainty.errors**2, own_weight * uncertainty.outputs**2]
     for prior, noise, weight in rivals:
-        other, spread = smooth(problem.replace(prior=prior, learned=noise))
-        away = other.points - trajectory.points
-        points += weight * (spread.points + away[:, :, None] * away[:, None])
+        kalman = SigmaPointFilter(model, UNSCENTED, for_smoother=True)
+        smoothed = smooth_backward(kalman, problem.replace(prior=prior, learned=noise))
+        path = []
+        for moments, own, covariance in zip(smoothed, trajectory.points[::-1], points[::-1], strict=True):
+            away = moments.mean[model.layout.point] - own
+            covariance += weight * (moments.covariance + np.outer(away, away))
+            path.append(moments._replace(covariance=np.zeros((0, 0))))
+        other, spread = model.stack_moments(path[::-1])
         variances[0] += weight * (spread.errors**2 + (other.errors - trajectory.errors) ** 2)
-        outputs = (apply_log(path.outputs, problem.model.positive_outputs) for path in (other, trajectory))
+        outputs = (apply_log(each.outputs, model.positive_outputs) for each in (other, trajectory))
         variances[1] += weight * (spread.outputs**2 + np.subtract(*outputs) ** 2)
     return Uncertainty(points, *map(np.sqrt, variances)) if rivals else uncertainty
 

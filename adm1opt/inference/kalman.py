@@ -8,7 +8,7 @@ belief has gone, as in García-Fernández et al. (2015, Posterior linearization 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count
+from itertools import chain, count, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -168,9 +168,19 @@ class SigmaPointFilter:
         Raises:
             SolverError: if a step cannot be integrated.
         """
-        anchor = state = FilterState.from_prior(problem.prior, self.model)
+        state = FilterState.from_prior(problem.prior, self.model)
+        return chain.from_iterable(self.run_intervals(problem, around, 0, state))
+
+    def run_intervals(
+        self, problem: Problem, around: Trajectory | None, first: int, state: FilterState
+    ) -> Iterator[list[StepResult]]:
+        """Do as `run` does from the step numbered `first`, and yield the steps from one reading to the next together.
+
+        A run that is taken up again where an interval ended goes on exactly as it did.
+        """
+        anchor = state
         interval: list[StepResult] = []
-        for k, step in enumerate(problem.iterate_steps()):
+        for k, step in islice(enumerate(problem.iterate_steps()), first, None):
             centre = None if around is None else np.concatenate([around.points[k], around.errors[k]])
             if (result := self.step(state, step, problem.noise, centre)) is None:
                 raise make_failure(problem, step)
@@ -182,11 +192,12 @@ class SigmaPointFilter:
                         *interval[:-1],
                         self.damp(state, result, problem.noise),
                     ]
-                yield from interval
+                yield interval
                 anchor = (result := interval[-1]).state
                 interval = []
             state = result.state
-        yield from interval
+        if interval:
+            yield interval
 
     def get_moments(self, belief: Gaussian) -> Moments:
         """Return what an estimate keeps of a belief after a step."""

@@ -4,22 +4,29 @@ Over an extended Kalman filter it is the extended smoother. Around a given traje
 (Bell 1994, SIAM J. Optim. 4), and its covariances are the Laplace approximation there.
 
 Every step starts from standard normal variables ξ. The backward pass carries what later readings say about them.
+
+What that pass needs of a long record of a large model would fill the memory. So only the last part is kept, and the
+rest is filtered again from checkpoints (Griewank 1992, Optim. Methods Softw. 1). The result is the same.
 """
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
+from itertools import chain, islice, pairwise
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from adm1opt.arrays import Array, Float
 from adm1opt.inference.gaussian import Gaussian, lower_solve
-from adm1opt.inference.kalman import SigmaPointFilter, StepResult
+from adm1opt.inference.kalman import FilterState, SigmaPointFilter, StepResult
 from adm1opt.inference.layout import Moments, Trajectory, Uncertainty
 from adm1opt.inference.problem import Problem
 from adm1opt.inference.unscented import EKF, UNSCENTED
 
 Item = TypeVar("Item")
+
+_SEGMENT_BYTES = 2**27  # There is a checkpoint whenever the links since the last one take so much memory.
+_KEPT_SEGMENTS = 8
 
 
 @dataclass(frozen=True)
@@ -38,15 +45,26 @@ class _Link:
     cross: Float[Array, "reported next"]
     xi_cross: Float[Array, "xi next"]
 
+    @property
+    def nbytes(self) -> int:
+        return self.moments.covariance.nbytes + self.cross.nbytes + self.xi_cross.nbytes
+
+
+class _Segment(NamedTuple):
+    """Some steps after a checkpoint: the number of the first, the filter's state before it, and a link for each."""
+
+    first: int
+    state: FilterState
+    links: list[_Link]
+
 
 def smooth(
     problem: Problem, around: Trajectory | None = None, advance: Callable[[float], None] = lambda done: None
 ) -> tuple[Trajectory, Uncertainty]:
     """Run the unscented smoother or, `around` a trajectory, the extended one. `advance` is told the share done."""
     kalman = SigmaPointFilter(problem.model, UNSCENTED if around is None else EKF, for_smoother=True)
-    results = kalman.run(problem, around)
-    path = smooth_backward(kalman, problem.prior, report_progress(results, problem, advance))
-    return problem.model.stack_moments(path)
+    path = smooth_backward(kalman, problem, around, lambda _, done: advance(done))
+    return problem.model.stack_moments([*path][::-1])
 
 
 def report_progress(steps: Iterable[Item], problem: Problem, advance: Callable[[float], None]) -> Iterator[Item]:
@@ -56,11 +74,22 @@ def report_progress(steps: Iterable[Item], problem: Problem, advance: Callable[[
         yield item
 
 
-def smooth_backward(kalman: SigmaPointFilter, prior: Gaussian, results: Iterable[StepResult]) -> list[Moments]:
-    """Return the smoothed moments at each time of the grid, from the steps of a filter that began at `prior`."""
-    path = []
+def smooth_backward(
+    kalman: SigmaPointFilter,
+    problem: Problem,
+    around: Trajectory | None = None,
+    watch: Callable[[StepResult, float], None] = lambda result, done: None,
+) -> Iterator[Moments]:
+    """Filter a problem, and yield the smoothed moments at each time of its grid, from the last to the first.
+
+    Args:
+        around: the trajectory on which the steps are linearised, if not on the filter's own.
+        watch: is shown each step of the filter once, with the share of the steps that is done.
+    """
     point = kalman.model.layout.point
-    for link, shift, reduction in _pass_backward(list(_make_links(kalman, prior, results))):
+    shift = np.zeros(0)  # The smoothed mean of the next step's ξ.
+    reduction = np.zeros((0, 0))  # The identity less their smoothed covariance.
+    for link in _iterate_links_backward(kalman, problem, around, watch):
         mean, variance, covariance = link.moments
         cross = link.cross
         removed = cross @ reduction
@@ -73,32 +102,44 @@ def smooth_backward(kalman: SigmaPointFilter, prior: Gaussian, results: Iterable
             covariance += withheld[point] @ reduction @ withheld[point].T
             variance_change[rows] = 0
             cross = cross - withheld
-        path.append(Moments(mean + cross @ shift, variance - variance_change, covariance))
-    return path[::-1]
-
-
-def _make_links(kalman: SigmaPointFilter, prior: Gaussian, results: Iterable[StepResult]) -> Iterator[_Link]:
-    def make_link(to_next: Float[Array, "next columns"]) -> _Link:
-        cross = belief.factor[kalman.model.layout.reported] @ to_next.T
-        xi_cross = belief.factor[xi] @ to_next.T
-        return _Link(kalman.get_moments(belief), belief.mean[xi].copy(), gain[xi].copy(), cross, xi_cross)
-
-    belief = prior
-    gain = np.zeros((0, 0))
-    xi = slice(0)
-    for result in results:
-        yield make_link(lower_solve(result.start.factor, result.carried.factor))
-        belief, gain, _, _ = result.robust.update
-        xi = slice(-len(result.start.mean), None)
-    yield make_link(np.zeros((0, belief.factor.shape[1])))
-
-
-def _pass_backward(links: list[_Link]) -> Iterator[tuple[_Link, Float[Array, "next"], Float[Array, "next next"]]]:
-    """Use up the links from the last. With each come the smoothed mean of the next ξ, and I less their covariance."""
-    shift = np.zeros(0)
-    reduction = np.zeros((0, 0))
-    while links:
-        link = links.pop()
-        yield link, shift, reduction
+        yield Moments(mean + cross @ shift, variance - variance_change, covariance)
         shift = link.xi_mean + link.xi_cross @ shift
         reduction = link.xi_gain @ link.xi_gain.T + link.xi_cross @ reduction @ link.xi_cross.T
+
+
+def _iterate_links_backward(
+    kalman: SigmaPointFilter, problem: Problem, around: Trajectory | None, watch: Callable[[StepResult, float], None]
+) -> Iterator[_Link]:
+    """Filter a problem, and yield its links from the last. Of an old segment only the first is kept meanwhile."""
+    segments = [_Segment(0, FilterState.from_prior(problem.prior, kalman.model), [])]
+    before: StepResult | Gaussian = problem.prior
+    end = 0
+    for interval in kalman.run_intervals(problem, around, 0, segments[0].state):
+        for result in interval:
+            segments[-1].links.append(_make_link(kalman, before, result))
+            before = result
+            end += 1
+            watch(result, (end + 1) / len(problem.grid))
+        if sum(link.nbytes for link in segments[-1].links) > _SEGMENT_BYTES:
+            segments.append(_Segment(end, result.state, []))
+            if len(segments) > _KEPT_SEGMENTS:
+                del segments[-_KEPT_SEGMENTS - 1].links[1:]
+    yield _make_link(kalman, before, None)
+    for first, state, links in reversed(segments):
+        if len(links) < end - first:
+            again = islice(chain.from_iterable(kalman.run_intervals(problem, around, first, state)), end - first)
+            links.extend(_make_link(kalman, *pair) for pair in pairwise(again))
+        while links:
+            yield links.pop()
+        end = first
+
+
+def _make_link(kalman: SigmaPointFilter, before: StepResult | Gaussian, after: StepResult | None) -> _Link:
+    """Return the link between two steps. Before the first is the prior, and after the last is nothing."""
+    if isinstance(before, Gaussian):
+        belief, gain, xi = before, np.zeros((0, 0)), slice(0)
+    else:
+        belief, gain, xi = before.updated, before.robust.update.gain, slice(-len(before.start.mean), None)
+    to_next = lower_solve(after.start.factor, after.carried.factor) if after else np.zeros((0, belief.factor.shape[1]))
+    cross, xi_cross = (belief.factor[rows] @ to_next.T for rows in (kalman.model.layout.reported, xi))
+    return _Link(kalman.get_moments(belief), belief.mean[xi].copy(), gain[xi].copy(), cross, xi_cross)

@@ -27,7 +27,7 @@ def mark_subgrid(model: Model, names: tuple[str, ...]) -> Bool[Array, "names"]:
 
 
 @dataclass(frozen=True)
-class FinePath:
+class SubgridPath:
     """A simulation through each element of a mesh, under the controls of each step.
 
     Attributes:

@@ -10,8 +10,10 @@ import numpy as np
 from adm1opt.arrays import Array, Float
 from adm1opt.integrate import simd
 from adm1opt.integrate.build_cache import BuildError, load_library, warn_once
+from adm1opt.integrate.splitting import split_function
 
 _MAX_INTERPRETED_ROWS = 100_000  # Beyond so many rows, compiling a function pays for itself.
+_MAX_MAPPED_ROWS = 256  # CasADi takes longer to map a function over many rows than to evaluate them.
 
 _Rows = Float[Array, "rows _"]
 Batched = Callable[[_Rows, _Rows], _Rows]
@@ -21,7 +23,7 @@ def compile_function(function: ca.Function) -> ca.Function:
     """Return the function as machine code. If it cannot be compiled, warn and return it as it is."""
     load = partial(ca.external, function.name())
     try:
-        return load_library(_fingerprint(function), partial(_generate_code, function), load)
+        return load_library(_fingerprint(function), lambda: split_function(_generate_code(function)), load)
     except BuildError as error:
         warn_once(
             f"adm1opt runs its models interpreted, which is ten or more times slower, because {error}. "
@@ -78,12 +80,13 @@ def call(function: ca.Function, *arguments: Float[Array, "rows ..."]) -> _Rows:
     """Evaluate a function with one dense result for each row of its equally long arguments."""
     rows = [np.ascontiguousarray(argument, dtype=float) for argument in arguments]
     result = np.empty((len(rows[0]), function.nnz_out(0)))
-    if result.size:
-        buffer, evaluate = _map_rows(function, len(result)).buffer()
+    for first in range(0, len(result) if result.size else 0, _MAX_MAPPED_ROWS):
+        chunk = slice(first, first + _MAX_MAPPED_ROWS)
+        buffer, evaluate = _map_rows(function, len(result[chunk])).buffer()
         for position, argument in enumerate(rows):
             if argument.size:
-                buffer.set_arg(position, argument.data)
-        buffer.set_res(0, result.data)
+                buffer.set_arg(position, argument[chunk].data)
+        buffer.set_res(0, result[chunk].data)
         evaluate()
     return result
 

@@ -5,10 +5,12 @@ needs no change. Any other operation is applied lane by lane, so each row gets e
 """
 
 import re
+from functools import partial
 
 from adm1opt.integrate.build_cache import BuildError, simd_extensions
+from adm1opt.integrate.splitting import find_statements, split_statements
 
-VERSION = "2"  # Raise it whenever the generated code changes, so that cached libraries are built anew.
+VERSION = "3"  # Raise it whenever the generated code changes, so that cached libraries are built anew.
 
 # For each instruction set, widest first: NumPy's names for it, and its compiler flags. LANES counts doubles.
 _INSTRUCTION_SETS = (
@@ -17,8 +19,8 @@ _INSTRUCTION_SETS = (
 )
 # Without the last, gcc calls exp with the vector registers' upper halves in use, which can triple a step's time.
 _COMMON_FLAGS = ("-fopenmp-simd", "-fno-trapping-math", "-fno-math-errno", "-fexpensive-optimizations")
-# The fields are the sizes of the two arguments and the result, and the assignments. COPY moves rows into and out of the
-# lanes; where the rows run out, it repeats the last one.
+# The fields are the sizes of the two arguments and the result, the calls, and the functions that they call. COPY moves
+# rows into and out of the lanes; where the rows run out, it repeats the last one.
 _TEMPLATE = """
 #include <math.h>
 #include <stddef.h>
@@ -36,8 +38,10 @@ typedef double casadi_real __attribute__((vector_size(8 * LANES)));
 #define EACH _Pragma("omp simd") for (int i = 0; i < LANES; i++)
 #define COPY(size, to, from) \\
   for (ptrdiff_t i = 0, row = first; i < LANES; i++, row += row + 1 < rows) for (int k = 0; k < size; k++) to = from;
+#define zero (casadi_real){{0}}
+{4}
 void run(ptrdiff_t rows, const double *first_in, const double *second_in, double *out) {{
-  casadi_real x0[{0} + 1], x1[{1} + 1], r[{2} + 1], zero = {{0}};
+  casadi_real x0[{0} + 1], x1[{1} + 1], r[{2} + 1];
   for (ptrdiff_t first = 0; first < rows; first += LANES) {{
     COPY({0}, x0[k][i], first_in[row * {0} + k]) COPY({1}, x1[k][i], second_in[row * {1} + k])
     {3}
@@ -63,12 +67,14 @@ def vectorise(code: str, sizes: tuple[int, int, int]) -> str:
     Raises:
         BuildError: The code is not laid out as expected, as may happen with another version of CasADi.
     """
-    body = code.partition("int mem) {\n")[2].partition("return 0;")[0]
-    body = re.sub(r"arg\[(\d)\]\? arg\[\d\]\[(\d+)\] : 0", r"x\1[\2]", body)
+    body = re.sub(r"arg\[(\d)\]\? arg\[\d\]\[(\d+)\] : 0", r"x\1[\2]", "\n".join(find_statements(code)))
     body, stores = re.subn(r"if \(res\[0\]!=0\) res\[0\]", "r", body)
     if stores != sizes[2] or "arg[" in body:
         raise BuildError("CasADi's code has another layout than expected")
-    return _TEMPLATE.format(*sizes, re.sub(r"\b(a\d+)=(.*);", _vectorise_assignment, body))
+    parameters = "const casadi_real *restrict x0, const casadi_real *restrict x1, casadi_real *restrict r"
+    rewrite = partial(re.compile(r"\b(a\d+)=(.*);").sub, _vectorise_assignment)
+    functions, calls = split_statements(body.splitlines(), parameters, "x0, x1, r", rewrite)
+    return _TEMPLATE.format(*sizes, calls, functions)
 
 
 def _vectorise_assignment(match: re.Match[str]) -> str:

@@ -311,7 +311,7 @@ def test_a_sensor_is_recognised(heading, value, quantity, in_its_unit):
     ],
 )
 def test_a_doubtful_column_is_commented_out_with_the_reason(heading, value, reason):
-    plant, text = load(make_table(BASE | {heading: value}))
+    plant, text = load(make_table(BASE | {heading: value}), tank="main")
     assert list(plant.controls) == ["Onions"] and not plant.sensors
     assert (line := find_line(text, heading)).startswith("# ") and reason in line.rpartition('"')[2] + line.partition(
         "  # "
@@ -334,7 +334,7 @@ def test_the_digesters_temperature_is_preferred_to_the_airs():
 )
 def test_of_several_digesters_one_is_drafted(first, second):
     table = make_table(BASE | {second: 7.8, first: 7.4})
-    for tank, column in ((None, first), (re.search("2|B$", second)[0], second)):
+    for tank, column in (("main", first), (re.search("2|B$", second)[0], second)):
         assert [sensor.column for sensor in load(table, tank=tank)[0].sensors.values()] == [column]
     with pytest.raises(ao.InputError, match="no heading names a digester '3'"):
         ao.draft(table, tank=3)
@@ -363,8 +363,10 @@ def test_like_sheets_of_two_tanks_are_kept_apart(tmp_path):
         make_table(BASE).to_excel(book, sheet_name="Fütterung")
         make_table({"pH": 7.9}).to_excel(book, sheet_name="Nachgärer")
         make_table({"pH": 7.4}).to_excel(book, sheet_name="Fermenter")
-    (sensor,) = load(path)[0].sensors.values()
+    (sensor,) = load(path, tank="main")[0].sensors.values()
     assert sensor.sheet == ("Fermenter",)
+    sheets = {sensor.at: sensor.sheet for sensor in load(path)[0].sensors.values()}
+    assert sheets == {"main": ("Fermenter",), "post": ("Nachgärer",)}
 
 
 @pytest.mark.parametrize("options", [{}, {"time": "time"}])
@@ -501,13 +503,13 @@ def test_of_like_columns_only_the_plain_ones_are_used(columns, used):
 )
 def test_the_group_above_a_heading_says_whose_it_is(tmp_path, rows, used):
     path = write_under(tmp_path / "log.csv", rows, make_table(BASE | {"pH": 7.4, "TS [%]": 6, "FOS/TAC": 0.2}))
-    assert list_used(load(path)[0]) == [*BASE, *used]
+    assert list_used(load(path, tank="main")[0]) == [*BASE, *used]
 
 
 @pytest.mark.parametrize("title", ["Laborwerte Nachgärer", "Plan Nachgärer", "Influent samples", "Fermenter 2"])
 def test_the_title_above_a_table_says_whose_it_is(tmp_path, title):
     first = write_under(tmp_path / "a.csv", ["Fermenter 1"], make_table(BASE | {"TS [%]": 8}))
-    plant, text = load(first, write_under(tmp_path / "b.csv", [title], make_table({"pH": 7.9})))
+    plant, text = load(first, write_under(tmp_path / "b.csv", [title], make_table({"pH": 7.9})), tank=1)
     assert list_used(plant) == [*BASE, "TS [%]"] and "it seems to be" in find_line(text, "pH")
 
 

@@ -8,6 +8,7 @@ from scipy.linalg import expm
 from scipy.stats import multivariate_normal
 
 from adm1opt.dae.data import Quality
+from adm1opt.inference import rts
 from adm1opt.inference.gaussian import Gaussian
 from adm1opt.inference.kalman import SigmaPointFilter
 from adm1opt.inference.rts import smooth
@@ -79,3 +80,18 @@ def test_sigma_points_keep_a_gaussian_at_any_radius(seed, radius):
     again = Gaussian(points.mean(axis=0), (points[1:5] - points[5:]).T / (2 * radius))
     assert again.mean == pytest.approx(belief.mean, abs=1e-9)
     assert again.covariance == pytest.approx(belief.covariance, abs=1e-9)
+
+
+@pytest.mark.parametrize("segment_bytes", [1, 2000])
+def test_filtering_again_from_checkpoints_changes_nothing(linear_problem, monkeypatch, segment_bytes):
+    problem = linear_problem(noise=0.1, rel_std=0.1)
+    whole, spread = smooth(problem)
+    steps = []
+    take = SigmaPointFilter.step
+    monkeypatch.setattr(SigmaPointFilter, "step", lambda *arguments: steps.append(1) or take(*arguments))
+    monkeypatch.setattr(rts, "_SEGMENT_BYTES", segment_bytes)
+    monkeypatch.setattr(rts, "_KEPT_SEGMENTS", 1)
+    again, spread_again = smooth(problem)
+    assert len(problem.grid) < len(steps) < 2 * len(problem.grid)
+    assert (again.points == whole.points).all()
+    assert (spread_again.points == spread.points).all()

@@ -12,7 +12,7 @@ import casadi as ca
 import numpy as np
 import pytest
 
-from adm1opt.integrate import build_cache, kernel, simd
+from adm1opt.integrate import build_cache, kernel, simd, splitting
 
 pytestmark = pytest.mark.skipif(not shutil.which("gcc") or sys.platform == "win32", reason="needs gcc and a shell")
 
@@ -184,3 +184,17 @@ def test_unlike_machines_share_no_library(cache, monkeypatch, owner, name, value
         patch.setattr(owner, name, value)
         assert build() != here
     assert build() == here
+
+
+@pytest.mark.parametrize("part", [1, 7, 1000])
+def test_code_that_is_split_into_parts_gives_the_same_numbers(cache, monkeypatch, part):
+    monkeypatch.setattr(splitting, "_PART", part)
+    x, u = ca.SX.sym("x", 12), ca.SX.sym("u", 2)
+    mixed = ca.exp(ca.cumsum(x) / 9) * u[0] + x[::-1] * ca.if_else(x > 0, x, u[1])
+    function = ca.Function("mixing", [x, u], [ca.vertcat(mixed / ca.sum1(mixed**2), 3, x[0])], {"cse": True})
+    rows = np.split(np.random.default_rng(part).normal(size=(19, 14)), [12], axis=1)
+    expected = kernel.call(function, *rows)
+    assert is_compiled(function)
+    assert (kernel.call(kernel.compile_function(function), *rows) == expected).all()
+    assert (kernel.compile_batched(function)(*rows) == expected).all()
+    assert len(list(cache.glob("*-*"))) == 2

@@ -16,7 +16,7 @@ from adm1opt.inference.mesh import NODES, POINTS, InputErrors, Mesh
 from adm1opt.inference.model import Points
 from adm1opt.inference.observation import interpolate_rows
 from adm1opt.inference.problem import Problem
-from adm1opt.inference.subgrid import FinePath, mark_subgrid
+from adm1opt.inference.subgrid import SubgridPath, mark_subgrid
 from adm1opt.integrate.integrator import get_rtol
 
 ParamValues = dict[Any, float]
@@ -35,7 +35,7 @@ class Guess(NamedTuple):
         controls: the true controls in each element.
         errors: their errors in each step, as a `Trajectory` has them.
         jumps, begins: what events add to the coordinates at each element's start, and the variables just after that.
-        balance_defects, reading_defects: what the mesh misses of the model's `subgrid` states, as `FinePath` finds it.
+        balance_defects, reading_defects: what the mesh misses of the model's `subgrid` states, as `SubgridPath` finds it.
     """
 
     points: Float[Array, "nodes point"]
@@ -81,7 +81,7 @@ class Guess(NamedTuple):
             y[1:] = np.where(np.isfinite(path) & ~subgrid, path, y[1:])
         defects: tuple[Any, ...] = ()
         if model.subgrid:
-            fine = FinePath(problem, mesh, begins, parameters[1::POINTS], errors)
+            fine = SubgridPath(problem, mesh, begins, parameters[1::POINTS], errors)
             y[1:, subgrid] = np.concatenate(fine.node_values)[:, subgrid]
             defects = fine.find_balance_defects(inputs), fine.find_reading_defects(inputs)
         predicted = model.read(model.integrator.outputs(y, inputs[mesh.node_elements]), parameters)

@@ -19,7 +19,7 @@ from adm1opt.estimators.collocation.discretised import BEFORE, DiscretisedProble
 from adm1opt.inference.layout import Trajectory, apply_log, apply_shift, undo_log
 from adm1opt.inference.mesh import POINTS, START_SLOPES
 from adm1opt.inference.model import Parameters
-from adm1opt.inference.subgrid import FinePath, mark_subgrid
+from adm1opt.inference.subgrid import SubgridPath, mark_subgrid
 from adm1opt.integrate.integrator import Inputs, Variables
 from adm1opt.nlp.components import add_elements, add_equations, add_variables, find_element, select_entries
 from adm1opt.nlp.program import update_substituted
@@ -122,7 +122,7 @@ class Transcription:
         jumps = self._get_values("noise") * self.discretised.steps[model.layout.states]
         begins = starts.copy()
         begins[:, states] = apply_shift(starts[:, states], jumps[states].T, model.positive_variables[states])
-        fine = FinePath(self.discretised.problem, self.discretised.mesh, begins, parameters, trajectory.errors)
+        fine = SubgridPath(self.discretised.problem, self.discretised.mesh, begins, parameters, trajectory.errors)
         y, outputs = fine.step_values
         trajectory.points[1:, states] = apply_log(y[:, states], model.positive_variables[states])
         np.copyto(trajectory.outputs, outputs, where=mark_subgrid(model, model.output_names))
