@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
-from functools import partial
 from typing import Any, ClassVar
 
 from adm1opt.adm1da.analyses import CRITICAL_FOS_TAC
@@ -25,7 +24,7 @@ from adm1opt.inference.kalman import Incident, SigmaPointFilter
 from adm1opt.inference.layout import Trajectory, Uncertainty
 from adm1opt.inference.model import Model
 from adm1opt.inference.problem import Problem
-from adm1opt.inference.rts import report_progress, smooth
+from adm1opt.inference.rts import smooth
 from adm1opt.inference.system import System
 from adm1opt.inference.unscented import UNSCENTED
 from adm1opt.logs.log import Log
@@ -265,8 +264,9 @@ class OnlineEstimator(Estimator):
         steps = self.make_iterator(problem.model, problem.system, live=False)(problem, state, -math.inf)
         reports: list[StepReport] = []
         try:
-            for state, report in report_progress(steps, problem, partial(self.progress, self.activity)):  # noqa: B007
+            for state, report in steps:  # noqa: B007
                 reports.append(report)
+                self.progress(self.activity, (len(reports) + 1) / len(problem.grid))
             statistics = self._summarise(problem, state, reports)
         except SolverError as error:
             _attach_rows(self.method, problem, reports, self.limit, error)

@@ -9,10 +9,10 @@ What that pass needs of a long record of a large model would fill the memory. So
 rest is filtered again from checkpoints (Griewank 1992, Optim. Methods Softw. 1). The result is the same.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,8 +22,6 @@ from adm1opt.inference.kalman import FilterState, SigmaPointFilter, StepResult
 from adm1opt.inference.layout import Moments, Trajectory, Uncertainty
 from adm1opt.inference.problem import Problem
 from adm1opt.inference.unscented import EKF, UNSCENTED
-
-Item = TypeVar("Item")
 
 _SEGMENT_BYTES = 2**27  # There is a checkpoint whenever the links since the last one take so much memory.
 _KEPT_SEGMENTS = 8
@@ -65,13 +63,6 @@ def smooth(
     kalman = SigmaPointFilter(problem.model, UNSCENTED if around is None else EKF, for_smoother=True)
     path = smooth_backward(kalman, problem, around, lambda _, done: advance(done))
     return problem.model.stack_moments([*path][::-1])
-
-
-def report_progress(steps: Iterable[Item], problem: Problem, advance: Callable[[float], None]) -> Iterator[Item]:
-    """Yield an item for each step of a problem, and tell `advance` the share of them that is done."""
-    for count, item in enumerate(steps, 2):
-        advance(count / len(problem.grid))
-        yield item
 
 
 def smooth_backward(

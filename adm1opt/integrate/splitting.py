@@ -22,7 +22,7 @@ def split_statements(
 ) -> tuple[str, str]:
     """Return the C functions that do some statements, and the code that calls them in turn.
 
-    The statements assign to the variables `a0`, `a1` and so on. Those that a later part reads are handed on in an array.
+    The statements assign to the variables `a0`, `a1` and so on. An array hands on those that a later part reads.
 
     Args:
         parameters, arguments: what else each function declares, and is given.

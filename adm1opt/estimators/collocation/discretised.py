@@ -35,7 +35,7 @@ class Guess(NamedTuple):
         controls: the true controls in each element.
         errors: their errors in each step, as a `Trajectory` has them.
         jumps, begins: what events add to the coordinates at each element's start, and the variables just after that.
-        balance_defects, reading_defects: what the mesh misses of the model's `subgrid` states, as `SubgridPath` finds it.
+        balance_defects, reading_defects: what the mesh misses of the `subgrid` states, from `SubgridPath`.
     """
 
     points: Float[Array, "nodes point"]
