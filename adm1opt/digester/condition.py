@@ -53,11 +53,12 @@ def summarise_health(
     plant: Plant, row: pd.Series, limit: float, upsets: Sequence[Mapping[Any, Any]] = ()
 ) -> HealthSummary:
     """Describe a plant by the tanks that fare worst. The arguments are those of `summarise_tanks`."""
-    tanks = summarise_tanks(plant, row, limit, upsets).values()
-    detail = " ".join(tank.detail for tank in tanks)
+    tanks = summarise_tanks(plant, row, limit, upsets)
     for grade in ("bad", "watch"):
-        if headlines := [tank.headline for tank in tanks if tank.grade == grade]:
-            return HealthSummary(grade, " ".join(headlines), detail)
+        if worst := [tank for tank in tanks.values() if tank.grade == grade]:
+            _, headlines, details = zip(*worst, strict=True)
+            return HealthSummary(grade, " ".join(headlines), " ".join(details))
+    detail = tanks[max(tanks, key=lambda tank: row[find_ratio(plant, tank, row)])].detail
     calm = "No tank is overloaded" if plant.tanks else "The digester is not overloaded"
     if faults := [_FAULTS[u["cause"]] for u in upsets if u["probability"] > LIKELY and u["cause"] in _FAULTS]:
         return HealthSummary("watch", f"{calm}, but {faults[0]}.", detail)

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from adm1opt.adm1da.forms import FORMS, with_level, with_retention_time
-from adm1opt.adm1da.species import GASES, STATES, STRONG_IONS
+from adm1opt.adm1da.species import GASES, STATES
 from adm1opt.arrays import Array, Float
 from adm1opt.dae.data import WEEK, Schedule
-from adm1opt.dae.names import get_local_name, qualify, select_unit
+from adm1opt.dae.names import qualify, select_unit
 from adm1opt.digester.indicators import compute_indicators
 from adm1opt.digester.model import build_model, variables_at
 from adm1opt.digester.steady_state import find_steady_state, read_inoculum
@@ -18,7 +18,7 @@ from adm1opt.errors import InputError, SolverError, check_names
 from adm1opt.inference.model import Model, Parameters
 from adm1opt.integrate.integrator import Variables, get_rtol
 from adm1opt.logs.log import Log
-from adm1opt.logs.state import list_carried, list_states, translate_names
+from adm1opt.logs.state import is_signed, list_carried, list_states, translate_names
 from adm1opt.plant.plant import Plant
 
 _CHUNK = 4096  # The intervals whose inputs are held in memory at once.
@@ -86,9 +86,11 @@ def simulate(
         raise InputError(f"rtol must be between 1e-13 and 1, not {rtol}")
     conditions = log.feed.select(plant.conditions).values[0]
     state = check_state(plant, _find_first_state(plant, log, conditions) if initial is None else initial)
+    if fill:
+        plant = plant.with_tanks({name: {"initial_fill": fill} for name in plant.all_tanks})
     for name, tank in plant.all_tanks.items():
-        if share := fill or (tank.initial_fill if initial is None or qualify(name, "V_liquid") not in state else None):
-            state[qualify(name, "V_liquid")] = share * tank.liquid_volume_m3
+        if tank.initial_fill and (fill or initial is None or qualify(name, "V_liquid") not in state):
+            state[qualify(name, "V_liquid")] = tank.initial_fill * tank.liquid_volume_m3
 
     model = build_model(plant, FORMS[form] if fill is None else with_retention_time(with_level(FORMS[form])))
     model = replace(model, default_controls=tuple(log.feed.values[0, len(plant.feeds) :].tolist()), untraced=True)
@@ -120,8 +122,7 @@ def check_state(plant: Plant, initial: Mapping[str, float] | pd.Series) -> dict[
         raise InputError(f"the initial state lacks {', '.join(missing[: len(STATES)])}")
     state = {name: float(initial[name]) for name in list_carried(plant.all_tanks) if name in initial}
     for name, value in state.items():
-        is_signed = get_local_name(name) in (*STRONG_IONS, "store_content")
-        if not np.isfinite(value) or (value < 0 and not is_signed):
+        if not np.isfinite(value) or (value < 0 and not is_signed(name)):
             raise InputError(f"the initial state's {name} cannot be {value}")
     for tank in plant.all_tanks:
         c = select_unit(tank, state)

@@ -20,6 +20,7 @@ from adm1opt.schema.columns import normalise_name
 from adm1opt.schema.conditions import Temperature
 from adm1opt.schema.sections import Feed, Sensor
 
+UNIT_GUESSED = "the unit is a guess"
 Table = Literal["feeds", "streams", "engines", "flares", "sensors", "digester"]
 # A plant that logs one quantity of each set has computed the first from the others.
 _COMPUTED = (
@@ -56,11 +57,11 @@ class Entry:
         self.title = Heading.from_text(" ".join(self.column.titles))
 
     def accept(self, table: Table, keys: dict[str, Any], note: str) -> None:
-        """Use the column after all, in another table and with its heading's unit."""
+        """Use the column after all, in another table. A `unit` among the keys is a guess, for a heading without one."""
         unit = self.heading.unit
-        vars(self).update(
-            table=table, keys=keys | ({"unit": unit} if unit else {}), rejection="", notes=[note], tank=""
-        )
+        self.notes = [UNIT_GUESSED, note] if "unit" in keys and not unit else [note]
+        self.table, self.keys = table, keys | ({"unit": unit} if unit else {})
+        self.rejection = self.tank = ""
 
     def reject(self, reason: str) -> None:
         """Leave the column out of the draft. Only the first reason is kept."""

@@ -14,6 +14,7 @@ from adm1opt.adm1da.feedstock import GAS_YIELDS, degradable_content
 from adm1opt.adm1da.quantities import QUANTITIES
 from adm1opt.adm1da.species import GAS_FLOWS, ORGANIC, STATES
 from adm1opt.drafting.entries import (
+    UNIT_GUESSED,
     Entry,
     add_table_names,
     drop_rejected,
@@ -36,7 +37,6 @@ from adm1opt.schema import units
 from adm1opt.schema.conditions import TEMPERATURE
 from adm1opt.schema.documents import describe_error
 
-_UNIT_GUESSED = "the unit is a guess"
 _MAX_TEXTS = 20  # different words among a column's numbers, each of which the draft lists in `[log] missing`
 _DEFAULT_VOLUME = 2500.0  # m³, by which a feed's unit is guessed if the digester's is not given
 _MIN_RETENTION_DAYS = 3.0  # a faster feed would wash the digester out
@@ -133,7 +133,7 @@ def _guess_feeds(feeds: Sequence[Entry], max_daily: float) -> None:
         unit = heading.unit or (mass if is_counted or _is_dosed(entry.column) else f"{mass}/d")
         entry.keys = {"substrate": heading.substrate or "", "unit": unit}
         if not heading.unit:
-            entry.notes.insert(0, _UNIT_GUESSED)
+            entry.notes.insert(0, UNIT_GUESSED)
         if is_like(unit, "t", "m3") and _may_be_counter(entry.column):
             entry.keys["counter"] = is_counted
             entry.notes.append("it keeps rising; check whether it is a counter")
@@ -211,7 +211,7 @@ def _guess_sensor(entry: Entry, feeds: Sequence[Entry]) -> None:
     model_unit = QUANTITIES[quantity].unit
     low, high = QUANTITIES[quantity].usual or (0, np.inf)
     if model_unit and not heading.unit:
-        entry.notes.append(_UNIT_GUESSED)
+        entry.notes.append(UNIT_GUESSED)
     if quantity in GAS_FLOWS:
         _guess_gas_flow(entry, feeds)
     elif model_unit:
@@ -316,7 +316,7 @@ def _guess_temperature(entry: Entry, stated: float | None) -> None:
     unit = heading.unit or ("K" if entry.column.typical > 250 else "°F" if entry.column.typical > 75 else "°C")
     entry.keys = {"unit": unit}
     if not heading.unit and unit != "°C":
-        entry.notes.append(_UNIT_GUESSED)
+        entry.notes.append(UNIT_GUESSED)
     if re.search(r"gas(temp|\b)", f"{heading.group} {heading.words}"):
         entry.reject("it seems to be the gas's")
     if unit not in TEMPERATURE_UNITS:

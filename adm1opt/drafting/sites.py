@@ -68,14 +68,12 @@ def find_equipment(entries: Sequence[Entry], tanks: Sequence[str]) -> None:
     found: dict[str, list[Entry]] = {kind: [] for kind in EQUIPMENT}
     for entry in (entry for entry in entries if entry.rejection and entry.column.is_numeric):
         heading = entry.column.heading
+        is_electric = not (heading.quantity or heading.has_word(NOT_ELECTRIC))
         fits = {
-            "streams": is_like(heading.unit, "m3/d", "m3", "t/d", "t") and not heading.has_word(r"\w*gas"),
-            "engines": is_like(heading.unit, "kW", "kWh")
-            and not heading.has_word(NOT_ELECTRIC)
-            and not heading.quantity,
+            "streams": is_like(heading.unit or "m3", "m3/d", "m3", "t/d", "t") and not heading.has_word(r"\w*gas"),
+            "engines": is_like(heading.unit or "kW", "kW", "kWh") and is_electric,
             "flares": is_like(heading.unit, "m3/d", "m3"),
-            STORE_LEVEL: heading.unit == "%"
-            or (not heading.unit and heading.has_word(LEVEL) and 1 < entry.column.typical < 100),
+            STORE_LEVEL: heading.unit == "%" or (not heading.unit and _is_level(entry)),
         }
         for kind, pattern in EQUIPMENT.items():
             if fits[kind] and heading.has_word(pattern) and not heading.has_word(ELSEWHERE[COMPUTED]):
@@ -86,18 +84,25 @@ def find_equipment(entries: Sequence[Entry], tanks: Sequence[str]) -> None:
     is_metered = any(entry.keys["measures"].startswith("Q_") for entry in drop_rejected(select(entries, "sensors")))
     if found["engines"] and (found[STORE_LEVEL] or not is_metered):
         for entry in found["engines"]:
-            entry.accept(
-                "engines",
-                {"efficiency": _USUAL_EFFICIENCY},
-                "check the efficiency, and that this is one engine's gross electric power",
-            )
+            note = "check the efficiency, and that this is one engine's gross electric power"
+            entry.accept("engines", {"efficiency": _USUAL_EFFICIENCY, "unit": "kW"}, note)
         for entry in found["flares"]:
             entry.accept("flares", {}, "check that it is metered at the plant's gas_reference_c")
         for entry in found[STORE_LEVEL][:1]:
             entry.accept("sensors", {"measures": STORE_LEVEL}, "check that it is the level of all stores together")
+        for entry in () if found[STORE_LEVEL] else filter(_is_level, entries):
+            if not (entry.heading.names_digester or entry.heading.why_elsewhere):
+                entry.accept("sensors", {"measures": STORE_LEVEL}, "")
+                entry.reject("use it if this is the gas store's level, in %")
     if later := [tank for tank in tanks if tank.startswith(("post", "storage"))]:
         for entry in found["streams"]:
-            entry.accept("streams", {"from": later[0], "to": tanks[0]}, "check from and to")
+            entry.accept("streams", {"from": later[0], "to": tanks[0], "unit": "m3/d"}, "check from and to")
+
+
+def _is_level(entry: Entry) -> bool:
+    """Return whether a column that is not in use may be a level in percent."""
+    is_percent = entry.column.is_numeric and entry.heading.unit in ("", "%") and 1 < entry.column.typical < 100
+    return bool(entry.rejection) and is_percent and entry.column.heading.has_word(LEVEL)
 
 
 def _sort_tanks(tanks: set[str]) -> list[str]:

@@ -109,7 +109,10 @@ EQUIPMENT = {
     ),
 }
 LEVEL = r"level|\w*fuellstand|niveau"
-NOT_ELECTRIC = r"th|therm\w*|heat\w*|\w*waerme\w*|own|eigen\w*|consum\w+|\w*verbrauch|fuel|feuerung\w*"
+NOT_ELECTRIC = (
+    r"th|therm\w*|heat\w*|\w*waerme\w*|own|eigen\w*|consum\w+|\w*verbrauch|fuel|feuerung\w*|"
+    r"hours?|\w*stunden|\w*laufzeit|run ?time|starts?|status|speed|drehzahl|pressure|\w*druck|oil|oel\w*"
+)
 COMPUTED = "it seems to be a setting, a limit or a computed value"
 INFLOW = "it seems to be of a feed or the inflow"
 OTHER_TANK = "it seems to be another tank's"

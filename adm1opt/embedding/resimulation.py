@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 
+from adm1opt.dae.names import get_local_name
 from adm1opt.embedding.block import MEAN, PEAK, get_rates
 from adm1opt.embedding.snapshot import Origin
 from adm1opt.errors import InputError
@@ -29,7 +30,8 @@ class Resimulation:
     gap: pd.DataFrame
 
     def __str__(self) -> str:
-        return self.gap.filter(_PRINTED, axis="index").to_string(float_format="%.4g")
+        names = [name for kind in _PRINTED for name in self.gap.index if get_local_name(name) == kind]
+        return self.gap.loc[names].to_string(float_format="%.4g")
 
 
 def resimulate(block: Any) -> Resimulation:

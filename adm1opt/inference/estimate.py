@@ -118,12 +118,14 @@ class Estimate:
     def alarm_quantity(self) -> str | None:
         """The column that alarms are about. For a plant it is `FOS_TAC`, or `FOS_TAC_titrated` where it titrates.
 
-        Of several tanks, it is that of the one which is likeliest to be above the limit at the last time.
+        Of several tanks, it is that of the one which is likeliest to be above the limit at the last time or, where
+        the chances are the same to a hundredth, the highest.
         """
         alarms = self.problem.model.alarms
         if len(alarms) < 2:
             return alarms[0] if alarms else None
-        return max(alarms, key=lambda name: (self.probability(name, self.limit).iloc[-1], self.values[name].iloc[-1]))
+        chances = {name: round(self.probability(name, self.limit).iloc[-1], 2) for name in alarms}
+        return max(alarms, key=lambda name: (chances[name], self.values[name].iloc[-1]))
 
     @cached_property
     def narrowing(self) -> pd.Series:

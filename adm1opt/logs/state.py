@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from adm1opt.adm1da.gas_store import USUAL_STORE
-from adm1opt.adm1da.species import GASES, STATES
+from adm1opt.adm1da.species import GASES, STATES, STRONG_IONS
 from adm1opt.dae.names import get_local_name, qualify
 from adm1opt.errors import InputError
 from adm1opt.logs.numbers import has_numbers, read_numbers
@@ -31,6 +31,11 @@ def list_states(tanks: Iterable[str]) -> list[str]:
 def list_carried(tanks: Collection[str]) -> list[str]:
     """Return those names, and then the optional parts of a plant's state: ash, liquid volumes and the gas store's."""
     return [*list_states(tanks), *(qualify(tank, name) for tank in tanks for name in ("ash", "V_liquid")), *USUAL_STORE]
+
+
+def is_signed(name: str) -> bool:
+    """Return whether a part of a plant's state may be negative."""
+    return get_local_name(name) in (*STRONG_IONS, "store_content")
 
 
 def translate_names(state: Mapping[str, Any] | pd.Series) -> dict[str, Any]:
@@ -70,8 +75,10 @@ def read_state(
     values = read_numbers(cells[columns], form, sheet.point_is_decimal, Remarks(), {})
     for state, heading in headings.items():
         refuse_cells(cells[heading], values[heading].isna().to_numpy(), "is empty")
-        if get_local_name(state) not in ("S_an", "store_content"):
-            refuse_cells(cells[heading], values[heading].to_numpy() < 0, "is negative, which only S_an can be")
+        if not is_signed(state):
+            refuse_cells(
+                cells[heading], values[heading].to_numpy() < 0, "is negative, which only the strong ions can be"
+            )
     return {state: float(values[heading].iloc[0]) for state, heading in headings.items()}
 
 

@@ -81,10 +81,13 @@ class Now:
 
     @property
     def alarm_probability(self) -> float:
-        """The probability that FOS/TAC, or the `alarm` of a user's own model, is above its limit."""
-        if not (name := self.estimate.alarm_quantity):
+        """The probability that FOS/TAC, or the `alarm` of a user's own model, is above its limit.
+
+        Of several tanks, it is the highest.
+        """
+        if not (alarms := self._problem.model.alarms):
             raise InputError("this model has no alarm; give the Model an alarm and an alarm_limit")
-        return float(self.estimate.probability(name, above=self.estimate.limit).iloc[0])
+        return max(float(self.estimate.probability(name, above=self._limit).iloc[0]) for name in alarms)
 
     @property
     def nis(self) -> float:

@@ -1,6 +1,6 @@
 """The drawing of a plant with which a page opens: where its tanks and pipes go, and what is written on them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import pandas as pd
@@ -14,15 +14,15 @@ from adm1opt.reports.pages import format_number
 Point = tuple[int, int]
 
 # All lengths are in the drawing's own units, which are about pixels.
-TANK_WIDTH = 164
+TANK_WIDTH = 176
 TANK_HEIGHT = 112
-_COLUMN = 244
+_COLUMN = 256
 _ROW = 136
 _LEFT = 84
 _GAS_LINE = 44
-_TOP = 104
+_TOP = 84
 _LANE = 24  # Each pumped stream has a lane of this height below the tanks.
-_GAS_USE_WIDTH = 400
+_GAS_USE_WIDTH = 360
 _MAX_LETTERS = 18
 _GRADE_WORDS = {"good": "not overloaded", "watch": "needs watching", "bad": "overloaded"}
 
@@ -70,8 +70,10 @@ def draw_plant(
     corners = _place_tanks(plant)
     right = max(x for x, _ in corners.values()) + TANK_WIDTH
     bottom = max(y for _, y in corners.values()) + TANK_HEIGHT
-    gas_end = max(right - _COLUMN // 2, _LEFT + TANK_WIDTH + 40), _GAS_LINE
-    pipes = [Pipe("gas", [(_LEFT + TANK_WIDTH + 14, _GAS_LINE), gas_end])]
+    risers = [_draw_riser(corner, corners.values()) for corner in corners.values()]
+    joints = [riser.points[-1] for riser in risers]
+    gas_end = max(joints)[0] + 30, _GAS_LINE
+    pipes = [*risers, Pipe("gas", [min(joints), gas_end])]
     tanks = []
     for (name, (x, y)), share in zip(corners.items(), methane["share"], strict=False):
         health = healths.get(name)
@@ -84,11 +86,6 @@ def draw_plant(
         if (volume := qualify(name, "V_liquid")) in row:
             lines.append(f"holds {format_number(row[volume])} m³")
         tanks.append(TankBox((x, y), health.grade if health else "", _shorten(name or DIGESTER), lines))
-        riser = x + TANK_WIDTH + 14 if x + TANK_WIDTH + 14 < gas_end[0] else x - 22
-        riser = min(riser, gas_end[0] - 14)
-        pipes.append(
-            Pipe("gas", [(x + TANK_WIDTH // 2, y), (x + TANK_WIDTH // 2, y - 10), (riser, y - 10), (riser, _GAS_LINE)])
-        )
         if plant.list_feeds(name):
             pipes.append(Pipe("liquid", [(x - 50, y + 24), (x, y + 24)], "feed", (x - 48, y + 17)))
     pipes += [
@@ -127,6 +124,15 @@ def _place_tanks(plant: Plant) -> dict[str, Point]:
         tank: (_LEFT + _COLUMN * columns[tank], _TOP + _ROW * (2 * stack.index(tank) + rows - len(stack)) // 2)
         for tank, stack in stacks.items()
     }
+
+
+def _draw_riser(tank: Point, corners: Iterable[Point]) -> Pipe:
+    """Lead a tank's gas up to the gas line, around any tanks that stand above it."""
+    x, y = tank
+    middle, beside = x + TANK_WIDTH // 2, x + TANK_WIDTH + 14
+    if any(other[0] == x and other[1] < y for other in corners):
+        return Pipe("gas", [(middle, y), (middle, y - 12), (beside, y - 12), (beside, _GAS_LINE)])
+    return Pipe("gas", [(middle, y), (middle, _GAS_LINE)])
 
 
 def _draw_overflow(source: Point, target: Point | None) -> Pipe:

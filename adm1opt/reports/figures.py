@@ -77,7 +77,9 @@ class EstimateFigures:
 
     def plot_store(self) -> Figure | None:
         """Plot the gas that is made, and what becomes of it, if the plant has a store."""
-        return self.plot_quantities(STORE_COURSES) if set(STORE_COURSES) <= set(self.main) else None
+        if not set(STORE_COURSES) <= set(self.main):
+            return None
+        return self.plot_quantities([name for name in STORE_COURSES if name == "Q_vented" or self.main[name].any()])
 
     def plot_sensors(self) -> Figure | None:
         """Plot each sensor's readings against each method's fit, if there are any readings."""

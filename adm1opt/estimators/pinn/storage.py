@@ -67,7 +67,7 @@ def write_fit(path: StrPath, fit: StoredFit) -> None:
         "noise": problem.noise,
         "hindsight": problem.hindsight,
         "factor": fit.widening,
-        "pressure": {name: inputs[name] for name in PYADM1ODE_PRESSURE},
+        "pressure": {name: inputs[name] for name in PYADM1ODE_PRESSURE if name in inputs},
         "log": (problem.schedule, problem.readings, problem.times),
     }
     _FILE.write(path, content, _SCHEMA)
