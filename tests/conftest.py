@@ -71,6 +71,12 @@ def short_filtered(short_twin):
     return ao.UKF().estimate(short_twin.plant, short_twin.log)
 
 
+@pytest.fixture(scope="session")
+def site():
+    """A digester and a post-digester with a recirculation, a gas store and an engine, but no gas meter."""
+    return ao.Plant.load(Path(__file__).parent.parent / "examples/two_stages/plant.toml")
+
+
 @pytest.fixture(scope="module")
 def quick_start():
     """A start with a fraction of its members, for modules that test other things.

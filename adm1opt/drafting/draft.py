@@ -118,6 +118,7 @@ def _write_file(
         yield "\n[gas_store]"
         yield f"capacity_m3 = {volume:g}  # only a guess: fill in" if volume else "# capacity_m3 =  # fill in"
         yield f"temperature_c = {_USUAL_STORE_C:g}  # a guess at its mean"
+        yield from (_write_entry("logged_temperature", entry) for entry in select(entries, "gas_store"))
     for table in ("streams", "engines", "flares"):
         if equipment := select(entries, table):
             yield f"\n[{table}]"
@@ -194,7 +195,7 @@ def _name_entries(entries: Sequence[Entry]) -> dict[Entry, str]:
     names: dict[Entry, str] = {}
     tanks = {entry.tank for entry in entries}
     for entry in sorted(entries, key=lambda entry: bool(entry.rejection)):
-        if entry.table not in (None, "digester"):
+        if entry.table not in (None, "digester", "gas_store"):
             table = entry.column.table_name if "file" in entry.keys else ""
             name = to_key(f"{entry.heading.label} {table}") or entry.keys.get("measures", "column")
             while name in names.values() or name in tanks:

@@ -21,7 +21,7 @@ from adm1opt.schema.conditions import Temperature
 from adm1opt.schema.sections import Feed, Sensor
 
 UNIT_GUESSED = "the unit is a guess"
-Table = Literal["feeds", "streams", "engines", "flares", "sensors", "digester"]
+Table = Literal["feeds", "streams", "engines", "flares", "sensors", "digester", "gas_store"]
 # A plant that logs one quantity of each set has computed the first from the others.
 _COMPUTED = (
     ({"FOS_TAC", "FOS_TAC_titrated"}, {"FOS", "VFA"}, {"TAC"}),

@@ -86,6 +86,8 @@ def find_equipment(entries: Sequence[Entry], tanks: Sequence[str]) -> None:
         for entry in found["engines"]:
             note = "check the efficiency, and that this is one engine's gross electric power"
             entry.accept("engines", {"efficiency": _USUAL_EFFICIENCY, "unit": "kW"}, note)
+        for entry in [e for e in select(entries, "digester") if e.column.heading.has_word(EQUIPMENT[STORE_LEVEL])][:1]:
+            entry.accept("gas_store", entry.keys, "check that it is the temperature of the stored gas")
         for entry in found["flares"]:
             entry.accept("flares", {}, "check that it is metered at the plant's gas_reference_c")
         for entry in found[STORE_LEVEL][:1]:

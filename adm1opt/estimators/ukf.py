@@ -18,7 +18,7 @@ from adm1opt.inference.initialiser import find_mixture
 from adm1opt.inference.kalman import Incident, SigmaPointFilter, StepResult
 from adm1opt.inference.model import Model
 from adm1opt.inference.problem import Problem
-from adm1opt.inference.rts import smooth_backward
+from adm1opt.inference.rts import smooth_backward, stack_backward
 from adm1opt.inference.system import System
 from adm1opt.inference.unscented import UNSCENTED, SigmaPointRule
 from adm1opt.online.protocol import StepIterator
@@ -130,6 +130,6 @@ class UKFSmoother(_Unscented):
             incidents.extend(kalman.list_incidents(result))
             self.progress("smoothing", done)
 
-        path = [*smooth_backward(kalman, problem, watch=watch)][::-1]
-        statistics = {"status": "smoothed", "steps": len(path) - 1, "evidence": evidence}
-        return self._make_estimate(problem, *problem.model.stack_moments(path), statistics, incidents)
+        smoothed = stack_backward(problem, smooth_backward(kalman, problem, watch=watch))
+        statistics = {"status": "smoothed", "steps": len(problem.grid) - 1, "evidence": evidence}
+        return self._make_estimate(problem, *smoothed, statistics, incidents)

@@ -91,7 +91,7 @@ def widen_for_rivals(problem: Problem, trajectory: Trajectory, uncertainty: Unce
         for moments, own, covariance in zip(smoothed, trajectory.points[::-1], points[::-1], strict=True):
             away = moments.mean[model.layout.point] - own
             covariance += weight * (moments.covariance + np.outer(away, away))
-            path.append(moments._replace(covariance=np.zeros((0, 0))))
+            path.append(moments.without_covariance())
         other, spread = model.stack_moments(path[::-1])
         variances[0] += weight * (spread.errors**2 + (other.errors - trajectory.errors) ** 2)
         outputs = (apply_log(each.outputs, model.positive_outputs) for each in (other, trajectory))

@@ -51,6 +51,10 @@ class Moments(NamedTuple):
     variance: Float[Array, "reported"]
     covariance: Float[Array, "point point"]
 
+    def without_covariance(self) -> Self:
+        """Return the moments with an empty covariance, which is most of their memory."""
+        return self._replace(covariance=np.zeros((0, 0)))
+
     @classmethod
     def collapse(cls, parts: Sequence[Self], weights: Float[Array, "parts"]) -> Self:
         """Return the moments of a mixture."""

@@ -9,8 +9,8 @@ What that pass needs of a long record of a large model would fill the memory. So
 rest is filtered again from checkpoints (Griewank 1992, Optim. Methods Softw. 1). The result is the same.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
@@ -61,8 +61,19 @@ def smooth(
 ) -> tuple[Trajectory, Uncertainty]:
     """Run the unscented smoother or, `around` a trajectory, the extended one. `advance` is told the share done."""
     kalman = SigmaPointFilter(problem.model, UNSCENTED if around is None else EKF, for_smoother=True)
-    path = smooth_backward(kalman, problem, around, lambda _, done: advance(done))
-    return problem.model.stack_moments([*path][::-1])
+    return stack_backward(problem, smooth_backward(kalman, problem, around, lambda _, done: advance(done)))
+
+
+def stack_backward(problem: Problem, path: Iterable[Moments]) -> tuple[Trajectory, Uncertainty]:
+    """Join the moments that `smooth_backward` yields, without ever holding their covariances twice."""
+    size = len(problem.model.point_names)
+    covariances = np.empty((len(problem.grid), size, size))
+    rest = []
+    for moments, covariance in zip(path, covariances[::-1], strict=True):
+        covariance[:] = moments.covariance
+        rest.append(moments.without_covariance())
+    trajectory, uncertainty = problem.model.stack_moments(rest[::-1])
+    return trajectory, replace(uncertainty, points=covariances)
 
 
 def smooth_backward(

@@ -238,6 +238,10 @@ class PlantTables(Section):
         self._check_names()
         if not self.feeds:
             raise ValueError("feeds: a plant needs at least one")
+        for pump in self.topology.pumps:
+            if pump.source == pump.target and not self.streams[pump.name].solids_removed:
+                tank = pump.source or DIGESTER
+                raise ValueError(f"streams.{pump.name}: goes from {tank} to itself, so it would change nothing")
         reached = self.topology.find_reached(set(self.feed_tanks.values()))
         if idle := [name for name in self.all_tanks if name not in reached]:
             raise ValueError(f"tanks.{idle[0]}: no feed reaches it; name it in a feed's `into`, or in a `to`")

@@ -113,7 +113,7 @@ def initialise(m, *steps):
 
     pyo.TransformationFactory("network.expand_arcs").apply_to(m)
     for step in steps:
-        if isinstance(step, Arc):
+        if step.ctype is Arc:
             propagate_state(step)
         else:
             step.initialize()
@@ -198,3 +198,37 @@ def test_idaes_own_separator_and_mixer_recycle_digestate(now):
 def test_a_feed_that_the_optimiser_turned_off_can_be_used_again(now):
     assert ao.Snapshot(now.plant, now.state, {"maize": -1e-8}).feed["maize"] == 0
     assert now.block(maize=-1e-8, t=1).input["maize"]() == 0
+
+
+@pytest.mark.slow
+def test_idaes_units_with_a_recycle_equal_the_composed_plant(site):
+    core = pytest.importorskip("idaes.core")
+    from idaes.core.util.initialization import propagate_state
+    from idaes.models.unit_models import EnergySplittingType, Mixer, MixingType, MomentumMixingType, Separator
+
+    now = ao.Snapshot.steady(site, {"maize": 11, "slurry": 20})
+    m = pyo.ConcreteModel()
+    fs = m.fs = core.FlowsheetBlock(dynamic=False)
+    fs.slurry = ao.SlurryProperties()
+    given = {"property_package": fs.slurry}
+    fs.feed = ao.FeedUnit(plant=now, tank="main", **given)
+    fs.main, fs.post = (ao.DigesterUnit(plant=now, tank=tank, **given) for tank in site.tanks)
+    fs.mix = Mixer(energy_mixing_type=MixingType.none, momentum_mixing_type=MomentumMixingType.none, **given)
+    fs.split = Separator(
+        energy_split_basis=EnergySplittingType.none, momentum_balance_type=core.MomentumBalanceType.none, **given
+    )
+    fs.split.outlet_1.flow_vol[0].fix(12)
+    ends = [
+        *((fs.feed.outlet, fs.mix.inlet_1), (fs.mix.outlet, fs.main.inlet), (fs.main.digestate, fs.post.inlet)),
+        *((fs.post.digestate, fs.split.inlet), (fs.split.outlet_1, fs.mix.inlet_2)),
+    ]
+    fs.arcs = Arc(range(len(ends)), rule=lambda _, i: dict(zip(("source", "destination"), ends[i], strict=True)))
+    fs.feed.initialize()
+    propagate_state(fs.main.inlet, fs.feed.outlet)
+    solve(initialise(m, fs.main, fs.arcs[2], fs.post, fs.arcs[3]))
+
+    for tank in site.tanks:
+        found = [fs.component(tank).output[name, 0]() for name in ao.STATES]
+        assert found == pytest.approx([now.state[f"{tank}.{name}"] for name in ao.STATES], rel=3e-3, abs=1e-7)
+    with pytest.raises(ao.InputError, match="tank is missing; with several tanks it must name one of main, post"):
+        fs.which = ao.DigesterUnit(plant=site, **given)
