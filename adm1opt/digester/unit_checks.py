@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from adm1opt.adm1da.feedstock import GAS_YIELDS, METHANE_PER_COD
+from adm1opt.adm1da.gas_store import USUAL_STORE
 from adm1opt.adm1da.parameters import ZERO_CELSIUS
 from adm1opt.adm1da.quantities import QUANTITIES
 from adm1opt.adm1da.species import GAS_FLOWS
@@ -186,10 +187,8 @@ def _check_equipment(plant: Plant, log: Log) -> Iterator[str]:
         drawn = u["engine_methane"] + _MIN_METHANE_SHARE * u["flare_gas"]
         expected = GAS_YIELDS["Q_ch4"] * load
         stored = GAS_YIELDS["Q_ch4"] * plant.liquid_volume_m3 * min(_MAX_STORED_COD / days, _MAX_RELEASED_COD)
-        if (
-            drawn > _MAX_YIELD_RATIO * expected + stored
-            or drawn < _MIN_YIELD_RATIO * expected - u["store_capacity"] / days
-        ):
+        room = USUAL_STORE["store_CH4"] / 100 * u["store_capacity"] / days
+        if not _MIN_YIELD_RATIO * expected - room <= drawn <= _MAX_YIELD_RATIO * expected + stored:
             yield (
                 f"{' and '.join([*plant.engines, *plant.flares])} would draw about {drawn:.4g} m³/d of methane, but "
                 f"this feed gives about {expected:.4g}; check their units and the feeds' in {plant.source}"
