@@ -88,12 +88,12 @@ def draw_site(layout, rng):
     return ao.Plant.from_dict(tables | {"flares": flares, "sensors": sensors}), every
 
 
-def score_twin(method, days, mismatch, seed):
+def score_twin(method, days, mismatch, start_up, seed):
     """Score a method on a drawn twin."""
     layout = list(LAYOUTS)[seed % len(LAYOUTS)]
     plant, every = draw_site(LAYOUTS[layout], np.random.default_rng(seed))
     mode = ("usual", "oscillating", "usual", "low_high")[seed // len(LAYOUTS) % 4]
-    twin = ao.twin(plant, mode, seed, days=days, every=every, mismatch=mismatch)
+    twin = ao.twin(plant, "start_up" if start_up else mode, seed, days=days, every=every, mismatch=mismatch)
     return score_log(method, layout, f"{layout}_{seed}", twin.plant, twin.log, twin.truth)
 
 
@@ -101,8 +101,8 @@ def score_series(method, plant, folder):
     """Score a method on the stored series in a folder."""
     read = partial(pd.read_csv, index_col="time", parse_dates=True)
     tanks = {tank: read(folder / f"truth_{tank}.csv.gz") for tank in plant.tanks}
-    truth = read(folder / "gas.csv.gz").join([table.add_prefix(f"{tank}.") for tank, table in tanks.items()])
-    truth["transient"] = next(iter(tanks.values()))["transient"]
+    whole = [read(folder / "gas.csv.gz"), next(iter(tanks.values()))["transient"]]
+    truth = pd.concat([*whole, *(table.add_prefix(f"{tank}.") for tank, table in tanks.items())], axis=1)
     return score_log(method, "all", folder.name, plant, plant.read_log(folder / "log.csv"), truth)
 
 
@@ -136,13 +136,14 @@ def main():
     parser.add_argument("--first-seed", type=int, default=6000)
     parser.add_argument("--days", type=float, default=40)
     parser.add_argument("--mismatch", action="store_true", help="let each plant be only roughly as its file says")
+    parser.add_argument("--start-up", action="store_true", help="let each plant start from an inoculum")
     parser.add_argument("--workers", type=int)
     arguments = parser.parse_args()
     if arguments.series:
         job = partial(score_series, arguments.method, ao.Plant.load(arguments.series / "plant.toml"))
         cases = list_series(arguments.series)
     else:
-        job = partial(score_twin, arguments.method, arguments.days, arguments.mismatch)
+        job = partial(score_twin, arguments.method, arguments.days, arguments.mismatch, arguments.start_up)
         cases = range(arguments.first_seed, arguments.first_seed + arguments.twins)
     with ProcessPoolExecutor(arguments.workers) as pool:
         rows = pd.DataFrame(pool.map(job, cases)).set_index("name")

@@ -22,7 +22,6 @@ INPUTS = (
     *DEFAULTS,  # the parameters at 35 °C
     *(f"f_{process}" for process in PROCESSES),  # a factor on each rate
 )
-_WEIR_DAYS = 0.05  # the time constant of the overflow
 _PUMP_STOP_WIDTH = 0.005  # of the full volume, over which a pump stops as the level falls
 
 
@@ -82,7 +81,7 @@ class TankState:
         surplus = v["q"] / V - shrink
         if "fill" in v:
             D = ops.share("D", surplus)
-            overflow = v["V"] * ops.ramp((v["fill"] - v["fill_high"]) / _WEIR_DAYS)
+            overflow = v["V"] * ops.ramp((v["fill"] - v["fill_high"]) / v["weir_days"])
         elif "q_pumped" in v:
             spilled = ops.share("spilled", ops.ramp(surplus - v["q_pumped"] / V))
             D = ops.share("D", spilled + v["q_pumped"] / V)

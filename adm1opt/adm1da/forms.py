@@ -151,9 +151,9 @@ FORMS = {"equilibrium": EQUILIBRIUM, "kinetic": KINETIC}
 def with_level(form: Dae) -> Dae:
     """Return a form with the state `fill`, the share of the volume `V` that the liquid takes up.
 
-    The liquid overflows above the input `fill_high`, and pumps stop below `fill_low`.
+    The liquid overflows above the input `fill_high`, with the time constant `weir_days`. Pumps stop below `fill_low`.
     """
-    inputs = (*form.inputs, "fill_high", "fill_low")
+    inputs = (*form.inputs, "fill_high", "fill_low", "weir_days")
     return replace(form, states=(*form.states, "fill"), inputs=inputs, positive=form.positive | {"fill"})
 
 

@@ -23,6 +23,10 @@ from adm1opt.schema.sections import DigesterSection
 KAPPA = {"conservative": 0.0, "pyadm1ode": 1.0}
 # Operators keep a tank about full. So unless its file says otherwise, pumps stop at this share of its volume.
 USUAL_MIN_FILL = 0.9
+_WEIR_DAYS = 0.05  # The time constant of the overflow.
+# That with which a tank drains to its logged level. It evens out the gauge's noise. Radau collocation would overshoot
+# a fall if it were less than a third of an element.
+_LOGGED_LEVEL_DAYS = 0.25
 _CACO3 = 50.0  # The kg of CaCO₃ for each kmol of charge.
 _CARBON_PER_COD = 0.03  # The usual kmol of carbon in a kg of COD of fed solids.
 _FED_ONLY = (*PARTICULATE, *BIOMASS, "S_I", "ash")  # Only the feed can bring these, so they may be absent altogether.
@@ -69,6 +73,7 @@ class PlantInputs:
             "T": controls.get(qualify(name, TEMPERATURE), values["working_temperature"] + ZERO_CELSIUS),
             "fill_high": controls.get(qualify(name, FILL), 1.0),
             "fill_low": tank.min_fill or (LEAST_FILL if tank.logged_level or tank.initial_fill else USUAL_MIN_FILL),
+            "weir_days": _LOGGED_LEVEL_DAYS if tank.logged_level else _WEIR_DAYS,
         }
         inputs |= {key: inputs[key] * values["ammonia_tolerance"] for key in ("K_I_nh3_ac", "K_I_nh3_pro")}
         trace = self._trace * tank.liquid_volume_m3

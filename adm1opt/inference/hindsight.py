@@ -88,8 +88,8 @@ def widen_for_rivals(problem: Problem, trajectory: Trajectory, uncertainty: Unce
         kalman = SigmaPointFilter(model, UNSCENTED, for_smoother=True)
         smoothed = smooth_backward(kalman, problem.replace(prior=prior, learned=noise))
         path = []
-        for moments, own, covariance in zip(smoothed, trajectory.points[::-1], points[::-1], strict=True):
-            away = moments.mean[model.layout.point] - own
+        for moments, point, covariance in zip(smoothed, trajectory.points[::-1], points[::-1], strict=True):
+            away = moments.mean[model.layout.point] - point
             covariance += weight * (moments.covariance + np.outer(away, away))
             path.append(moments.without_covariance())
         other, spread = model.stack_moments(path[::-1])

@@ -45,6 +45,8 @@ def _pyadm1ode_bar(plant: Plant) -> float:
 
 def migrate_pressure(plant: Plant) -> Plant:
     """Return a plant at PyADM1ODE's pressure, as files of format 1 meant it, unless it states a different one."""
+    if plant.tanks:  # Those files had none.
+        return plant
     former = _pyadm1ode_bar(plant)
     if pressure_bar(plant) == former or (plant.first_tank.pressure_bar and not has_pressure(plant, former)):
         return plant

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
+from adm1opt.adm1da.gas_store import RESERVE
 from adm1opt.adm1da.quantities import QUANTITIES
 from adm1opt.adm1da.species import GAS_FLOWS
 from adm1opt.arrays import Array, Bool, Float, Int
@@ -34,9 +35,7 @@ _MIN_OTHER_RUNS = 6  # of one value each, which show how long the sensor's round
 _COARSE = 0.5  # a sensor whose rounding is more than this share of its error may truly stay at one value
 _HOLD_WINDOW = 5  # runs that show whether a sensor's values are carried forward
 
-# A gas store's level within this many percent of either end is censored, and gets this further error.
-_CENSORED_MARGIN = 2.0
-_CENSORED_STD = 3.0
+_CENSORED_MARGIN = 2.0  # A gas store's level within this many percent of either end is censored.
 
 # Air in the analyser.
 _MIN_BIOGAS_SHARE = 0.9  # that methane and CO₂ make up together, even of a wet gas
@@ -79,7 +78,7 @@ def screen_readings(plant: Plant, readings: Readings, hindsight: bool = False) -
         noise = np.hypot(sensor.std, sensor.rel_std * raw) / scale
         series = _SensorSeries(sensor.measures, readings.end[rows], value, noise, quality)
         if sensor.measures == STORE_LEVEL:
-            slack[rows] = np.maximum(slack[rows], is_censored(plant, value) * _CENSORED_STD * scale)
+            slack[rows] = np.maximum(slack[rows], _find_censoring_std(plant, series) * scale)
         _mark_repeats(series, slack[rows] > 0, hindsight)
         if sensor.measures in (*GAS_FLOWS, *_OTHER_GAS):
             _mark_dropouts(series, sensor.std / scale)
@@ -105,6 +104,18 @@ def is_censored(plant: Plant, levels: Float[Array, "n"]) -> Bool[Array, "n"]:
     """Return which levels of a plant's gas store, in percent, say no more than that it is about full or empty."""
     assert plant.gas_store
     return (levels <= _CENSORED_MARGIN) | (levels >= min(plant.gas_store.relief_level, 100) - _CENSORED_MARGIN)
+
+
+def _find_censoring_std(plant: Plant, levels: _SensorSeries) -> Float[Array, "n"]:
+    """Return the further error of a store's levels, in percent.
+
+    A censored one may be anywhere up to the level at which the store gives no more, or lets gas off. That error does
+    not change from one reading to the next, so a day's readings count as one.
+    """
+    assert plant.gas_store
+    beyond = np.where(levels.value <= _CENSORED_MARGIN, RESERVE, max(plant.gas_store.relief_level - 100, 0) + 1)
+    per_day = 1 / np.diff(levels.time, prepend=-np.inf).clip(1 / 24, 1)
+    return is_censored(plant, levels.value) * (beyond + _CENSORED_MARGIN) * np.sqrt(per_day / 12)
 
 
 def possible_range(plant: Plant, quantity: str) -> tuple[float, float]:

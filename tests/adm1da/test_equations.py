@@ -133,6 +133,7 @@ def test_every_back_end_agrees_with_numpy(living, backend, dae, kappa):
         "fill": 1.01,
         "fill_high": 1.0,
         "fill_low": 0.9,
+        "weir_days": 0.05,
     }
     v = {name: float(every[name]) for name in dae.variables + dae.inputs}
     # Pyomo's ramp is rounded off.

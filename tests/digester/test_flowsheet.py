@@ -158,10 +158,10 @@ def test_a_full_store_lets_off_what_is_not_flared_and_an_empty_one_starves_its_e
 def test_a_tank_follows_its_logged_level():
     plant = ao.example_plant().updated(feeds={"manure": None, "litter": None}, digester={"logged_level": "level"})
     volume = plant.liquid_volume_m3
-    table = ao.simulate(plant, hold(plant, 4, maize=12, slurry=30, level=[100] * 8 + [70] * 8 + [100] * 17))
-    assert table["V_liquid"].iloc[[8, 16]].tolist() == pytest.approx([volume, 0.7 * volume], rel=0.01)
+    table = ao.simulate(plant, hold(plant, 5, maize=12, slurry=30, level=[100] * 8 + [70] * 16 + [100] * 17))
+    assert table["V_liquid"].iloc[[8, 24]].tolist() == pytest.approx([volume, 0.7 * volume], rel=0.01)
     # It can rise no faster than it is fed, and some of the feed leaves as gas.
-    assert 0.85 * 2 * 42 < table["V_liquid"].iloc[-1] - table["V_liquid"].iloc[16] < 2 * 42
+    assert 0.85 * 2 * 42 < table["V_liquid"].iloc[-1] - table["V_liquid"].iloc[24] < 2 * 42
 
 
 @pytest.mark.slow

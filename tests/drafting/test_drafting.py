@@ -365,7 +365,8 @@ def test_like_sheets_of_two_tanks_are_kept_apart(tmp_path):
         make_table({"pH": 7.4}).to_excel(book, sheet_name="Fermenter")
     (sensor,) = load(path, tank="main")[0].sensors.values()
     assert sensor.sheet == ("Fermenter",)
-    sheets = {sensor.at: sensor.sheet for sensor in load(path)[0].sensors.values()}
+    whole = ao.Plant.from_dict(tomllib.loads(ao.draft(path, volume=2500, temperature=40)))
+    sheets = {sensor.at: sensor.sheet for sensor in whole.sensors.values()}
     assert sheets == {"main": ("Fermenter",), "post": ("Nachgärer",)}
 
 

@@ -225,7 +225,11 @@ def test_idaes_units_with_a_recycle_equal_the_composed_plant(site):
     fs.arcs = Arc(range(len(ends)), rule=lambda _, i: dict(zip(("source", "destination"), ends[i], strict=True)))
     fs.feed.initialize()
     propagate_state(fs.main.inlet, fs.feed.outlet)
-    solve(initialise(m, fs.main, fs.arcs[2], fs.post, fs.arcs[3]))
+    initialise(m, fs.main, fs.arcs[2], fs.post, fs.arcs[3], fs.arcs[0])
+    for port in (fs.split.outlet_1, fs.split.outlet_2, fs.mix.inlet_2):
+        propagate_state(port, fs.post.digestate)
+    propagate_state(fs.mix.outlet, fs.feed.outlet)
+    solve(m)
 
     for tank in site.tanks:
         found = [fs.component(tank).output[name, 0]() for name in ao.STATES]

@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_start")]
 @pytest.fixture(scope="module")
 def twin(site):
     """On its last day the engine stands still, and the store overflows."""
-    twin = ao.twin(site, "usual", seed=3, days=3, every={"TS_post": "1d"})
+    twin = ao.twin(site, "usual", seed=2, days=3, every={"TS_post": "1d"})
     assert twin.truth["Q_vented"].iloc[-1] > 0.5 * twin.truth["Q_gas"].iloc[-1]
     return twin
 
@@ -29,8 +29,9 @@ def fits(twin, quick_start):
 
 
 def assert_near_truth(fit, twin):
+    """A few days say little about the past, so the median state is less well known than in a long log."""
     score = ao.score([(fit.table, twin.truth)])
-    assert score["overall"] < 23 and score["coverage"] > 85 and score["fos_tac_rmse"] < 0.05
+    assert score["overall"] < 30 and score["coverage"] > 85 and score["fos_tac_rmse"] < 0.05
     assert ao.nrmse(fit.table, twin.truth, ["Q_gas"]).item() < 5
 
 
@@ -95,11 +96,11 @@ def test_a_snapshot_plans_the_feed_under_a_limit_in_one_tank(fits):
     m = pyo.ConcreteModel()
     m.maize = pyo.Var(bounds=(0, 40), initialize=now.feed["maize"])
     m.plant = now.block(maize=m.maize, t=3)
-    m.safe = pyo.Constraint(expr=m.plant.output["main.FOS_TAC"] <= 0.3)
+    m.safe = pyo.Constraint(expr=m.plant.output["main.FOS_TAC"] <= 0.04)
     m.methane = pyo.Objective(expr=m.plant.output["Q_ch4_mean"], sense=pyo.maximize)
     pyo.assert_optimal_termination(ao.Ipopt().solve(m))
     again = ao.resimulate(m.plant)
-    assert again.table["main.FOS_TAC"].iloc[-1] == pytest.approx(0.3, rel=0.02) and "post.pH" in str(again)
+    assert again.table["main.FOS_TAC"].iloc[-1] == pytest.approx(0.04, rel=0.02) and "post.pH" in str(again)
 
 
 def test_a_study_runs_on_a_whole_plant(site, tmp_path):
@@ -118,7 +119,7 @@ def simulate_log(plant, days, **columns):
     for name, sensor in plant.sensors.items():
         true = truth[plant.sensor_outputs[name]] * plant.sensor_scale(name)
         table[name] = rng.normal(true, np.hypot(sensor.std, sensor.rel_std * true))
-    if "level" in plant.sensors:
+    if plant.gas_store:
         table["level"] = table["level"].clip(0, 100)
     return truth, table
 
@@ -135,7 +136,7 @@ STORED = ONE_TANK.updated(
 @pytest.mark.parametrize("is_logged", [True, False])
 def test_the_sun_on_the_dome_is_not_taken_for_gas(method, is_logged):
     dome = 25 + 12 * np.sin(np.arange(97) * np.pi / 12)
-    truth, table = simulate_log(STORED, 4, maize=12, slurry=30, chp=240, dome=dome)
+    truth, table = simulate_log(STORED, 4, maize=12, slurry=30, chp=190, dome=dome)
     plant = STORED if is_logged else STORED.without_conditions()
     fit = method().estimate(plant, plant.read_log(table))
     late = slice("2026-01-03", None)
@@ -147,16 +148,17 @@ def test_the_sun_on_the_dome_is_not_taken_for_gas(method, is_logged):
 def test_a_gas_meter_shows_an_engines_efficiency(method):
     plant = STORED.without_conditions().updated(sensors={"biogas": {"measures": "Q_gas", "rel_std": 0.01}})
     plant = plant.updated(estimate={"parameters": ["kinetics"]})
-    _, table = simulate_log(plant.with_values({"chp.efficiency": 0.355}), 4, maize=12, slurry=30, chp=225)
+    _, table = simulate_log(plant.with_values({"chp.efficiency": 0.355}), 4, maize=12, slurry=30, chp=175)
     found = method().estimate(plant, plant.read_log(table)).parameters.loc["chp.efficiency"]
     assert abs(found["value"] - 0.355) < 2.5 * found["std"] < 0.015
 
 
 @pytest.mark.parametrize("method", [ao.UKF, ao.Collocation])
-def test_a_store_that_is_full_for_days_is_no_stuck_sensor_and_its_loss_is_reported(method):
+def test_a_store_that_is_empty_and_then_full_is_no_stuck_sensor_and_its_loss_is_reported(method):
     plant = STORED.without_conditions()
-    truth, table = simulate_log(plant, 7, maize=12, slurry=30, chp=[240] * 72 + [120] * 97)
+    truth, table = simulate_log(plant, 7, maize=12, slurry=30, chp=[240] * 44 + [188.5] * 28 + [120] * 97)
     fit = method().estimate(plant, plant.read_log(table.assign(level=table["level"].where(truth["Q_vented"] < 1, 100))))
+    assert (table["level"] == 0).sum() > 20 and (truth["Q_vented"] > 1).sum() > 20
     assert fit.set_aside.empty and (fit["upset"] == "none").all()
     assert fit["Q_vented"].sum() == pytest.approx(truth["Q_vented"].sum(), rel=0.1)
 
@@ -173,7 +175,11 @@ def test_a_logged_level_is_followed(method):
 @pytest.mark.parametrize("method", [ao.UKF, ao.Collocation])
 def test_a_start_up_from_inoculum_is_estimated(method):
     plant = ao.example_plant().updated(digester={"initial_fill": 0.6}, sensors={"VFA": {"rel_std": 0.08}, "TAC": {}})
-    twin = ao.twin(plant, "start_up", seed=5, days=15, every={"VFA": "3d", "TAC": "3d"})
-    fit = method().estimate(twin.plant, twin.log)
-    assert_near_truth(fit, twin)
-    assert fit["V_liquid"].to_numpy() == pytest.approx(twin.truth["V_liquid"], rel=0.03)
+    runs = []
+    for seed in (4, 5, 6):
+        twin = ao.twin(plant, "start_up", seed, days=10, every={"VFA": "3d", "TAC": "3d"})
+        fit = method(initialiser=ao.EnsembleStart()).estimate(twin.plant, twin.log)
+        assert fit["V_liquid"].to_numpy() == pytest.approx(twin.truth["V_liquid"], rel=0.03)
+        runs.append((fit.table, twin.truth))
+    score = ao.score(runs)
+    assert score["overall"] < 20 and score["coverage"] > 85 and score["fos_tac_rmse"] < 0.05

@@ -476,7 +476,8 @@ def test_two_tanks_tables_in_one_file_are_not_mixed(write):
     with pytest.raises(ao.InputError, match=r"table 2: has pH .* move one table"):
         PLANT.read_log(path)
     path = write(f"Fermenter\n{text(sheet())}\nNachgärer\n{text(second.rename(columns={'pH': 'TS [%]'}))}")
-    assert re.search(r"^# TS = .* another tank's", ao.draft(path, volume=2500, temperature=38), re.M)
+    assert re.search(r'^TS = .* at = "post"', ao.draft(path, volume=2500, temperature=38), re.M)
+    assert re.search(r"^# TS = .* another tank's", ao.draft(path, volume=2500, temperature=38, tank="main"), re.M)
 
 
 def test_a_plan_and_a_twin_need_not_be_in_the_logs_files():

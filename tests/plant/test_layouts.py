@@ -81,7 +81,15 @@ def test_power_in_the_wrong_unit_is_found(site, factor):
     assert "chp" in check(220 * factor)[0]
 
 
-def test_what_needs_one_tank_says_so(site):
+@pytest.mark.slow
+def test_what_needs_one_tank_says_so(site, data):
     pytest.importorskip("torch")
-    with pytest.raises(ao.InputError, match=r"is only for one \[digester\]"):
-        ao.Observer().train(site, steps=1)
+    twin = ao.twin(site, "usual", days=1)
+    for call in (
+        lambda: ao.Observer().train(site, steps=1),
+        lambda: ao.Observer.load(data / "observer-1.npz").estimate(twin.plant, twin.log),
+        lambda: ao.Surrogate.train(ao.Snapshot.steady(site, {"maize": 11, "slurry": 20})),
+        lambda: ao.learn(twin.plant, twin.log, {"uptake_ac": ao.Network(["pH"])}),
+    ):
+        with pytest.raises(ao.InputError, match=r"is only for one \[digester\]"):
+            call()
