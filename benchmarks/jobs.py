@@ -11,7 +11,9 @@ from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+from sites import FOUR_TANKS, draw_site
 
 import adm1opt as ao
 from adm1opt.estimators.registry import METHODS, get_estimator_class
@@ -24,10 +26,18 @@ LAB = FARM.updated(
     feeds={"maize": {"unit": "g", "usual": 90}, "slurry": {"unit": "g", "usual": 200}, "manure": None, "litter": None},
     sensors={"biogas": {"unit": "L/h"}},
 )
+SITE = ao.Plant.load(Path(__file__).parent.parent / "examples/two_stages/plant.toml")
+# Its first tank alone, with a gas meter in place of the store and the engine.
+FIRST_TANK = SITE.isolate_tank("main").updated(sensors={"Q_gas": {"rel_std": 0.03}})
+SITE_LOG = {"days": 60, "every": {"VFA": "3d", "TAC": "3d", "TS_post": "7d"}}
+LARGE_SITE, LARGE_SITE_EVERY = draw_site(FOUR_TANKS, np.random.default_rng(9006))
 LOGS = {
     **{f"{days}d": (PLANT, {"days": days}) for days in (2, 60, 600)},
     "farm": (FARM, {"days": 90, "every": {"methane": "1d", "VFA": "12h", "TAC": "7d", "TS": "7d"}}),
     "lab": (LAB, {"days": 28, "step": "15min"}),
+    "first-tank": (FIRST_TANK, SITE_LOG),
+    "two-tanks": (SITE, SITE_LOG),
+    "four-tanks": (LARGE_SITE, {"days": 60, "every": LARGE_SITE_EVERY}),
     "minutes": (ao.example_plant(), {"days": 365, "step": "1min"}),
 }
 
