@@ -16,6 +16,7 @@ from adm1opt.runtime import Progress
 if TYPE_CHECKING:
     import pandas as pd
 
+_LEAST_VENTED = 0.02  # The share of the gas from which a forecast speaks of its loss.
 _MAX_EPISODES = 20
 
 
@@ -126,7 +127,19 @@ def describe_forecast(forecast: "ao.Estimate") -> str:
     worst = max(model.alarms, key=lambda name: forecast[get_alarm_column(model, name)].max())
     ratio = get_plain_name(worst).replace("titrated", "Titrated")
     highest = f"{ratio} is likeliest to be above {forecast.limit:g} at {risk.idxmax()}: {risk.max():.0%}"
-    return "\n".join([*_describe_last_row(forecast, "Forecast"), highest])
+    return "\n".join([*_describe_last_row(forecast, "Forecast"), highest, *_describe_store_ends(forecast)])
+
+
+def _describe_store_ends(forecast: "ao.Estimate") -> list[str]:
+    """Say when a plant's gas store is expected to run empty, or to let gas off."""
+    if "store_level" not in forecast.values:
+        return []
+    ahead = forecast.values.iloc[1:]
+    ends = {
+        "be empty, so that its consumers get less than is planned,": ahead["store_level"] <= 0,
+        "let gas off": ahead["Q_vented"] > _LEAST_VENTED * ahead["Q_gas"],
+    }
+    return [f"The gas store is expected to {words} from {rows.idxmax()}" for words, rows in ends.items() if rows.any()]
 
 
 def _describe_last_row(fit: "ao.Estimate", title: str) -> list[str]:

@@ -4,15 +4,16 @@ import numpy as np
 import pandas as pd
 
 from adm1opt.arguments import check_type
+from adm1opt.dae.equations import Scalar, Values
 from adm1opt.dae.names import qualify
 from adm1opt.digester.conservation import PlantState
-from adm1opt.digester.flowsheet import RESIDUAL_METHANE
 from adm1opt.digester.system import get_plant
 from adm1opt.inference.estimate import Estimate
 from adm1opt.plant.plant import Plant
 from adm1opt.plant.tables import DIGESTER
 
 RESIDUAL = "potential leaving with the digestate"
+_LEAST_SHARE = 1e-5  # Less is shown as none.
 _USES = {"Q_engines": "burned by the engines", "Q_flared": "flared or metered out", "Q_vented": "let off unlogged"}
 
 
@@ -38,28 +39,32 @@ def methane_balance(fit: Estimate) -> pd.DataFrame:
 
 
 def tabulate_methane(plant: Plant, table: pd.DataFrame, fit: Estimate | None = None) -> pd.DataFrame:
-    """Return the `methane_balance` of a result table. A `fit` of the plant gives a potential that the table lacks."""
+    """Return the `methane_balance` of a result table.
+
+    The liquid overflows only while a dose comes in, which may be between the rows. So what leaves with it is known
+    only from the steps of a `fit`, and so is what short spells of an engine or a flare draw.
+    """
     times = pd.DatetimeIndex(table.index)
-    days = ((times - times[0]) / pd.Timedelta(days=1)).to_numpy()
-    flows = {f"made in {tank or DIGESTER}": table[qualify(tank, "Q_ch4")] for tank in plant.all_tanks}
-    if "store_CH4" in table:
-        is_used = {"Q_engines": plant.engines, "Q_flared": plant.flares, "Q_vented": True}
-        flows |= {words: table[name] * table["store_CH4"] / 100 for name, words in _USES.items() if is_used[name]}
-    if RESIDUAL_METHANE in table:
-        flows[RESIDUAL] = table[RESIDUAL_METHANE]
     # A row's rates are those of the time before it.
-    means = {name: np.average(flow, weights=np.diff(days, prepend=-1e-9)) for name, flow in flows.items()}
-    if fit and RESIDUAL not in means:
-        means[RESIDUAL] = _find_mean_residual(fit)
-    mean = pd.Series(means).clip(lower=0)
-    return pd.DataFrame({"mean": mean, "share": mean / mean.iloc[: len(plant.all_tanks)].sum()}).rename_axis("methane")
+    days = np.diff(((times - times[0]) / pd.Timedelta(days=1)).to_numpy(), prepend=-1e-9)
+    means = {f"made in {t or DIGESTER}": np.average(table[qualify(t, "Q_ch4")], weights=days) for t in plant.all_tanks}
+    outputs: Values = {str(name): column.to_numpy() for name, column in table.items()}
+    if fit:
+        outputs = dict(zip(fit.problem.model.output_names, fit.trajectory.outputs.T, strict=True))
+        days = np.diff(fit.problem.grid.clip(fit.problem.times[0] - 1e-9, fit.problem.times[-1]))
+    is_used = {"Q_engines": plant.engines, "Q_flared": plant.flares, "Q_vented": plant.gas_store}
+    flows = {words: outputs[name] * outputs["store_CH4"] / 100 for name, words in _USES.items() if is_used[name]}
+    flows |= {RESIDUAL: _find_residual(fit, outputs)} if fit else {}
+    mean = pd.Series(means | {name: np.average(flow, weights=days) for name, flow in flows.items()})
+    share = mean / sum(means.values())
+    return pd.DataFrame({"mean": mean, "share": share}).mask(share < _LEAST_SHARE, 0.0).rename_axis("methane")
 
 
-def _find_mean_residual(fit: Estimate) -> float:
+def _find_residual(fit: Estimate, outputs: Values) -> Scalar:
+    """Return the methane potential that leaves in each step of an estimate, in m³/d."""
     problem = fit.problem
     model = problem.model
     controls = problem.steps.values * np.exp(fit.trajectory.errors)
     inputs = model.inputs(controls, model.get_parameters(fit.trajectory.points[1:]))
-    outputs = dict(zip(model.output_names, fit.trajectory.outputs.T, strict=True))
-    state = PlantState(get_plant(problem).topology, outputs, dict(zip(model.dae.inputs, inputs.T, strict=True)))
-    return float(np.average(state.residual_methane, weights=np.diff(problem.grid)))
+    named = dict(zip(model.dae.inputs, inputs.T, strict=True))
+    return PlantState(get_plant(problem).topology, outputs, named).residual_methane

@@ -45,8 +45,12 @@ def read_plan(plant: Plant, plan: Log | Source) -> Log:
     plain = plant.without_conditions().with_rates(dict.fromkeys(plant.rates, listed))
     others = {name: {"logged": False, "usual": 1.0} for name in plant.rates if name not in plant.feeds}
     planned = plain.with_rates(others).read_log(plan, sensors=False)
-    unused = {normalise_name(heading) for table in planned.remarks.unused_headings.values() for heading in table}
+    unused = {normalise_name(h): h for table in planned.remarks.unused_headings.values() for h in table}
     absent = {name: keys for name, keys in others.items() if normalise_name(plant.rates[name].column) not in unused}
+    for name in absent:
+        column = plant.rates[name].column
+        if alike := [heading for key, heading in unused.items() if normalise_name(column) in key]:
+            raise InputError(f"{planned.source}: has {alike[0]!r} but no column {column!r}; rename it, or remove it")
     return planned if absent == others else plain.with_rates(absent).read_log(plan, sensors=False)
 
 

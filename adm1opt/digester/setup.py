@@ -56,7 +56,7 @@ def build_problem(
     if not (readings.quality == Quality.GOOD).any():
         raise EmptyLog(f"{log.source}: has no reading that can be right; see adm1opt check")
     system = DigesterSystem.from_plant(plant, log)
-    readings = system.add_assumptions(with_known_state(plant, readings), times)
+    readings = system.add_assumptions(with_known_state(plant, readings), times, schedule)
     model = build_model(plant, readings[readings.end <= CAUSAL_DAYS] if causal else readings)
     empty = Gaussian(np.zeros(0), np.zeros((0, 0)))
     return Problem(model, empty, schedule, readings, -LEAD, times, zero=log.times[0], system=system, trusted=True)

@@ -1,4 +1,4 @@
-"""What a gas store's level tells beyond its readings: that it stays in range, and how much gas was made each day."""
+"""What a gas store's level tells: that it stays in range, when it can be trusted, and each day's gas."""
 
 from dataclasses import dataclass, replace
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from adm1opt.adm1da.gas_store import USUAL_STORE, dry_gas_per_m3
 from adm1opt.arrays import Array, Float
-from adm1opt.dae.data import Readings, Schedule
+from adm1opt.dae.data import GAP_REL_STD, Readings, Schedule
 from adm1opt.dae.equations import NUMPY, Scalar, Values
 from adm1opt.digester.inputs import bind_store
 from adm1opt.inference.instrument import Instrument
@@ -20,6 +20,7 @@ _ASSUMED = Instrument(f"prior.{STORE_LEVEL}", STORE_LEVEL, std=25.0, logged=Fals
 # The errors of a daily balance: of the level at each end in percent, besides its sensor's, and of the gas drawn.
 _LEVEL_STD = 3.0
 _DRAWN_REL_STD = 0.02
+_TIMING_REL_STD = 0.5
 _MIN_DAYS = 0.75  # A shorter balance would mostly show the sun.
 
 
@@ -42,6 +43,39 @@ def with_assumed_levels(plant: Plant, readings: Readings, times: Float[Array, "r
         times[(np.diff(times // 1, prepend=times[0] // 1) > 0) | (times == 0)], readings.end[readings.sensor == sensor]
     )
     return Readings.merge(readings, Readings.of(sensor, days, days, np.full(len(days), USUAL_STORE["store_content"])))
+
+
+def with_timing_errors(plant: Plant, readings: Readings, schedule: Schedule) -> Readings:
+    """Return the readings with a further error on each level that is read within a long period of an engine.
+
+    An energy, or a guess at a power that is not known, does not say when in its period the engine ran. Until then,
+    half as much gas again or half as little may have been drawn. All the levels of that time share this error.
+    """
+    sensors = {j: name for j, name in enumerate(plant.sensors) if plant.sensor_outputs[name] == STORE_LEVEL}
+    if not (plant.engines and sensors):
+        return readings
+    rows = np.flatnonzero(np.isin(readings.sensor, list(sensors)))
+    steps = np.searchsorted(schedule.edges[:-1], readings.end[rows], "right").clip(min=1) - 1
+    drawn = dict.fromkeys(plant.rates, np.zeros(len(rows)))  # In kW times days.
+    for name, engine in plant.engines.items():
+        j = schedule.names.index(name)
+        is_new = np.diff(schedule.record[:, j], prepend=-1) != 0
+        began = np.maximum.accumulate(np.where(is_new, schedule.edges[:-1], -np.inf))[steps]
+        hours = (24 * (readings.end[rows] - began) - 1).clip(min=0)
+        is_mean = engine.is_amount | (schedule.rel_std[steps, j] >= GAP_REL_STD)
+        drawn[name] = is_mean * schedule.values[steps, j] * hours**1.5 / 24
+    u = bind_store(plant, drawn, plant.stated_values)
+    scales = np.array([plant.sensor_scale(name) * sensor.gain for name, sensor in plant.sensors.items()])
+    std = _TIMING_REL_STD * u["engine_methane"] / _methane_per_percent(u) * scales[readings.sensor[rows]]
+    slack = readings.slack.copy()
+    slack[rows] = np.maximum(slack[rows], std)
+    return replace(readings, slack=slack)
+
+
+def _methane_per_percent(u: Values) -> Scalar:
+    """Return the usual methane in one percent of a store, in m³, from the store's inputs."""
+    gas = u["store_capacity"] / 100 * dry_gas_per_m3(u["store_T_stated"], u["T_ref"], NUMPY)
+    return USUAL_STORE["store_CH4"] / 100 * gas
 
 
 @dataclass(frozen=True)
@@ -88,7 +122,7 @@ def balance_days(plant: Plant, levels: Readings, schedule: Schedule, sensor: int
     drawn = {name: means[name] * rate.level for name, rate in plant.rates.items()}
     u = bind_store(plant, drawn, plant.stated_values)
     share = USUAL_STORE["store_CH4"] / 100
-    per_percent = share * u["store_capacity"] / 100 * dry_gas_per_m3(u["store_T_stated"], u["T_ref"], NUMPY) / days
+    per_percent = _methane_per_percent(u) / days
     methane = u["engine_methane"] + share * u["flare_gas"] + per_percent * (last.value - first.value)
     readings = replace(
         Readings.of(sensor, first.end, last.end, methane), slack=per_percent * np.hypot(first.slack, last.slack)

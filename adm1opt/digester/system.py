@@ -13,10 +13,10 @@ from adm1opt.adm1da.quantities import get_unit
 from adm1opt.adm1da.species import BASE_OF, BLOCKS, get_plain_name
 from adm1opt.arrays import Array, Float
 from adm1opt.dae.data import Readings, Schedule
-from adm1opt.dae.names import qualify
+from adm1opt.dae.names import get_local_name, get_unit_name, qualify
 from adm1opt.digester.indicators import compute_indicators
 from adm1opt.digester.plans import plan_feed
-from adm1opt.digester.store_readings import with_assumed_levels
+from adm1opt.digester.store_readings import with_assumed_levels, with_timing_errors
 from adm1opt.digester.upsets import describe_upset
 from adm1opt.errors import InputError
 from adm1opt.inference.model import Model
@@ -47,7 +47,9 @@ _BLOCKS = {
 def make_title(name: str) -> str:
     """Return the title of one of ADM1da's quantities in a plot, with its unit."""
     words = get_plain_name(name)
-    title = words if words == name else words[0].upper() + words[1:]
+    title = words[0].upper() + words[1:]
+    if words == name:
+        title = f"{get_local_name(name)} in {tank}" if (tank := get_unit_name(name)) else name
     return f"{title} ({unit})" if (unit := get_unit(name)) else title
 
 
@@ -140,8 +142,8 @@ class DigesterSystem(System):
     def screen(self, readings: Readings) -> Readings:
         return screen_readings(self.plant, readings)
 
-    def add_assumptions(self, readings: Readings, times: RowValues) -> Readings:
-        return with_assumed_levels(self.plant, readings, times)
+    def add_assumptions(self, readings: Readings, times: RowValues, schedule: Schedule) -> Readings:
+        return with_assumed_levels(self.plant, with_timing_errors(self.plant, readings, schedule), times)
 
     def screen_from(self, readings: Readings, day: float) -> float:
         return find_history_start(readings, day)

@@ -16,6 +16,7 @@ from adm1opt.adm1da.quantities import QUANTITIES
 from adm1opt.adm1da.species import GAS_FLOWS
 from adm1opt.arrays import Array, Bool, Float
 from adm1opt.dae.data import Quality, Readings, Schedule
+from adm1opt.digester.equipment_checks import find_equipment_mistakes
 from adm1opt.digester.indicators import degradable_cod, doses
 from adm1opt.digester.inputs import bind_store
 from adm1opt.errors import EmptyLog, InputError
@@ -26,7 +27,6 @@ from adm1opt.plant.screening import possible_range
 # The feed.
 _MIN_RETENTION_DAYS = 0.5
 _MAX_LOADING = 60.0  # kg of degradable COD/(m³·d)
-_MAX_PUMPED = 30.0  # times its tank's volume a day
 _CODE_FACTOR = 30.0  # a value is an error code if it is this many times the feed's usual rate,
 _CODE_VOLUMES = 0.15  # and brings this many liquid volumes
 
@@ -87,9 +87,9 @@ def find_mistakes(plant: Plant, log: Log, screened: Readings) -> list[str]:
     The gas is judged against the feed, so a mistake in the feed is reported alone.
     """
     return (
-        [*_find_error_codes(plant, log)]
+        [*_find_error_codes(plant, log), *find_equipment_mistakes(plant, log)]
         or [*_find_overload(plant, log)]
-        or [*_check_sensors(plant, log, screened), *_check_equipment(plant, log)]
+        or [*_check_sensors(plant, log, screened), *_check_consumers(plant, log)]
     )
 
 
@@ -170,29 +170,22 @@ def _check_sensors(plant: Plant, log: Log, screened: Readings) -> Iterator[str]:
                 yield mistake
 
 
-def _check_equipment(plant: Plant, log: Log) -> Iterator[str]:
-    """Report a pump that no tank could keep up with, and consumers that draw far more or less gas than is made."""
+def _check_consumers(plant: Plant, log: Log) -> Iterator[str]:
+    """Report engines and flares that draw far more or less gas than is made."""
     _, load, days = MeanFeed.from_log(plant, log)
-    if days < 1:
+    if days < 1 or not plant.gas_store or plant.prior.inoculum:
         return
-    means = {
-        name: mean * rate.level
-        for (name, rate), mean in zip(plant.rates.items(), log.feed.initial_mean(np.inf), strict=False)
-    }
-    for pump in plant.topology.pumps:
-        if means[pump.name] > _MAX_PUMPED * plant.all_tanks[pump.source].liquid_volume_m3:
-            yield f"{pump.name} pumps {means[pump.name]:.4g} m³/d, many tankfuls; check its unit in {plant.source}"
-    if plant.gas_store and not plant.prior.inoculum:
-        u = bind_store(plant, means, plant.stated_values)
-        drawn = u["engine_methane"] + _MIN_METHANE_SHARE * u["flare_gas"]
-        expected = GAS_YIELDS["Q_ch4"] * load
-        stored = GAS_YIELDS["Q_ch4"] * plant.liquid_volume_m3 * min(_MAX_STORED_COD / days, _MAX_RELEASED_COD)
-        room = USUAL_STORE["store_CH4"] / 100 * u["store_capacity"] / days
-        if not _MIN_YIELD_RATIO * expected - room <= drawn <= _MAX_YIELD_RATIO * expected + stored:
-            yield (
-                f"{' and '.join([*plant.engines, *plant.flares])} would draw about {drawn:.4g} m³/d of methane, but "
-                f"this feed gives about {expected:.4g}; check their units and the feeds' in {plant.source}"
-            )
+    rates = zip(plant.rates.items(), log.feed.initial_mean(np.inf), strict=False)
+    u = bind_store(plant, {name: mean * rate.level for (name, rate), mean in rates}, plant.stated_values)
+    drawn = u["engine_methane"] + _MIN_METHANE_SHARE * u["flare_gas"]
+    expected = GAS_YIELDS["Q_ch4"] * load
+    stored = GAS_YIELDS["Q_ch4"] * plant.liquid_volume_m3 * min(_MAX_STORED_COD / days, _MAX_RELEASED_COD)
+    room = USUAL_STORE["store_CH4"] / 100 * u["store_capacity"] / days
+    if not _MIN_YIELD_RATIO * expected - room <= drawn <= _MAX_YIELD_RATIO * expected + stored:
+        yield (
+            f"{' and '.join([*plant.engines, *plant.flares])} would draw about {drawn:.4g} m³/d of methane, but "
+            f"this feed gives about {expected:.4g}; check their units and the feeds' in {plant.source}"
+        )
 
 
 def _compare_with_yield(plant: Plant, log: Log, name: str, gas: Readings, is_sour: bool) -> str | None:

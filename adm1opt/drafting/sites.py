@@ -8,7 +8,16 @@ from collections.abc import Sequence
 
 from adm1opt.drafting.entries import Entry, drop_rejected, select
 from adm1opt.drafting.headings import Heading, is_like
-from adm1opt.drafting.vocabulary import COMPUTED, ELSEWHERE, EQUIPMENT, LEVEL, NOT_ELECTRIC, STAGES
+from adm1opt.drafting.vocabulary import (
+    COMPUTED,
+    ELSEWHERE,
+    ENGINE_NUMBER,
+    EQUIPMENT,
+    LEVEL,
+    NOT_ELECTRIC,
+    STAGES,
+    TOTAL,
+)
 from adm1opt.plant.tables import PLANT_QUANTITIES, STORE_LEVEL
 
 MAIN = "main"
@@ -86,6 +95,7 @@ def find_equipment(entries: Sequence[Entry], tanks: Sequence[str]) -> None:
         for entry in found["engines"]:
             note = "check the efficiency, and that this is one engine's gross electric power"
             entry.accept("engines", {"efficiency": _USUAL_EFFICIENCY, "unit": "kW"}, note)
+        _reject_duplicate_engines(found["engines"])
         for entry in [e for e in select(entries, "digester") if e.column.heading.has_word(EQUIPMENT[STORE_LEVEL])][:1]:
             entry.accept("gas_store", entry.keys, "check that it is the temperature of the stored gas")
         for entry in found["flares"]:
@@ -99,6 +109,23 @@ def find_equipment(entries: Sequence[Entry], tanks: Sequence[str]) -> None:
     if later := [tank for tank in tanks if tank.startswith(("post", "storage"))]:
         for entry in found["streams"]:
             entry.accept("streams", {"from": later[0], "to": tanks[0], "unit": "m3/d"}, "check from and to")
+
+
+def _reject_duplicate_engines(engines: Sequence[Entry]) -> None:
+    """Count each engine once. Its own column goes before a total, and a power before an energy."""
+
+    def find_number(entry: Entry) -> str:
+        found = re.search(ENGINE_NUMBER, entry.column.heading.words)
+        return found[1] if found and not entry.column.heading.has_word(TOTAL) else ""
+
+    by_number: dict[str, Entry] = {}
+    for entry in sorted(engines, key=lambda entry: (not find_number(entry), is_like(entry.keys["unit"], "kWh"))):
+        number = find_number(entry)
+        # A column without a number is of all engines, so it overlaps with any other.
+        if others := [other for known, other in by_number.items() if known == number or not (known and number)]:
+            entry.reject(f"it may count the same power as {others[0].name!r}")
+        else:
+            by_number[number] = entry
 
 
 def _is_level(entry: Entry) -> bool:

@@ -102,12 +102,17 @@ STAGES = {
 # The words for a plant's equipment, for a level, and for power that is not an engine's electric output.
 EQUIPMENT = {
     "streams": r"recirc\w*|re[zc]irk\w*",
-    "engines": r"(chp|bhkw|engine|motor|genset|generator)\d?",
+    "engines": (
+        r"(chp|bhkw|engine|motor|genset|generator)\d?|strom(produktion|erzeugung)|"
+        r"(electricity|power) (generat|produc)\w+"
+    ),
     "flares": r"flared?|\w*fackel\w*",
     "store_level": (
         r"gas ?(speicher|blase|stor(e|age)|holder|dome|bag|level|fuellstand)\w*|(level|fuellstand) gas|store level"
     ),
 }
+ENGINE_NUMBER = r"(\d+|\b[a-d]\b|\bi{1,3}\b)"
+TOTAL = r"totals?|gesamt\w*|summe|sum"
 LEVEL = r"level|\w*fuellstand|niveau"
 NOT_ELECTRIC = (
     r"th|therm\w*|heat\w*|\w*waerme\w*|own|eigen\w*|consum\w+|\w*verbrauch|fuel|feuerung\w*|"
@@ -171,7 +176,7 @@ UNMODELLED = {
 TANK_NUMBER = rf"\b(?:(?:{DIGESTER}|tank|behaelter) ?|[fdr])(\d\d?|(?<= )[a-d]|(?<= )i{{1,3}})\b"
 # Words that do not change the meaning of any heading, of a reading's, and of a feed's.
 NEUTRAL = (
-    r"totals?|gesamt\w*|summe|sum|daily|tages\w*|mean|average|avg|mittel\w*|value|wert|ist(wert)?|actual|measured|"
+    rf"{TOTAL}|daily|tages\w*|mean|average|avg|mittel\w*|value|wert|ist(wert)?|actual|measured|"
     r"content|concentration|conc|\w*gehalt|anteil|ratio|flow|rate|production|produced|volume|menge|fresh|frisch|"
     r"lab|labor|online|probe|sensor|sonde|meter|counter|zaehler\w*|raw|roh|dry|wet|norm|bio|q|v|t|of|in|im|"
     r"sludge|schlamm|reading|messung|manual|hand|per|pro|day|tag|cumulative|kumuliert|percent|corrected|normalised"

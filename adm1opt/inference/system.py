@@ -121,8 +121,11 @@ class System:
         """Return the readings with the faults marked that each shows by itself, or beside the ones before it."""
         return readings
 
-    def add_assumptions(self, readings: Readings, times: RowValues) -> Readings:
-        """Return the readings with any that only stand for prior knowledge at some rows, unless they have those."""
+    def add_assumptions(self, readings: Readings, times: RowValues, schedule: Schedule) -> Readings:
+        """Return the readings with what is only assumed: further ones at some rows, or further errors.
+
+        A second call adds nothing.
+        """
         return readings
 
     def screen_from(self, readings: Readings, day: float) -> float:

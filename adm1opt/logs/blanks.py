@@ -13,6 +13,7 @@ from adm1opt.logs.numbers import ABSENT, UNKNOWN
 from adm1opt.logs.periods import LONG_STEP, has_recurring_pauses, is_regular, median_step
 from adm1opt.logs.remarks import Remarks, RowMask, RowStatus, number_tables
 from adm1opt.logs.tables import Table, list_value_columns
+from adm1opt.schema.equipment import Engine, Flare
 from adm1opt.schema.sections import RateSection
 from adm1opt.times import MICROSECONDS_PER_DAY
 
@@ -75,6 +76,8 @@ def interpret_cells(
         return values, unknown
 
     if feed.is_amount:
+        if isinstance(feed, Engine) and not feed.period and feed.blank is None:
+            _ask_for_period(cells, table.instants, remarks)
         if feed.blank is None and len(table.columns) > len(feeds):
             bare = table.values.isna().all(axis=1).to_numpy()
             advice = 'set blank = "unknown" on that feed if such rows were not recorded'
@@ -87,6 +90,14 @@ def interpret_cells(
         if feed.blank == "zero":
             values[blank] = 0.0
     return values, unknown | blank if feed.blank == "unknown" else unknown
+
+
+def _ask_for_period(cells: pd.Series, times: Int[Array, "rows"], remarks: Remarks) -> None:
+    """Ask about an energy that stands in few rows. As a dose it would be of one row's time, which is seldom meant."""
+    given = cells.notna().to_numpy()
+    if given.sum() > 1 and median_step(times[given]) > LONG_STEP * median_step(times):
+        advice = 'set period = "1d", or however long each value is for, with stamp = "end" if it is written afterwards'
+        remarks.ask_about(cells, given, f"is an energy, but most rows have none; on that engine, {advice}")
 
 
 def _advise(feed: RateSection) -> str:
@@ -186,7 +197,12 @@ def _infer_blank_rates(
     in_pause = np.logical_or.accumulate(settled) & (since + until > LONG_STEP * interval)
     if is_routine:
         missed = missed | in_pause & (since >= _DUE_SHARE * max(interval, MICROSECONDS_PER_DAY))
-    if missed.any() and has_recurring_pauses(times[settled]):
+    # A gas store shows each hour's draw, so its consumers hold no value. Some loggers write nothing while one is off.
+    if draws_gas := isinstance(feed, Engine | Flare):
+        missed = missed | in_pause
+    if draws_gas and not (cells == 0).any() and np.sum(np.diff(in_pause, prepend=False) & in_pause) > _MIN_PATTERN_ROWS:
+        remarks.ask_about(cells, missed, f"is blank time and again, but never zero; {_advise(feed)}")
+    elif missed.any() and has_recurring_pauses(times[settled]):
         remarks.ask_about(cells, missed, f"is blank on the same days each week; {_advise(feed)}")
     else:
         remarks.note_cells(cells, missed, f"is blank where a value was due, and was taken as unknown; {_advise(feed)}")

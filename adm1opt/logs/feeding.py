@@ -226,7 +226,11 @@ def _hold_condition(condition: Condition, table: Table, first: int, end: int) ->
     if condition.stamp == "end":
         times = np.append(first, times)[:-1]
     starts = _merge_times(np.array([first]), times[times < end])
-    held = np.append(condition.default, values[possible])[np.searchsorted(times, starts, "right")]
+    values = values[possible]
+    if condition.is_level and len(values) > 2:
+        values[1:-1] = np.median([values[:-2], values[1:-1], values[2:]], axis=0)
+    before = values[0] if condition.backfills and len(values) else condition.default
+    held = np.append(before, values)[np.searchsorted(times, starts, "right")]
     return _StepFunction(starts, held, np.ones(len(starts), bool))
 
 

@@ -212,7 +212,8 @@ class Run:
         states = [state for state in self._history.states if state.time <= min(since, before)]
         if not states:
             raise InputError(f"a period that begins {now - since:.3g} days ago is too long; see `late` in start")
-        journal = replace(journal, readings=self._system.screen(self._system.add_assumptions(journal.readings, rows)))
+        readings = self._system.add_assumptions(journal.readings, rows, journal.feeder.schedule)
+        journal = replace(journal, readings=self._system.screen(readings))
         reports = []
         with single_threaded():
             for state, report in self._iterate(self._make_problem(journal), states[-1], now):

@@ -153,7 +153,7 @@ class PlantTables(Section):
             if temperature := tank.logged_temperature:
                 conditions[qualify(name, TEMPERATURE)] = temperature.to_condition(tank.temperature_c)
             if level := tank.logged_level:
-                conditions[qualify(name, FILL)] = level.to_condition(tank.liquid_volume_m3, tank.initial_fill or 1.0)
+                conditions[qualify(name, FILL)] = level.to_condition(tank.liquid_volume_m3, tank.initial_fill)
         if (store := self.gas_store) and store.logged_temperature:
             conditions[STORE_TEMPERATURE] = store.logged_temperature.to_condition(store.temperature_c, is_gas=True)
         return conditions
@@ -302,7 +302,8 @@ class PlantTables(Section):
         for table, name in named:
             tank, quantity = get_unit_name(name), get_local_name(name)
             if tank not in self.all_tanks:
-                raise ValueError(f"{table}: {name} should be written as {qualify(self.topology.tanks[0], quantity)}")
+                meant = next((t for t in self.all_tanks if t.casefold() == tank.casefold()), self.topology.tanks[0])
+                raise ValueError(f"{table}: {name} should be written as {qualify(meant, quantity)}")
             if quantity in TITRATOR_OUTPUTS and tank not in self.titrators:
                 raise ValueError(f"{table}: {name} depends on a titrator's offset, but no sensor measures FOS")
             if quantity not in self.list_quantities(tank):

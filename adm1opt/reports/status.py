@@ -5,7 +5,6 @@ import pandas as pd
 from adm1opt.arguments import check_type
 from adm1opt.dae.names import qualify
 from adm1opt.digester.condition import HealthSummary, list_upsets, summarise_health, summarise_tanks
-from adm1opt.digester.flowsheet import RESIDUAL_METHANE
 from adm1opt.digester.methane import tabulate_methane
 from adm1opt.digester.system import get_plant
 from adm1opt.errors import InputError
@@ -40,7 +39,7 @@ def report_status(now: Now, results: StrPath, path: StrPath, failure: str | None
     ratios = list(plant.alarms.values())
     courses = [qualify(tank, name) for tank in plant.all_tanks for name in _COURSES]
     of_tanks = (qualify(tank, name) for tank in plant.all_tanks for name in ("FOS_TAC", "Q_ch4", "V_liquid"))
-    named = (*ratios, *courses, *of_tanks, *STORE_COURSES, "store_CH4", "Q_ch4", RESIDUAL_METHANE)
+    named = (*ratios, *courses, *of_tanks, *STORE_COURSES, "store_CH4", "Q_ch4")
     shown = (*(name for name in named if name in now.values), *(f"{name}_estimated" for name in plant.rates))
     wanted = {"time", *shown, *(f"{name}_std" for name in shown)}
     try:

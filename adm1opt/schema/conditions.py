@@ -35,6 +35,8 @@ class Condition(NamedTuple):
         gain, shift: its value is `gain` × the logged number + `shift`.
         default: its value before the first logged one, which is the plant file's.
         limits: the lowest and the highest value that is accepted.
+        is_level: whether it is a tank's level. A lone spike in that is passed over, since it would drain the tank.
+        backfills: whether the first logged value of a log holds from its start, in place of the `default`.
         period, is_amount, logged: constants, by which a schedule can treat it as it treats a feed.
     """
 
@@ -45,6 +47,8 @@ class Condition(NamedTuple):
     shift: float
     default: float
     limits: tuple[float, float]
+    is_level: bool = False
+    backfills: bool = False
     period: None = None
     is_amount: bool = False
     logged: bool = True
@@ -103,8 +107,8 @@ class Level(_ConditionSection):
     unit: str = "%"
     full: Positive | None = None
 
-    def to_condition(self, volume: float, first: float) -> Condition:
-        """Return the level as a share of a tank's `volume` in m³. Until it is logged, that share is the `first`."""
+    def to_condition(self, volume: float, first: float | None) -> Condition:
+        """Return the level as a share of a tank's `volume` in m³. `first` is that share at the start, if stated."""
         if self.full:
             gain = 1 / self.full
         elif to_percent := units.conversion_factor(self.unit, "%"):
@@ -114,7 +118,7 @@ class Level(_ConditionSection):
         else:
             raise ValueError(f"a level in {self.unit} needs `full`, its value when the tank is full")
         source = self._to_column(self.unit, rel_std=MIN_REL_STD)
-        return Condition(source, self.stamp, 0.0, gain, 0.0, first, (LEAST_FILL, _MAX_FILL))
+        return Condition(source, self.stamp, 0.0, gain, 0.0, first or 1.0, (LEAST_FILL, _MAX_FILL), True, not first)
 
 
 class Content(_ConditionSection):

@@ -10,10 +10,12 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from adm1opt.adm1da.species import REPORTED, TITRATOR_OUTPUTS
+from adm1opt.adm1da.species import TITRATOR_OUTPUTS
 from adm1opt.arrays import Array, Float
 from adm1opt.dae.equations import NUMPY, Ops, Scalar, Values
+from adm1opt.dae.names import qualify
 from adm1opt.dae.perceptron import Perceptron
+from adm1opt.digester.model import list_reported, list_tanks
 
 if TYPE_CHECKING:
     from adm1opt.estimators.pinn.estimator import PINNFit
@@ -105,7 +107,9 @@ def trace_pinn(fit: "PINNFit") -> tuple[Values, Scaling]:
     parameters = {name: z.pop(name) for name in model.parameter_names}
     inputs = model.bind(dict(zip(model.controls, model.idle_controls.tolist(), strict=True)), parameters)
     outputs = model.dae.equations({**inputs, **to_variables(model, z, inputs, ONNX)}, ONNX).outputs
-    kept = {name: outputs[name] for name in (*REPORTED, *TITRATOR_OUTPUTS, *names) if name in outputs}
+    tanks = list_tanks(model)
+    titrated = (qualify(tank, name) for tank in tanks for name in TITRATOR_OUTPUTS)
+    kept = {name: outputs[name] for name in (*list_reported(tanks), *titrated, *names) if name in outputs}
     scaling = {name: {"offset": 0.0, "factor": 1.0, "log": name in model.dae.positive} for name in names}
     return kept | {p.name: parameters[p.name] for p in model.parameters if p.listed}, scaling
 

@@ -7,6 +7,7 @@ import pandas as pd
 
 from adm1opt.adm1da.analyses import CRITICAL_FOS_TAC
 from adm1opt.adm1da.species import STATES
+from adm1opt.arguments import check_items
 from adm1opt.arrays import Array, Int
 from adm1opt.dae.names import select_unit
 from adm1opt.digester.model import find_tanks
@@ -91,8 +92,9 @@ def select_tank(table: pd.DataFrame, tank: str) -> pd.DataFrame:
 def split_tanks(table: pd.DataFrame, truth: pd.DataFrame, tanks: Sequence[str] | None = None) -> list[Pair]:
     """Return an estimate and its truth as a pair for each of some tanks. By default those are all of the truth's."""
     known = find_tanks(truth.columns) or [""]
-    check_names(tanks or (), known, "tank")
-    return [(select_tank(table, tank), select_tank(truth, tank)) for tank in tanks or known]
+    chosen = known if tanks is None else check_items(tanks, "tanks", str)
+    check_names(chosen, known, "tank")
+    return [(select_tank(table, tank), select_tank(truth, tank)) for tank in chosen]
 
 
 def score(runs: Iterable[Pair], tanks: Sequence[str] | None = None) -> dict[str, float]:
