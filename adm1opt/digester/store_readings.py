@@ -20,7 +20,6 @@ _ASSUMED = Instrument(f"prior.{STORE_LEVEL}", STORE_LEVEL, std=25.0, logged=Fals
 # The errors of a daily balance: of the level at each end in percent, besides its sensor's, and of the gas drawn.
 _LEVEL_STD = 3.0
 _DRAWN_REL_STD = 0.02
-_TIMING_REL_STD = 0.5
 _MIN_DAYS = 0.75  # A shorter balance would mostly show the sun.
 
 
@@ -48,25 +47,28 @@ def with_assumed_levels(plant: Plant, readings: Readings, times: Float[Array, "r
 def with_timing_errors(plant: Plant, readings: Readings, schedule: Schedule) -> Readings:
     """Return the readings with a further error on each level that is read within a long period of an engine.
 
-    An energy, or a guess at a power that is not known, does not say when in its period the engine ran. Until then,
-    half as much gas again or half as little may have been drawn. All the levels of that time share this error.
+    An energy, or a guess at a power that is not known, does not say when in its period the engine ran. It may have
+    stood still since the period began, or have run at twice its mean. An energy settles that by the period's end.
     """
     sensors = {j: name for j, name in enumerate(plant.sensors) if plant.sensor_outputs[name] == STORE_LEVEL}
     if not (plant.engines and sensors):
         return readings
     rows = np.flatnonzero(np.isin(readings.sensor, list(sensors)))
-    steps = np.searchsorted(schedule.edges[:-1], readings.end[rows], "right").clip(min=1) - 1
+    times = readings.end[rows]
+    steps = np.searchsorted(schedule.edges[:-1], times, "right").clip(min=1) - 1
     drawn = dict.fromkeys(plant.rates, np.zeros(len(rows)))  # In kW times days.
     for name, engine in plant.engines.items():
         j = schedule.names.index(name)
-        is_new = np.diff(schedule.record[:, j], prepend=-1) != 0
-        began = np.maximum.accumulate(np.where(is_new, schedule.edges[:-1], -np.inf))[steps]
-        hours = (24 * (readings.end[rows] - began) - 1).clip(min=0)
-        is_mean = engine.is_amount | (schedule.rel_std[steps, j] >= GAP_REL_STD)
-        drawn[name] = is_mean * schedule.values[steps, j] * hours**1.5 / 24
+        starts = schedule.edges[:-1][np.diff(schedule.record[:, j], prepend=-1) != 0]
+        period = np.searchsorted(starts, times, "right").clip(min=1) - 1
+        since, until = times - starts[period], np.append(starts[1:], schedule.edges[-1])[period] - times
+        is_guess = schedule.rel_std[steps, j] >= GAP_REL_STD
+        days = np.where(is_guess, since, engine.is_amount * np.minimum(since, until)).clip(min=0)
+        # The hourly levels share this error, so the root of their number keeps them from counting it again.
+        drawn[name] = schedule.values[steps, j] * days * np.sqrt(24 * days)
     u = bind_store(plant, drawn, plant.stated_values)
     scales = np.array([plant.sensor_scale(name) * sensor.gain for name, sensor in plant.sensors.items()])
-    std = _TIMING_REL_STD * u["engine_methane"] / _methane_per_percent(u) * scales[readings.sensor[rows]]
+    std = u["engine_methane"] / _methane_per_percent(u) * scales[readings.sensor[rows]]
     slack = readings.slack.copy()
     slack[rows] = np.maximum(slack[rows], std)
     return replace(readings, slack=slack)

@@ -2,6 +2,7 @@ import tomllib
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import adm1opt as ao
 
@@ -53,3 +54,15 @@ def test_headings_without_units_are_guessed_and_a_bare_level_is_only_offered():
 
 def test_an_engine_beside_a_gas_meter_is_of_no_use_without_a_level():
     assert draft({"Mais [t]": 12, "Biogas [m³/d]": 2400, "BHKW [kW]": 220}).is_one_tank
+
+
+@pytest.mark.parametrize(
+    ("columns", "engines"),
+    [
+        ({"BHKW 1 [kW]": 110, "BHKW 2 [kW]": 110, "BHKW gesamt [kW]": 220}, ["BHKW_1", "BHKW_2"]),
+        ({"BHKW Arbeit [kWh]": 5280, "BHKW Leistung [kW]": 220}, ["BHKW_Leistung"]),
+        ({"Stromproduktion [kWh]": 5280}, ["Stromproduktion"]),
+    ],
+)
+def test_each_engines_power_is_counted_once(columns, engines):
+    assert list(draft({"Mais [t]": 12, "Füllstand Gasspeicher [%]": 50, **columns}).engines) == engines

@@ -54,6 +54,8 @@ def test_a_pinn_fits_a_whole_plant_and_is_stored(twin, tmp_path):
     assert_near_truth(fit, twin)
     fit.save(tmp_path / "fit.npz")
     pd.testing.assert_frame_equal(ao.PINN.load(tmp_path / "fit.npz").values, fit.values)
+    names = ["main.FOS_TAC", "post.pH", "post.X_ac", "Q_gas", "store_content"]
+    assert ao.Surrogate.of(fit).at(fit.times)[names].to_numpy() == pytest.approx(fit.values[names], rel=1e-6)
 
 
 def test_a_forecast_takes_a_planned_power(fits):
@@ -142,6 +144,26 @@ def test_the_sun_on_the_dome_is_not_taken_for_gas(method, is_logged):
     late = slice("2026-01-03", None)
     assert (fit["Q_gas"] / truth["Q_gas"])[late].to_numpy() == pytest.approx(1, abs=0.03)
     assert np.corrcoef(fit["store_temperature_c"][late], truth["store_temperature_c"][late])[0, 1] > 0.9
+
+
+@pytest.mark.parametrize("method", [ao.UKF, ao.Collocation])
+def test_a_days_energy_does_not_say_when_the_engine_ran(method):
+    plant = STORED.without_conditions()
+    power = np.where(np.arange(97) % 24 >= 12, 380, 0)
+    truth, table = simulate_log(plant, 4, maize=12, slurry=30, chp=power)
+    plant = plant.updated(engines={"chp": {"unit": "kWh", "period": "1d"}})
+    fit = method().estimate(plant, plant.read_log(table.assign(chp=np.where(table.index.hour == 0, 12 * 380, np.nan))))
+    assert ao.nrmse(fit.table, truth, ["Q_gas"]).item() < 4 and (fit["upset"] == "none").all()
+
+
+def test_the_potential_that_leaves_between_the_rows_is_counted(site):
+    """The liquid overflows only while the daily dose comes in."""
+    _, table = simulate_log(site, 3, maize=11, slurry=20, recirculation=12, chp=215)
+    steady = ao.UKF().estimate(site, site.read_log(table))
+    dosed = site.updated(feeds={name: {"unit": "t", "period": "10min"} for name in site.feeds})
+    doses = {name: np.where(table.index.hour == 6, table[name], 0) for name in site.feeds}
+    fit = ao.UKF().estimate(dosed, dosed.read_log(table.assign(**doses)))
+    assert ao.methane_balance(fit)["mean"].iloc[-1] == pytest.approx(steady["Q_ch4_residual"].mean(), rel=0.3)
 
 
 @pytest.mark.parametrize("method", [ao.UKF, ao.Collocation])

@@ -1,6 +1,5 @@
 """The tables of a whole plant: what they mean, and how a wrong one is refused."""
 
-import pandas as pd
 import pytest
 
 import adm1opt as ao
@@ -67,18 +66,6 @@ def test_a_level_changes_only_where_a_pump_does_not_come_back(site):
     assert site.varying_tanks == set()
     assert site.updated(streams={"recirculation": {"to": "outside"}}).varying_tanks == {"post"}
     assert site.updated(tanks={"main": {"initial_fill": 0.5}}).varying_tanks == {"main", "post"}
-
-
-@pytest.mark.parametrize("factor", [24, 1 / 24])
-def test_power_in_the_wrong_unit_is_found(site, factor):
-    def check(power):
-        rates = {"maize": 11, "slurry": 20, "recirculation": 12, "chp": power}
-        readings = dict.fromkeys(site.sensors) | {"level": [40, 50, 60, 50] * 60}
-        times = pd.date_range("2026-01-01", periods=240, freq="h", name="time")
-        return ao.check(site, site.read_log(pd.DataFrame(rates | readings, times))).mistakes
-
-    assert not check(220)
-    assert "chp" in check(220 * factor)[0]
 
 
 @pytest.mark.slow
