@@ -74,8 +74,15 @@ class DigesterSystem(System):
             period = entry.period / timedelta(days=1) if entry.period else None
             return Channel(entry.stamp, period, is_amount=entry.is_amount, **more)
 
+        metered = [name for name, engine in plant.engines.items() if engine.is_metered]
         controls = {
-            name: make_channel(entry, rel_std=entry.rel_std, is_feed=name in plant.rates, logged=entry.logged)
+            name: make_channel(
+                entry,
+                rel_std=entry.rel_std,
+                is_feed=name in plant.rates,
+                logged=entry.logged,
+                is_metered=name in metered,
+            )
             for name, entry in plant.controls.items()
         }
         sensors = {name: make_channel(sensor, averaged=sensor.averaged) for name, sensor in plant.sensors.items()}

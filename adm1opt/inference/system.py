@@ -35,6 +35,7 @@ class Channel:
         rel_std: for a control, the relative error of a reported value.
         is_feed: for a control, whether it can be unknown. If not, its last value holds.
         logged: for a control, whether rows report it at all.
+        is_metered: for an amount, whether it is unknown until it is reported, where a dose would be none.
     """
 
     stamp: str = "start"
@@ -44,6 +45,7 @@ class Channel:
     rel_std: float = 0.0
     is_feed: bool = True
     logged: bool = True
+    is_metered: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -75,9 +75,14 @@ def interpret_cells(
     if not blank.any():
         return values, unknown
 
+    if isinstance(feed, Engine) and feed.is_metered and feed.period:
+        return values, unknown  # A period that no value covers is a gap.
+    if isinstance(feed, Engine) and feed.is_metered and feed.blank is None:
+        _ask_for_period(cells, table.instants, remarks)
+        missed = blank & _find_due_rows(table.instants, _find_fed_rows(table, feeds))
+        _remark_on_missed(feed, table, missed, ~blank, remarks)
+        return values, unknown | missed
     if feed.is_amount:
-        if isinstance(feed, Engine) and not feed.period and feed.blank is None:
-            _ask_for_period(cells, table.instants, remarks)
         if feed.blank is None and len(table.columns) > len(feeds):
             bare = table.values.isna().all(axis=1).to_numpy()
             advice = 'set blank = "unknown" on that feed if such rows were not recorded'
@@ -197,18 +202,24 @@ def _infer_blank_rates(
     in_pause = np.logical_or.accumulate(settled) & (since + until > LONG_STEP * interval)
     if is_routine:
         missed = missed | in_pause & (since >= _DUE_SHARE * max(interval, MICROSECONDS_PER_DAY))
-    # A gas store shows each hour's draw, so its consumers hold no value. Some loggers write nothing while one is off.
-    if draws_gas := isinstance(feed, Engine | Flare):
+    if isinstance(feed, Engine | Flare):  # A gas store shows each hour's draw, so its consumers hold no value.
         missed = missed | in_pause
-    if draws_gas and not (cells == 0).any() and np.sum(np.diff(in_pause, prepend=False) & in_pause) > _MIN_PATTERN_ROWS:
-        remarks.ask_about(cells, missed, f"is blank time and again, but never zero; {_advise(feed)}")
-    elif missed.any() and has_recurring_pauses(times[settled]):
-        remarks.ask_about(cells, missed, f"is blank on the same days each week; {_advise(feed)}")
-    else:
-        remarks.note_cells(cells, missed, f"is blank where a value was due, and was taken as unknown; {_advise(feed)}")
+    _remark_on_missed(feed, table, missed, settled, remarks)
     if interval < _MIN_HAND_KEPT_STEP:
         remarks.note_cells(cells, in_pause & ~missed & (since >= _DUE_SHARE * interval), _HELD_NOTE)
     return zero, missed
+
+
+def _remark_on_missed(feed: RateSection, table: Table, missed: RowMask, settled: RowMask, remarks: Remarks) -> None:
+    """Note the blanks that were taken as unknown, or ask about them if their pattern suggests that they mean zero."""
+    cells = table.values[feed.source.name]
+    pauses = np.sum(np.diff(missed, prepend=False) & missed)
+    if isinstance(feed, Engine | Flare) and pauses > _MIN_PATTERN_ROWS and not (cells == 0).any():
+        remarks.ask_about(cells, missed, f"is blank time and again, but never zero; {_advise(feed)}")
+    elif missed.any() and has_recurring_pauses(table.instants[settled]):
+        remarks.ask_about(cells, missed, f"is blank on the same days each week; {_advise(feed)}")
+    else:
+        remarks.note_cells(cells, missed, f"is blank where a value was due, and was taken as unknown; {_advise(feed)}")
 
 
 def drop_unfilled_rows(

@@ -15,6 +15,7 @@ from adm1opt.logs.periods import LONG_STEP, find_periods, has_recurring_pauses, 
 from adm1opt.logs.remarks import Remarks
 from adm1opt.logs.tables import Table, join_column
 from adm1opt.schema.conditions import Condition
+from adm1opt.schema.equipment import Engine
 from adm1opt.schema.sections import RateSection
 from adm1opt.times import MICROSECONDS_PER_DAY, to_days
 
@@ -134,6 +135,9 @@ def _read_feed(feed: RateSection, table: Table, controls: Controls, remarks: Rem
     rows = _Spans(*find_periods(times, feed.stamp, has_gaps))
     all_periods = _Spans(*find_periods(times, feed.stamp, has_gaps, feed.period))
     given = values > 0 if feed.is_amount else ~np.isnan(values) | unknown
+    recorded = rows if has_gaps else _Spans(np.array([-_FAR_FUTURE]), np.array([_FAR_FUTURE]))
+    if has_gaps and isinstance(feed, Engine) and feed.is_metered and feed.period:
+        recorded = all_periods.select(~np.isnan(values))
     periods = all_periods.select(given)
     flows = np.nan_to_num(values[given]) * feed.to_model
     if feed.is_amount:
@@ -147,7 +151,7 @@ def _read_feed(feed: RateSection, table: Table, controls: Controls, remarks: Rem
         spans,
         flows,
         periods,
-        recorded=rows if has_gaps else _Spans(np.array([-_FAR_FUTURE]), np.array([_FAR_FUTURE])),
+        recorded,
         unknown=rows.select(unknown) if feed.is_amount else spans.select(unknown[given]),
         end=all_periods.ends.max(initial=-_FAR_FUTURE),
     )

@@ -51,12 +51,18 @@ class Feeder:
     def advance(self, system: System, last: float, time: float) -> Self:
         """Move from the row at `last` to an empty one at `time`."""
         schedule = self.close_row(system, last, time)
-        renewal = self.renewal
+        renewal = self.renewal.copy()
+        last_told = np.where(np.isnan(self.row), self.last_told, last)
+        # A metered amount that is written at the end of its period is unknown until then.
+        for j, channel in enumerate(system.controls.values()):
+            if channel.is_metered and channel.stamp == "end" and np.isinf(renewal[j]):
+                renewal[j] = since = last_told[j]
+                guess = np.where(np.arange(len(renewal)) == j, schedule.recent_mean(since), np.nan)
+                schedule = schedule.with_values(since, np.inf, guess, GAP_REL_STD)
         while (day := renewal.min(initial=np.inf)) < time:
             renewed = np.where(renewal == day, schedule.values[-1], np.nan)
             schedule = schedule.with_values(day, np.inf, renewed, GAP_REL_STD)
             renewal = np.where(renewal == day, round_to_microseconds(day + 1), renewal)
-        last_told = np.where(np.isnan(self.row), self.last_told, last)
         return type(self)(schedule, np.full(len(renewal), np.nan), np.zeros(len(renewal)), last_told, renewal)
 
     def close_row(self, system: System, last: float, time: float) -> Schedule:

@@ -31,6 +31,11 @@ class Engine(RateSection):
     rel_std: RelativeError = 0.01
     efficiency: Annotated[Number, Field(ge=0.05, le=0.7)]
 
+    @property
+    def is_metered(self) -> bool:
+        """Whether it is logged as an energy, and a time without one is unknown rather than a standstill."""
+        return self.is_amount and self.blank != "zero" and self.gaps is not False
+
     @cached_property
     def _conversion(self) -> tuple[float, bool]:
         return units.parse_rate_unit(self.unit, ("kW", 1.0), ("kWh", 1 / 24), "a power (kW) nor an energy (kWh)")

@@ -156,6 +156,19 @@ def test_a_days_energy_does_not_say_when_the_engine_ran(method):
     assert ao.nrmse(fit.table, truth, ["Q_gas"]).item() < 4 and (fit["upset"] == "none").all()
 
 
+def test_steps_wait_for_an_energy_that_comes_at_the_days_end():
+    plant = STORED.without_conditions()
+    _, table = simulate_log(plant, 3, maize=12, slurry=30, chp=190)
+    plant = plant.updated(engines={"chp": {"unit": "kWh", "period": "1d", "stamp": "end"}})
+    table = table.assign(chp=np.where(table.index.hour == 0, 24 * 190, np.nan))
+    run = ao.UKF().start(plant, plant.read_log(table.head(25)))
+    for time, row in table.iloc[25:61].iterrows():
+        now = run.step(time, row[list(plant.sensors)], row[list(plant.rates)])
+        assert now.upsets.empty
+    whole = ao.UKF().estimate(plant, plant.read_log(table.head(61)))
+    assert now["Q_gas"] == pytest.approx(whole["Q_gas"].iloc[-1], rel=1e-3)
+
+
 def test_the_potential_that_leaves_between_the_rows_is_counted(site):
     """The liquid overflows only while the daily dose comes in."""
     _, table = simulate_log(site, 3, maize=11, slurry=20, recirculation=12, chp=215)
