@@ -9,7 +9,6 @@ FOLDER holds plant.toml and one folder for each series, with log.csv and truth.c
 only its test series are used.
 """
 
-import argparse
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
@@ -19,9 +18,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from cases import list_cases, make_parser
 
 import adm1opt as ao
-from adm1opt.estimators.registry import METHODS, get_estimator_class
+from adm1opt.estimators.registry import get_estimator_class
 from adm1opt.files import read_shipped
 from adm1opt.twins.scenarios import BENCHMARK_MODES, HISTORIES
 
@@ -67,11 +67,6 @@ def score_twin(method, window, plant, days, seed):
             if plant:
                 raise
     return score_log(method, history, f"{mode}_{seed}", twin.plant, twin.log.between(*window), twin.truth)
-
-
-def list_series(folder):
-    """Return the folders of the series that are stored in a folder."""
-    return sorted(path.parent for path in folder.glob("*/log.csv"))
 
 
 def read_truth(folder):
@@ -132,11 +127,7 @@ def compute_loss_ratio(fit, truth):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--method", choices=METHODS, default="collocation")
-    parser.add_argument("--series", type=Path)
-    parser.add_argument("--twins", type=int, default=32)
-    parser.add_argument("--first-seed", type=int, default=7000)
+    parser = make_parser(__doc__, "collocation", twins=32, first_seed=7000)
     parser.add_argument("--days", type=float, default=60)
     parser.add_argument("--plant", type=Path, default=Path(__file__).parents[1] / "models/benchmark_plant.toml")
     parser.add_argument("--varied-plants", action="store_true", help="draw a plant for each twin")
@@ -145,16 +136,14 @@ def main():
     parser.add_argument("--end")
     arguments = parser.parse_args()
     window = arguments.start, arguments.end
-
+    cases = list_cases(arguments)
     if arguments.series:
         job = partial(score_series, arguments.method, window, ao.Plant.load(arguments.series / "plant.toml"))
-        cases = list_series(arguments.series)
         cases = [arguments.series / name for name in ao.Split.load(arguments.split).test] if arguments.split else cases
     else:
         plant = None if arguments.varied_plants else ao.Plant.load(arguments.plant)
         job = partial(score_twin, arguments.method, window, plant, arguments.days)
-        cases = range(arguments.first_seed, arguments.first_seed + arguments.twins)
-    with ProcessPoolExecutor() as pool:
+    with ProcessPoolExecutor(arguments.workers) as pool:
         done = list(filter(None, pool.map(job, cases)))
 
     names = dict.fromkeys([*(outcome.group for outcome in done), "all"])

@@ -8,18 +8,16 @@ Each twin has a plant of its own. Mismatched ones are scored from day 7 on. The 
 those twins are mismatched too. FOLDER is as for accuracy.py, and an upset's series begins with a name from CAUSES.
 """
 
-import argparse
 import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from accuracy import list_series, read_truth
+from accuracy import read_truth
+from cases import make_parser, print_by_group
 
 import adm1opt as ao
-from adm1opt.estimators.registry import METHODS, get_estimator_class
+from adm1opt.estimators.registry import get_estimator_class
 from adm1opt.twins.upsets import UPSETS
 
 CROPS = (
@@ -116,24 +114,14 @@ def score_upset(kind, table, truth):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = make_parser(__doc__, "ukf", twins=49, first_seed=9000)
     parser.add_argument("kind", choices=("mismatch", "upset"))
-    parser.add_argument("--method", choices=METHODS, default="ukf")
-    parser.add_argument("--series", type=Path)
-    parser.add_argument("--twins", type=int, default=49)
-    parser.add_argument("--first-seed", type=int, default=9000)
-    parser.add_argument("--workers", type=int)
     arguments = parser.parse_args()
     if arguments.series:
         job = partial(score_series, arguments.method, arguments.kind, ao.Plant.load(arguments.series / "plant.toml"))
-        cases = list_series(arguments.series)
     else:
         job = partial(score_twin, arguments.method, arguments.kind)
-        cases = range(arguments.first_seed, arguments.first_seed + arguments.twins)
-    with ProcessPoolExecutor(arguments.workers) as pool:
-        rows = pd.DataFrame(pool.map(job, cases)).set_index("name")
-    overall = rows.drop(columns="group").agg(["mean", "median"])
-    print(f"\n{pd.concat([rows.groupby('group').mean(), overall]).round(3).to_string()}")
+    print_by_group(job, arguments)
 
 
 if __name__ == "__main__":

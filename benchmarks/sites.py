@@ -8,19 +8,16 @@ Each twin has a plant of its own, and the layouts take turns. FOLDER holds plant
 with log.csv, a truth_TANK.csv.gz for each tank, and gas.csv.gz for the plant.
 """
 
-import argparse
 import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from accuracy import list_series
+from cases import make_parser, print_by_group
 from mismatch import CROPS
 
 import adm1opt as ao
-from adm1opt.estimators.registry import METHODS, get_estimator_class
+from adm1opt.estimators.registry import get_estimator_class
 
 # Each layout has its tanks with their overflows, and its streams as (from, to, the share of solids removed).
 LAYOUTS = {
@@ -129,26 +126,16 @@ def score_log(method, group, name, plant, log, truth):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--method", choices=METHODS, default="ukf")
-    parser.add_argument("--series", type=Path)
-    parser.add_argument("--twins", type=int, default=24)
-    parser.add_argument("--first-seed", type=int, default=6000)
+    parser = make_parser(__doc__, "ukf", twins=24, first_seed=6000)
     parser.add_argument("--days", type=float, default=40)
     parser.add_argument("--mismatch", action="store_true", help="let each plant be only roughly as its file says")
     parser.add_argument("--start-up", action="store_true", help="let each plant start from an inoculum")
-    parser.add_argument("--workers", type=int)
     arguments = parser.parse_args()
     if arguments.series:
         job = partial(score_series, arguments.method, ao.Plant.load(arguments.series / "plant.toml"))
-        cases = list_series(arguments.series)
     else:
         job = partial(score_twin, arguments.method, arguments.days, arguments.mismatch, arguments.start_up)
-        cases = range(arguments.first_seed, arguments.first_seed + arguments.twins)
-    with ProcessPoolExecutor(arguments.workers) as pool:
-        rows = pd.DataFrame(pool.map(job, cases)).set_index("name")
-    overall = rows.drop(columns="group").agg(["mean", "median"])
-    print(f"\n{pd.concat([rows.groupby('group').mean(), overall]).round(3).to_string()}")
+    print_by_group(job, arguments)
 
 
 if __name__ == "__main__":
