@@ -8,7 +8,7 @@ from adm1opt.adm1da.analyses import analyse_sample
 from adm1opt.adm1da.gas import SOLUBILITY, Headspace
 from adm1opt.adm1da.parameters import DEFAULTS, correct_for_temperature
 from adm1opt.adm1da.processes import PROCESSES, inhibition_factors, process_rates, shrinkage, stoichiometry
-from adm1opt.adm1da.species import LIQUID, STATES
+from adm1opt.adm1da.species import LIQUID, STATES, TRACERS
 from adm1opt.dae.equations import Ops, Scalar, Values
 
 INPUTS = (
@@ -35,7 +35,7 @@ class TankState:
     """The terms of the balances at one instant.
 
     Attributes:
-        v: The inputs and the pH. Some forms add `fill`, `q_pumped` or `ash`.
+        v: The inputs and the pH. Some forms add `fill`, `q_pumped` or a tracer.
         c: The 41 states.
         water: The liquid's acid–base equilibria.
         gas: The headspace.
@@ -96,9 +96,9 @@ class TankState:
         return self.v[f"in_{name}"] / self.V - self.D * self.c[name] + self.production[name]
 
     def optional_rates(self) -> dict[str, Scalar]:
-        """Return the derivatives of `ash` and of `fill`, where those are states."""
+        """Return the derivatives of the tracers and of `fill`, where those are states."""
         v = self.v
-        rates = {"ash": v["in_ash"] / self.V - self.D * v["ash"]} if "ash" in v else {}
+        rates = {name: v[f"in_{name}"] / self.V - self.D * v[name] for name in TRACERS if name in v}
         if "fill" in v:
             rates["fill"] = (self.V * self.D - self.overflow - v.get("q_pumped", 0.0)) / v["V"]
         return rates
@@ -113,6 +113,6 @@ class TankState:
             **analyse_sample(self.c, self.water, v["kappa"], ops, v.get("ash")),
             **self.inhibition,
             **({"V_liquid": self.V} if "fill" in v else {}),
-            **{name: v[name] for name in ("HRT", "ash") if name in v},
+            **{name: v[name] for name in ("HRT", *TRACERS) if name in v},
             **({"overflow": self.overflow} if "q_pumped" in v else {}),
         }

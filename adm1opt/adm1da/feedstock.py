@@ -6,10 +6,12 @@ directly as concentrations. The conversion of a Weender analysis is PyADM1ODE's.
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 
 from adm1opt.adm1da.acid_base import KW, PKA, T_STANDARD, Solution
+from adm1opt.adm1da.processes import TINY
 from adm1opt.adm1da.species import ACIDS, BASE_OF, LIQUID, ORGANIC, POLYMERS, TOTALS
-from adm1opt.dae.equations import NUMPY, Scalar, Values
+from adm1opt.dae.equations import NUMPY, Scalar, Values, round_ramp
 
 METHANE_PER_COD = 0.35  # m³/kg at 0 °C, by stoichiometry
 GAS_YIELDS = {"Q_gas": 0.5, "Q_ch4": 0.28, "Q_co2": 0.22}  # m³ from a kg of degradable COD, in a working digester
@@ -22,6 +24,11 @@ ORIGINAL_ADM1_STATES = {
 # Litres of methane at 0 °C from a kilogram of degradable COD, of which a batch test leaves 5% in its biomass.
 _BATCH_METHANE_PER_COD = 1000 * METHANE_PER_COD * 0.95
 _MIN_SOLID_TS = 200  # kg/t. A thinner substrate can be pumped, and has the density of water.
+
+# The parts of an analysis that may be logged: shares of the total solids, and ammonia in kg N/m³.
+SHARES_OF_SOLIDS = ("VS", "fibre", "protein", "fat")
+AMMONIA = "ammonia"
+_ROUNDING = 1e-4  # The width over which the share of the nitrogen-free extract is kept from being negative.
 
 _SHARES = ("fRF", "fRP", "fRFe", "fRA", "fOTSrf", "fsOTS", "ffOTS", "aXI", "aSi")
 _RANGES = {
@@ -93,6 +100,11 @@ class Weender:
         """The nitrogen-free extract, which is the rest of TS."""
         return max(0.0, 1 - self.fRF - self.fRP - self.fRFe - self.fRA)
 
+    @property
+    def components(self) -> dict[str, float]:
+        """Its figure for each part that may be logged."""
+        return {"VS": 1 - self.fRA, "fibre": self.fRF, "protein": self.fRP, "fat": self.fRFe, AMMONIA: self.NH4}
+
 
 def density(s: Weender) -> float:
     """Return the density of the fresh substrate, in kg/m³."""
@@ -106,24 +118,46 @@ def density(s: Weender) -> float:
 
 def inlet(s: Weender) -> dict[str, float]:
     """Return the concentration of each of the 37 liquid states in the fresh substrate."""
-    c = dict.fromkeys(LIQUID, 0.0)
+    return {name: content for name, content in _convert_analysis(s, {}).items() if name != "ash"}
+
+
+def compose(analysis: "Weender | Concentrations", logged: Values) -> dict[str, Scalar]:
+    """Return the liquid states and the `ash` of a substrate with other `components`, in plain arithmetic.
+
+    Its density and its pH stay as they are.
+    """
+    return _convert_analysis(analysis, logged) if isinstance(analysis, Weender) else analysis.speciate(logged)
+
+
+def _convert_analysis(s: Weender, logged: Values) -> dict[str, Scalar]:
+    """A share that is not logged follows the volatile solids, and the nitrogen-free extract is the rest of those."""
+    c: dict[str, Scalar] = dict.fromkeys(LIQUID, 0.0)
+    stated = s.components
+    scale = logged["VS"] / (stated["VS"] + TINY) if "VS" in logged else 1.0
+    parts = {**stated, **{name: scale * stated[name] for name in SHARES_OF_SOLIDS}, **logged}
+    nfe = round_ramp(parts["VS"] - parts["fibre"] - parts["protein"] - parts["fat"], _ROUNDING) if logged else s.nfe
 
     solids = s.TS / 1000 * density(s)
-    fibre = solids * s.fRF * s.fOTSrf / s.M_Xch
-    cod = {"ch": solids * s.nfe / s.M_Xch, "pr": solids * s.fRP / s.M_Xpr, "li": solids * s.fRFe / s.M_Xli}
+    c["ash"] = solids * (1 - parts["VS"])
+    fibre = solids * parts["fibre"] * s.fOTSrf / s.M_Xch
+    cod = {
+        "ch": solids * nfe / s.M_Xch,
+        "pr": solids * parts["protein"] / s.M_Xpr,
+        "li": solids * parts["fat"] / s.M_Xli,
+    }
     total = fibre + sum(cod.values())
     degradable_share = max(0.0, 1 - s.aXI - s.aSi)
     for polymer, amount in cod.items():
         c[f"X_PS_{polymer}"] = degradable_share * s.fsOTS * amount
         c[f"X_PF_{polymer}"] = degradable_share * s.ffOTS * amount
-    c["X_PS_ch"] += degradable_share * fibre
+    c["X_PS_ch"] = c["X_PS_ch"] + degradable_share * fibre
     c["X_I"] = s.aXI * total
     c["S_I"] = s.aSi * total
 
     # Acetate and ammonia are in equilibrium at 25 °C, all inorganic carbon is bicarbonate, and anions close the charge.
     H = 10**-s.pH
     c["S_ac"] = s.FFS / s.M_Sac
-    c["S_IN"] = s.NH4 / 14
+    c["S_IN"] = parts[AMMONIA] / 14
     c["S_IC"] = c["S_hco3"] = s.KS43 / 1000
     for pair in ("S_ac", "S_IN"):
         c[BASE_OF[pair]] = c[pair] / (1 + H * 10 ** PKA[pair])
@@ -151,7 +185,7 @@ def with_methane_potential(like: Weender, TS: float, VS: float, methane: float) 
         ValueError: The potential is not between zero and that of pure fat.
     """
 
-    def compose(richness: float) -> Weender:
+    def mix(richness: float) -> Weender:
         """Return a substrate that is all inert at a richness of 0, free of inerts at 1, and pure fat at 2."""
         degradable_share = min(richness, 1.0)
         fat = max(richness - 1, 0.0)
@@ -169,10 +203,10 @@ def with_methane_potential(like: Weender, TS: float, VS: float, methane: float) 
             aSi=(1 - degradable_share) * dissolved,
         )
 
-    highest = methane_potential(compose(2.0))
+    highest = methane_potential(mix(2.0))
     if not 0 < methane < highest:
         raise ValueError(f"methane_L_per_kg_VS should be above 0 and below {highest:.0f}, that of pure fat")
-    return compose(_find_root(lambda richness: methane_potential(compose(richness)) - methane, 0, 2))
+    return mix(_find_root(lambda richness: methane_potential(mix(richness)) - methane, 0, 2))
 
 
 @dataclass(frozen=True)
@@ -202,22 +236,39 @@ class Concentrations:
             raise ValueError("give either pH or S_an, since each settles the other")
 
     @property
+    def components(self) -> dict[str, float]:
+        """Its figure for each part that may be logged."""
+        stated = dict.fromkeys((*TOTALS, *ORIGINAL_ADM1_STATES), 0.0) | dict(self.adm1)
+        if self.pH is not None:
+            del stated["S_an"]
+        return stated | {AMMONIA: 14 * stated["S_IN"]}
+
+    @property
     def inlet(self) -> dict[str, float]:
         """The concentration of each of the 37 liquid states, with the bases in equilibrium at 25 °C."""
-        totals = dict.fromkeys(TOTALS, 0.0)
-        for name, value in self.adm1:
+        return {name: float(content) for name, content in self.speciate({}).items() if name != "ash"}
+
+    def speciate(self, logged: Values) -> dict[str, Scalar]:
+        """Return those states and the `ash`, with some `logged` components in the place of the stated ones."""
+        c, imbalance = self._speciate(logged, self._pH)
+        return c | {"ash": self.ash} | ({} if self.pH is None else {"S_an": imbalance})
+
+    @cached_property
+    def _pH(self) -> float:
+        return _find_root(lambda pH: self._speciate({}, pH)[1], -5, 19) if self.pH is None else self.pH
+
+    def _speciate(self, logged: Values, pH: float) -> tuple[dict[str, Scalar], Scalar]:
+        """Return the liquid states at a pH, and their charge."""
+        figures = {**dict(self.adm1), **logged}
+        if AMMONIA in figures:
+            figures["S_IN"] = figures.pop(AMMONIA) / 14
+        totals: dict[str, Scalar] = dict.fromkeys(TOTALS, 0.0)
+        for name, value in figures.items():
             for state, share in ORIGINAL_ADM1_STATES.get(name, {name: 1.0}).items():
-                totals[state] += share * value
-
-        def speciate(pH: float) -> tuple[dict[str, float], float]:
-            water = Solution.from_temperature(T_STANDARD, 10**-pH, NUMPY)
-            c = totals | {base: float(totals[pair] * water.base_share(pair)) for pair, base in BASE_OF.items()}
-            return c, float(water.imbalance(c))
-
-        if self.pH is None:
-            return speciate(_find_root(lambda pH: speciate(pH)[1], -5, 19))[0]
-        c, imbalance = speciate(self.pH)
-        return c | {"S_an": imbalance}
+                totals[state] = totals[state] + share * value
+        water = Solution.from_temperature(T_STANDARD, 10**-pH, NUMPY)
+        c = totals | {base: totals[pair] * float(water.base_share(pair)) for pair, base in BASE_OF.items()}
+        return c, water.imbalance(c)
 
 
 def _find_root(function: Callable[[float], float], low: float, high: float) -> float:

@@ -22,7 +22,7 @@ from adm1opt.adm1da.gas import Headspace, pressure_rates
 from adm1opt.adm1da.parameters import ZERO_CELSIUS, correct_for_temperature
 from adm1opt.adm1da.processes import TINY
 from adm1opt.adm1da.quantities import QUANTITIES
-from adm1opt.adm1da.species import ACIDS, BASE_OF, BIOMASS, LIQUID, PRESSURES, STATES, STRONG_IONS, TOTALS
+from adm1opt.adm1da.species import ACIDS, BASE_OF, BIOMASS, LIQUID, PRESSURES, STATES, STRONG_IONS, TOTALS, TRACERS
 from adm1opt.dae.equations import NUMPY, Dae, Equations, Ops, Scalar, Values
 
 # With the bases in equilibrium, what is conserved is a total plus κ times its base. These sums are then the states.
@@ -178,10 +178,10 @@ def with_outlet(form: Dae) -> Dae:
 
 
 @cache
-def with_ash(form: Dae) -> Dae:
-    """Return a form with the feeds' `ash` as a further state, in kg/m³, from which the total solids follow."""
-    positive = form.positive | {"ash"}
-    return replace(form, states=(*form.states, "ash"), inputs=(*form.inputs, "in_ash"), positive=positive)
+def with_tracer(form: Dae, name: str) -> Dae:
+    """Return a form with one of the `TRACERS` as a further state, in kg/m³."""
+    positive = form.positive | {name}
+    return replace(form, states=(*form.states, name), inputs=(*form.inputs, f"in_{name}"), positive=positive)
 
 
 @cache
@@ -265,7 +265,7 @@ def to_inlet(v: Values) -> dict[str, Scalar]:
 
     Where the bases are no states, only their totals are conserved, and those stand for both.
     """
-    c = {name: v[name] for name in (*LIQUID, "ash") if name in v}
+    c = {name: v[name] for name in (*LIQUID, *TRACERS) if name in v}
     sums = ((pair, v[total]) for pair, total in _SUMS.items() if total in v)
     return c | {pair: total - v["kappa"] * c[BASE_OF[pair]] if BASE_OF[pair] in c else total for pair, total in sums}
 

@@ -4,11 +4,16 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from adm1opt.adm1da.species import ACIDS, GAS_FLOWS, IN_COD, LIQUID, PRESSURES, STRONG_IONS
+from adm1opt.adm1da.species import ACIDS, DISSOLVED, GAS_FLOWS, IN_COD, LIQUID, ORGANIC, PRESSURES, STRONG_IONS
 from adm1opt.dae.equations import Ops, Scalar, Values
 from adm1opt.dae.names import get_local_name
 
 Range = tuple[float, float]
+
+# The spellings of some substances in a unit, as patterns.
+NITROGEN = "(?:NH4-)?N"
+OXYGEN = "COD|CSB|O[2₂]"
+SOLIDS = "o?T[SMR]|VS|DM"
 
 
 class Quantity(NamedTuple):
@@ -50,6 +55,8 @@ _ANALYSIS = Quantity("kg/m3", error=_FIVE_PERCENT, never_zero=True, wet_chemistr
 _RATIO = Quantity("", possible=(0, 900), usual=(0.005, 3), wet_chemistry=True)
 _ACETIC = ("HAc(?:[- ]?eq|äq)?|Ac|CH3COOH", 60.0)
 _ACID = Quantity("kg/m3", possible=(0, 100), usual=(0, 40), logarithmic=True, shows_acids=True, wet_chemistry=True)
+_COD = _ANALYSIS._replace(substance=(OXYGEN, 32.0), possible=(0, 600), logarithmic=True)
+_SAMPLED = tuple(name for name in ORGANIC if name not in ("S_h2", "S_ch4"))  # The gases escape from a sample.
 
 QUANTITIES = {
     **{name: Quantity("kg/m3" if name in IN_COD else "kmol/m3", logarithmic=True) for name in LIQUID},
@@ -67,7 +74,7 @@ QUANTITIES = {
     "CO2": _GAS_SHARE._replace(usual=(10, 70)),
     "acetate": _ACID._replace(substance=_ACETIC),
     "propionate": _ACID._replace(substance=("HPr", 74.0)),
-    "NH4_N": _ANALYSIS._replace(substance=("(?:NH4-)?N", 14.0), possible=(0, 30), usual=(0.05, 12), least_level=0.01),
+    "NH4_N": _ANALYSIS._replace(substance=(NITROGEN, 14.0), possible=(0, 30), usual=(0.05, 12), least_level=0.01),
     "FOS": _ACID._replace(substance=_ACETIC, never_zero=True, logarithmic=False, shows_acids=False),
     "FOS_TAC_titrated": _RATIO._replace(never_zero=True),
     "store_level": Quantity("%", error=(2.0, 0.0), possible=(-10, 120), usual=(5, 98), least_level=1.5),
@@ -76,6 +83,18 @@ QUANTITIES = {
         substance=("HBu", 88.0),
         usual=(0, 3),
         shows_acids=False,
+    ),
+    "COD": _COD._replace(formula=lambda outputs, ops: sum(outputs[name] for name in _SAMPLED)),
+    "SCOD": _COD._replace(formula=lambda outputs, ops: sum(outputs[name] for name in _SAMPLED if name in DISSOLVED)),
+    "VS_reduction": Quantity(
+        "%",
+        formula=lambda outputs, ops: 100 * (1 - 10 * outputs["VS"] / outputs["VS_fed"]),
+        error=(3.0, 0.0),
+        possible=(-100, 100),
+        usual=(15, 95),
+        least_level=1.0,
+        never_zero=True,
+        wet_chemistry=True,
     ),
 }
 # The units of those outputs of a whole plant that no sensor names.

@@ -27,6 +27,8 @@ GAS_FLOWS = ("Q_gas", "Q_ch4", "Q_co2")
 TOTALS = (*DISSOLVED, *PARTICULATE, *BIOMASS, *STRONG_IONS)
 LIQUID = (*TOTALS, *BASE_OF.values())
 STATES = (*LIQUID, *PRESSURES)
+# Further states that a tank may have. They only pass through it: the feeds' ash, and their volatile solids as fed.
+TRACERS = ("ash", "VS_fed")
 OUTPUTS = (*GAS_FLOWS, "pH", "TS", "VFA", "TAC", "FOS_TAC")  # those that every result table has
 REPORTED = (*STATES, *OUTPUTS)
 TITRATOR_OUTPUTS = ("FOS", "FOS_TAC_titrated")  # those that a plant with such a sensor has besides

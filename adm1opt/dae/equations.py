@@ -33,6 +33,11 @@ class Ops:
 NUMPY = Ops(exp=np.exp, log=np.log, ramp=lambda x: np.maximum(x, 0.0), tanh=np.tanh)
 
 
+def round_ramp(x: Scalar, width: float) -> Scalar:
+    """Return max(0, x), rounded off over a `width`, in plain arithmetic."""
+    return (x + (x**2 + width**2) ** 0.5) / 2
+
+
 class Equations(NamedTuple):
     """The value of a DAE's equations at one instant.
 

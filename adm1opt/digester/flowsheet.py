@@ -47,7 +47,7 @@ def list_outflows(topology: Topology, v: Values, outputs: Values, ops: Ops) -> I
 
 
 def _is_solid(name: str) -> bool:
-    return name.startswith("X_")
+    return name.startswith("X_") or name == "VS_fed"
 
 
 def _find_pumped(pump: Pump, v: Values, ops: Ops) -> Scalar:

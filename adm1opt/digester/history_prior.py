@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtr
 
-from adm1opt.adm1da.species import TOTALS
+from adm1opt.adm1da.species import TOTALS, TRACERS
 from adm1opt.arrays import Array, Float
 from adm1opt.dae.data import WEEK, Schedule
 from adm1opt.dae.names import get_local_name, get_unit_name, qualify
@@ -45,7 +45,7 @@ _CARRY_OVER = {"S_I": (-0.1, 0.5), "X_I": (0.0, 0.1), "sum_IN": (-0.08, 0.1), "S
 _DONOR_LOAD = 2.0
 _STANDING_DAYS = (8.0, 0.8)
 _THINNEST = 0.4
-_THINNED = frozenset(TOTALS) - {"S_h2", "S_ch4"} | {"sum_IC", "sum_IN", "ash"}
+_THINNED = frozenset(TOTALS) - {"S_h2", "S_ch4"} | {"sum_IC", "sum_IN", *TRACERS}
 
 
 @dataclass(frozen=True)

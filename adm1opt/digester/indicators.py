@@ -1,5 +1,6 @@
 """How hard a plant is being fed: the loading rate, the retention time and the methane yield."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,9 @@ from adm1opt.adm1da.analyses import volatile_solids
 from adm1opt.adm1da.feedstock import degradable_content
 from adm1opt.arrays import Array, Bool, Float
 from adm1opt.dae.data import WEEK, Schedule
+from adm1opt.dae.equations import Scalar, Values
 from adm1opt.dae.names import qualify_keys
+from adm1opt.digester.feeds import find_logged_inlet
 from adm1opt.inference.system import RowValues
 from adm1opt.plant.plant import Plant
 
@@ -28,12 +31,15 @@ def is_fed_into(plant: Plant, tank: str) -> Bool[Array, "feeds"]:
     return np.array([into == tank for into in plant.feed_tanks.values()])
 
 
-def doses(plant: Plant, controls: Schedule) -> Schedule:
-    """Return the feeds alone, each as the flow of its plant file's substrate that would bring as much."""
+def list_loads(plant: Plant, controls: Schedule, measure: Callable[[Values], Scalar]) -> Schedule:
+    """Return what each feed brings in a day, given a `measure` of what a m³ of an inlet holds."""
     feeds = controls.select(plant.feeds)
     columns = dict(zip(controls.names, controls.values.T, strict=True))
-    contents = [columns.get(f"{name}.content", np.ones(len(feeds.values))) for name in feeds.names]
-    return replace(feeds, values=feeds.values * np.column_stack(contents))
+    loads = []
+    for name, feed in plant.feeds.items():
+        inlet, content = find_logged_inlet(plant, name, columns)
+        loads.append(columns[name] * content * feed.strength * measure(inlet))
+    return replace(feeds, values=np.column_stack(loads))
 
 
 def compute_indicators(plant: Plant, controls: Schedule, days: RowValues, methane: RowValues) -> dict[str, RowValues]:
@@ -46,17 +52,16 @@ def compute_indicators(plant: Plant, controls: Schedule, days: RowValues, methan
     end = np.maximum(days, min(1.0, controls.edges[-1]))
     start = np.maximum(end - WEEK, 0.0)
     flows = controls.select(plant.feeds).average(start, end)
-    contents = np.array([feed.strength * volatile_solids(feed.inlet) for feed in plant.feeds.values()])
-    dosed = doses(plant, controls).average(start, end)
+    loads = list_loads(plant, controls, volatile_solids).average(start, end)
     made = np.concatenate([[0.0], np.cumsum(methane[1:] * np.diff(days))])
     since = np.maximum(days - WEEK, days[0])
     mean_methane = np.divide(made - np.interp(since, days, made), days - since, out=methane.copy(), where=days > since)
 
     def find_loading(fed: Bool[Array, "feeds"] | bool, volume: float) -> dict[str, RowValues]:
         flow = (flows * fed).sum(axis=1)
-        return {"OLR": dosed @ (contents * fed) / volume, "HRT": volume / np.where(flow > 1e-9 * volume, flow, np.nan)}
+        return {"OLR": (loads * fed).sum(axis=1) / volume, "HRT": volume / np.where(flow > 1e-9 * volume, flow, np.nan)}
 
-    solids = dosed @ contents
+    solids = loads.sum(axis=1)
     indicators = find_loading(True, plant.liquid_volume_m3)
     indicators["methane_yield"] = mean_methane / np.where(solids > 1e-9 * plant.liquid_volume_m3, solids, np.nan)
     for name, tank in plant.tanks.items():

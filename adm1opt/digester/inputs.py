@@ -6,13 +6,14 @@ All of this is plain arithmetic, so that every back end can evaluate it.
 import math
 from functools import cached_property
 
+from adm1opt.adm1da.analyses import volatile_solids
 from adm1opt.adm1da.gas_store import engine_methane
 from adm1opt.adm1da.parameters import DEFAULTS, ZERO_CELSIUS
 from adm1opt.adm1da.processes import PROCESSES
-from adm1opt.adm1da.species import BIOMASS, LIQUID, PARTICULATE, POOLS
+from adm1opt.adm1da.species import BIOMASS, LIQUID, PARTICULATE, POOLS, TRACERS
 from adm1opt.dae.equations import Scalar, Values
 from adm1opt.dae.names import qualify, qualify_keys, select_unit
-from adm1opt.digester.feeds import adjust_inlet, is_exactly
+from adm1opt.digester.feeds import adjust_inlet, find_logged_inlet, is_exactly
 from adm1opt.digester.upsets import apply_upsets, find_gas_loss
 from adm1opt.plant.estimable import TANK_KEYS, find_value_name
 from adm1opt.plant.plant import Plant
@@ -29,7 +30,8 @@ _WEIR_DAYS = 0.05  # The time constant of the overflow.
 _LOGGED_LEVEL_DAYS = 0.25
 _CACO3 = 50.0  # The kg of CaCO₃ for each kmol of charge.
 _CARBON_PER_COD = 0.03  # The usual kmol of carbon in a kg of COD of fed solids.
-_FED_ONLY = (*PARTICULATE, *BIOMASS, "S_I", "ash")  # Only the feed can bring these, so they may be absent altogether.
+# Only the feed can bring these, so they may be absent altogether.
+_FED_ONLY = (*PARTICULATE, *BIOMASS, "S_I", *TRACERS)
 
 
 class PlantInputs:
@@ -77,7 +79,7 @@ class PlantInputs:
         }
         inputs |= {key: inputs[key] * values["ammonia_tolerance"] for key in ("K_I_nh3_ac", "K_I_nh3_pro")}
         trace = self._trace * tank.liquid_volume_m3
-        inputs |= {f"in_{state}": trace if state in _FED_ONLY else 0.0 for state in (*LIQUID, "ash")}
+        inputs |= {f"in_{state}": trace if state in _FED_ONLY else 0.0 for state in (*LIQUID, *TRACERS)}
         for feed in self._plant.list_feeds(name):
             self._add_feed(inputs, feed, controls, p, values["inerts"])
         if not is_exactly(values["buffer"], 0):
@@ -88,13 +90,13 @@ class PlantInputs:
         return apply_upsets(inputs, disturbances)
 
     def _add_feed(self, inputs: dict[str, Scalar], name: str, controls: Values, p: Values, inerts: Scalar) -> None:
-        feed = self._plant.feeds[name]
         flow = controls[name]
         strength = p[f"{name}.strength"] * math.e ** p.get(f"{name}.strength_wander", 0)
-        dose = flow * strength * controls.get(f"{name}.content", 1)
-        inlet = adjust_inlet(feed.inlet, p[f"{name}.nitrogen"], p[f"{name}.speed"], inerts)
+        inlet, logged_content = find_logged_inlet(self._plant, name, controls)
+        dose = flow * strength * logged_content
+        inlet = adjust_inlet(inlet, p[f"{name}.nitrogen"], p[f"{name}.speed"], inerts)
         inputs["q"] = inputs["q"] + flow
-        for state, content in {**inlet, "ash": feed.contents.ash}.items():
+        for state, content in {**inlet, "VS_fed": volatile_solids(inlet)}.items():
             if not is_exactly(content, 0):
                 inputs[f"in_{state}"] = inputs[f"in_{state}"] + content * dose
 

@@ -11,11 +11,11 @@ from adm1opt.adm1da.analyses import VOLATILE_SHARE, volatile_solids
 from adm1opt.adm1da.forms import (
     solve_explicitly,
     to_coordinates,
-    with_ash,
     with_level,
     with_quantities,
     with_temperature,
     with_titrator,
+    with_tracer,
 )
 from adm1opt.adm1da.gas_store import STORE, STORE_OUTPUTS, SUN, SUNLIT_STORE, USUAL_STORE
 from adm1opt.adm1da.parameters import ZERO_CELSIUS
@@ -33,6 +33,8 @@ from adm1opt.inference.parameter import Parameter
 from adm1opt.integrate.integrator import Inputs, Variables
 from adm1opt.plant.plant import Plant
 from adm1opt.schema.conditions import STORE_TEMPERATURE
+
+_USUAL_VS_REDUCTION = 0.5  # That of a state which does not say what was fed.
 
 
 class Titrator(Instrument):
@@ -89,7 +91,9 @@ def _extend_form(plant: Plant, name: str, form: Dae, may_cool: bool) -> Dae:
     form = with_level(form) if name in plant.varying_tanks and "fill" not in form.states else form
     form = with_titrator(form) if name in plant.titrators else form
     form = with_quantities(form, plant.list_quantities(name))
-    form = with_ash(form) if tank.ash == "feeds" and "ash" not in form.states else form
+    form = with_tracer(form, "ash") if tank.ash == "feeds" and "ash" not in form.states else form
+    if "VS_reduction" in plant.list_quantities(name) and "VS_fed" not in form.states:
+        form = with_tracer(form, "VS_fed")
     form = (
         with_temperature(form) if (tank.logged_temperature or may_cool) and "temperature_c" not in form.states else form
     )
@@ -141,7 +145,7 @@ def with_fills(model: Model, y: Variables, fills: Mapping[str, float | None]) ->
 def variables_at(model: Model, state: Mapping[str, float]) -> Float[Array, "1 variables"]:
     """Return a plant model's variables for each tank's 41 states.
 
-    Those may come with the ash and `V_liquid`, and with the states of the gas store.
+    Those may come with the tracers and `V_liquid`, and with the states of the gas store.
     """
     inputs = model.inputs(model.idle_controls[None], model.nominal)
     named = dict(zip(model.dae.inputs, inputs[0], strict=True))
@@ -155,6 +159,7 @@ def complete_state(model: Model, state: Any, inputs: Values) -> dict[str, Any]:
     for tank in list_tanks(model):
         c, u = select_unit(tank, state), select_unit(tank, inputs)
         usual = {"ash": volatile_solids(c) * (1 / VOLATILE_SHARE - 1), "temperature_c": u["T"] - ZERO_CELSIUS}
+        usual["VS_fed"] = volatile_solids(c) / (1 - _USUAL_VS_REDUCTION)
         usual["fill"] = c["V_liquid"] / u["V"] if "V_liquid" in c else u.get("fill_high", 1.0)
         values |= qualify_keys(tank, usual | to_coordinates(c, u["kappa"]))
     return values

@@ -59,6 +59,12 @@ def integrate_phases(
     return model.integrator.integrate(y, model.inputs(flows, parameters[:, None]), days, rtol, max_attempts=1000)[:, -1]
 
 
+def settle(model: Model, y: Variables, flows: Float[Array, "controls"], parameters: Parameters) -> Variables:
+    """Return the steady state that each row comes to under constant controls. A gas store must be held."""
+    repeated = np.repeat(model.inputs(flows[None], parameters)[:, None], len(_SETTLING_DAYS), axis=1)
+    return model.integrator.integrate(y, repeated, _SETTLING_DAYS, get_rtol("steady_state"))[:, -1]
+
+
 def is_living(model: Model, y: Variables) -> Bool[Array, "rows"]:
     """Return for each row whether acetate is still being turned into methane, in every tank that should not be sour."""
     living = np.ones(len(y), bool)
@@ -86,9 +92,7 @@ def find_steady_state(plant: Plant, flows: Float[Array, "controls"]) -> pd.Serie
         # A long retention time frees more ammonia, so a light load can be deadly where a heavier one is not.
         y = np.where(is_living(model, y), y, fresh)
         y[:, microbes] = np.maximum(y[:, microbes], 1e-2)  # A group that starved at a lower load gets another chance.
-        inputs = model.inputs(np.where(is_rate, share * flows, flows)[None], model.nominal)
-        repeated = np.repeat(inputs[:, None], len(_SETTLING_DAYS), axis=1)
-        y = model.integrator.integrate(y, repeated, _SETTLING_DAYS, get_rtol("steady_state"))[:, -1]
+        y = settle(model, y, np.where(is_rate, share * flows, flows), model.nominal[None])
 
     if not np.isfinite(y).all():
         raise SolverError(f"{plant.source}: the digester does not settle under this feed")
@@ -97,4 +101,5 @@ def find_steady_state(plant: Plant, flows: Float[Array, "controls"]) -> pd.Serie
             f"{plant.source}: this feed ({flows[: len(plant.feeds)].sum():.4g} m³/d) has no living steady state, "
             "only washout of the methanogens"
         )
-    return pd.Series(model.integrator.outputs(y, inputs)[0], model.output_names).filter(list_carried(plant.all_tanks))
+    outputs = model.integrator.outputs(y, model.inputs(flows[None], model.nominal))
+    return pd.Series(outputs[0], model.output_names).filter(list_carried(plant.all_tanks))

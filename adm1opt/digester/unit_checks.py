@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from adm1opt.adm1da.feedstock import GAS_YIELDS, METHANE_PER_COD
+from adm1opt.adm1da.feedstock import GAS_YIELDS, METHANE_PER_COD, SHARES_OF_SOLIDS, degradable_content
 from adm1opt.adm1da.gas_store import USUAL_STORE
 from adm1opt.adm1da.parameters import ZERO_CELSIUS
 from adm1opt.adm1da.quantities import QUANTITIES
@@ -17,7 +17,7 @@ from adm1opt.adm1da.species import GAS_FLOWS
 from adm1opt.arrays import Array, Bool, Float
 from adm1opt.dae.data import Quality, Readings, Schedule
 from adm1opt.digester.equipment_checks import find_equipment_mistakes
-from adm1opt.digester.indicators import degradable_cod, doses
+from adm1opt.digester.indicators import list_loads
 from adm1opt.digester.inputs import bind_store
 from adm1opt.errors import EmptyLog, InputError
 from adm1opt.logs.log import Log
@@ -27,6 +27,8 @@ from adm1opt.plant.screening import possible_range
 # The feed.
 _MIN_RETENTION_DAYS = 0.5
 _MAX_LOADING = 60.0  # kg of degradable COD/(m³·d)
+_COMPONENT_FACTOR = 40.0  # between a logged part of a composition and the substrate's
+_MAX_EXCESS = 0.02  # of the solids, by which their parts may add up to more than all
 _CODE_FACTOR = 30.0  # a value is an error code if it is this many times the feed's usual rate,
 _CODE_VOLUMES = 0.15  # and brings this many liquid volumes
 
@@ -67,7 +69,7 @@ class MeanFeed(NamedTuple):
             return np.diff(schedule.integrate(ends), axis=0)[0] * levels / max(ends[1] - first, 1e-9)
 
         flow = average(log.feed.select(plant.feeds)).sum()
-        load = average(doses(plant, log.feed)) @ degradable_cod(plant)
+        load = average(list_loads(plant, log.feed, degradable_content)).sum()
         return cls(float(flow), float(load), float(min(last, log.days[-1]) - first))
 
 
@@ -87,7 +89,7 @@ def find_mistakes(plant: Plant, log: Log, screened: Readings) -> list[str]:
     The gas is judged against the feed, so a mistake in the feed is reported alone.
     """
     return (
-        [*_find_error_codes(plant, log), *find_equipment_mistakes(plant, log)]
+        [*_find_error_codes(plant, log), *find_equipment_mistakes(plant, log), *_check_compositions(plant, log)]
         or [*_find_overload(plant, log)]
         or [*_check_sensors(plant, log, screened), *_check_consumers(plant, log)]
     )
@@ -134,6 +136,27 @@ def _find_overload(plant: Plant, log: Log) -> Iterator[str]:
             f"{load / volume:.3g} kg COD/(m³·d), which no methanogen survives; "
             f"check the feeds' units and the volume in {plant.source}"
         )
+
+
+def _check_compositions(plant: Plant, log: Log) -> Iterator[str]:
+    """Report a logged part of a feed that is far from its substrate's, and shares that add up to too much."""
+    columns = dict(zip(log.feed.names, log.feed.values.T, strict=True))
+    for name, feed in plant.feeds.items():
+        for key in feed.composition:
+            condition = feed.conditions[key]
+            values = condition.convert(log.cells(condition.source.name).to_numpy())
+            if condition.default > 0 and (values > 0).any():
+                ratio = np.median(values[values > 0]) / condition.default
+                if not 1 / _COMPONENT_FACTOR < ratio < _COMPONENT_FACTOR:
+                    yield (
+                        f"{condition.column} gives {name} {ratio:.2g} times the {key} of its substrate; "
+                        f"check its unit, or the substrate, in {plant.source}"
+                    )
+        logged = {key: columns[f"{name}.{key}"] for key in feed.composition if key in SHARES_OF_SOLIDS}
+        excess = sum(logged.get(key, 0) for key in SHARES_OF_SOLIDS[1:]) - logged.get("VS", 1)
+        if np.any(is_over := excess > _MAX_EXCESS):
+            since = (log.times[0] + pd.Timedelta(days=log.feed.edges[np.argmax(is_over)])).round("s").isoformat()
+            yield f"from {since}, the fibre, protein and fat of {name} add up to more than its volatile solids"
 
 
 def _check_sensors(plant: Plant, log: Log, screened: Readings) -> Iterator[str]:

@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 from adm1opt.adm1da.gas_store import SUN
 from adm1opt.adm1da.species import GAS_FLOWS
-from adm1opt.dae.equations import Scalar, Values
+from adm1opt.dae.equations import Scalar, Values, round_ramp
 from adm1opt.dae.names import get_local_name, get_unit_name, qualify, qualify_keys, select_unit
-from adm1opt.digester.feeds import round_ramp
 from adm1opt.inference.model import Model
 from adm1opt.inference.noise import Cause, Upset
 from adm1opt.inference.parameter import Parameter

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
-from adm1opt.adm1da.quantities import QUANTITIES
 from adm1opt.drafting.vocabulary import (
     DIGESTER,
     ELSEWHERE,
@@ -14,6 +13,7 @@ from adm1opt.drafting.vocabulary import (
     NEUTRAL,
     NEUTRAL_IN_FEEDS,
     NEUTRAL_IN_READINGS,
+    QUANTITY_NAMES,
     QUANTITY_WORDS,
     SUBSTRATES,
     TANK_NUMBER,
@@ -78,7 +78,7 @@ class Heading(NamedTuple):
                 label = text.replace(brackets[0], " ")
                 unit = inner
         words = split_words(text)
-        trailing = label == text and not _match_name(words, QUANTITIES) and re.search(_TRAILING_UNIT, text)
+        trailing = label == text and not _match_name(words, QUANTITY_NAMES) and re.search(_TRAILING_UNIT, text)
         # A capital T stands for a temperature more often than for tonnes.
         if trailing and (trailing[1] != "T" or _look_up(SUBSTRATES, words)):
             label = text[: trailing.start()]
@@ -104,7 +104,7 @@ class Heading(NamedTuple):
         if self.unit in TEMPERATURE_UNITS:
             return TEMPERATURE
         # A plant's FOS/TAC comes from a titrator, although FOS_TAC is the model's name for the true ratio.
-        if self.words != "fos tac" and (name := _match_name(self.words, QUANTITIES)):
+        if self.words != "fos tac" and (name := _match_name(self.words, QUANTITY_NAMES)):
             return name
         found = _look_up(QUANTITY_WORDS, self.words)
         # In "2Q1 [V% CH4]" and "Gas [% CH4]" the unit's basis is the quantity, but in "Maize [t TS]" it is not.
@@ -132,7 +132,7 @@ class Heading(NamedTuple):
     @property
     def why_unmodelled(self) -> str | None:
         """Why the model has no use for it, if it has none."""
-        if _match_name(self.words, QUANTITIES):
+        if _match_name(self.words, QUANTITY_NAMES):
             return None
         pressure = "pressure" if is_like(self.unit, "bar") else ""
         power = "power" if self.quantity is None and is_like(self.unit, "kW", "kWh") else ""
@@ -153,7 +153,7 @@ class Heading(NamedTuple):
     @property
     def unknown_words(self) -> str:
         """Its words that name neither a quantity nor the digester, and so may name some other place."""
-        return self._remove_known(QUANTITIES, QUANTITY_WORDS, NEUTRAL_IN_READINGS)
+        return self._remove_known(QUANTITY_NAMES, QUANTITY_WORDS, NEUTRAL_IN_READINGS)
 
     @property
     def unknown_feed_words(self) -> str:
@@ -178,7 +178,7 @@ class Heading(NamedTuple):
     @property
     def _place_words(self) -> str:
         """The words that may name a place: its group's, and its own unless they are a name in the model, as S_IN is."""
-        return self.group if _match_name(self.words, QUANTITIES) else f"{self.group} {self.words}"
+        return self.group if _match_name(self.words, QUANTITY_NAMES) else f"{self.group} {self.words}"
 
     def _remove_known(self, names: Iterable[str], table: dict[str, str], neutral: str) -> str:
         if _match_name(self.words, names):

@@ -4,6 +4,7 @@ Each is a regular expression that must match whole words, in lower case and with
 first match counts.
 """
 
+from adm1opt.adm1da.quantities import QUANTITIES
 from adm1opt.schema.conditions import TEMPERATURE
 
 DIGESTER = r"\w*(?:digester|fermenter|rea[ck]tor|faulturm|faulbehaelter|faulschlamm)\w*?|dig|ferm|ad|fb|ft"
@@ -24,9 +25,12 @@ QUANTITY_WORDS = {
     "propionate": r"propion\w*( acid)?|hpr",
     "TAC": _ALKALINITY,
     "NH4_N": r"nh4 ?n?|nh3 ?n|tan|ammoni\w+( n| nitrogen| stickstoff)?",
+    "VS_reduction": r"vsr|(vs|volatile solids) (reduction|removal|destruction)|ots abbau\w*",
     "VS": r"t?vs|o ?t[smr]|odm|volatile solids|organic dry matter|organische trocken\w+",
     "TS": r"ts|tm|tr|dm|ds|(total|dry) solids|dry matter|trocken(substanz|masse|rueckstand)\w*",
 }
+# The quantities that a heading may simply name. A column of COD is as often a feed's as the digester's.
+QUANTITY_NAMES = tuple(name for name in QUANTITIES if name not in ("COD", "SCOD"))
 # The library's substrates, and the words for each.
 SUBSTRATES = {
     "corn_cob_mix": r"ccm|corn cob\w*|lks|lieschkolben\w*",
@@ -163,8 +167,9 @@ UNMODELLED = {
     "it is a pressure, and the model takes that as constant": r"pressure|gas press|\w*druck",
     "it is a level": r"(?<!ph )(?<!ch4 )(?<!co2 )(?<!vfa )(?<!methane )level|\w*fuellstand|niveau",
     "the model's butyrate is both isomers together, which this may not be": r"\w*butyr\w+|\w*buttersaeure",
+    "it may be a feed's content, or a sensor that measures COD or SCOD": r"[st]?cod(in|out)?|csb",
     "the model has no sensor for it": (
-        r"h2s|o2|h2|n2|nh3(?! ?n\b)|free ammonia|oxygen|sauerstoff|\w*wasserstoff|hydrogen|[st]?cod(in|out)?|csb|bod5?|"
+        r"h2s|o2|h2|n2|nh3(?! ?n\b)|free ammonia|oxygen|sauerstoff|\w*wasserstoff|hydrogen|bod5?|"
         r"bsb5?|tkn|[tv]ss|redox|orp|conductivity|leitf\w+|\w*valer\w+|lact(ic|ate)|"
         r"milchsaeure|ia pa|partial|acetic propionic|power|\w*leistung|energy(?! beet)|\w*energie|strom\w*|price|"
         r"\w*preis|costs?|kosten|speed|drehzahl|run ?time|\w*laufzeit|betriebsstunden|humidity|rain\w*|status|"

@@ -87,7 +87,9 @@ class _FlowsheetUnit(UnitModelBlockData):
         self._snapshot = snapshot and Snapshot(
             self._plant, select_unit(tank, snapshot.state), {name: snapshot.feed[name] for name in self._plant.feeds}
         )
-        self._model = build_tank_model(self._plant.updated(digester=_TRACK_ASH))
+        # A stream does not say what was fed before, so a unit has no VS reduction.
+        unknown = {name: None for name, sensor in self._plant.sensors.items() if sensor.measures == "VS_reduction"}
+        self._model = build_tank_model(self._plant.updated(digester=_TRACK_ASH, sensors=unknown))
 
     def _add_stream(self, port: str) -> _Entry:
         """Add a port with its state block `PORT_state`, and return a function that gives its variables."""

@@ -11,11 +11,14 @@ import pandas as pd
 import pyomo.environ as pyo
 from scipy.integrate import cumulative_trapezoid
 
+from adm1opt.adm1da.feedstock import Concentrations
 from adm1opt.adm1da.forms import EQUILIBRIUM
 from adm1opt.adm1da.parameters import ZERO_CELSIUS
+from adm1opt.adm1da.species import TOTALS
 from adm1opt.arguments import check_number
 from adm1opt.arrays import Array, Float
 from adm1opt.dae.names import qualify
+from adm1opt.digester.feeds import find_logged_inlet
 from adm1opt.digester.model import build_model, find_highest_fos_tac, variables_at
 from adm1opt.digester.plans import recent_feed
 from adm1opt.digester.simulate import check_state, steady_state
@@ -106,7 +109,12 @@ class Snapshot:
         # The last logged conditions become the plant's stated values.
         last = dict(zip(model.controls, controls[0].tolist(), strict=True))
         strengths = {f"{n}.strength": f.strength * last[f"{n}.content"] for n, f in plant.feeds.items() if f.content}
+        composed = {n: find_logged_inlet(plant, n, last)[0] for n, f in plant.feeds.items() if f.composition}
         plant = plant.with_values(strengths)
+        for name, inlet in composed.items():
+            totals = tuple((state, float(inlet[state])) for state in TOTALS)
+            substrate = Concentrations(totals, None, plant.feeds[name].density, inlet["ash"])
+            plant = plant.updated(feeds={name: {"substrate": substrate, "composition": None}})
         for name in plant.all_tanks:
             if (key := qualify(name, TEMPERATURE)) in last:
                 plant = plant.with_tanks({name: {"temperature_c": last[key] - ZERO_CELSIUS}})

@@ -14,7 +14,7 @@ import pyomo.environ as pyo
 
 from adm1opt.adm1da.forms import QUASI_STEADY
 from adm1opt.adm1da.gas import Headspace
-from adm1opt.adm1da.species import BLOCKS, PARTICULATE
+from adm1opt.adm1da.species import BLOCKS, PARTICULATE, TRACERS
 from adm1opt.arrays import Array, Float
 from adm1opt.dae.equations import NUMPY, Dae, Equations, Scalar, Values
 from adm1opt.dae.names import get_local_name, get_unit_name, qualify, select_unit
@@ -28,7 +28,7 @@ _TRACE = 1e-9  # In kg COD/(m³·d). With this supply, a group of microbes that 
 _MAX_LOG = 40.0  # How far a variable's logarithm may be from that of its scale.
 _MIN_TURNOVER = 1e-3  # Per day.
 # These get no logarithm. Their balances are linear, and a feed that is turned off may take them to zero.
-_LINEAR = {*PARTICULATE, *BLOCKS["inerts"], "ash"}
+_LINEAR = {*PARTICULATE, *BLOCKS["inerts"], *TRACERS}
 _UNSCALED = {"pH": (2.0, 12.0)}  # The variables that keep their own unit, with their bounds.
 _DISSOLVED_GASES = ("S_h2", "S_ch4", "S_co2")
 

@@ -17,11 +17,12 @@ from adm1opt.logs.merging import compare_sources, join_series
 from adm1opt.logs.numbers import LIMIT
 from adm1opt.logs.periods import find_periods, is_regular
 from adm1opt.logs.remarks import Remarks, RowStatus
+from adm1opt.logs.shares import multiply_shares
 from adm1opt.logs.sheets import Source
 from adm1opt.logs.tables import Table, join_column, join_times, read_tables
 from adm1opt.schema.columns import LogFormat
 from adm1opt.schema.conditions import Condition
-from adm1opt.schema.sections import RateSection, Sensor
+from adm1opt.schema.sections import Feed, RateSection, Sensor
 from adm1opt.times import Moment, select_between, to_days, to_instants, to_microseconds
 
 
@@ -175,9 +176,12 @@ def read_log_tables(
     remarks = remarks or Remarks()
     measured = [sensor.source for sensor in sensors.values()]
     needed = [control.source for control in controls.values() if control.logged] + (measured if with_readings else [])
+    feeds = [control for control in controls.values() if isinstance(control, Feed)]
+    needed += [feed.total_source for feed in feeds if feed.total_source]
     tables, source = read_tables(sources, form, needed, [] if with_readings else measured, window, remarks)
     columns = {column.name: column for column in needed}
     tables = compare_sources(join_series(tables, columns, remarks), columns.values(), remarks)
+    tables = multiply_shares(tables, feeds, remarks)
     # In a plan, and in a log of feeds alone that is simulated, an empty row asks for a result at its time.
     is_plan = all(isinstance(feed, RateSection) and feed.gaps is False for feed in controls.values())
     sensor_columns = {column.name for column in measured}

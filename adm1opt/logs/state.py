@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from adm1opt.adm1da.gas_store import USUAL_STORE
-from adm1opt.adm1da.species import GASES, STATES, STRONG_IONS
+from adm1opt.adm1da.species import GASES, STATES, STRONG_IONS, TRACERS
 from adm1opt.dae.names import get_local_name, qualify
 from adm1opt.errors import InputError
 from adm1opt.logs.numbers import has_numbers, read_numbers
@@ -29,8 +29,9 @@ def list_states(tanks: Iterable[str]) -> list[str]:
 
 
 def list_carried(tanks: Collection[str]) -> list[str]:
-    """Return those names, and then the optional parts of a plant's state: ash, liquid volumes and the gas store's."""
-    return [*list_states(tanks), *(qualify(tank, name) for tank in tanks for name in ("ash", "V_liquid")), *USUAL_STORE]
+    """Return those names, and the optional parts of a state: tracers, liquid volumes and the gas store's."""
+    optional = (qualify(tank, name) for tank in tanks for name in (*TRACERS, "V_liquid"))
+    return [*list_states(tanks), *optional, *USUAL_STORE]
 
 
 def is_signed(name: str) -> bool:

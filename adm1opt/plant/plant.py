@@ -210,10 +210,11 @@ class Plant(PlantTables):
         return self.from_dict(merge_tables(empty, kept | {"sensors": sensors}), source=self.source)
 
     def without_conditions(self) -> Self:
-        """Return a copy that has no logged temperature, level or contents."""
+        """Return a copy that has no logged temperature, level, content or composition."""
         unset = {"logged_temperature": None}
         plant = self.with_tanks(dict.fromkeys(self.all_tanks, unset | {"logged_level": None}))
-        return plant.updated(feeds={name: {"content": None} for name in self.feeds}, gas_store=self.gas_store and unset)
+        feeds = {name: {"content": None, "composition": None} for name in self.feeds}
+        return plant.updated(feeds=feeds, gas_store=self.gas_store and unset)
 
     def without_default_doubts(self) -> Self:
         """Return a copy in which only the `listed_unknowns` are estimated, and no upset is allowed for."""
@@ -222,7 +223,7 @@ class Plant(PlantTables):
     def with_plain_log(self) -> Self:
         """Return a copy whose log is one table, with a column for each feed and sensor under its name.
 
-        It has no conditions and no counters, and a gas volume becomes a mean flow per day.
+        It has no conditions, counters or shares, and a gas volume becomes a mean flow per day.
         """
         unset: dict[str, Any] = dict.fromkeys(("column", "file", "sheet", "period", "stamp", "counter"))
         rates = {name: unset | {"counter": False} if rate.is_amount else unset for name, rate in self.rates.items()}
@@ -230,7 +231,8 @@ class Plant(PlantTables):
             name: unset | {"unit": f"{sensor.unit}/d", "averaged": True} if sensor.is_amount else unset
             for name, sensor in self.sensors.items()
         }
-        return self.without_conditions().with_rates(rates).updated(log=None, sensors=sensors)
+        feeds = {name: {"total": None} for name in self.feeds}
+        return self.without_conditions().with_rates(rates).updated(log=None, sensors=sensors, feeds=feeds)
 
     def flows(self, feed: Mapping[str, float]) -> Float[Array, "rates"]:
         """Convert feeding rates to volume flows.

@@ -143,12 +143,8 @@ class PlantTables(Section):
 
     @cached_property
     def conditions(self) -> dict[str, Condition]:
-        """The logged values that hold: "FEED.content", each tank's "temperature" and "fill", "store_temperature"."""
-        conditions = {
-            f"{name}.content": feed.content.to_condition(feed.contents)
-            for name, feed in self.feeds.items()
-            if feed.content
-        }
+        """The logged values that hold, such as "FEED.content", "FEED.protein", "temperature" and "fill"."""
+        conditions = {f"{name}.{key}": c for name, feed in self.feeds.items() for key, c in feed.conditions.items()}
         for name, tank in self.all_tanks.items():
             if temperature := tank.logged_temperature:
                 conditions[qualify(name, TEMPERATURE)] = temperature.to_condition(tank.temperature_c)

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import model_validator
 
 from adm1opt.adm1da.parameters import ZERO_CELSIUS
+from adm1opt.adm1da.quantities import OXYGEN, SOLIDS
 from adm1opt.adm1da.species import ORGANIC
 from adm1opt.arrays import Array, Float
 from adm1opt.schema import units
@@ -65,7 +66,7 @@ class Condition(NamedTuple):
         return np.where((values >= low) & (values <= high), values, np.nan)
 
 
-class _ConditionSection(ColumnSection):
+class ConditionSection(ColumnSection):
     """The table of a condition, for which the name of its column alone may stand."""
 
     stamp: Literal["start", "end"] = "start"
@@ -76,7 +77,7 @@ class _ConditionSection(ColumnSection):
         return {"column": data} if isinstance(data, str) else data
 
 
-class Temperature(_ConditionSection):
+class Temperature(ConditionSection):
     """The logged temperature of a tank or of the gas store."""
 
     unit: str = "°C"
@@ -101,7 +102,7 @@ class Temperature(_ConditionSection):
         return self
 
 
-class Level(_ConditionSection):
+class Level(ConditionSection):
     """A tank's logged level: a percentage, a volume, or anything else whose value at the `full` tank is stated."""
 
     unit: str = "%"
@@ -121,7 +122,7 @@ class Level(_ConditionSection):
         return Condition(source, self.stamp, 0.0, gain, 0.0, first or 1.0, (LEAST_FILL, _MAX_FILL), True, not first)
 
 
-class Content(_ConditionSection):
+class Content(ConditionSection):
     """A substrate's logged solids or COD. By default solids are in percent of its mass, and COD is in kg/m³."""
 
     measures: Literal["TS", "VS", "COD"] = "TS"
@@ -132,9 +133,8 @@ class Content(_ConditionSection):
         """Return the content as a factor on all concentrations of a substrate with these stated `contents`."""
         cod = sum(contents.inlet[name] for name in ORGANIC)
         stated = {"TS": contents.volatile + contents.ash, "VS": contents.volatile, "COD": cod}[self.measures]
-        unit = self.unit or ("kg/m3" if self.measures == "COD" else "%")
-        to_percent = units.conversion_factor(unit, "%")
-        to_kg_m3 = to_percent * contents.density / 100 if to_percent else units.conversion_factor(unit, "kg/m3")
+        unit = units.strip_substance(self.unit or ("kg/m3" if self.measures == "COD" else "%"), f"{SOLIDS}|{OXYGEN}")
+        to_kg_m3 = units.find_size(unit, {"%": contents.density / 100, "kg/m3": 1.0})
         if not (stated and to_kg_m3):
             raise ValueError(f"unit {unit!r} does not suit {self.measures}, or the substrate has none")
         source = self._to_column(unit, rel_std=max(self.rel_std, MIN_REL_STD))

@@ -1,6 +1,5 @@
 """The tables of a plant file. `docs/plant-file.md` explains each key."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, fields
 from datetime import timedelta
@@ -18,6 +17,7 @@ from pydantic import (
     model_validator,
 )
 
+from adm1opt.adm1da.feedstock import AMMONIA, SHARES_OF_SOLIDS
 from adm1opt.adm1da.gas import NORMAL_BAR, vapour_pressure
 from adm1opt.adm1da.parameters import DEFAULTS, KINETICS, ZERO_CELSIUS
 from adm1opt.adm1da.quantities import QUANTITIES
@@ -27,8 +27,9 @@ from adm1opt.dae.names import get_local_name
 from adm1opt.dae.terms import Term
 from adm1opt.errors import check_names
 from adm1opt.schema import substrates, units
-from adm1opt.schema.columns import MIN_REL_STD, Column, ColumnSection
-from adm1opt.schema.conditions import LEAST_FILL, Content, Level, Temperature
+from adm1opt.schema.columns import MIN_REL_STD, Column, ColumnSection, normalise_name
+from adm1opt.schema.composition import COMPONENTS, Component
+from adm1opt.schema.conditions import LEAST_FILL, Condition, Content, Level, Temperature
 from adm1opt.schema.documents import (
     Duration,
     NonNegative,
@@ -122,6 +123,10 @@ class RateSection(SeriesSection):
     @cached_property
     def source(self) -> Column:
         """The column to read from a log."""
+        return self._own_source
+
+    @property
+    def _own_source(self) -> Column:
         return self._to_column(self.unit, rel_std=max(self.rel_std, MIN_REL_STD), adds_up=self.is_amount)
 
     @property
@@ -162,6 +167,30 @@ class Feed(RateSection):
     speed: Number = 0.0
     drift: NonNegative = 0.0
     content: Content | None = None
+    composition: dict[str, Component] = Field(default_factory=dict)
+    total: str | None = None
+
+    @cached_property
+    def source(self) -> Column:
+        """The column to read from a log. With a `total`, it has this feed's share of that."""
+        return self._to_column("%", rel_std=MIN_REL_STD) if self.total else self._own_source
+
+    @property
+    def total_source(self) -> Column | None:
+        """The column of the total, if the feed is logged as a share of one."""
+        return self._own_source._replace(heading=self.total) if self.total else None
+
+    @cached_property
+    def conditions(self) -> dict[str, Condition]:
+        """Its logged `content`, and the logged parts of its composition."""
+        conditions = {}
+        if self.content:
+            with prefix_errors("content"):
+                conditions["content"] = self.content.to_condition(self.contents)
+        for name, component in self.composition.items():
+            with prefix_errors(f"composition.{name}"):
+                conditions[name] = component.to_condition(name, self.analysis, self.density)
+        return conditions
 
     @cached_property
     def analysis(self) -> substrates.Analysis:
@@ -187,11 +216,22 @@ class Feed(RateSection):
     def _conversion(self) -> tuple[float, bool]:
         return units.parse_feed_unit(self.unit, self.density)
 
+    @field_validator("composition", mode="before")
+    @classmethod
+    def _respell_components(cls, composition: Any) -> Any:
+        return respell_keys(composition, COMPONENTS, "component") if isinstance(composition, Mapping) else composition
+
     @model_validator(mode="after")
-    def _check_content(self) -> Self:
-        if self.content:
-            with prefix_errors("content"):
-                self.content.to_condition(self.contents)
+    def _check_logged(self) -> Self:
+        logged = self.conditions.keys()
+        if self.content and self.content.measures != "TS" and logged & SHARES_OF_SOLIDS:
+            raise ValueError("composition has shares of the total solids, so content must measure TS")
+        if {AMMONIA, "S_IN"} <= logged:
+            raise ValueError(f"composition has both {AMMONIA} and S_IN, which are the same")
+        if self.total and (
+            self.counter or not self.logged or normalise_name(self.total) == normalise_name(self.column)
+        ):
+            raise ValueError("a share of a total needs a column of its own, and that total cannot be a counter")
         return self
 
 
@@ -237,12 +277,11 @@ class Sensor(SeriesSection):
             sizes["kg/m3"] = 100 / DIGESTATE_DENSITY
         elif stated_as := QUANTITIES[self.measures].substance:
             substance, sizes["kmol/m3"] = stated_as
-            unit = re.sub(rf"(?i)(?:(?<=g)| ?(?:as|als)? )(?:{substance})(?![a-z])", "", unit)
+            unit = units.strip_substance(unit, substance)
             if "%" not in unit:  # shares of the mass such as g/kg and ppm are allowed, but not % itself
                 sizes["%"] = DIGESTATE_DENSITY / 100
-        for kind, size in sizes.items():
-            if factor := units.conversion_factor(unit, kind):
-                return 1 / (factor * size)
+        if size := units.find_size(unit, sizes):
+            return 1 / size
         raise ValueError(f"unit {self.unit!r} does not suit {self.measures}, which is in {model_unit or 'no unit'}")
 
     def gas_correction(self, digester: DigesterSection) -> float:

@@ -29,7 +29,7 @@ Analysis = Weender | Concentrations
 
 _READERS = {".toml": read_toml, ".yaml": read_yaml, ".yml": read_yaml, ".xml": read_xml}
 _WEENDER_DEFAULTS = {field.name: field.default for field in fields(Weender)}
-_INLET_STATES = (*TOTALS, *ORIGINAL_ADM1_STATES)
+INLET_STATES = (*TOTALS, *ORIGINAL_ADM1_STATES)
 # Files may carry these keys, as PyADM1ODE's do, but the inlet does not depend on them.
 _IGNORED = ("name", "id", "description", "source", "BGP", "BMP", "Temp", "MP_CH", "MP_PR", "MP_LI", "MP_AC")
 _NUMBERS = TypeAdapter(dict[str, Number])
@@ -137,7 +137,7 @@ def _find_file(entry: Any, folder: Path) -> Path | None:
 def _parse_analysis(figures: Mapping[str, Any]) -> Analysis:
     """Read concentrations, a methane potential or a Weender analysis, whichever the keys belong to."""
     keys = lower_keys(figures).keys()
-    if keys & map(str.casefold, ["adm1", *_INLET_STATES]):
+    if keys & map(str.casefold, ["adm1", *INLET_STATES]):
         return _parse_concentrations(figures)
     if keys & map(str.casefold, _MethanePotential.model_fields):
         return _MethanePotential.model_validate({k: v for k, v in figures.items() if k not in _IGNORED}).to_analysis()
@@ -150,11 +150,11 @@ def _parse_analysis(figures: Mapping[str, Any]) -> Analysis:
 
 def _parse_concentrations(figures: Mapping[str, Any]) -> Concentrations:
     """Read the states, which may stand in a table `adm1` or beside the other keys."""
-    figures = respell_keys(figures, ["adm1", "pH", "density", "ash", *_INLET_STATES, *_IGNORED], "key")
+    figures = respell_keys(figures, ["adm1", "pH", "density", "ash", *INLET_STATES, *_IGNORED], "key")
     nested = figures.get("adm1", {})
     if not isinstance(nested, Mapping):
         raise ValueError("adm1: should be a table")
-    states = _select(figures, *_INLET_STATES) | respell_keys(nested, _INLET_STATES, "state")
+    states = _select(figures, *INLET_STATES) | respell_keys(nested, INLET_STATES, "state")
     others = _NUMBERS.validate_python(_select(figures, "pH", "density", "ash"))
     return Concentrations(tuple(_NUMBERS.validate_python(states).items()), **others)
 

@@ -5,6 +5,7 @@ does pint convert it. Left to itself, pint would take `mt` for a millitonne.
 """
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import timedelta
 from functools import cache
@@ -79,6 +80,16 @@ def conversion_factor(unit: str, target: str) -> float | None:
     source = 1.0 * _parse_unit(unit)
     goal = _parse_unit(target)
     return float(source.to(goal).magnitude) if source.is_compatible_with(goal) else None
+
+
+def find_size(unit: str, sizes: Mapping[str, float]) -> float | None:
+    """Return the size of a unit, given that of one unit of each kind that it may be. It is None for another kind."""
+    return next((factor * size for kind, size in sizes.items() if (factor := conversion_factor(unit, kind))), None)
+
+
+def strip_substance(unit: str, spellings: str) -> str:
+    """Return a unit without the substance that it is of, as in "mg N/L" or "% of TS". `spellings` is a pattern."""
+    return re.sub(rf"(?i)(?:(?<=[g%])| ?(?:as|als|of|der)? )(?:{spellings})(?![a-z])", "", unit)
 
 
 def parse_feed_unit(unit: str, density: float) -> tuple[float, bool]:

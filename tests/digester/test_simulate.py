@@ -143,3 +143,21 @@ def test_one_compiled_step_serves_every_plant(reference_plant):
 def test_an_impossible_initial_state_is_named(reference_plant, living, name, value):
     with pytest.raises(ao.InputError, match=name):
         ao.simulate(reference_plant(), feeding(reference_plant(), 1), living.to_dict() | {name: value})
+
+
+def test_sensors_show_a_simulation_in_their_own_terms():
+    sensors = {
+        "pH": {"offset": 0.1},
+        "biogas": {"unit": "m3/h", "averaged": True, "gain": 1.1},
+        "meter": {"measures": "Q_gas", "unit": "L", "counter": True},
+    }
+    plant = ao.example_plant().updated(feeds={"manure": None, "litter": None}, sensors=sensors)
+    days = pd.DataFrame({"maize": [12, 20, 0, 12], "slurry": 30}, pd.date_range("2026-01-01", periods=4, name="time"))
+    start = ao.steady_state(plant, {"maize": 12, "slurry": 30})
+    table = ao.simulate(plant, plant.read_log(days, sensors=False), start)
+    minutes = ao.simulate(plant, plant.read_log(days.resample("5min").ffill(), sensors=False), start)
+    daily = minutes["Q_gas"].rolling(2).mean().shift(-1).resample("D").mean().to_numpy()[:3]
+    assert table["pH_predicted"].to_numpy() == pytest.approx(table["pH"] + 0.1)
+    assert table["biogas_predicted"].to_numpy()[:3] == pytest.approx(1.1 * daily / 24, rel=1e-3)
+    assert table["meter_predicted"].to_numpy() == pytest.approx([np.nan, *1000 * daily], rel=1e-3, nan_ok=True)
+    assert table["meter_cumulative"].to_numpy() == pytest.approx([0, *1000 * np.cumsum(daily)], rel=1e-3)

@@ -72,7 +72,7 @@ def test_fos_is_nordmanns(acids, carbon):
 )
 def test_an_offset_acts_on_both_titrated_outputs_and_on_nothing_else(sensor, added):
     plain, table = simulated(ao.example_plant()), simulated(titrating(lab=sensor))
-    pd.testing.assert_frame_equal(table.drop(columns=["FOS", RATIO]), plain)
+    pd.testing.assert_frame_equal(table.drop(columns=["FOS", RATIO, "lab_predicted"]), plain)
     assert table["FOS"].to_numpy() == pytest.approx(nordmann(plain) + added(plain["TAC"]))
     assert table[RATIO].to_numpy() == pytest.approx(table["FOS"] / table["TAC"])
 

@@ -273,7 +273,7 @@ def test_a_sensor_is_recognised(heading, value, quantity, in_its_unit):
         ("Methanol dosing [L]", 30, "name its substrate"),
         ("pH Sollwert", 7.5, "setting"),
         ("Maize setpoint [t/d]", 9, "setting"),
-        ("VS reduction %", 12, "computed"),
+        ("VS destruction %", 12, "computed"),
         ("Rezirkulat [m3]", 20, "return"),
         ("Maize [mt/d]", 10, "several meanings"),
         ("Maize (tons)", 10, "several meanings"),
