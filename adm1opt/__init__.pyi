@@ -1,4 +1,6 @@
 from .adm1da.species import STATES as STATES
+from .calibration.global_sensitivity import morris as morris
+from .calibration.global_sensitivity import sobol as sobol
 from .dae.data import Readings as Readings
 from .dae.data import Schedule as Schedule
 from .dae.equations import Dae as Dae

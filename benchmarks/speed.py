@@ -1,7 +1,7 @@
 """Time simulation and estimation beside their baselines, and every command with its Python call.
 
     python benchmarks/speed.py --json       the headline ratios alone, as a last line of JSON
-    python benchmarks/speed.py [simulate collocation ukf mhe pinn vectors online jobs growth crowd]
+    python benchmarks/speed.py [simulate sensitivity collocation ukf mhe pinn vectors online jobs growth crowd]
     python benchmarks/speed.py jobs --logs 60d lab --jobs ukf simulate --ways warm python
 
 `collocation` and `mhe` need an `ipopt` executable on the PATH, `ukf` needs filterpy, and `mhe` do-mpc. `simulate` also
@@ -63,6 +63,17 @@ def time_simulate():
         ratios["simulate_vs_adm1_numba"] = peer / fast
         print(f"adm1-numba, on its own model: {1000 * peer:.0f} ms, {peer / fast:.1f} times ours")
     return ratios
+
+
+def time_sensitivity():
+    """Time both studies of the 26 kinetics over 60 days, beside one `simulate` for each of their runs."""
+    twin = ao.twin(PLANT, "oscillating", seed=9000)
+    plants = [PLANT.with_values({"k_m_ac": rate}) for rate in np.linspace(7, 12, 20)]
+    ao.morris(PLANT, twin.log, "Q_ch4", trajectories=2)
+    one = timeit.timeit(lambda: [ao.simulate(plant, twin.log) for plant in plants], number=1) / len(plants)
+    for study, runs in ((ao.morris, 20 * 27), (ao.sobol, 512 * 28)):
+        seconds = timeit.timeit(lambda study=study: study(PLANT, twin.log, "Q_ch4"), number=1)
+        print(f"{study.__name__}: {seconds:.1f} s for {runs} runs, {runs * one / seconds:.1f} times faster than a loop")
 
 
 def time_collocation():
@@ -248,6 +259,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     parts = {
         "simulate": time_simulate,
+        "sensitivity": time_sensitivity,
         "collocation": time_collocation,
         "ukf": time_ukf,
         "mhe": time_mhe,

@@ -1,0 +1,1 @@
+"""Which of a plant's values matter to its outputs."""
