@@ -69,7 +69,8 @@ def time_sensitivity():
     """Time both studies of the 26 kinetics over 60 days, beside one `simulate` for each of their runs."""
     twin = ao.twin(PLANT, "oscillating", seed=9000)
     plants = [PLANT.with_values({"k_m_ac": rate}) for rate in np.linspace(7, 12, 20)]
-    ao.morris(PLANT, twin.log, "Q_ch4", trajectories=2)
+    ao.morris(PLANT, twin.log, "Q_ch4", trajectories=2)  # This and the next line load the compiled steps.
+    ao.simulate(PLANT, twin.log)
     one = timeit.timeit(lambda: [ao.simulate(plant, twin.log) for plant in plants], number=1) / len(plants)
     for study, runs in ((ao.morris, 20 * 27), (ao.sobol, 512 * 28)):
         seconds = timeit.timeit(lambda study=study: study(PLANT, twin.log, "Q_ch4"), number=1)
