@@ -50,6 +50,7 @@ def test_python_snippets_run(page, twin):
         exec(code, known)
 
 
+@pytest.mark.slow
 @having("sh")
 def test_commands_run(page, twin, monkeypatch):
     """Those that train for minutes, never end or need others' data are only parsed. Tests of their own run them."""

@@ -16,6 +16,7 @@ def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_estimate_a_twin():
     runpy.run_path(EXAMPLES / "estimate_a_twin.py")
     assert Path("twin.png").exists()

@@ -207,6 +207,7 @@ def test_the_pinn_agrees_with_the_smoother_on_a_state_that_is_large_and_not_posi
     assert fit.at([2.0])["T"].item() == pytest.approx(fit["T"].loc[2.0])
 
 
+@pytest.mark.slow
 def test_the_example_runs(capsys):
     runpy.run_path(EXAMPLE, run_name="__main__")
     assert "After a restart: Now(day 16.5" in capsys.readouterr().out

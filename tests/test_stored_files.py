@@ -197,6 +197,7 @@ def test_a_run_goes_on_once_its_pressure_is_stated_but_not_at_another(plant, fol
     assert_agrees(row, read_expected(folder, "ukf"))
 
 
+@pytest.mark.slow
 def test_a_pinn_fit_with_a_logged_temperature_is_saved_again_whole_and_is_updated(folder):
     ao.PINN.load(folder / "pinn.npz").save(folder / "again.npz")
     assert_nothing_dropped(folder / "pinn.npz", folder / "again.npz", converted={"roughness", "widening"})

@@ -223,6 +223,7 @@ def test_init_takes_the_options_that_its_errors_name(run, tmp_path):
     assert not plant.sensors and plant.read_log("odd.csv").feed.values[0, 0] > 10
 
 
+@pytest.mark.slow
 def test_a_failure_writes_no_result_but_what_shows_why(run_in_folder, tmp_path):
     plant = ao.example_plant().updated(sensors={"NH4_N": {"rel_std": 0.001}}, estimate={"upsets": False})
     twin = ao.twin(plant, "stable_low", days=1, step="3h", every={"NH4_N": "3h"})

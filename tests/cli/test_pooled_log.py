@@ -156,11 +156,13 @@ def test_an_estimate_is_that_of_the_python_call(succeed):
     assert Path("out.csv").read_text() == Path("result.csv").read_text()
 
 
+@pytest.mark.slow
 def test_an_observer_is_trained(succeed):
     succeed("train plant.toml --out observer.npz --steps 1")
     assert ao.Observer.load("observer.npz").network
 
 
+@pytest.mark.slow
 def test_a_table_is_checked_beside_a_method(succeed):
     succeed(f"reconcile {WINDOW} --out check --method ukf-smoother --result result.csv")
     methods = json.loads(Path("check/verdict.json").read_text(encoding="utf-8"))["methods"]
@@ -174,6 +176,7 @@ def test_a_draft_passes_the_check(succeed):
     assert len(ao.Plant.load("draft.toml").sensors) == 4
 
 
+@pytest.mark.slow
 def test_a_study_scores_fast_rows_and_resumes(succeed, monkeypatch):
     # A worker process would not have the quick search.
     monkeypatch.setattr(running, "run_locally", lambda jobs, _: ((job, run_job(job)) for job in jobs))

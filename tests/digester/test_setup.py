@@ -24,6 +24,7 @@ def known_kinetics(short_twin):
     )
 
 
+@pytest.mark.slow
 def test_no_parameters_at_all(short_twin, short_fit, known_kinetics):
     fit = estimate(known_kinetics.updated(estimate={"parameters": []}), short_twin.table)
     assert fit.parameters.empty and fit.correlation.empty and fit.uninformed == []

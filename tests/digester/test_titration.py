@@ -115,6 +115,7 @@ def test_a_titration_of_zero_or_of_an_error_code_is_set_aside():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["collocation", "ukf-smoother", "pinn", "fused"])
 def test_the_offset_is_not_taken_for_acids_and_alarms_are_the_titrators(check, twin, method):
     table, truth = check.table if method == "fused" else check.estimates[method].table, twin.truth
@@ -169,6 +170,7 @@ def test_an_observer_learns_the_offset_as_one_more_unknown(plant, twin):
         observer.estimate(plant.updated(digester={"pressure_bar": 1.2}), twin.log)
 
 
+@pytest.mark.slow
 def test_a_block_gives_the_titrators_ratio_with_the_fitted_offset(check):
     fit, m = check.estimates["collocation"], pyo.ConcreteModel()
     m.tank = ao.Snapshot.of(fit).block(t=0.01)

@@ -67,6 +67,7 @@ def test_a_block_starts_scaled_and_all_but_solved(now, t):
     assert ao.Ipopt().solve(m).solver.iterations <= 6
 
 
+@pytest.mark.slow
 def test_a_snapshot_of_an_estimate_goes_on_as_its_forecast_does(short_fit):
     now = ao.Snapshot.of(short_fit)
     last = short_fit.parameter_paths.iloc[-1]

@@ -57,6 +57,7 @@ def test_the_model_is_pyomo_dae(built):
     assert max(abs(row.body() - row.upper) for row in m.component_data_objects(pyo.Constraint)) < 1e-4
 
 
+@pytest.mark.slow
 def test_a_users_constraint_and_variable_change_the_solution(built, short_fit):
     m, limit = built.pyomo, 0.8 * short_fit["S_ac"].max()
     m.cap = pyo.Constraint(m.t, rule=lambda m, t: m.output["S_ac", t] <= limit)
@@ -141,6 +142,7 @@ def test_gas_alone_cannot_declare_a_digester_dead(short_twin):
         estimate(plant, short_twin.table.iloc[:48:2])
 
 
+@pytest.mark.slow
 def test_a_reading_of_zero_means_below_detection(short_twin):
     plant = short_twin.plant.updated(sensors={"S_cat": {}})
     assert estimate(plant, short_twin.table.iloc[:24].assign(S_cat=0.0)).misfit.loc["S_cat", "sigmas"] < 0.1

@@ -120,6 +120,7 @@ def test_a_resumed_run_equals_an_unbroken_one(saved, table, tmp_path):
     pd.testing.assert_series_equal(first.row, second.row, check_exact=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("row", [31, 57], ids=["before the window", "within it"])
 def test_a_late_value_lands_where_it_was_drawn(saved, table, fit, row):
     run, held_back = ao.resume(saved), table.copy()
@@ -178,6 +179,7 @@ def test_bounds_and_constraints_hold_at_every_row(short_twin, table, fit):
     assert held["S_I"].min() == pytest.approx(1.2 * fit["S_I"].max(), rel=2e-3)
 
 
+@pytest.mark.slow
 def test_the_model_may_be_changed_between_steps(saved, table):
     kept = []
 

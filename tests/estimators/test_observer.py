@@ -15,6 +15,8 @@ from adm1opt.estimators.observer.dataset import TrajectorySampler  # noqa: E402
 from adm1opt.estimators.observer.features import Scales  # noqa: E402
 from adm1opt.estimators.observer.training import ObserverTrainer  # noqa: E402
 
+pytestmark = pytest.mark.slow
+
 # A short training learns this much, but not mismatch and upsets too.
 PLAIN = ao.example_plant().updated(estimate={"parameters": ["kinetics"], "std": {"kinetics": 0.25}, "upsets": False})
 
@@ -45,7 +47,6 @@ def estimate_table(observer, twin, table):
     return observer.estimate(twin.plant, twin.plant.read_log(table))
 
 
-@pytest.mark.slow
 def test_training_lowers_the_errors_and_gives_honest_bands(trained):
     plant = PLAIN
     modes = ("stable_low", "low_high", "oscillating", "stable_high")
@@ -74,7 +75,6 @@ def test_it_is_causal_and_has_a_causal_table(observer, short_twin, fit, short_fi
     assert last["pH_predicted"] == fit["pH_predicted"].iloc[49] and last["pH"] != fit["pH"].iloc[49]
 
 
-@pytest.mark.slow
 def test_missing_readings_are_masked_and_widen_the_bands(trained, plain_twin):
     fit = estimate_table(trained, plain_twin, plain_twin.table)
     blind = estimate_table(trained, plain_twin, plain_twin.table.assign(pH=np.nan, TS=np.nan))
@@ -94,7 +94,6 @@ def test_it_shares_the_online_interface(observer, short_twin, fit, tmp_path):
     assert np.isfinite(now.forecast(days=1)["Q_gas"]).all()
 
 
-@pytest.mark.slow
 def test_a_forecast_goes_on_from_its_estimate(trained, plain_twin):
     now = trained.start(plain_twin.plant, plain_twin.plant.read_log(plain_twin.table.iloc[:50])).now
     ahead = now.forecast(days=1)["Q_gas"]
@@ -241,7 +240,6 @@ def test_tuning_needs_a_week_of_log(observer, short_twin):
         observer.tune(short_twin.plant, short_twin.log)
 
 
-@pytest.mark.slow
 def test_tuning_draws_it_towards_what_the_pinn_makes_of_the_log(trained):
     twin = ao.twin(PLAIN, "low_high", 5, days=10, step="6h")
     tuned = trained.tune(twin.plant, twin.log, steps=100)

@@ -20,6 +20,8 @@ from adm1opt.estimators.pinn.network import decode_outputs, encode_variables, li
 from adm1opt.estimators.pinn.window_fit import InitialGuess, TrainingOptions, train_window  # noqa: E402
 from adm1opt.inference.mesh import Mesh  # noqa: E402
 
+pytestmark = pytest.mark.slow
+
 HOUR = pd.Timedelta("1h")
 
 
@@ -184,7 +186,6 @@ def test_an_update_trains_on_while_the_window_grows_or_slides(early, short_twin,
         early.update(short_twin.log.between(start="2026-01-05T05:00"))
 
 
-@pytest.mark.slow
 def test_a_long_log_is_covered_window_by_window_and_a_corrected_one_again(early, fit, short_twin):
     whole = early.update(short_twin.log.between(end="2026-01-10"))
     assert len(whole.windows) >= 3 and whole.misfit["sigmas"].max() < 1.15
@@ -254,7 +255,6 @@ def test_each_windows_network_loads_in_omlt(early, short_twin, tmp_path):
         assert [pyo.value(z) for z in last.z.values()] == pytest.approx(piece.network(day.numpy()[0])[0], abs=1e-9)
 
 
-@pytest.mark.slow
 def test_pulses_averages_and_missing_readings():
     feeds = {name: {"unit": "t"} for name in ao.example_plant().feeds}
     plant = ao.example_plant().updated(feeds=feeds, sensors={"biogas": {"averaged": True}})

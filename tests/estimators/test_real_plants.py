@@ -17,6 +17,7 @@ def faulty(short_twin):
     return table
 
 
+@pytest.mark.slow
 def test_faults_are_listed_and_cost_next_to_nothing(short_twin, short_filtered, faulty):
     fit = ao.UKF().estimate(short_twin.plant, short_twin.plant.read_log(faulty))
     counts = fit.set_aside["reason"].value_counts().drop("spike", errors="ignore").to_dict()

@@ -46,6 +46,7 @@ def test_the_filter_follows_a_twin_with_honest_innovations(short_twin, short_fil
     assert sigmas.to_numpy() == pytest.approx(short_filtered.innovations.query("sensor == 'biogas'")["sigmas"])
 
 
+@pytest.mark.slow
 def test_the_smoother_is_surer_than_the_filter_and_agrees_with_collocation(short_twin, short_filtered, short_fit):
     fit = ao.UKFSmoother().estimate(short_twin.plant, short_twin.log)
     assert (fit.std["Q_gas"] / short_filtered.std["Q_gas"]).iloc[:24].mean() < 0.8

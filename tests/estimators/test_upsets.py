@@ -46,6 +46,7 @@ def test_a_crash_that_two_sensors_show_is_followed(daily, crashed, estimator):
     assert fit["upset"].iloc[-1] in ("load", "buffer") and fit["upset_probability"].iloc[-1] > 0.5
 
 
+@pytest.mark.slow
 def test_the_report_of_a_crash_opens_with_the_condition(daily, crashed, tmp_path):
     check = ao.reconcile({"ukf": estimate(ao.UKF, daily.plant, crashed)})
     check.save(tmp_path)
@@ -188,6 +189,7 @@ def test_estimates_of_other_unknowns_can_be_reconciled():
     assert done.estimates["smoother"].problem.model.point_names == plain.problem.model.point_names
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "estimator", [ao.UKF, *(pytest.param(e, marks=slow) for e in (ao.UKFSmoother, ao.Collocation))]
 )
@@ -253,6 +255,7 @@ def test_the_bands_the_covariance_the_samples_and_the_forecast_are_one_belief(ho
     pd.testing.assert_frame_equal(fit.sample(5, seed=1), fit.sample(5, seed=1))
 
 
+@pytest.mark.slow
 def test_a_running_plant_gets_a_page_with_its_condition_and_its_feed(daily, crashed, tmp_path):
     log, results, page = (tmp_path / name for name in ("log.csv", "results.csv", "status.html"))
     pages = []

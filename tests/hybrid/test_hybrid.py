@@ -182,6 +182,7 @@ def test_balances_that_contradict_each_other_are_refused():
         ao.Projection([[1, 1], [2, 2]], [1, 3])(torch.zeros(1, 2))
 
 
+@pytest.mark.slow
 def test_fed_batch():
     pytest.importorskip("sklearn")
     found = example("fed_batch")()
@@ -194,6 +195,7 @@ def test_four_tanks():
     assert found["violation"] < 1e-6 and max(found["u0_rms"], found["u3_rms"]) < 0.05
 
 
+@pytest.mark.slow
 def test_spring():
     found = example("spring")()
     assert (
@@ -216,6 +218,7 @@ def test_digester():
     assert np.ptp(hybrid.tables[0]["f_uptake_ac"]) > 0.02 and hybrid.plant.learned == hybrid.terms
 
 
+@pytest.mark.slow
 def test_a_factor_stays_near_one_on_a_log_of_the_plain_model():
     twin = ao.twin(ao.example_plant(), "stable_low", days=1.5, step="3h")
     hybrid = ao.learn(twin.plant, twin.log, {"uptake_ac": ao.Network(["pH"], hidden=(2,))})

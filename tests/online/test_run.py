@@ -73,6 +73,7 @@ def test_a_call_means_what_a_row_means(changes):
     assert now.std.to_numpy() == pytest.approx(whole.std.iloc[-1], rel=1e-3)
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(data=st.data())
 def test_the_order_in_which_values_arrive_does_not_matter(saved, short_twin, data):
@@ -115,6 +116,7 @@ def test_a_late_value_lands_between_rows_and_before_a_review(short_twin):
     assert now.std["VFA"] < 0.7 * before.std["VFA"]
 
 
+@pytest.mark.slow
 def test_an_unknown_feed_widens_the_bands_until_it_is_told_again(tmp_path):
     """The pressure decides which run the seed draws, and these bounds were set on this one."""
     twin = ao.twin(ao.example_plant().updated(digester={"pressure_bar": 0.940035}), "low_high", seed=3, days=6)
@@ -127,6 +129,7 @@ def test_an_unknown_feed_widens_the_bands_until_it_is_told_again(tmp_path):
     assert run.step(start + 62 * HOUR)["litter_estimated"] == pytest.approx(5.0, rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_live_meter_is_followed_through_an_unknown_feed_and_forecasts(short_twin):
     plant = short_twin.plant.updated(sensors={"biogas": {"averaged": True, "stamp": "end"}})
     table = short_twin.table
@@ -144,6 +147,7 @@ def test_a_run_from_one_row_finds_its_prior_again_after_a_day(short_twin, short_
     assert abs(now["FOS_TAC"] - whole["FOS_TAC"]) < 2 * whole["FOS_TAC_std"]
 
 
+@pytest.mark.slow
 def test_a_resumed_run_equals_an_unbroken_one(short_twin, tmp_path):
     table = short_twin.table.tz_localize("Europe/Berlin")
     plant = short_twin.plant.updated(log={"zone": "Europe/Berlin"})

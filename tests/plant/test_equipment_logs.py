@@ -80,6 +80,7 @@ def test_a_height_is_not_taken_for_a_level_in_percent(site):
     assert not list_mistakes(site.updated(tanks={"post": {"logged_level": level}}), h=5.4)
 
 
+@pytest.mark.slow
 def test_a_tank_starts_at_its_first_logged_level_and_a_lone_spike_does_not_drain_it(site):
     plant = site.updated(tanks={"post": {"logged_level": "fill"}})
     fill = np.select([HOURS < 48, HOURS == 100], [np.nan, 8], 60)

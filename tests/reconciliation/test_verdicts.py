@@ -19,6 +19,8 @@ from adm1opt.reconciliation.physics import check_physics
 from adm1opt.reconciliation.result import FOLDER
 from adm1opt.reconciliation.verdict import explain_log, reach_verdict
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = '<script>alert(1)</script> $\\frac$ "x"'
 
 
@@ -102,7 +104,6 @@ def test_no_uncertainty_or_other_times_are_never_fused(check, fits, spoil, reaso
     assert not done.agree and list_causes(done)[-1][0] == "methods"
 
 
-@pytest.mark.slow
 def test_a_causal_estimate_is_compared_but_kept_apart(check, fits, short_filtered):
     done = check({"nlp": fits["nlp"], "ukf": short_filtered})
     assert ("nlp", "ukf") in done.distances and "causal" in done.left_out["ukf"]
@@ -116,7 +117,6 @@ def test_tables_that_miss_a_sound_log_are_to_blame_even_if_they_agree(check, fit
     assert list_causes(done) == [("estimator", ("a",)), ("estimator", ("b",))] and list(done.weights) == ["nlp"]
 
 
-@pytest.mark.slow
 def test_a_wrong_model_is_blamed_with_or_without_its_plant(check, fits, short_twin):
     wrong = short_twin.plant.updated(digester={"liquid_volume_m3": 2200}, estimate={"parameters": ["kinetics"]})
     fit = ao.UKFSmoother().estimate(wrong, wrong.read_log(short_twin.table))
@@ -149,7 +149,6 @@ def test_the_balances_close_on_the_truth_and_show_a_leak(short_fit, short_twin):
     ) == ["charge"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("column", "factor", "cause"), [("biogas", 1.3, "sensor"), ("maize", 0.5, "feed")])
 def test_a_planted_fault_is_named_with_its_time_and_size(short_twin, column, factor, cause):
     table = short_twin.table.copy()
@@ -222,7 +221,6 @@ def test_bad_arguments_and_tables(check, fits, short_twin):
             call()
 
 
-@pytest.mark.slow
 def test_readings_that_were_set_aside_count_as_evidence(short_twin):
     table = short_twin.table.iloc[:49].copy()
     table.loc[table.index[30] :, "biogas"] = 0

@@ -28,6 +28,7 @@ def deadly(monkeypatch, tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_a_local_worker_that_dies_costs_one_job(deadly):
     outcomes = dict(workers.run_locally(range(5), 2))
     assert type(outcomes.pop(1)).__name__ == "TerminatedWorkerError" and isinstance(outcomes.pop(4), ValueError)
