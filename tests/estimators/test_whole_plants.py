@@ -214,7 +214,9 @@ def test_a_start_up_from_inoculum_is_estimated(method):
     for seed in (4, 5, 6):
         twin = ao.twin(plant, "start_up", seed, days=10, every={"VFA": "3d", "TAC": "3d"})
         fit = method(initialiser=ao.EnsembleStart()).estimate(twin.plant, twin.log)
-        # The liquid is a share of the working volume, which a filter's first hours may leave uncertain by a tenth.
+        filled = fit["V_liquid"] / fit.parameter_paths["working_volume"]
+        assert filled.to_numpy() == pytest.approx(twin.truth["V_liquid"] / plant.liquid_volume_m3, rel=0.03)
+        # The working volume itself may be uncertain by a tenth in a filter's first hours.
         miss = (fit["V_liquid"] - twin.truth["V_liquid"]).abs()
         assert (miss <= 2 * fit["V_liquid_std"]).all() and (miss / twin.truth["V_liquid"]).iloc[24:].max() < 0.03
         runs.append((fit.table, twin.truth))
