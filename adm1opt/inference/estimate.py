@@ -172,7 +172,10 @@ class Estimate:
         rows = model.layout.parameters
         std = np.sqrt(np.diag(self.uncertainty.points[self._rows[-1]]))[rows]
         days = self.problem.times[-1] - self.problem.start
-        unread = np.sqrt(self._unread.variance + self.problem.noise.process_std**2 * days)[rows]
+        noise = self.problem.noise
+        # A filter may have come to believe another component of the prior than the one that led at its start.
+        at_start = self._unread.variance if noise.prior_variance is None else noise.prior_variance
+        unread = np.sqrt(at_start + noise.process_std**2 * days)[rows]
         value = self.parameter_paths.iloc[-1].to_numpy(dtype=float)
         columns = {
             "value": value,

@@ -19,7 +19,7 @@ import numpy as np
 
 from adm1opt.arrays import Array, Float
 from adm1opt.errors import SolverError
-from adm1opt.inference.gaussian import Gaussian, GaussianMixture
+from adm1opt.inference.gaussian import Gaussian, GaussianMixture, PriorComponent
 from adm1opt.inference.hypothesis import MIN_WEIGHT, Anchor, Hypothesis, HypothesisStep, Outcome
 from adm1opt.inference.kalman import MAX_INTERVAL, FilterState, Incident, SigmaPointFilter, StepResult, make_failure
 from adm1opt.inference.noise import EVENT_DAYS, Noise
@@ -63,14 +63,19 @@ class FilterBank:
         mixture = problem.mixture
         assert mixture
         start = problem.start
+
+        def get_noise(component: PriorComponent) -> Noise:
+            stated = replace(model.stated_noise, process_std=component.noise_scale * model.process_noise_std)
+            variance = component.unread.variance if component.unread else None
+            return replace(problem.learned or stated, prior_variance=variance)
+
         hypotheses = tuple(
             Hypothesis.from_state(
                 model,
                 component.label,
                 start,
                 FilterState.from_prior(component.prior, model, component.log_weight),
-                problem.learned
-                or replace(model.stated_noise, process_std=component.noise_scale * model.process_noise_std),
+                get_noise(component),
             )
             for component in mixture.components
         )

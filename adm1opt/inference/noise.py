@@ -140,11 +140,14 @@ class Noise:
         process_std: each entry's random walk after one day, without the aftermath of events.
         factors: on each instrument's stated noise.
         events: the jumps, in the order in which they were found.
+        prior_variance: each entry's variance at the start, before any reading, under the prior that goes with this
+            noise. It is known where readings have shaped that prior.
     """
 
     process_std: Float[Array, "point"]
     factors: Float[Array, "instruments"]
     events: tuple[Event, ...] = ()
+    prior_variance: Float[Array, "point"] | None = None
 
     def get_walk(self, day: float) -> Float[Array, "point"]:
         """Return each entry's random walk after one day, at a time. It includes the aftermath of events."""

@@ -25,7 +25,7 @@ RECORDS = (
     Record("Incident", Incident, "day kind detail"),
     Record("Event", Event, "cause entry onset found size aftermath"),
     Record("Upset", Upset, "cause subject onset until probability entry size"),
-    Record("Noise", Noise, "process_std factors events"),
+    Record("Noise", Noise, "process_std factors events prior_variance"),
     Record("Filter", FilterState, "belief record y_guess evidence"),
     Record("Candidates", JumpCandidates, "edges onsets log_prior signatures score information"),
     Record("Anchor", Anchor, "state candidates"),

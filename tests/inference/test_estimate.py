@@ -36,6 +36,16 @@ def test_parameters_say_what_the_log_informed(short_fit):
     assert short_fit.correlation.loc["k_m_ac", "K_S_ac"] > 0
 
 
+def test_a_filter_does_not_take_a_narrower_prior_for_information(tmp_path):
+    twin = ao.twin(ao.example_plant(), "low_high", seed=1, days=2)
+    fit = ao.UKF().estimate(twin.plant, twin.log)
+    assert fit.problem.mixture.best.label == "roughly so"  # The second day shows that the file is right.
+    assert {"K_S_su", "K_S_aa", "k_dec_fa"} <= set(fit.uninformed)
+    ao.UKF().start(twin.plant, twin.log).save(tmp_path / "run.npz")
+    resumed = ao.resume(tmp_path / "run.npz").now.parameters
+    assert resumed["narrowing"]["K_S_su"] == pytest.approx(fit.parameters["narrowing"]["K_S_su"], rel=0.02)
+
+
 def test_the_fitted_plant_is_a_plant_file(short_fit, tmp_path):
     short_fit.fitted_plant().save(tmp_path / "fitted.toml")
     fitted = ao.Plant.load(tmp_path / "fitted.toml")
