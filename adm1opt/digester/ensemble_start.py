@@ -46,8 +46,9 @@ _SHARE = 0.25
 _MAX_READINGS = 6.0
 _WRONG_MISFIT = 1.0  # Beyond this mean square, the readings are missed by twice their noise.
 _FINE_DAYS = 16.0  # A longer opening may be missed only because its pools are coarse, so it is then cut to this.
-# Operators keep their plants healthy, and drawn histories do not. So FOS/TAC has an exponential prior with this mean.
-_USUAL_FOS_TAC = 0.25
+# Operators keep their plants healthy, and drawn histories do not. So FOS/TAC has a Lomax prior of shape one, with this
+# median. Its tail is heavy, so that it hardly pulls once readings have shown a digester to be sour.
+_USUAL_FOS_TAC = 0.4
 _HEALTH = -1  # The place of that prior among the residuals. Those of the readings come before it.
 _STRESSED_SHARE = 0.25  # The members with the highest FOS/TAC get a component of their own.
 # How far a real digester may be from any simulated one: as a share, or else in the coordinate's own unit.
@@ -219,5 +220,5 @@ class _Opening:
         predicted = self._matrix @ model.read(outputs, np.repeat(parameters, times, axis=0)).reshape(len(y), -1).T
         central = np.nanmedian(predicted, axis=1) if np.isfinite(predicted).any() else self._values
         misses = standardise(predicted.T, central, self._values, *self._errors)[0] * self._weights
-        health = np.sqrt(2 * find_highest_fos_tac(model, outputs[::times]) / _USUAL_FOS_TAC)
+        health = 2 * np.sqrt(np.log1p(find_highest_fos_tac(model, outputs[::times]) / _USUAL_FOS_TAC))
         return np.column_stack([misses, health])

@@ -32,11 +32,11 @@ _BIASES = {"ammonia_tolerance": 0.4, "working_volume": -0.07}
 _LOOSE_ERRORS = {"short_wander": 5.0, "strength_wander": 4.0}
 _LOOSE_STD = {
     **dict.fromkeys((*FEED_RATES, "speed"), 2.0),
-    **{"k_dis_PS": 1.75, "strength": 1.6, "feed_carbon": 25.0, "gain": 0.4, "offset": 0.25, **_LOOSE_ERRORS},
+    **{"k_dis_PS": 1.75, "strength": 1.6, "feed_carbon": 25.0, "gain": 0.4, "offset": 0.1, **_LOOSE_ERRORS},
 }
-_LOOSE_NOISE = {**dict.fromkeys(FEED_RATES, 4.0), "strength": 1.5, **_LOOSE_ERRORS}
-# The measured plants in Muscatine and Milano both digest a fresh feed several times as fast as the model does.
-_LOOSE_BIASES = _BIASES | {"k_dis_PF": 1.0}
+_LOOSE_NOISE = {**dict.fromkeys(FEED_RATES, 12.0), "strength": 2.5, **_LOOSE_ERRORS}
+# The measured plants in Muscatine and Milano turn a fresh feed into gas several times as fast as the model does.
+_LOOSE_BIASES = _BIASES | {"k_dis_PF": 1.5, "k_hyd_ch": 1.2, "k_m_ac": 0.7}
 
 
 class Trust(NamedTuple):

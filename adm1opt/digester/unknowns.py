@@ -52,7 +52,7 @@ _DAY = timedelta(days=1)
 _WANDER = 0.5  # A sensor's lasting error, as a share of its noise.
 # The standard deviation and the memory in days of two errors that pass. An online sensor's is in units of its lasting
 # error, and stands for what the model lacks from hour to hour. A feed's is in the logarithm of its strength.
-_SHORT_WANDER = 0.4, 0.7
+_SHORT_WANDER = 0.4, 1.0
 _STRENGTH_WANDER = 0.025, 4.0
 
 # The standard deviations before any reading. That of a positive value is of its logarithm.

@@ -13,6 +13,7 @@ from adm1opt.adm1da.gas_store import SUN
 from adm1opt.adm1da.species import GAS_FLOWS
 from adm1opt.dae.equations import Scalar, Values, round_ramp
 from adm1opt.dae.names import get_local_name, get_unit_name, qualify, qualify_keys, select_unit
+from adm1opt.digester.trust import FEED_RATES
 from adm1opt.inference.model import Model
 from adm1opt.inference.noise import Cause, Upset
 from adm1opt.inference.parameter import Parameter
@@ -52,7 +53,8 @@ _UPSETS = {
     "acetogen_activity": _Disturbance("inhibition", 0.7, -1, 0.3, 0.015, memory=40),
     "temperature_change": _Disturbance("temperature", 3.0, -1, 0.2, 0.05, memory=40, trend="temperature_trend"),
     "temperature_trend": _Disturbance("temperature", 0.8, -1, 1.0, 3e-3, memory=10),
-    "sudden_load": _Disturbance("load", 20.0, 1, 1.0, 3e-3, memory=0.25),
+    "sugar_load": _Disturbance("load", 20.0, 1, 1.0, 3e-3, memory=0.25),
+    "starch_load": _Disturbance("load", 20.0, 1, 0.5, 3e-3, memory=0.25),
     "lasting_load": _Disturbance("load", 2.5, 1, 1.0, 1e-3, memory=2.5),
     "fatty_load": _Disturbance("load", 5.0, 1, 0.5, 1e-3, memory=1),
     "sudden_nitrogen": _Disturbance("nitrogen", 2.0, 1, 0.3, 3e-3, memory=0.25),
@@ -72,7 +74,8 @@ _ACTIVITIES = {"methanogen_activity": "f_uptake_ac", "acetogen_activity": "f_upt
 _UPTAKE_RATES = {"methanogen_activity": "k_m_ac", "acetogen_activity": "k_m_pro"}
 # What each unlogged load is taken to be, as shares of its COD.
 _LOADS = {
-    "sudden_load": {"S_su": 0.5, "X_S_ch": 0.5},
+    "sugar_load": {"S_su": 1.0},
+    "starch_load": {"X_S_ch": 1.0},
     "lasting_load": {"X_S_ch": 0.85, "X_S_pr": 0.1, "X_S_li": 0.05},
     "fatty_load": {"X_S_ch": 0.2, "X_S_pr": 0.3, "X_S_li": 0.5},
 }
@@ -103,7 +106,7 @@ _WANDER_LEVEL_STD = 0.5
 # A strength swings about its mean, and the mean moves little. One that walked freely could sink until it had no effect.
 _STRENGTH_LEVEL_STD = 0.7
 # Of these, only the level of the noise is learned.
-_NEVER_JUMPING = ("buffer", "short_wander", "strength_wander", *SUN)
+_NEVER_JUMPING = ("buffer", "short_wander", "strength_wander", *FEED_RATES, *SUN)
 
 
 def make_upset_parameters(plant: Plant, gas_meters: int) -> list[Parameter]:

@@ -3,7 +3,6 @@ import pytest
 
 import adm1opt as ao
 from adm1opt.adm1da.parameters import KINETICS
-from adm1opt.adm1da.species import BIOMASS
 from adm1opt.digester import plans
 from adm1opt.digester.setup import build_problem
 from adm1opt.digester.system import get_plant
@@ -44,8 +43,7 @@ def test_no_parameters_at_all(short_twin, short_fit, known_kinetics):
     ],
 )
 def test_a_sensors_gain_or_offset_is_found(short_twin, known_kinetics, name, column, change, expected):
-    first = short_twin.truth.iloc[0]
-    known = {state: {"value": first[state], "rel_std": 0.02} for state in ("S_hco3", *BIOMASS)}
+    known = {"S_hco3": {"value": short_twin.truth["S_hco3"].iloc[0], "rel_std": 0.02}}
     plant = known_kinetics.updated(estimate={"parameters": [name]}, prior={"state": known})
     found = estimate(plant, short_twin.table.assign(**{column: change(short_twin.table[column])})).parameters.loc[name]
     assert abs(found["value"] - expected) < min(3 * found["std"], abs(found["prior"] - expected) / 2)

@@ -137,7 +137,7 @@ def test_between_solves_the_filter_carries_the_estimate(short_twin, table, fit):
     assert "".join(sparse["status"].str[0]).count("sfffff") >= 3
     apart = pd.Series([sigmas_apart(sparse.table.loc[time], fit.table.loc[time]) for time in fit.times], fit.times)
     solved, filtered = (apart[sparse["status"] == status] for status in ("solved", "filtered"))
-    assert solved.max() < 0.05 and 2 * solved.median() < filtered.median() < 0.5
+    assert solved.max() < 0.01 < filtered.median() < 0.5
 
 
 @pytest.mark.slow

@@ -32,10 +32,12 @@ def test_readings_improve_on_the_first_row():
     ours, baseline = ao.score(ours), ao.score(first_row_alone)
     assert ours["overall"] < 0.95 * baseline["overall"] < 19
     assert ours["fos_tac_rmse"] < 0.8 * baseline["fos_tac_rmse"] and ours["S_ac"] < 0.9 * baseline["S_ac"]
+    assert ours["fos_tac_rmse"] < 0.11 and ours["S_ac"] < 35
 
 
 def test_the_filter_follows_a_twin_with_honest_innovations(short_twin, short_filtered):
     table = short_filtered.table
+    assert ao.score([(table, short_twin.truth)])["overall"] < 20
     assert_honest_bands([(table, short_twin.truth)])
     assert np.isfinite(table.drop(columns="upset")).all(axis=None) and (
         table[STATES].drop(columns=["S_an", "S_cat"]) > 0
@@ -90,11 +92,10 @@ def test_the_alarm_is_the_band_above_the_limit(short_twin, short_filtered):
 @pytest.mark.slow
 def test_an_acidified_start_is_found():
     twin = ao.twin(ao.example_plant().updated(sensors={"VFA": {"rel_std": 0.1}}), "stable_high", 0, days=3)
-    fit = ao.UKF().estimate(twin.plant.updated(estimate={"parameters": ["kinetics"]}), twin.log)
+    fit = ao.UKF().estimate(twin.plant, twin.log)
     assert twin.truth["FOS_TAC"].min() > 0.4
     assert fit["FOS_TAC"].to_numpy() == pytest.approx(twin.truth["FOS_TAC"], rel=0.25)
-    # By default the buffer is in doubt too, and no sensor reads it. The alarm must sound all the same.
-    assert (ao.UKF().estimate(twin.plant, twin.log)["alarm_probability"] > 0.5).all()
+    assert (fit["alarm_probability"] > 0.5).all()
 
 
 @pytest.mark.slow
