@@ -20,6 +20,7 @@ from adm1opt.arrays import Array, Bool, Float, Int
 from adm1opt.dae.data import Readings
 from adm1opt.dae.equations import Dae, ExplicitForm, Scalar, Values
 from adm1opt.errors import InputError, check_names, suggest_name
+from adm1opt.inference.derivatives import PointDerivatives
 from adm1opt.inference.instrument import WANDERS, Instrument, combine_noise
 from adm1opt.inference.layout import Layout, Moments, Trajectory, Uncertainty, apply_log, apply_shift, undo_log
 from adm1opt.inference.noise import Noise, NoisePolicy
@@ -331,7 +332,7 @@ class Model:
 
     def output_jacobian(self, y: Variables, controls: Controls, parameters: Parameters) -> Float[Array, "rows _ point"]:
         """Return the derivatives of the outputs, and then of the parameters, by the entries of the point."""
-        return call(self._output_jacobian, y, controls, parameters).reshape(len(y), -1, len(self.point_names))
+        return call(self._derivatives.of_outputs, y, controls, parameters).reshape(len(y), -1, len(self.point_names))
 
     def state_gains(
         self, y: Variables, controls: Controls, parameters: Parameters
@@ -343,7 +344,7 @@ class Model:
         """
         if not self.dae.stand_ins:
             return {}
-        keys, function = self._state_gains
+        keys, function = self._derivatives.of_states
         return dict(zip(keys, call(function, y, controls, parameters).T, strict=True))
 
     @property
@@ -388,42 +389,6 @@ class Model:
             raise InputError(f"the model needs {error}, which no control, parameter or bind gives; {hint}") from None
         return controls, parameters, ca.densify(ca.vertcat(ca.SX(0, 1), *inputs))
 
-    def _differentiate(self, function: Callable[[ca.SX, ca.SX, ca.SX], ca.SX]) -> tuple[list[ca.SX], ca.SX]:
-        """Differentiate a function of the variables, inputs and parameters by the point and then by the controls.
-
-        The variables that are no coordinates follow by the implicit function theorem.
-
-        Returns:
-            Symbols for the variables, the controls and the parameters, and the Jacobian in terms of them.
-        """
-        y = ca.SX.sym("y", len(self.dae.variables))
-        controls, parameters, inputs = self._trace_inputs()
-        free = ca.vertcat(y[self._coordinates], parameters, controls)
-        result = function(y, inputs, parameters)
-        jacobian = ca.jacobian(result, free)
-        if self.dae.algebraics:
-            implied = y[[i for i in range(y.numel()) if i not in self._coordinates]]
-            residuals = self.integrator.rhs_function(y, inputs)[len(self.dae.states) :]
-            slopes = -ca.inv(ca.jacobian(residuals, implied)) @ ca.jacobian(residuals, free)
-            jacobian += ca.jacobian(result, implied) @ slopes
-        logarithmic = np.pad(self.logarithmic, (0, len(self.controls)))
-        by_logarithm = [x if log else 1 for x, log in zip(ca.vertsplit(free), logarithmic, strict=True)]
-        return [y, controls, parameters], jacobian @ ca.diag(ca.vertcat(*by_logarithm))
-
     @cached_property
-    def _output_jacobian(self) -> ca.Function:
-        symbols, jacobian = self._differentiate(lambda y, u, p: ca.vertcat(self.integrator.output_function(y, u), p))
-        return ca.Function("outputs", symbols, [ca.densify(jacobian[:, self.layout.point].T)])
-
-    @cached_property
-    def _state_gains(self) -> tuple[list[tuple[str, str]], ca.Function]:
-        """The keys of `state_gains`, and a function that gives its values."""
-        states = [name for name in self.dae.states if name in self.dae.stand_ins]
-        rows = [self.dae.states.index(name) for name in states]
-        symbols, jacobian = self._differentiate(lambda y, u, p: y[rows])
-        names = self.point_names + self.controls
-        gains = {
-            (states[i], names[j]): jacobian[i, j] / (symbols[0][rows[i]] if states[i] in self.dae.positive else 1)
-            for i, j in zip(*ca.sparsify(jacobian).sparsity().get_triplet(), strict=True)
-        }
-        return list(gains), ca.Function("gains", symbols, [ca.vertcat(ca.SX(0, 1), *gains.values())])
+    def _derivatives(self) -> PointDerivatives:
+        return PointDerivatives(self.dae, self._trace_inputs, self.point_names, self.controls, tuple(self.logarithmic))
