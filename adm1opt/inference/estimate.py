@@ -172,10 +172,7 @@ class Estimate:
         rows = model.layout.parameters
         std = np.sqrt(np.diag(self.uncertainty.points[self._rows[-1]]))[rows]
         days = self.problem.times[-1] - self.problem.start
-        noise = self.problem.noise
-        # A filter may have come to believe another component of the prior than the one that led at its start.
-        at_start = self._unread.variance if noise.prior_variance is None else noise.prior_variance
-        unread = np.sqrt(at_start + noise.process_std**2 * days)[rows]
+        unread = np.sqrt(self._unread.variance + self.problem.noise.process_std**2 * days)[rows]
         value = self.parameter_paths.iloc[-1].to_numpy(dtype=float)
         columns = {
             "value": value,
@@ -415,9 +412,16 @@ class Estimate:
 
     @property
     def _unread(self) -> Gaussian:
-        """The belief at the start, before any reading."""
+        """The belief at the start, before any reading.
+
+        A filter may have come to believe another component of the prior than the one that led at its start. The belief
+        then has the variances of that component.
+        """
         mixture = self.problem.mixture
-        return (mixture and mixture.best.unread) or self.problem.prior
+        first = (mixture and mixture.best.unread) or self.problem.prior
+        if (variance := self.problem.noise.prior_variance) is None:
+            return first
+        return Gaussian(first.mean, first.factor * np.sqrt(variance / (first.variance + 1e-300))[:, None])
 
     @property
     def _listed(self) -> Int[Array, "listed"]:
