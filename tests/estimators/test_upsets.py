@@ -125,6 +125,27 @@ def test_an_upset_is_followed_and_named(kind, estimator):
     assert (onset - fit.times[0]) / pd.Timedelta(days=1) == pytest.approx(twin.upset.day, abs=2.5)
 
 
+def read_noisily(plant, feed, truth):
+    rng = np.random.default_rng(0)
+    exact = {name: truth[f"{name}_predicted"] for name in plant.sensors}
+    noise = {name: np.hypot(sensor.std, sensor.rel_std * exact[name]) for name, sensor in plant.sensors.items()}
+    return feed.assign(**{name: rng.normal(exact[name], noise[name]) for name in exact})
+
+
+@slow
+def test_a_crash_by_an_unlogged_dose_of_sugar_is_followed():
+    plant = ao.example_plant()
+    dosed = plant.updated(feeds={"syrup": {"substrate": {"adm1": {"S_su": 900}}, "unit": "m3/d"}})
+    feed = ao.twin(plant, "usual", 1, days=8, step="2h").table[list(plant.feeds)] / 2
+    syrup = np.where(np.isin(np.arange(len(feed)), [60, 61]), 95.0, 0.0)
+    steady = ao.simulate(plant, plant.read_log(feed.iloc[:2], sensors=False)).iloc[0]
+    truth = ao.simulate(dosed, dosed.read_log(feed.assign(syrup=syrup), sensors=False), steady)
+    fit = estimate(ao.UKF, plant, read_noisily(plant, feed, truth))
+    assert truth["Q_gas"].max() > 5 * truth["Q_gas"].iloc[0]
+    assert fit["pH"].iloc[-12:].to_numpy() == pytest.approx(truth["pH"].iloc[-12:], abs=0.1)
+    assert set(fit.upsets.query("probability > 0.5")["cause"]) == {"load"}
+
+
 def test_a_record_that_no_filter_gets_through_leaves_the_rows_before():
     dae = ao.Dae(("c",), ("u",), lambda v, ops: ao.Equations({"c": v["u"] * v["c"] ** 2}, outputs={"c": v["c"]}))
     policy = ao.NoisePolicy(outliers=0.003)
