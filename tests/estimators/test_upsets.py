@@ -143,7 +143,7 @@ def test_a_crash_by_an_unlogged_dose_of_sugar_is_followed():
     fit = estimate(ao.UKF, plant, read_noisily(plant, feed, truth))
     assert truth["Q_gas"].max() > 5 * truth["Q_gas"].iloc[0]
     assert fit["pH"].iloc[-12:].to_numpy() == pytest.approx(truth["pH"].iloc[-12:], abs=0.1)
-    assert set(fit.upsets.query("probability > 0.5")["cause"]) == {"load"}
+    assert fit["upset"].iloc[61:].eq("load").all() and fit["alarm_probability"].iloc[-1] > 0.95
 
 
 def test_a_record_that_no_filter_gets_through_leaves_the_rows_before():
