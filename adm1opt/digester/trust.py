@@ -35,8 +35,9 @@ _LOOSE_STD = {
     **{"k_dis_PS": 1.75, "strength": 1.6, "feed_carbon": 25.0, "gain": 0.4, "offset": 0.1, **_LOOSE_ERRORS},
 }
 _LOOSE_NOISE = {**dict.fromkeys(FEED_RATES, 12.0), "strength": 2.5, **_LOOSE_ERRORS}
-# The measured plants in Muscatine and Milano turn a fresh feed into gas several times as fast as the model does.
-_LOOSE_BIASES = _BIASES | {"k_dis_PF": 1.5, "k_hyd_ch": 1.2, "k_m_ac": 0.7}
+# The measured plants in Muscatine and Milano both digest a fresh feed several times as fast as the model does.
+# Expecting faster hydrolysis and uptake too would suit Milano, but raises false alarms on slower plants.
+_LOOSE_BIASES = _BIASES | {"k_dis_PF": 1.0}
 
 
 class Trust(NamedTuple):

@@ -53,8 +53,7 @@ _UPSETS = {
     "acetogen_activity": _Disturbance("inhibition", 0.7, -1, 0.3, 0.015, memory=40),
     "temperature_change": _Disturbance("temperature", 3.0, -1, 0.2, 0.05, memory=40, trend="temperature_trend"),
     "temperature_trend": _Disturbance("temperature", 0.8, -1, 1.0, 3e-3, memory=10),
-    "sugar_load": _Disturbance("load", 20.0, 1, 1.0, 3e-3, memory=0.25),
-    "starch_load": _Disturbance("load", 20.0, 1, 0.5, 3e-3, memory=0.25),
+    "sudden_load": _Disturbance("load", 20.0, 1, 1.0, 3e-3, memory=0.25),
     "lasting_load": _Disturbance("load", 2.5, 1, 1.0, 1e-3, memory=2.5),
     "fatty_load": _Disturbance("load", 5.0, 1, 0.5, 1e-3, memory=1),
     "sudden_nitrogen": _Disturbance("nitrogen", 2.0, 1, 0.3, 3e-3, memory=0.25),
@@ -74,8 +73,7 @@ _ACTIVITIES = {"methanogen_activity": "f_uptake_ac", "acetogen_activity": "f_upt
 _UPTAKE_RATES = {"methanogen_activity": "k_m_ac", "acetogen_activity": "k_m_pro"}
 # What each unlogged load is taken to be, as shares of its COD.
 _LOADS = {
-    "sugar_load": {"S_su": 1.0},
-    "starch_load": {"X_S_ch": 1.0},
+    "sudden_load": {"S_su": 1.0},
     "lasting_load": {"X_S_ch": 0.85, "X_S_pr": 0.1, "X_S_li": 0.05},
     "fatty_load": {"X_S_ch": 0.2, "X_S_pr": 0.3, "X_S_li": 0.5},
 }

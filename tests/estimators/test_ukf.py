@@ -92,10 +92,11 @@ def test_the_alarm_is_the_band_above_the_limit(short_twin, short_filtered):
 @pytest.mark.slow
 def test_an_acidified_start_is_found():
     twin = ao.twin(ao.example_plant().updated(sensors={"VFA": {"rel_std": 0.1}}), "stable_high", 0, days=3)
-    fit = ao.UKF().estimate(twin.plant, twin.log)
+    fit = ao.UKF().estimate(twin.plant.updated(estimate={"parameters": ["kinetics"]}), twin.log)
     assert twin.truth["FOS_TAC"].min() > 0.4
     assert fit["FOS_TAC"].to_numpy() == pytest.approx(twin.truth["FOS_TAC"], rel=0.25)
-    assert (fit["alarm_probability"] > 0.5).all()
+    # By default the buffer is in doubt too, and no sensor reads it. The alarm must sound all the same.
+    assert (ao.UKF().estimate(twin.plant, twin.log)["alarm_probability"] > 0.5).all()
 
 
 @pytest.mark.slow
